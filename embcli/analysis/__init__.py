@@ -1,0 +1,1 @@
+"""Questions about a table, answered block by block with numpy alone."""

@@ -1,0 +1,42 @@
+"""One pass over a matrix, shared among the processor's cores.
+
+numpy releases the interpreter lock while it reads and computes, so threads help. The command runs
+BLAS on one thread, which leaves the cores to this module.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from embcli.core.dtypes import Values
+from embcli.core.matrix import Matrix, block_rows
+from embcli.core.notices import progress
+from embcli.core.threads import ordered_map
+
+Result = TypeVar("Result")
+
+# Handing work to a thread costs about as much as a small block, so a task is several blocks.
+_BLOCKS_A_TASK = 8
+
+
+def scan(
+    matrix: Matrix,
+    work: Callable[[int, Values], Result],
+    label: str,
+    stop: int | None = None,
+    step: int | None = None,
+) -> Iterator[Result]:
+    """`work(first_id, block)` for each block of the first `stop` rows, with results in order."""
+    matrix = matrix.for_scanning()
+    rows = matrix.shape[0] if stop is None else min(stop, matrix.shape[0])
+    block = step or block_rows(matrix.shape[1])
+    task_rows = block * _BLOCKS_A_TASK
+
+    def task(first: int) -> list[Result]:
+        starts = range(first, min(first + task_rows, rows), block)
+        return [work(start, matrix.read(start, min(start + block, rows))) for start in starts]
+
+    firsts = range(0, rows, task_rows)
+    with progress(label, rows) as advance:
+        for first, results in zip(firsts, ordered_map(task, firsts), strict=True):
+            yield from results
+            advance(min(task_rows, rows - first))

@@ -1,0 +1,137 @@
+"""Sequences of items, resolved to rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.core import dtypes, limits
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+
+if TYPE_CHECKING:
+    from embcli.core.table import Table
+
+NO_ROW = -1
+Side = Literal["right", "left"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The items of all sequences in one flat array: `[[4, 7], [9]]` has lengths 2 and 1.
+
+    An item with no row has the ID `NO_ROW`. Its vector is made from subwords where the table can
+    do that, and is zero otherwise (`--missing zero`).
+    """
+
+    ids: Ids
+    lengths: Ids
+    positions: Ids  # in the sequence as it was given, so a skipped item leaves a gap
+    words: Mapping[int, str] = field(default_factory=dict)  # tokens with no row, by flat place
+    first_sequence: int = 0  # where this batch starts in a stream
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
+        """A batch of IDs that are known to be valid."""
+        lengths = np.array([len(sequence) for sequence in sequences], dtype=np.int64)
+        ids = np.fromiter(chain.from_iterable(sequences), np.int64)
+        return cls(ids, lengths, positions_within(lengths))
+
+    @classmethod
+    def joined(cls, batches: Sequence[Batch]) -> Batch:
+        batches = [cls.of([]), *batches]
+        words: dict[int, str] = {}
+        offset = 0
+        for batch in batches:
+            words |= {offset + place: word for place, word in batch.words.items()}
+            offset += len(batch.ids)
+        return cls(
+            np.concatenate([batch.ids for batch in batches]),
+            np.concatenate([batch.lengths for batch in batches]),
+            np.concatenate([batch.positions for batch in batches]),
+            words,
+        )
+
+    @property
+    def sequence_numbers(self) -> Ids:
+        """The `seq` of each item."""
+        return np.repeat(np.arange(len(self.lengths)) + self.first_sequence, self.lengths)
+
+    @property
+    def spans(self) -> list[slice]:
+        """Where each sequence lies in `ids`."""
+        return [slice(*ends) for ends in pairwise([0, *np.cumsum(self.lengths).tolist()])]
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool((self.lengths != self.lengths[:1]).any())
+
+    def tokens(self, table: Table, span: slice = slice(None)) -> list[str | None]:
+        tokens = table.vocab.tokens.at(self.ids[span].tolist())
+        for place, word in self._words_in(span).items():
+            tokens[place] = word
+        return tokens
+
+    def vectors(self, table: Table, span: slice = slice(None)) -> Values:
+        ids = self.ids[span]
+        stored = ids != NO_ROW
+        if stored.all():
+            return table.matrix.rows(ids)
+        vectors = np.zeros((len(ids), table.dim), dtypes.value_type(table.dtype))
+        vectors[stored] = table.matrix.rows(ids[stored])
+        if table.contents.subwords:
+            for place, word in self._words_in(span).items():
+                vectors[place] = table.contents.subwords(word)
+        return vectors
+
+    def padded(
+        self, padding_idx: int | None, side: Side = "right", length: int | None = None
+    ) -> tuple[Batch, NDArray[np.bool_]]:
+        """A rectangular batch, and the mask that is False where padding was added."""
+        longest = int(self.lengths.max(initial=0))
+        length = longest if length is None else length
+        if length < longest:
+            raise EmbcliError(
+                f"--length {length} is shorter than the longest sequence, of {longest} items",
+                f"Padding never cuts a sequence: use --length {longest} or more.",
+            )
+        limits.BATCH_ITEMS.check(
+            length * len(self.lengths), "the batch", "Pad fewer or shorter sequences at a time."
+        )
+        mask = np.arange(length) < self.lengths[:, None]
+        mask = mask if side == "right" else mask[:, ::-1]
+        if padding_idx is None and not mask.all():
+            raise EmbcliError(
+                "the sequences need padding, but this table has no padding row",
+                "Choose one with --padding-idx N.",
+            )
+        places = np.flatnonzero(mask)
+        ids = np.full(mask.size, padding_idx or 0, dtype=np.int64)
+        ids[places] = self.ids
+        lengths = np.full(len(self.lengths), length, dtype=np.int64)
+        words = {int(places[place]): word for place, word in self.words.items()}
+        return Batch(ids, lengths, positions_within(lengths), words, self.first_sequence), mask
+
+    def require_rows(self, purpose: str) -> None:
+        """Refuse items with no row, for work that feeds IDs to a real `nn.Embedding`."""
+        if (self.ids == NO_ROW).any():
+            raise EmbcliError(
+                f"{purpose} needs an ID for every item, and some items have no row",
+                "Use tokens from the vocabulary, or --missing unk or --missing skip.",
+            )
+
+    def _words_in(self, span: slice) -> dict[int, str]:
+        start = span.indices(len(self.ids))[0]
+        places = np.flatnonzero(self.ids[span] == NO_ROW).tolist()
+        return {place: self.words[start + place] for place in places if start + place in self.words}
+
+
+def positions_within(lengths: Ids) -> Ids:
+    """0, 1, ... for each sequence in turn."""
+    starts = np.cumsum(lengths) - lengths
+    return np.arange(int(lengths.sum()), dtype=np.int64) - np.repeat(starts, lengths)

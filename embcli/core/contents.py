@@ -1,0 +1,67 @@
+"""What a reader finds in a source, before one table is chosen from it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, NamedTuple
+
+from embcli.core.dtypes import Values
+from embcli.core.matrix import Matrix
+from embcli.core.vocab import Vocab
+
+
+class Padding(NamedTuple):
+    """The padding row, or None for no such row, and where that came from, as a noun phrase."""
+
+    row: int | None
+    origin: str
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A tensor of any rank, known from a header. Nothing is read until `open` is called."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    stored_bytes: int
+    open: Callable[[], Matrix]  # its shape is matrix_shape(shape)
+
+    @classmethod
+    def of(cls, matrix: Matrix, stored_bytes: int) -> "StoredTensor":
+        return cls(matrix.shape, matrix.dtype, stored_bytes, lambda: matrix)
+
+    def to_array(self) -> Values:
+        return self.open().to_array().reshape(self.shape)
+
+
+def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    """A tensor seen as a table: 1 x 197 x 768 has 197 rows, and 768 x 3 x 16 x 16 has 768."""
+    while len(shape) > 2 and shape[0] == 1:
+        shape = shape[1:]
+    return (1, prod(shape)) if len(shape) < 2 else (shape[0], prod(shape[1:]))
+
+
+def _no_vocab(rows: int | None) -> Vocab:
+    return Vocab()
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A vocabulary file has no tensors. A file of word vectors has one, named `weight`."""
+
+    format: str
+    tensors: Mapping[str, StoredTensor] = field(default_factory=dict)
+    # Given the rows of the table it belongs to, or None if it stands alone: some files, such as
+    # fairseq's dict.txt, can only be read rightly with that number in hand.
+    read_vocab: Callable[[int | None], Vocab] = _no_vocab
+    # The token table, where the format itself says which tensor that is.
+    token_tensor: str | None = None
+    # What the file or its configuration declares. A tokenizer's own word is in the Vocab.
+    padding: Padding | None = None
+    # A model's config.json, or the format's equivalent.
+    config: Mapping[str, Any] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    # The vector of a word that has no row, for formats that can make one.
+    subwords: Callable[[str], Values] | None = None
+    # The bytes of a small file beside a model's weights, or None if there is no such file.
+    read_beside: Callable[[str], bytes | None] = lambda name: None

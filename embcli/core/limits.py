@@ -1,0 +1,36 @@
+"""Bounds far above real use, so that a mistake or a damaged file is refused at once."""
+
+from typing import NamedTuple
+
+from embcli.core.errors import EmbcliError
+
+
+class Limit(NamedTuple):
+    name: str
+    most: int
+    unit: str
+
+    def check(self, amount: int, where: str, hint: str | None = None) -> None:
+        """Refuse `amount` if it is past the limit. `where` names the file, line or option."""
+        if amount > self.most:
+            raise self.error(where, hint)
+
+    def error(self, where: str, hint: str | None = None) -> EmbcliError:
+        return EmbcliError(
+            f"{where}: past the limit on {self.name}, {self.most:,} {self.unit}",
+            hint or "Check that this is the input you meant, and that it is not damaged.",
+        )
+
+
+LINE_BYTES = Limit("line length", 32 << 20, "bytes")
+TOKEN_BYTES = Limit("token length", 64 << 10, "bytes")
+JSON_DEPTH = Limit("JSON nesting", 100, "levels")
+JSON_BYTES = Limit("the size of a JSON file", 256 << 20, "bytes")
+HEADER_BYTES = Limit("header size", 100_000_000, "bytes")
+WIDTH = Limit("a table's width", 1 << 20, "columns")
+TOKEN_ID = Limit("token IDs in a vocabulary file", 20_000_000, "IDs")
+FRESH_VALUES = Limit("rows x width for a fresh table", 1 << 31, "values")
+BATCH_ITEMS = Limit("a padded batch", 50_000_000, "positions")
+UNPACKED_BYTES = Limit("decompressed size", 256 << 30, "bytes")
+UNPACKED_RATIO = Limit("decompressed size, once over 256 MiB", 100, "times the compressed size")
+IMAGE_PIXELS = Limit("image size", 100_000_000, "pixels")

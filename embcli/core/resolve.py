@@ -1,0 +1,184 @@
+"""From IDs, tokens and sentences to rows, with a clear error for whatever has none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, get_args
+
+import numpy as np
+
+from embcli.core.batch import NO_ROW, Batch, positions_within
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, valid_unicode
+from embcli.core.notices import note, warn
+from embcli.core.segment import split_text
+from embcli.core.wording import counted, listed
+
+if TYPE_CHECKING:
+    from embcli.core.table import Table
+
+Missing = Literal["error", "unk", "zero", "skip"]
+Item = int | str
+
+_CARRY_ON = "Carry on with --missing unk, zero or skip."
+
+
+class Resolver:
+    """Resolves one stream of sequences, batch by batch. Call `report` at its end.
+
+    `missing=None` means that the user did not choose: an error, except that an unknown word in a
+    sentence becomes the unknown token. `from_lines` makes errors cite a line of standard input.
+    """
+
+    def __init__(self, table: Table, missing: Missing | None, from_lines: bool = False) -> None:
+        if missing not in (None, *get_args(Missing)):
+            raise EmbcliError(f"missing={missing!r} is not one of {listed(get_args(Missing))}")
+        if missing == "unk" and not _has_unknown_row(table):
+            raise EmbcliError(
+                f"--missing unk needs an unknown token such as <unk>, and {table.origin.source} "
+                "has none",
+                "Use --missing zero or --missing skip.",
+            )
+        self._table, self._missing, self._from_lines = table, missing, from_lines
+        self._sequences_seen = 0
+        self._missed = 0
+        self._examples: dict[str, None] = {}
+
+    def resolve(self, sequences: Sequence[Sequence[Item]]) -> Batch:
+        lengths = np.array([len(sequence) for sequence in sequences], dtype=np.int64)
+        items = list(chain.from_iterable(sequences))
+        rows = self._table.rows
+        found = self._find_tokens([item for item in items if isinstance(item, str)])
+        ids = [found[item] if isinstance(item, str) else item for item in items]
+        valid = np.array([row if 0 <= row < rows else NO_ROW for row in ids], dtype=np.int64)
+        batch = Batch(valid, lengths, positions_within(lengths), {}, self._sequences_seen)
+        self._sequences_seen += len(sequences)
+        return self._settle_missing(batch, items, ids) if (valid == NO_ROW).any() else batch
+
+    def resolve_text(self, sentences: Sequence[str], special: bool = True) -> Batch:
+        vocab = self._table.vocab
+        if vocab.tokenizer:
+            return self.resolve(
+                vocab.tokenizer.encode(list(map(valid_unicode, sentences)), special)
+            )
+        self._require_vocab("--text")
+        if self._missing is None and _has_unknown_row(self._table):
+            self._missing = "unk"
+        return self.resolve([split_text(sentence, vocab) for sentence in sentences])
+
+    def report(self) -> None:
+        """Count what was replaced or left out."""
+        if not self._missed:
+            return
+        if self._missing == "unk":
+            vocab = self._table.vocab
+            fate = f"became {quoted(vocab.token(vocab.unknown_id or 0) or '')}"
+        else:
+            fate = "became zeros" if self._missing == "zero" else "left out"
+        examples = ", ".join(list(self._examples)[:5]) + (", …" if len(self._examples) > 5 else "")
+        note(f"{counted(self._missed, 'unknown item')} {fate}: {examples}")
+
+    def _find_tokens(self, tokens: list[str]) -> dict[str, int]:
+        if not tokens:
+            return {}
+        self._require_vocab(f"the token {quoted(tokens[0])}")
+        vocab, distinct = self._table.vocab, list(dict.fromkeys(tokens))
+        found = {}
+        for token, ids in zip(distinct, vocab.match(distinct), strict=True):
+            # With subwords, each spelling has a vector of its own, so none stands in for another.
+            if not ids and not self._table.contents.subwords:
+                ids = vocab.match_normalised(token)
+                if ids:
+                    stored = quoted(vocab.token(ids[0]) or "")
+                    note(f"{quoted(token)} matched {stored} after Unicode normalisation")
+            if len(ids) > 1:
+                warn(f"{quoted(token)} is repeated, at IDs {listed(ids)}; using {ids[0]}")
+            found[token] = ids[0] if ids else NO_ROW
+        return found
+
+    def _require_vocab(self, wanted: str) -> None:
+        if not len(self._table.vocab):
+            raise EmbcliError(
+                f"{self._table.origin.source} has no vocabulary, so {wanted} cannot be looked up",
+                f"Give IDs from 0 to {self._table.rows - 1}, or supply tokens with --vocab FILE.",
+            )
+
+    def _settle_missing(self, batch: Batch, items: list[Item], wanted: list[int]) -> Batch:
+        table, sequence_numbers = self._table, batch.sequence_numbers
+        words, keep = {}, np.ones(len(items), dtype=bool)
+        for place in np.flatnonzero(batch.ids == NO_ROW).tolist():
+            item = items[place]
+            if isinstance(item, str):
+                words[place] = item
+                if table.contents.subwords:
+                    continue
+            if self._missing in (None, "error"):
+                where = self._where(int(sequence_numbers[place]), int(batch.positions[place]))
+                unknown = isinstance(item, str) and wanted[place] == NO_ROW
+                raise (
+                    self._unknown(str(item), where)
+                    if unknown
+                    else self._out_of_range(wanted[place], where)
+                )
+            self._missed += 1
+            if len(self._examples) <= 5:
+                self._examples[quoted(item) if isinstance(item, str) else str(item)] = None
+            if self._missing == "unk":
+                batch.ids[place] = table.vocab.unknown_id or 0
+            keep[place] = self._missing != "skip"
+        new_places = np.cumsum(keep) - 1
+        return replace(
+            batch,
+            ids=batch.ids[keep],
+            positions=batch.positions[keep],
+            lengths=np.bincount(
+                sequence_numbers[keep] - batch.first_sequence, minlength=len(batch.lengths)
+            ),
+            words={int(new_places[place]): word for place, word in words.items() if keep[place]},
+        )
+
+    def _where(self, sequence: int, position: int) -> str:
+        if self._from_lines:
+            return f"on line {sequence + 1} of standard input, position {position}"
+        if self._sequences_seen > 1:
+            return f"in sequence {sequence}, position {position}"
+        return f"at position {position}"
+
+    def _out_of_range(self, token_id: int, where: str) -> EmbcliError:
+        table = self._table
+        token = table.vocab.token(token_id) if 0 <= token_id < len(table.vocab) else None
+        if token is not None:
+            hint = "The vocabulary is longer than the table: resize the table after adding tokens."
+        elif token_id < 0:
+            hint = f"As in torch, an ID never counts from the end. {_CARRY_ON}"
+        elif table.vocab.tokens.find([str(token_id)])[0]:
+            hint = f"For the token '{token_id}', pass --tokens."
+        else:
+            hint = _CARRY_ON
+        named = "" if token is None else f" ({quoted(token)})"
+        return EmbcliError(
+            f"ID {token_id}{named} {where} is out of range: "
+            f"{table.origin.source} has IDs 0 to {table.rows - 1}",
+            hint,
+        )
+
+    def _unknown(self, token: str, where: str) -> EmbcliError:
+        from embcli.core.suggest import close_tokens
+
+        table = self._table
+        close = [quoted(text) for text in close_tokens(token, table.vocab)]
+        hint = f"Did you mean {listed(close, last='or')}? " if close else ""
+        if len(token.split()) > 1 or table.vocab.tokenizer:
+            hint += "--text splits text into tokens; --missing unk, zero or skip carries on."
+        else:
+            hint += _CARRY_ON
+        return EmbcliError(
+            f"unknown token {quoted(token)} {where}: not in {table.origin.source}", hint
+        )
+
+
+def _has_unknown_row(table: Table) -> bool:
+    unknown_id = table.vocab.unknown_id
+    return unknown_id is not None and unknown_id < table.rows

@@ -1,0 +1,38 @@
+"""Close tokens to offer for an unknown one."""
+
+from difflib import get_close_matches
+from string import ascii_lowercase
+
+from embcli.core.vocab import Vocab
+
+# difflib is slow, so it sees only the start of a vocabulary, where the common words are.
+_COMPARED = 30_000
+
+
+def close_tokens(text: str, vocab: Vocab, most: int = 3) -> list[str]:
+    """Readable forms: another letter case or spacing first, then one slip away, then similar."""
+    bare = text.strip()
+    cases = (bare, bare.lower(), bare.capitalize(), bare.upper())
+    variants = [prefix + case for case in cases for prefix in ("", " ", "##")]
+    close = _known(variants, vocab) + _known(_one_slip_away(text), vocab)
+    if len(close) < most and len(text) <= 40:
+        tokens = vocab.tokens.at(range(min(len(vocab), _COMPARED)))
+        common = [vocab.readable(token) for token in tokens if token]
+        close += get_close_matches(text, common, most, cutoff=0.7)
+    return list(dict.fromkeys(close))[:most]
+
+
+def _known(texts: list[str], vocab: Vocab) -> list[str]:
+    found = {ids[0]: text for text, ids in zip(texts, vocab.match(texts), strict=True) if ids}
+    return [found[token_id] for token_id in sorted(found)]
+
+
+def _one_slip_away(text: str) -> list[str]:
+    if not 2 < len(text) <= 40:
+        return []
+    slips = []
+    for place in range(len(text) + 1):
+        head, tail = text[:place], text[place:]
+        slips += [head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]]
+        slips += [head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])]
+    return slips

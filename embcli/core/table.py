@@ -1,0 +1,130 @@
+"""An embedding table: a matrix with a vocabulary, a padding row and an origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from embcli.core import dtypes
+from embcli.core.contents import Contents, Padding
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import Matrix, SelectedMatrix
+from embcli.core.resolve import Missing, Resolver
+from embcli.core.tokens import SelectedTokens
+from embcli.core.vocab import Vocab
+
+if TYPE_CHECKING:
+    import torch
+
+NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
+
+
+class Origin(NamedTuple):
+    source: str  # as the user named it
+    tensor: str | None = None  # None for a fresh table
+    role: str = "token"
+    reason: str = ""  # why that tensor was chosen
+    seed: int | None = None  # of a fresh table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Made by `open_table`. Rows are read when asked for, so a table may be larger than memory."""
+
+    matrix: Matrix
+    vocab: Vocab = field(default_factory=Vocab)
+    padding: Padding = NO_PADDING
+    origin: Origin = field(default_factory=lambda: Origin("the table"))
+    contents: Contents = field(default_factory=lambda: Contents("memory"))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.matrix.shape
+
+    @property
+    def rows(self) -> int:
+        return self.matrix.shape[0]
+
+    @property
+    def dim(self) -> int:
+        return self.matrix.shape[1]
+
+    @property
+    def dtype(self) -> str:
+        """The stored type. Values are handed out exactly, as float32 or float64."""
+        return self.matrix.dtype
+
+    @property
+    def padding_idx(self) -> int | None:
+        return self.padding.row
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.origin.seed is not None
+
+    def __repr__(self) -> str:
+        return f"<Table {self.origin.source}: {self.rows} x {self.dim} {self.dtype}>"
+
+    def lookup(self, items: Any, *, missing: Missing = "error") -> Values:
+        """The row of each ID (an int) or token (a str), in a numpy array.
+
+        As with `nn.Embedding`, the result has the shape of `items`, with the width added.
+        """
+        nested = np.array(items.tolist() if hasattr(items, "tolist") else items, dtype=object)
+        flat = [_as_item(item) for item in nested.flat]
+        if missing == "skip" and nested.ndim != 1:
+            raise EmbcliError("missing='skip' needs a flat list", "Use 'zero' to keep the shape.")
+        resolver = Resolver(self, missing)
+        vectors = resolver.resolve([flat]).vectors(self)
+        resolver.report()
+        return vectors if missing == "skip" else vectors.reshape(*nested.shape, self.dim)
+
+    def to_torch(self, *, freeze: bool = False, device: str = "cpu") -> torch.nn.Embedding:
+        """The whole table as an `nn.Embedding`, with its padding ID."""
+        import torch
+
+        dtype = getattr(torch, dtypes.computing_dtype(self.dtype))
+        weight = torch.empty(self.shape, dtype=dtype, device=device)
+        for start, block in self.matrix.blocks("loading"):
+            weight[start : start + len(block)] = torch.from_numpy(block)
+        layer = torch.nn.Embedding(self.rows, self.dim, self.padding_idx, _weight=weight)
+        return layer.requires_grad_(not freeze)
+
+    def select(self, ids: Ids) -> Table:
+        """A table of those rows, numbered again from 0. No tokenizer fits it any longer."""
+        if np.array_equal(ids, np.arange(self.rows)):
+            return self
+
+        def renumbered(old: int | None) -> int | None:
+            places = np.flatnonzero(ids == old)
+            return int(places[0]) if len(places) else None
+
+        def kept(old: frozenset[int]) -> frozenset[int]:
+            return frozenset(np.flatnonzero(np.isin(ids, list(old))).tolist())
+
+        vocab = self.vocab
+        if len(vocab):
+            vocab = Vocab(
+                SelectedTokens(vocab.tokens, ids.tolist()),
+                vocab.origin,
+                special_ids=kept(vocab.special_ids),
+                literal_ids=kept(vocab.literal_ids),
+                end_id=renumbered(vocab.end_id),
+                declared_unknown_id=renumbered(vocab.declared_unknown_id),
+                declared_spelling=vocab.spelling,
+            )
+        padding = Padding(renumbered(self.padding_idx), self.padding.origin)
+        return replace(self, matrix=SelectedMatrix(self.matrix, ids), vocab=vocab, padding=padding)
+
+
+def _as_item(item: object) -> int | str:
+    if isinstance(item, str):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if isinstance(item, list | tuple | np.ndarray):
+        raise EmbcliError("the sequences differ in length", "Pad them, or look them up one by one.")
+    raise EmbcliError(f"{item!r} is neither an ID nor a token", "Pass integers or strings.")

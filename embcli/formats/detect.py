@@ -1,0 +1,110 @@
+"""Tell formats apart by content, and name what is no table at all. Suffixes are never trusted."""
+
+import re
+
+from embcli.core import limits
+from embcli.core.errors import EmbcliError
+from embcli.core.options import OpenOptions
+from embcli.core.wording import byte_size
+from embcli.storage.blob import Blob
+
+_SIGNATURES = {
+    b"\x93NUMPY": "npy",
+    b"GGUF\x01": "gguf",
+    b"GGUF\x02": "gguf",
+    b"GGUF\x03": "gguf",
+    b"GGUF\x00": "gguf",
+    b"\xba\x16\x4f\x2f": "fasttext-bin",
+}
+_TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
+_IMPOSTORS = {
+    b"\x89PNG\r\n": "a PNG image",
+    b"\xff\xd8\xff": "a JPEG image",
+    b"%PDF-": "a PDF document",
+    b"\x7fELF": "a program",
+    b"\x89HDF\r\n": "an HDF5 file",
+    b"SQLite format 3\0": "an SQLite database",
+    b"\xd0\xcf\x11\xe0": "a Microsoft Office document",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive",
+}
+_NOT_A_TABLE = "embcli reads vocabularies, word vectors and checkpoints: see `embcli --help`."
+
+
+def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str:
+    """The name of the format of a file that is not an archive.
+
+    `as_vocabulary` says that the file was given as a vocabulary, which settles doubtful text.
+    """
+    head = file.head(1024)
+    if not head:
+        raise EmbcliError(f"{file.name} is empty", "Give a vocabulary or a table with rows in it.")
+    if is_safetensors(head):
+        return "safetensors"
+    for signature, name in _SIGNATURES.items():
+        if head.startswith(signature):
+            return name
+    if head.startswith(b"PK\x03\x04"):
+        from embcli.formats.zips import zip_format
+
+        return zip_format(file)
+    if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
+        return "torch"
+    _refuse_impostor(file.name, head)
+    if unsigned := _unsigned_binary_format(file, head):
+        return unsigned
+    from embcli.formats.detect_text import detect_text
+
+    return detect_text(file, options, as_vocabulary)
+
+
+def is_safetensors(head: bytes) -> bool:
+    """Tested before any short signature, because its length field can begin with any byte."""
+    length = int.from_bytes(head[:8], "little")
+    return head[8:9] == b"{" and (length <= limits.HEADER_BYTES.most or head[7:10] == b'\0{"')
+
+
+def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
+    if re.match(rb"\n[\x07-\x7f]\n[\x01-\x7f]", head) and head[4 + head[3] :][:1] == b"\x15":
+        return "sentencepiece-model"
+    if re.match(rb" *\d+ \d+ *\r?\n", head):
+        from embcli.formats import word_binary
+
+        return "word2vec-binary" if word_binary.recognise(file) else None
+    if head[2:4] == b"\0\0" and head[6:8] == b"\0\0":
+        from embcli.formats import fasttext
+
+        return "fasttext-bin" if fasttext.recognise_old_layout(file) else None
+    return None
+
+
+def _refuse_impostor(name: str, head: bytes) -> None:
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if text.startswith(b"version https://git-lfs"):
+        size = re.search(rb"^size (\d{1,18})", text, re.MULTILINE)
+        real = (
+            f"the real file ({byte_size(int(size[1]))}, {int(size[1])} bytes)"
+            if size
+            else "the real file"
+        )
+        raise EmbcliError(
+            f"{name} is a Git LFS pointer, not {real}", "Run `git lfs pull` to fetch it."
+        )
+    if re.match(rb"<!doctype\s|<\?xml\s|<html\s+\w+=|<html>\s*<(head|body)>", text, re.IGNORECASE):
+        raise EmbcliError(
+            f"{name} is a saved web page (HTML), not a table",
+            "The download returned a page about the file. Use its direct (raw) link.",
+        )
+    if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+        export = (
+            "save_word2vec_format() in gensim" if b"gensim" in head else "numpy.save or torch.save"
+        )
+        raise EmbcliError(
+            f"{name} is a Python pickle, which embcli never loads, because a pickle can run code",
+            f"If you trust it, load it in Python and export it with {export}.",
+        )
+    for signature, kind in _IMPOSTORS.items():
+        if head.startswith(signature):
+            raise EmbcliError(
+                f"{name} is {kind}, a binary file that embcli cannot read", _NOT_A_TABLE
+            )

@@ -1,0 +1,89 @@
+"""Every file format, by name. A format's module is imported only when it is used.
+
+A reader is `read(file: Blob, options: OpenOptions) -> Contents`.
+A writer is `write(table: Table, path: Path, outputs: Outputs) -> None`.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from embcli.core.errors import EmbcliError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from embcli.core.contents import Contents
+    from embcli.core.options import OpenOptions
+    from embcli.core.table import Table
+    from embcli.storage.blob import Blob
+    from embcli.storage.outputs import Outputs
+
+
+class Format(NamedTuple):
+    name: str
+    reader: str  # "module.function", under embcli.formats
+    writer: str | None = None
+    # The fields of OpenOptions that only some formats obey. Elsewhere they are an error.
+    obeys: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+
+    def read(self, file: Blob, options: OpenOptions) -> Contents:
+        contents: Contents = _function(self.reader)(file, options)
+        return contents
+
+    def write(self, table: Table, path: Path, outputs: Outputs) -> None:
+        if self.writer is None:
+            raise EmbcliError(f"embcli cannot write {self.name}", f"Choose from: {names(True)}.")
+        _function(self.writer)(table, path, outputs)
+
+
+_TEXT = ("encoding",)
+_COUNTED = (*_TEXT, "allow_partial")
+_SPACED = (*_COUNTED, "spaces_in_tokens")
+
+FORMATS = (
+    Format("safetensors", "safetensors.read", "safetensors.write"),
+    Format(
+        "word2vec-text",
+        "word_text.read_word2vec",
+        "word_text.write_word2vec",
+        _SPACED,
+        ("word2vec", "vec"),
+    ),
+    Format("glove-text", "word_text.read_glove", "word_text.write_glove", _SPACED, ("glove",)),
+    Format("word2vec-binary", "word_binary.read", "word_binary.write", _COUNTED, ("word2vec-bin",)),
+    Format("fasttext-bin", "fasttext.read", obeys=_TEXT, aliases=("fasttext", "ftz")),
+    Format("npy", "npy.read", "npy.write"),
+    Format("npz", "npy.read_npz"),
+    Format("torch", "torch_file.read", "torch_file.write"),
+    Format("gguf", "gguf.read"),
+    Format("csv", "vector_sheet.read_csv", obeys=_TEXT),
+    Format("tsv", "vector_sheet.read_tsv", obeys=_TEXT),
+    Format("numbers", "vector_sheet.read_numbers", obeys=_TEXT),
+    Format("projector", "projector.read", "projector.write", _TEXT),
+    Format("token-list", "token_list.read_forgiving", obeys=_TEXT),
+    Format("lines", "token_list.read_exact", obeys=_TEXT),
+    Format("token-columns", "token_columns.read", obeys=_TEXT, aliases=("token-count",)),
+    Format("fairseq", "token_columns.read_fairseq", obeys=_TEXT),
+    Format("vocab-json", "vocab_json.read", obeys=_TEXT, aliases=("json",)),
+    Format("tokenizer-json", "tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
+    Format("sentencepiece-model", "sentencepiece.read", aliases=("sentencepiece",)),
+)
+
+
+def names(writable: bool = False) -> str:
+    return ", ".join(format_.name for format_ in FORMATS if format_.writer or not writable)
+
+
+def by_name(name: str) -> Format:
+    for format_ in FORMATS:
+        if name == format_.name or name in format_.aliases:
+            return format_
+    raise EmbcliError(f"no format is called {name!r}", f"Choose from: {names()}.")
+
+
+def _function(reference: str) -> Any:
+    module, function = reference.split(".")
+    return getattr(import_module(f"embcli.formats.{module}"), function)

@@ -1,0 +1,51 @@
+"""A fresh table from a size and a seed. torch draws it once, and the cache serves it after that."""
+
+import os
+import platform
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO
+
+from embcli.core import limits
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import LazyMatrix, Matrix
+from embcli.core.options import DEFAULT_DIM, OpenOptions
+from embcli.storage.cache import cached
+from embcli.storage.dense import dense_matrix
+
+
+def fresh_matrix(rows: int, seed: int, padding_idx: int | None, options: OpenOptions) -> Matrix:
+    dim, init = DEFAULT_DIM if options.dim is None else options.dim, options.init or "normal"
+    if dim < 1:
+        raise EmbcliError(f"--dim {dim} leaves no columns", "Use a width of 1 or more.")
+    if not 0 <= seed < 1 << 64:
+        raise EmbcliError(f"--seed {seed} is out of range", "Use a seed from 0 to 2^64 - 1.")
+    limits.FRESH_VALUES.check(
+        rows * dim, f"{rows:,} rows x --dim {dim}", "Use a smaller --dim or fewer rows."
+    )
+    limits.WIDTH.check(dim, f"--dim {dim}", "Use a smaller --dim.")
+
+    def draw(file: IO[bytes]) -> None:
+        from embcli.nn.build import draw_blocks
+
+        for block in draw_blocks((rows, dim), seed, init):
+            file.write(block.astype("<f4", copy=False).data)
+        if padding_idx is not None:
+            file.seek(4 * dim * padding_idx)
+            file.write(bytes(4 * dim))
+
+    def make() -> Matrix:
+        label = f"{rows} x {dim}, seed {seed}, {init}"
+        depends_on = None if options.no_cache else f"{label} {padding_idx} {_torch_build()}"
+        return dense_matrix(cached("seeded", label, depends_on, draw), (rows, dim), "float32")
+
+    return LazyMatrix((rows, dim), "float32", make)
+
+
+def _torch_build() -> str:
+    """What the drawn bits depend on, found without importing torch."""
+    torch = find_spec("torch")
+    version = (
+        Path(torch.origin).with_name("version.py").read_bytes() if torch and torch.origin else b""
+    )
+    return f"{version!r} {platform.machine()} {os.environ.get('ATEN_CPU_CAPABILITY')}"

@@ -1,0 +1,256 @@
+"""From a source's name to a Table."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, get_args
+
+from embcli.core import limits
+from embcli.core.contents import Contents, Padding
+from embcli.core.dtypes import CastName
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.matrix import CastMatrix
+from embcli.core.notices import note, warn
+from embcli.core.options import DEFAULT_SEED, InitName, OpenOptions
+from embcli.core.table import NO_PADDING, Origin, Table
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted, listed
+from embcli.formats import registry
+from embcli.sources import files
+
+_RANDOM = "random"
+
+
+def open_table(
+    source: str | os.PathLike[str],
+    *,
+    dim: int | None = None,
+    seed: int | None = None,
+    init: InitName | None = None,
+    padding_idx: int | Literal["none"] | None = None,
+    dtype: CastName | None = None,
+    tensor: str | None = None,
+    vocab: str | os.PathLike[str] | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+    source_format: str | None = None,
+    vocab_format: str | None = None,
+    encoding: str | None = None,
+    member: str | None = None,
+    allow_partial: bool = False,
+    spaces_in_tokens: bool = False,
+    no_cache: bool = False,
+) -> Table:
+    """Open any source that the commands take. Each keyword is the option of the same name.
+
+    `padding_idx=None` takes the padding row from the source; "none" means that there is none.
+    Raises `EmbcliError`, and reports doubtful input as an `EmbcliWarning`.
+    """
+    for value, choices in ((init, get_args(InitName)), (dtype, get_args(CastName))):
+        if value not in (None, *choices):
+            raise EmbcliError(f"{value!r} is not one of {listed(choices, last='or')}")
+    options = OpenOptions(
+        dim=dim,
+        seed=seed,
+        init=init,
+        padding_idx=padding_idx,
+        dtype=dtype,
+        tensor=tensor,
+        vocab=None if vocab is None else os.fspath(vocab),
+        tokenizer=None if tokenizer is None else os.fspath(tokenizer),
+        source_format=source_format,
+        vocab_format=vocab_format,
+        encoding=encoding,
+        member=member,
+        allow_partial=allow_partial,
+        spaces_in_tokens=spaces_in_tokens,
+        no_cache=no_cache,
+    )
+    return load_table(os.fspath(source), options)
+
+
+def load_table(source: str, options: OpenOptions, seed_is_used: bool = False) -> Table:
+    """`seed_is_used` says that the caller is random too, so a stored table may take a seed."""
+    return table_from(source, read_source(source, options), options, seed_is_used)
+
+
+def read_source(source: str, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
+    """Everything that a source holds, with no table chosen yet."""
+    if not source:
+        raise EmbcliError("the source's name is empty", "Name a file, a folder or hf:ORG/NAME.")
+    is_folder = Path(source).is_dir() and source != files.STDIN
+    if source.startswith((f"{_RANDOM}:", "hf:")) or is_folder:
+        _refuse_unused(options, ("source_format", "member"), f"{source} is not a file")
+    if source.startswith(f"{_RANDOM}:"):
+        return Contents(_RANDOM)
+    if source.startswith("hf:"):
+        from embcli.sources.hub import read_hub_model
+
+        return read_hub_model(source, options, as_vocabulary)
+    from embcli.sources import local
+
+    return (local.read_folder if is_folder else local.read_file)(source, options, as_vocabulary)
+
+
+def table_from(
+    source: str, contents: Contents, options: OpenOptions, seed_is_used: bool = False
+) -> Table:
+    name = "standard input" if source == files.STDIN else source
+    _refuse_unobeyed(options, contents.format, name)
+    if contents.tensors:
+        fresh_only = ("dim", "init") if seed_is_used else ("dim", "init", "seed")
+        _refuse_unused(options, fresh_only, f"{name} is a stored table, which has its own values")
+        table = _stored_table(name, contents, options)
+    else:
+        _refuse_unused(options, ("tensor",), f"{name} holds no tensors")
+        table = _fresh_table(name, contents, options)
+    if options.dtype in (None, table.dtype):
+        return table
+    matrix = CastMatrix(table.matrix, str(options.dtype))
+    if subwords := table.contents.subwords:
+        contents = replace(table.contents, subwords=lambda word: matrix.cast(subwords(word)))
+        table = replace(table, contents=contents)
+    return replace(table, matrix=matrix)
+
+
+def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
+    from embcli.sources.choose import choose_tensor
+
+    tensor, role, reason = choose_tensor(name, contents, options.tensor)
+    matrix = contents.tensors[tensor].open()
+    rows, dim = matrix.shape
+    if not rows or not dim:
+        raise EmbcliError(
+            f"{name} holds an empty table, {rows} x {dim}", "Give a table with values in it."
+        )
+    limits.WIDTH.check(dim, name)
+    by_token = role in ("token", "head")
+    vocab = _vocab(contents if by_token else Contents(contents.format), rows, options)
+    declares_padding = role == "token" or (options.vocab is not None and not by_token)
+    padding = _padding(
+        contents if role == "token" else None, vocab if declares_padding else Vocab(), rows, options
+    )
+    return Table(matrix, vocab, padding, Origin(name, tensor, role, reason), contents)
+
+
+def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
+    from embcli.sources.fresh import fresh_matrix
+
+    if contents.format == _RANDOM:
+        size = re.fullmatch(f"{_RANDOM}:([1-9][0-9]{{0,30}})", name)
+        if not size:
+            raise EmbcliError(f"{name} does not give a number of rows", "Write it as random:100.")
+        rows = int(size[1])
+        vocab = _vocab(contents, rows, options)
+    else:
+        _refuse_unused(options, ("vocab",), f"{name} is itself a vocabulary")
+        vocab = _vocab(contents, None, options)
+        rows = len(vocab)
+        if not rows:
+            raise EmbcliError(
+                f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
+            )
+    padding = _padding(contents, vocab, rows, options)
+    seed = DEFAULT_SEED if options.seed is None else options.seed
+    return Table(
+        fresh_matrix(rows, seed, padding.row, options),
+        vocab,
+        padding,
+        Origin(name, seed=seed),
+        contents,
+    )
+
+
+def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
+    if options.vocab is None:
+        _refuse_unused(options, ("vocab_format",), "there is no --vocab")
+        vocab = contents.read_vocab(rows)
+    else:
+        vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
+        if rows is not None and len(vocab) != rows:
+            sizes = f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}"
+            if len(vocab) > rows:
+                warn(f"{sizes}: IDs from {rows} have no row", options.vocab)
+            else:
+                note(f"{sizes}: IDs {len(vocab)} to {rows - 1} have no token", options.vocab)
+    if options.tokenizer is None:
+        return vocab
+    other = _read_vocab(options.tokenizer, None, rows, options)
+    if other.tokenizer is None:
+        raise EmbcliError(
+            f"--tokenizer {options.tokenizer} holds a vocabulary but no tokenizer",
+            "Pass a tokenizer.json, a SentencePiece model, a model folder or hf:ORG/NAME.",
+        )
+    if not len(vocab):
+        return other
+    for token_id, (ours, theirs) in enumerate(zip(vocab.tokens, other.tokens, strict=False)):
+        if (
+            ours
+            and theirs
+            and vocab.readable(ours).strip(" #") != other.readable(theirs).strip(" #")
+        ):
+            warn(
+                f"ID {token_id} is {quoted(theirs)} here and {quoted(ours)} in the table",
+                options.tokenizer,
+            )
+            break
+    return replace(vocab, tokenizer=other.tokenizer)
+
+
+def _read_vocab(
+    source: str, format_name: str | None, rows: int | None, options: OpenOptions
+) -> Vocab:
+    own = OpenOptions(
+        source_format=format_name, encoding=options.encoding, no_cache=options.no_cache
+    )
+    vocab = read_source(source, own, as_vocabulary=True).read_vocab(rows)
+    if not len(vocab):
+        raise EmbcliError(f"{source} holds no tokens", "Pass a vocabulary file or a tokenizer.")
+    return vocab
+
+
+def _padding(contents: Contents | None, vocab: Vocab, rows: int, options: OpenOptions) -> Padding:
+    chosen = options.padding_idx
+    if chosen == "none":
+        return Padding(None, "--padding-idx none")
+    if chosen is not None:
+        if not -rows <= chosen < rows:
+            raise EmbcliError(
+                f"--padding-idx {chosen} is out of range: the table has IDs 0 to {rows - 1}",
+                "Use one of those, a negative number to count from the end, or none.",
+            )
+        return Padding(chosen % rows, "--padding-idx")
+    padding = (contents and contents.padding) or _padding_in(vocab)
+    if padding.row is not None and not 0 <= padding.row < rows:
+        warn(f"padding ID {padding.row}, from {padding.origin}, has no row, so no row pads")
+        return Padding(None, f"{padding.origin} gives ID {padding.row}, which has no row")
+    return padding
+
+
+def _padding_in(vocab: Vocab) -> Padding:
+    if vocab.declared_padding_id is not None:
+        return Padding(vocab.declared_padding_id, "the tokenizer")
+    row = vocab.find_any_case("<pad>", "[pad]")
+    return NO_PADDING if row is None else Padding(row, f"the token {vocab.token(row)}")
+
+
+def _refuse_unobeyed(options: OpenOptions, format_name: str, name: str) -> None:
+    optional = {field for format_ in registry.FORMATS for field in format_.obeys}
+    obeyed = {
+        field
+        for format_ in registry.FORMATS
+        if format_.name == format_name
+        for field in format_.obeys
+    }
+    if options.vocab or options.tokenizer:
+        obeyed.add("encoding")
+    _refuse_unused(options, tuple(sorted(optional - obeyed)), f"{name} is read as {format_name}")
+
+
+def _refuse_unused(options: OpenOptions, fields: tuple[str, ...], why: str) -> None:
+    for field in fields:
+        value = getattr(options, field)
+        if value is not None and value is not False:
+            flag = "--" + field.replace("_", "-")
+            raise EmbcliError(f"{flag} can have no effect: {why}", f"Leave {flag} out.")

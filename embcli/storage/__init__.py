@@ -1,0 +1,1 @@
+"""Bytes on disk: positioned reads, the cache, and outputs that appear whole or not at all."""

@@ -1,0 +1,176 @@
+"""Bytes that can be read at any offset, from any thread: a file, memory, or part of either.
+
+Files are read, never mapped: mapped pages count as resident memory, and a mapped file that
+shrinks kills the process.
+"""
+
+import io
+import os
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from embcli.core.errors import EmbcliError
+
+# (device, inode) of every file opened for reading, so that no output can replace an input.
+opened_files: set[tuple[int, int]] = set()
+
+
+class Blob(ABC):
+    name: str  # for messages
+    size: int
+    # Changes whenever the bytes may have changed. None where that cannot be known: never cache.
+    identity: str | None = None
+    path: Path | None = None  # set where the bytes are exactly those of a file
+    # Unwanted bytes worth reading to save a separate read.
+    gap_worth_reading = 8 << 10
+
+    @abstractmethod
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        """Fill a byte buffer from a range that lies within `size`."""
+
+    def read_into(self, buffer: memoryview, offset: int) -> None:
+        self.require(offset, buffer.nbytes)
+        if buffer.nbytes:
+            self.fill(buffer.cast("B"), offset)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Exactly `count` bytes."""
+        self.require(offset, count)
+        buffer = bytearray(count)
+        self.read_into(memoryview(buffer), offset)
+        return bytes(buffer)
+
+    def head(self, count: int, offset: int = 0) -> bytes:
+        """Up to `count` bytes."""
+        return self.read(offset, max(0, min(count, self.size - offset)))
+
+    def array(self, offset: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
+        self.require(offset, count * np.dtype(dtype).itemsize)
+        values = np.empty(count, dtype)
+        self.read_into(values.view(np.uint8).data, offset)
+        return values
+
+    def chunks(self, start: int = 0, step: int = 1 << 20) -> Iterator[bytes]:
+        for offset in range(start, self.size, step):
+            yield self.head(step, offset)
+
+    def require(self, offset: int, count: int) -> None:
+        """Check a range that a header claims, before anything is allocated for it."""
+        if offset < 0 or count < 0:
+            raise EmbcliError(f"{self.name} is damaged: it states a negative size", "Get it again.")
+        if offset + count > self.size:
+            raise EmbcliError(
+                f"{self.name} is cut short: it needs {offset + count:,} bytes and has {self.size:,}",
+                "The download or copy is probably incomplete. Get the file again.",
+            )
+
+    def part(self, offset: int, size: int, name: str | None = None) -> "Blob":
+        return _Part(self, offset, size, name or self.name)
+
+    def stream(self) -> io.BufferedReader:
+        """A seekable file object with a position of its own, for libraries that want one."""
+        return io.BufferedReader(_Stream(self), 1 << 16)
+
+    def for_scanning(self) -> "Blob":
+        """The same bytes where reading all of them is cheap. Remote bytes are fetched here."""
+        return self
+
+
+class MemoryBlob(Blob):
+    def __init__(self, data: bytes, name: str) -> None:
+        self._data, self.name, self.size = memoryview(data), name, len(data)
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        buffer[:] = self._data[offset : offset + len(buffer)]
+
+
+class FileBlob(Blob):
+    """An open regular file, which this object closes when it is no longer needed."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        file.flush()
+        self._file, self.name, self.size = file, name, os.fstat(file.fileno()).st_size
+        self._lock = threading.Lock()
+        weakref.finalize(self, file.close)
+
+    @classmethod
+    def open(cls, path: str | Path, name: str | None = None) -> "FileBlob":
+        """Open an input. Raises OSError."""
+        file = Path(path).open("rb", buffering=0)  # noqa: SIM115
+        blob = cls(file, name or str(path))
+        status = os.fstat(file.fileno())
+        blob.path, blob.identity = Path(path), _identity(status)
+        opened_files.add((status.st_dev, status.st_ino))
+        return blob
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        while len(buffer):
+            count = self._read_some(buffer, offset)
+            if not count:
+                raise EmbcliError(
+                    f"{self.name} was cut short while it was being read",
+                    "Wait until nothing is writing to it, and try again.",
+                )
+            buffer, offset = buffer[count:], offset + count
+
+    def _read_some(self, buffer: memoryview, offset: int) -> int:
+        if hasattr(os, "preadv"):
+            return os.preadv(self._file.fileno(), [buffer[: 1 << 30]], offset)
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(min(len(buffer), 1 << 24))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _identity(status: os.stat_result) -> str | None:
+    # A file changed within the clock's last tick could change again and keep its timestamps.
+    tick = 2.0 if status.st_ctime_ns % 10**9 == 0 else 0.02
+    if abs(time.time() - status.st_ctime) < tick:
+        return None
+    marks = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return ":".join(map(str, marks))
+
+
+class _Part(Blob):
+    def __init__(self, whole: Blob, offset: int, size: int, name: str) -> None:
+        whole.require(offset, size)
+        self._whole, self._offset, self.size, self.name = whole, offset, size, name
+        self.identity = whole.identity and f"{whole.identity}+{offset}+{size}"
+        self.gap_worth_reading = whole.gap_worth_reading
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        self._whole.fill(buffer, self._offset + offset)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, blob: Blob) -> None:
+        self._blob, self._position = blob, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._blob.size)[whence]
+        if position < 0:
+            raise OSError(22, "negative position")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)[: max(0, self._blob.size - self._position)]
+        if len(view):
+            self._blob.read_into(view, self._position)
+        self._position += len(view)
+        return len(view)

@@ -1,0 +1,83 @@
+"""A row-major matrix inside a blob."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.core import dtypes
+from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import Matrix
+from embcli.storage.blob import Blob
+
+_MOST_BYTES_A_READ = 1 << 20
+
+
+class RecordMatrix(Matrix):
+    """One record of bytes per row. `decode` turns a uint8 array of records into values."""
+
+    def __init__(
+        self,
+        blob: Blob,
+        shape: tuple[int, int],
+        dtype: str,
+        record_bytes: int,
+        decode: Callable[[NDArray[np.uint8]], Values],
+    ) -> None:
+        blob.require(0, shape[0] * record_bytes)
+        self._blob, self._record_bytes, self._decode = blob, record_bytes, decode
+        self.shape, self.dtype = shape, dtype
+
+    def rows(self, ids: Ids) -> Values:
+        size = self._record_bytes
+        return self._decode(read_records(self._blob, ids * size, size))
+
+    def read(self, start: int, stop: int) -> Values:
+        size = self._record_bytes
+        records = self._blob.array(start * size, (stop - start) * size, np.uint8)
+        return self._decode(records.reshape(stop - start, size))
+
+    def for_scanning(self) -> Matrix:
+        local = self._blob.for_scanning()
+        if local is self._blob:
+            return self
+        return RecordMatrix(local, self.shape, self.dtype, self._record_bytes, self._decode)
+
+
+def dense_matrix(
+    blob: Blob, shape: tuple[int, int], dtype: str, big_endian: bool = False
+) -> RecordMatrix:
+    """Plain numbers from the start of `blob`. Pass `blob.part(...)` for a tensor in a file."""
+    stored: np.dtype[Any] = dtypes.storage_type(dtype, blob.name)
+    stored = stored.newbyteorder(">") if big_endian else stored
+
+    def decode(records: NDArray[np.uint8]) -> Values:
+        return dtypes.decode(records.view(stored), dtype)
+
+    return RecordMatrix(blob, shape, dtype, shape[1] * stored.itemsize, decode)
+
+
+def read_records(blob: Blob, offsets: Ids, size: int) -> NDArray[np.uint8]:
+    """`size` bytes at each offset. Records that lie close together share a read."""
+    records = np.empty((len(offsets), size), np.uint8)
+    if not records.size:
+        return records
+    order = np.argsort(offsets, kind="stable")
+    ascending = offsets[order]
+    apart = np.diff(ascending) > size + blob.gap_worth_reading
+    apart |= np.diff(ascending // _MOST_BYTES_A_READ) > 0
+    edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(offsets)]
+    starts, places, flat = ascending.tolist(), order.tolist(), records.reshape(-1).data
+    blob.require(starts[0], starts[-1] - starts[0] + size)
+    for first, stop in pairwise(edges):
+        if stop - first <= 2 and blob.gap_worth_reading <= Blob.gap_worth_reading:
+            # A system call costs less than the numpy calls below.
+            for index in range(first, stop):
+                blob.fill(flat[places[index] * size : (places[index] + 1) * size], starts[index])
+            continue
+        span = blob.array(starts[first], starts[stop - 1] - starts[first] + size, np.uint8)
+        windows = np.ndarray((len(span) - size + 1, size), np.uint8, span.data, strides=(1, 1))
+        records[order[first:stop]] = windows[ascending[first:stop] - starts[first]]
+    return records

@@ -1,0 +1,91 @@
+"""Output files that appear whole or not at all."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from embcli.core.errors import EmbcliError
+from embcli.storage import blob, partial
+
+
+def check_output(path: Path, force: bool) -> None:
+    """Refuse a path that must not be written. Call it after opening the inputs, before the work."""
+    if not path.exists():
+        if not path.parent.is_dir():
+            raise EmbcliError(f"cannot write {path}: no folder {path.parent}", "Create it first.")
+        return
+    status = path.stat()
+    if (status.st_dev, status.st_ino) in blob.opened_files:
+        raise EmbcliError(
+            f"cannot write {path}: it is a source of this command", "Choose another name for -o."
+        )
+    if stat.S_ISDIR(status.st_mode):
+        raise EmbcliError(f"cannot write {path}: it is a folder", "Give -o the name of a file.")
+    if stat.S_ISREG(status.st_mode) and not force:
+        raise EmbcliError(f"{path} already exists", "Pass --force to replace it.")
+
+
+class Outputs:
+    """The files of one command. None takes its name until all have been written."""
+
+    def __init__(self, force: bool) -> None:
+        self.paths: list[Path] = []
+        self._force = force
+        self._files: list[IO[bytes]] = []
+        self._renames: list[tuple[Path, Path]] = []
+
+    def create(self, path: Path) -> IO[bytes]:
+        self.paths.append(path)
+        check_output(path, self._force)
+        if path.exists() and not path.is_file():
+            self._files.append(path.open("wb"))  # /dev/null or a named pipe: nothing to replace
+            return self._files[-1]
+        target = path.resolve()
+        partial.clear_leftovers(target.parent, partial.prefix_for(target))
+        temporary, file = partial.create_partial(target)
+        self._files.append(file)
+        self._renames.append((temporary, target))
+        if target.exists():
+            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+        return file
+
+    def commit(self) -> None:
+        for file in self._files:
+            file.flush()
+            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                os.fsync(file.fileno())
+        for path in self.paths:
+            check_output(path, self._force)
+        for file in self._files:
+            file.close()
+        for temporary, target in self._renames:
+            temporary.replace(target)
+
+    def discard(self) -> None:
+        for file in self._files:
+            with suppress(OSError):
+                file.close()
+        for temporary, _ in self._renames:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+@contextmanager
+def writing(force: bool) -> Iterator[Outputs]:
+    """Commit the files created in the block if it ends well. Otherwise leave the old ones."""
+    outputs = Outputs(force)
+    try:
+        yield outputs
+        outputs.commit()
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or not outputs.paths:
+            raise
+        raise EmbcliError(
+            f"cannot write {outputs.paths[-1]}: {error.strerror or error}",
+            "Nothing was replaced. Check the folder's free space and permissions.",
+        ) from error
+    finally:
+        outputs.discard()

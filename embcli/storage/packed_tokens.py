@@ -1,0 +1,159 @@
+"""Millions of tokens in three flat arrays, where one can be found without loading the rest.
+
+- `text`: the tokens' bytes, end to end.
+- `ends`: int64, where each token ends in `text`. An ID with no token holds `~end`.
+- `keys`: int64, sorted. Each is the low 31 bits of a token's CRC-32, above its 32-bit ID.
+
+Saved tables hold these arrays, so the layout is part of that file format.
+"""
+
+import struct
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import IO
+from zlib import crc32
+
+import numpy as np
+
+from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, to_bytes
+from embcli.core.tokens import Tokens
+from embcli.storage.blob import Blob, MemoryBlob
+
+_INT64 = np.dtype("<i8")
+_HASH_MASK, _ID_MASK = (1 << 31) - 1, (1 << 32) - 1
+_SIZES = struct.Struct("<3q")
+# After this many single reads, loading an array whole is the faster way to go on.
+_READS_BEFORE_LOADING = 5000
+
+
+class TokenPacker:
+    """Collects tokens a chunk at a time, keeping no Python object per token."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._text, self._ends, self._keys = bytearray(), bytearray(), bytearray()
+
+    def add(self, tokens: Sequence[bytes], absent: Sequence[int] = ()) -> None:
+        """Append UTF-8 tokens. `absent` lists the places in `tokens` that stand for no token."""
+        count = len(tokens)
+        ends = np.cumsum(np.fromiter(map(len, tokens), _INT64, count)) + len(self._text)
+        hashes = np.fromiter(map(crc32, tokens), _INT64, count) & _HASH_MASK
+        keys = hashes << 32 | np.arange(self.count, self.count + count)
+        if absent:
+            ends[list(absent)] ^= -1
+            keys = np.delete(keys, absent)
+        self._text += b"".join(tokens)
+        self._ends += ends.astype(_INT64).tobytes()
+        self._keys += keys.astype(_INT64).tobytes()
+        self.count += count
+
+    def add_all(self, tokens: Iterable[str | None]) -> "TokenPacker":
+        remaining = iter(tokens)
+        while chunk := list(islice(remaining, 1 << 14)):
+            absent = [place for place, token in enumerate(chunk) if token is None]
+            self.add([to_bytes(token or "") for token in chunk], absent)
+        return self
+
+    def arrays(self) -> tuple[bytearray, bytearray, bytearray]:
+        """The bytes of `text`, `ends` and `keys`."""
+        np.frombuffer(self._keys, _INT64).sort()
+        return self._text, self._ends, self._keys
+
+    def write(self, file: IO[bytes]) -> None:
+        """Write what `PackedTokens.read` opens."""
+        arrays = self.arrays()
+        file.write(_SIZES.pack(*map(len, arrays)))
+        for array in arrays:
+            file.write(array)
+
+    def tokens(self, name: str) -> "PackedTokens":
+        return PackedTokens(*(MemoryBlob(bytes(array), name) for array in self.arrays()))
+
+
+class PackedTokens(Tokens):
+    def __init__(self, text: Blob, ends: Blob, keys: Blob) -> None:
+        self._text, self._ends, self._keys = text, ends, keys
+        self._token_reads = self._key_reads = 0
+
+    @classmethod
+    def read(cls, blob: Blob, offset: int = 0) -> "PackedTokens":
+        parts, start = [], offset + _SIZES.size
+        for size in _SIZES.unpack(blob.read(offset, _SIZES.size)):
+            parts.append(blob.part(start, size))
+            start += size
+        return cls(*parts)
+
+    def __len__(self) -> int:
+        return self._ends.size // 8
+
+    def at(self, ids: Sequence[int]) -> list[str | None]:
+        count = len(self)
+        if isinstance(ids, range) and ids.step == 1 and 0 <= ids.start < min(count, ids.stop):
+            return self._run(ids.start, min(ids.stop, count)) + [None] * max(0, ids.stop - count)
+        self._token_reads += 2 * len(ids)
+        if self._token_reads < _READS_BEFORE_LOADING or not count:
+            return [self._run(index, index + 1)[0] if 0 <= index < count else None for index in ids]
+        text, ends = self._loaded
+        wanted = np.array(ids, dtype=np.int64)
+        held = np.clip(wanted, 0, count - 1)
+        starts = np.where(held > 0, ends[held - 1], 0)
+        return self._cut(text, starts, np.where(wanted == held, ends[held], -1), 0)
+
+    def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
+        hashes = [crc32(to_bytes(token)) & _HASH_MASK for token in tokens]
+        self._key_reads += 20 * len(tokens)
+        few = self._key_reads < _READS_BEFORE_LOADING
+        candidates = list(map(self._search, hashes)) if few else self._search_all(hashes)
+        stored = iter(self.at([index for ids in candidates for index in ids]))
+        return [
+            tuple([index for index in ids if next(stored) == token]) if ids else ()
+            for token, ids in zip(tokens, candidates, strict=True)
+        ]
+
+    def _run(self, start: int, stop: int) -> list[str | None]:
+        first = max(start - 1, 0)
+        edges = self._ends.array(8 * first, stop - first, _INT64)
+        edges = edges if start else np.append(0, edges)
+        low, high = (int(max(edge, ~edge)) for edge in (edges[0], edges[-1]))
+        return self._cut(self._text.read(low, high - low), edges[:-1], edges[1:], low)
+
+    def _cut(self, text: bytes, starts: Ids, ends: Ids, base: int) -> list[str | None]:
+        starts = np.maximum(starts, ~starts) - base
+        present = ends >= 0
+        ends = np.where(present, ends - base, -1)
+        if (present & ((starts < 0) | (ends < starts) | (ends > len(text)))).any():
+            raise EmbcliError(f"{self._text.name} has a damaged vocabulary", "Get the file again.")
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return [from_bytes(text[start:end]) if end >= 0 else None for start, end in spans]
+
+    def _search(self, token_hash: int) -> list[int]:
+        def key_at(place: int) -> int:
+            return int.from_bytes(self._keys.read(8 * place, 8), "little")
+
+        count = self._keys.size // 8
+        place, ids = bisect_left(range(count), token_hash << 32, key=key_at), []
+        while place < count and (key := key_at(place)) >> 32 == token_hash:
+            ids.append(key & _ID_MASK)
+            place += 1
+        return ids
+
+    def _search_all(self, hashes: list[int]) -> list[list[int]]:
+        keys, lowest = self._loaded_keys, np.array(hashes, dtype=np.int64) << 32
+        starts = np.searchsorted(keys, lowest).tolist()
+        stops = np.searchsorted(keys, lowest | _ID_MASK, side="right").tolist()
+        return [
+            [key & _ID_MASK for key in keys[start:stop].tolist()] if stop > start else []
+            for start, stop in zip(starts, stops, strict=True)
+        ]
+
+    @cached_property
+    def _loaded(self) -> tuple[bytes, Ids]:
+        return self._text.read(0, self._text.size), self._ends.array(0, len(self), _INT64)
+
+    @cached_property
+    def _loaded_keys(self) -> Ids:
+        return self._keys.array(0, self._keys.size // 8, _INT64)

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import support
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """One cache for the whole run, away from the user's, and none of the user's settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("EMBCLI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # PYTHONUNBUFFERED would hide what happens when a pipe closes at the final flush.
+        for name in ("PYTHONUNBUFFERED", "COLUMNS", "LINES", "NO_COLOR", "EMBCLI_CACHE_SIZE"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture
+def cache_dir(tmp_path, monkeypatch):
+    """An empty cache for this test alone."""
+    monkeypatch.setenv("EMBCLI_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def write(tmp_path):
+    """`write(name, text or bytes)` makes a file and returns its path."""
+
+    def write_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file
+
+
+@pytest.fixture(scope="session")
+def public():
+    """The folder of files that other projects wrote."""
+    folder = os.environ.get("EMBCLI_TEST_DATA")
+    if not folder:
+        pytest.skip("EMBCLI_TEST_DATA does not name a folder of public test files")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def hub_model():
+    """`hub_model(name)` puts a model in the Hugging Face cache and returns its folder."""
+    return support.fetch_model
