@@ -1,9 +1,106 @@
-"""Open the file inside gzip, bz2, xz or zip."""
+"""Open the file inside gzip, bz2, xz, zip or tar. No name in an archive is ever used as a path."""
 
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
+from embcli.core.wording import counted, listed
+from embcli.formats.detect import is_safetensors
 from embcli.storage.blob import Blob
+
+_SIGNATURES = {
+    "gzip": rb"\x1f\x8b",
+    # With the mark of the first block, or of the end: a vocabulary could begin with "BZh".
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ",
+    "zip": rb"PK(?:\x03\x04|\x05\x06)",
+    "tar": rb"(?s).{257}ustar(?:\x0000|  \x00)",
+}
+_MOST_LAYERS = 4
+_SYSTEM_FILE = r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$|Thumbs\.db$)"
+_PAPERWORK = r"(?i)(?:^|/)(?:readme|licen[cs]e|copying|notice)(?:[-_.][^/]*)?$"
+
+
+class Member(NamedTuple):
+    name: str
+    open: Callable[[], Blob]
 
 
 def unpack(file: Blob, options: OpenOptions) -> Blob:
     """The file inside an archive, or the file itself if it is none."""
+    outermost, wanted, layers = file, options.member, 0
+    passed: list[Member] = []
+    while kind := _archive_kind(file):
+        from embcli.sources.unpacking import Unpacker
+
+        layers += 1
+        if layers > _MOST_LAYERS:
+            raise EmbcliError(
+                f"{outermost.name}: past the limit on archives inside archives, {_MOST_LAYERS}",
+                "Unpack it first, if you trust it.",
+            )
+        unpacker = Unpacker(file, kind, outermost.size, options.no_cache)
+        if kind not in ("zip", "tar"):
+            file = unpacker.whole()
+            continue
+        members = [Member(*member) for member in unpacker.members()]
+        if named := _named(members, wanted):
+            file, wanted = named.open(), None
+        else:
+            passed = _candidates(members)
+            file = _only(passed, file.name, wanted).open()
+    if wanted is not None and passed:
+        raise _choice_error(passed, outermost.name, wanted)
+    if wanted is not None:
+        raise EmbcliError(
+            f"--member can have no effect: {outermost.name} is not a zip or tar archive of files",
+            "Leave --member out. To choose among the tensors of a file, use --tensor.",
+        )
     return file
+
+
+def _archive_kind(file: Blob) -> str | None:
+    head = file.head(512)
+    if is_safetensors(head):
+        return None
+    kind = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, head)), None)
+    if head.startswith(b"PK\x03\x04"):
+        from embcli.formats.zips import is_table_container
+
+        return None if is_table_container(file) else kind
+    return kind
+
+
+def _named(members: list[Member], wanted: str | None) -> Member | None:
+    """The member with that name, or the only one with it after the folders."""
+    found = [member for member in members if member.name == wanted]
+    if wanted and not found:
+        found = [member for member in members if member.name.endswith(f"/{wanted}")]
+        return found[0] if len(found) == 1 else None
+    # Of two members with one name, the later was added to replace the earlier.
+    return found[-1] if found else None
+
+
+def _candidates(members: list[Member]) -> list[Member]:
+    files = [member for member in members if not re.search(_SYSTEM_FILE, member.name)]
+    return [member for member in files if not re.search(_PAPERWORK, member.name)] or files
+
+
+def _only(members: list[Member], name: str, wanted: str | None) -> Member:
+    if not members:
+        raise EmbcliError(f"{name} is an archive with no files in it", "Get the file again.")
+    if len(members) > 1:
+        raise _choice_error(members, name, wanted)
+    return members[0]
+
+
+def _choice_error(members: list[Member], name: str, wanted: str | None) -> EmbcliError:
+    names = listed([quoted(member.name, 200) for member in members], 20)
+    lack = "" if wanted is None else f" has no single member {quoted(wanted)}; it"
+    return EmbcliError(
+        f"{name}{lack} holds {counted(len(members), 'file')}: {names}",
+        "Choose one with --member NAME.",
+    )

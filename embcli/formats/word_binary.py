@@ -1,0 +1,195 @@
+"""word2vec's binary form: a header line, then each token, a space and its float32 values.
+
+gensim loads the whole file, and misreads a token with a space in it without a word.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from embcli.core import limits
+from embcli.core.contents import Contents
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
+from embcli.core.matrix import Matrix
+from embcli.core.notices import progress
+from embcli.core.options import OpenOptions
+from embcli.formats import word_index
+from embcli.formats.number_text import is_number
+from embcli.formats.text import codec_name, warn_of_raw_bytes
+from embcli.formats.word_index import Header, IndexWriter, WordIndex
+from embcli.storage.blob import Blob
+from embcli.storage.dense import read_records
+
+_CHUNK = 1 << 20
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_SUSPECTS_EXAMINED = 20
+
+
+def recognise(file: Blob) -> bool:
+    """Whether the rows after a word2vec header are binary. Nothing in the file says so."""
+    head = file.head(1 << 16)
+    header = word_index.parse_header(head)
+    if header is None or not 0 < header.width <= limits.WIDTH.most:
+        return False
+    body = head[header.size :]
+    last_fields = [line.split()[-1] for line in body.split(b"\n", 20)[:20] if line.strip()]
+    if 2 * sum(map(is_number, last_fields)) > len(last_fields):
+        return False
+    vector = b".{1,%d}" % (4 * header.width)
+    vectors = re.findall(b"(?s)[^ ]* (" + vector + b")|.+", body)
+    if _CONTROL.search(b"".join(vectors)):
+        return True
+    # Few values, none with a control byte. Text is text between its tokens, and ends in a number.
+    rows = re.fullmatch(b"(?s)(?:[^ ]* .{%d})+\n?" % (4 * header.width), body)
+    return bool(rows) and len(list(filter(None, vectors))) == header.rows and _not_text(vectors)
+
+
+def _not_text(vectors: list[bytes]) -> bool:
+    return any(has_raw_bytes(from_bytes(vector)) or b" " not in vector for vector in vectors)
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    header = word_index.read_header(file)
+    encoding = codec_name(options.encoding or "utf-8")
+
+    def build(out: IO[bytes]) -> None:
+        _Indexer(file, header, encoding).write(out, options.allow_partial)
+
+    index = WordIndex(word_index.derived("word-index", file, options, "binary", build))
+    return index.contents("word2vec-binary", file, _BinaryMatrix(file, index))
+
+
+class _BinaryMatrix(Matrix):
+    def __init__(self, file: Blob, index: WordIndex) -> None:
+        self._file, self._index = file, index
+        self.shape, self.dtype = index.shape, "float32"
+
+    def rows(self, ids: Ids) -> Values:
+        offsets = self._index.places(ids)[:, 0]
+        return read_records(self._file, offsets, 4 * self.shape[1]).view("<f4")
+
+    def read(self, start: int, stop: int) -> Values:
+        if start == stop:
+            return np.empty((0, self.shape[1]), np.float32)
+        offsets, size = self._index.places_between(start, stop)[:, 0], 4 * self.shape[1]
+        first = int(offsets[0])
+        span = self._file.array(first, int(offsets[-1]) - first + size, np.uint8)
+        # One item for a vector at every byte, so that taking a row is one copy.
+        vectors = np.ndarray(len(span) - size + 1, f"V{size}", span.data, strides=(1,))
+        return vectors[offsets - first].view("<f4").reshape(stop - start, -1)
+
+
+class _Indexer:
+    def __init__(self, file: Blob, header: Header, encoding: str) -> None:
+        self._file, self._header, self._encoding = file, header, encoding
+        self._vector_bytes = 4 * header.width
+        self._end = header.size  # of the last whole row
+        self._previous = b""  # that row's token
+        self._raw_ids: list[int] = []
+        self._suspects = 0
+        self._shifted: list[tuple[int, bytes]] = []
+
+    def write(self, out: IO[bytes], allow_partial: bool) -> None:
+        file, index = self._file, IndexWriter(out)
+        for tokens, offsets in self._walk():
+            self._check(tokens, offsets, index.rows)
+            self._previous = tokens[-1]
+            index.add(self._as_utf8(tokens, index.rows), offsets)
+        if 2 * len(self._shifted) > self._suspects:
+            raise self._out_of_step(*self._shifted[0])
+        unfinished = file.size - self._end > 2 or file.head(2, self._end).strip()
+        cut_in = f"the row of ID {index.rows}" if unfinished else None
+        word_index.check_ending(file.name, index.rows, self._header.rows, cut_in, allow_partial)
+        warn_of_raw_bytes(self._raw_ids, file.name)
+        index.finish(self._header.width)
+
+    def _walk(self) -> Iterator[tuple[list[bytes], Ids]]:
+        """The tokens of each chunk of whole rows, with the offsets of their vectors."""
+        file, size, rows = self._file, self._vector_bytes, 0
+        # The engine steps over a vector at once. `.+` takes what is left of the chunk.
+        row = re.compile(b"([^ ]* ).{%d}|.+" % size, re.DOTALL)
+        buffer = memoryview(bytearray(min(file.size, max(_CHUNK, 2 * size))))
+        with progress("indexing", file.size, "B") as advance:
+            while self._end < file.size:
+                chunk = buffer[: file.size - self._end]
+                file.read_into(chunk, self._end)
+                found = row.findall(chunk)
+                if not found[-1]:
+                    found.pop()
+                if not found:
+                    token = chunk[: limits.TOKEN_BYTES.most + 2].tobytes().partition(b" ")[0]
+                    self._check_length(len(token) - 1, rows)
+                    return
+                ends = np.cumsum(np.fromiter(map(len, found), np.int64, len(found)) + size)
+                # The C tool puts a line feed after each vector, and gensim does not.
+                tokens = b" ".join([b"", b"".join(found)]).replace(b" \n", b" ").split(b" ")[1:-1]
+                yield tokens, ends + (self._end - size)
+                self._end, rows = self._end + int(ends[-1]), rows + len(tokens)
+                advance(int(ends[-1]))
+
+    def _check(self, tokens: list[bytes], offsets: Ids, first_id: int) -> None:
+        """Look for bytes of a vector in a token: the only sign that the walk is out of step."""
+        text = b" ".join(tokens)
+        odd = b"\n" in text or _CONTROL.search(text) or not all(tokens)
+        if len(text) <= limits.TOKEN_BYTES.most and not odd and self._decodes(text):
+            return
+        for place, token in enumerate(tokens):
+            previous = tokens[place - 1] if place else self._previous
+            if not token or b"\n" in token or b"\0" in token:
+                raise self._out_of_step(first_id + place, previous)
+            self._check_length(len(token), first_id + place)
+            if self._suspects < _SUSPECTS_EXAMINED and not self._is_plain(token):
+                self._suspects += 1
+                if previous and self._follows_a_space(token, int(offsets[place])):
+                    self._shifted.append((first_id + place, previous))
+
+    def _follows_a_space(self, token: bytes, offset: int) -> bool:
+        """Whether the vector before begins with a word, as long as the junk on this token."""
+        start = offset - 1 - len(token) - self._vector_bytes
+        before = self._file.head(min(len(token) - 1, self._vector_bytes), start)
+        words = (before[: space.start()] for space in re.finditer(b" ", before))
+        return any(
+            word and self._is_plain(word) and self._is_plain(token[len(word) + 1 :])
+            for word in words
+        )
+
+    def _is_plain(self, text: bytes) -> bool:
+        return not _CONTROL.search(text) and self._decodes(text)
+
+    def _decodes(self, text: bytes) -> bool:
+        try:
+            text.decode(self._encoding)
+        except UnicodeError:
+            return False
+        return True
+
+    def _as_utf8(self, tokens: list[bytes], first_id: int) -> list[bytes]:
+        if self._encoding in ("utf-8", "utf-8-sig"):
+            self._raw_ids += [first_id + place for place in word_index.places_of_raw_bytes(tokens)]
+            return tokens
+        recoded: list[bytes] = []
+        try:
+            recoded.extend(token.decode(self._encoding).encode() for token in tokens)
+        except UnicodeError:
+            raise EmbcliError(
+                f"{self._file.name}: the token of ID {first_id + len(recoded)} "
+                f"is not valid {self._encoding}",
+                "Name the file's real encoding with --encoding, or leave it out to keep the bytes.",
+            ) from None
+        return recoded
+
+    def _check_length(self, length: int, row: int) -> None:
+        limits.TOKEN_BYTES.check(length, f"{self._file.name}, the row of ID {row}")
+
+    def _out_of_step(self, row: int, previous: bytes) -> EmbcliError:
+        before = f"the row before it (ID {row - 1}, {quoted(from_bytes(previous))})"
+        return EmbcliError(
+            f"{self._file.name}: the row of ID {row} does not begin with a token"
+            + (f", so {before} may be misread too" if row else ""),
+            f"Either a token holds a space or a line end, or the width is not {self._header.width}."
+            " Export the vectors again, as text.",
+        )
