@@ -50,7 +50,7 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
         return zip_format(file)
     if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
         return "torch"
-    _refuse_impostor(file.name, head)
+    refuse_impostor(file.name, head)
     if unsigned := _unsigned_binary_format(file, head):
         return unsigned
     from embcli.formats.detect_text import detect_text
@@ -78,7 +78,7 @@ def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
     return None
 
 
-def _refuse_impostor(name: str, head: bytes) -> None:
+def refuse_impostor(name: str, head: bytes) -> None:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if text.startswith(b"version https://git-lfs"):
         size = re.search(rb"^size (\d{1,18})", text, re.MULTILINE)
@@ -95,7 +95,7 @@ def _refuse_impostor(name: str, head: bytes) -> None:
             f"{name} is a saved web page (HTML), not a table",
             "The download returned a page about the file. Use its direct (raw) link.",
         )
-    if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+    if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         export = (
             "save_word2vec_format() in gensim" if b"gensim" in head else "numpy.save or torch.save"
         )

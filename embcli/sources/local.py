@@ -1,7 +1,8 @@
 """A file or a model folder on this machine."""
 
+from pathlib import Path
+
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
 from embcli.sources.files import open_blob, read_blob
 
@@ -11,4 +12,7 @@ def read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Content
 
 
 def read_folder(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    raise EmbcliError(f"{source} is a folder", "Name a file.")
+    from embcli.sources.folders import LocalFolder
+    from embcli.sources.model import read_model
+
+    return read_model(LocalFolder(Path(source)), options, as_vocabulary)

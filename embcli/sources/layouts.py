@@ -1,0 +1,89 @@
+"""How models name and use their tables. All of it is data: a new layout is a new entry here."""
+
+from typing import Literal, NamedTuple
+
+Role = Literal["token", "position", "type", "head", "patch", "query", "other"]
+ROLES: tuple[Role, ...] = ("token", "position", "type", "head", "patch", "query")
+
+
+class NameRule(NamedTuple):
+    """`pattern` must match whole parts at the end of a name, in lower case and less `.weight`."""
+
+    role: Role | None  # None: not a table, whatever a later rule would make of it
+    pattern: str
+    ranks: tuple[int, ...] = (2,)
+    # A loose rule counts only when no tensor has that role by a firm one.
+    loose: bool = False
+
+
+_EMBEDDING = (
+    r"(?:emb(?:s|d|eds?|edd?ings?|edder)?|lookup|lut)(?:_?(?:table|layer|matrix|weights?))?"
+)
+_WORD = r"(?:words?|tok|tokens?|text|vocab|input|in|wordpiece|subword)"
+_SIDE = r"(?:src|source|tgt|trg|target|enc|encoder|dec|decoder)"
+_POSITION = r"(?:pos|positions?|positional)"
+_INSIDE = rf"(?:\.{_EMBEDDING})?"  # a module that wraps its table
+
+# The first rule that matches a name decides.
+NAME_RULES = (
+    NameRule(None, r"\w*(?:norm|bias|biases|_ids|scales?|zeros|absmax|lora_\w+)(?:\.default)?"),
+    NameRule("patch", r"patch_?emb\w*(?:\.(?:proj|projection|conv|\d+))?", (2, 4, 5)),
+    NameRule("patch", r"conv_proj|visual\.conv1|patch_conv|to_patch_embedding\.\d+", (2, 4, 5)),
+    NameRule("patch", r"input_proj(?:ection)?", (4,), loose=True),
+    NameRule("query", rf"quer(?:y|ies)_(?:{_POSITION}_)?{_EMBEDDING}|query_tokens", (2, 3)),
+    NameRule("query", r"quer(?:y|ies)_feat(?:ures)?|detection_tokens", (2, 3), loose=True),
+    NameRule(
+        "position",
+        rf"(?:{_SIDE}_)?(?:{_POSITION}_?{_EMBEDDING}|{_EMBEDDING}_{_POSITION}|wpe){_INSIDE}",
+        (2, 3, 4),
+    ),
+    NameRule(
+        "position",
+        rf"\w*{_POSITION}_(?:emb|enc)\w*(?:\.(?:weights|pe|\d+))?|pe|embed_positions\.weights",
+        (2, 3, 4),
+        loose=True,
+    ),
+    NameRule("type", rf"(?:token_type|type|segment|seg)_?{_EMBEDDING}|token_types", (2, 3)),
+    NameRule(
+        "head",
+        r"\w*lm_head(?:\.(?:decoder|out_proj|linear))?|predictions\.decoder|embed_out|proj_out"
+        r"|vocab_projector|output_projection|lm_loss|pred_layer\.proj|unembed\w*(?:\.w_u)?"
+        r"|^output|output_layer|out(?:put)?_emb\w*",
+    ),
+    NameRule(
+        "token",
+        rf"(?:{_SIDE}_)?(?:{_WORD}_?)?{_EMBEDDING}(?:_{_SIDE})?(?:\.w_e)?"
+        rf"|{_EMBEDDING}_{_WORD}|wte|shared|transformer\.w|emb_(?:layers|luts)\.0",
+    ),
+    NameRule("other", rf"(?:\w+_?)?{_EMBEDDING}(?:_\w+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
+)
+
+# Parts of a name that mark a training run's bookkeeping, and its averaged copy of the weights.
+OPTIMISER_STATE = (
+    r"optim\w*|opt|opt_state\w*|\w+_optim\w*|exp_avg\w*|max_exp_avg_sq|momentum\w*|square_avg"
+)
+AVERAGED_COPY = r"(?:\w+_)?(?:ema|swa)(?:_\w+)?|shadow\w*|averaged\w*"
+# Parts that mark a layer inside the network, which is neither a table nor an output head.
+INNER_LAYER = r"(?:weight|bias)_[ih][hr]\w*|\w*(?:att(?:n|ention)|mlp|ffn|lstm|gru|rnn)\w*"
+# What a quantised tensor's companions add to its name, or put in place of `weight`.
+QUANTISATION_PARTS = r"(?:weight[._])?(?:scales?(?:_inv)?|scb|absmax|q?zeros?(?:_point)?)"
+
+# Sections of a configuration that describe the text model, the most specific first.
+TEXT_SECTIONS = ("text_config", "llm_config", "language_config", "decoder")
+# Architectures that predict tokens from a table, and so tie the two unless they say otherwise.
+LANGUAGE_MODEL_ENDINGS = ("CausalLM", "LMHeadModel", "MaskedLM", "ConditionalGeneration")
+
+# By `model_type`: the row of the first position, or None for the row after the padding ID.
+POSITION_OFFSETS: dict[str, int | None] = {
+    **dict.fromkeys(("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm")),
+    **dict.fromkeys(("camembert", "longformer", "data2vec-text", "ibert", "luke", "xmod", "esm")),
+    **dict.fromkeys(("markuplm", "layoutlmv3", "lilt", "prophetnet")),
+    **dict.fromkeys(("bart", "mbart", "plbart", "mvp", "opt", "biogpt", "trocr", "mpnet"), 2),
+    **dict.fromkeys(("nystromformer", "yoso", "mra"), 2),
+}
+
+# A row is multiplied by the square root of the width in these families, or if a flag is set.
+ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma\w*|ctrl"
+ROOT_WIDTH_FLAGS = ("scale_embedding", "scale_embeddings", "mup_enabled")
+# Or by a number in the configuration.
+SCALE_KEYS = ("embedding_multiplier", "scale_emb", "embedding_multiplier_scale")
