@@ -1,0 +1,38 @@
+"""What the names in a header say about their columns."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+Role = Literal["token", "id", "count", "index", "dimension", "unknown"]
+
+_TOKEN = (
+    r"(?:token|word|piece|subword|wordpiece|term|vocab|vocabulary|lemma|symbol|char|character"
+    r"|ngram|wort|mot|palabra|単語|トークン|語|語彙|文字|词|词语)s?(?:text|str|string|form)?"
+)
+_ID = r"(?:token|word|piece|vocab|input|term|char)?(?:id|idx|index)s?|番号"
+_COUNT = (
+    r"(?:token|word|term|doc|document|total|log)?(?:count|freq|frequency|score|prob|probability)s?"
+    r"|frequencies|occurrences|cnt|n|tf|df|idf|weight|norm|頻度|回数|出現回数|出現頻度|スコア"
+)
+# Numbers that a program adds beside the data, and that are neither IDs nor values.
+_INDEX = r"|unnamed:?0|seq|pos|rank|row|no|#"
+_DIMENSION = r"[a-z]{0,12}[0-9]{1,7}|[xyz]"
+_ROLES: tuple[tuple[Role, str], ...] = (
+    ("token", _TOKEN),
+    ("id", _ID),
+    ("count", _COUNT),
+    ("index", _INDEX),
+    ("dimension", _DIMENSION),
+)
+
+
+def role_of(name: str) -> Role:
+    bare = re.sub(r"[\s_.\-]|\(.*\)$|^#(?=.)", "", name[:64].strip().lower())
+    return next((role for role, pattern in _ROLES if re.fullmatch(pattern, bare)), "unknown")
+
+
+def are_own_names(names: Sequence[str]) -> bool:
+    """Whether embcli printed this header, and so escaped the tokens under it."""
+    own = r"seq|pos|id|token|norm|d[0-9]+"
+    return "token" in names and all(re.fullmatch(own, name) for name in names)

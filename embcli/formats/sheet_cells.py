@@ -1,0 +1,109 @@
+"""From the lines of a CSV, a TSV or spaced columns to their cells."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from embcli.core.errors import EmbcliError
+
+SPACE = " "
+_PLAIN = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)"
+_NUMBER = re.compile(_PLAIN, re.IGNORECASE)
+_COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_FIELD = re.compile(r"[^ \t]+")
+
+
+class Dialect(NamedTuple):
+    delimiter: str  # SPACE stands for any run of spaces and tabs
+    quoted: bool = False
+    # Where the token may hold the delimiter: how many cells come before it, and how many after.
+    around: tuple[int, int] | None = None
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip(" ")) is not None
+
+
+def is_comma_number(cell: str) -> bool:
+    """`0,5`, as a spreadsheet writes a half in much of the world."""
+    return _COMMA_NUMBER.fullmatch(cell.strip(" ")) is not None
+
+
+def is_integer(cell: str) -> bool:
+    return _INTEGER.fullmatch(cell.strip(" ")) is not None
+
+
+def fields(line: str) -> list[str]:
+    return _FIELD.findall(line)
+
+
+def commonest(counts: Iterable[int]) -> int:
+    """A tie goes to the one seen first."""
+    return next((count for count, _ in Counter(counts).most_common(1)), 0)
+
+
+def trailing_numbers(line: str, most: int) -> int:
+    """How many of the last `most` fields are numbers. The first field is never counted."""
+    last = fields(line[-64 * most :])[1:][-most:]
+    return next((at for at, field in enumerate(reversed(last)) if not is_number(field)), len(last))
+
+
+def filled_width(cells: Sequence[str]) -> int:
+    """The number of cells, without the empty ones at the end."""
+    width = len(cells)
+    while width and not cells[width - 1].strip(" "):
+        width -= 1
+    return width
+
+
+def split_rows(lines: Iterable[str], dialect: Dialect, name: str, first: int = 1) -> Iterator[Row]:
+    """The rows of lines that lack their LF, without the empty rows. `first` numbers the first."""
+    if dialect.quoted:
+        rows = _quoted_rows(lines, dialect.delimiter, name, first)
+    else:
+        rows = (Row(at, _split(line, dialect)) for at, line in enumerate(lines, first))
+    return (
+        row for row in rows if row.cells and (row.cells[0].strip(" ") or filled_width(row.cells))
+    )
+
+
+def _split(line: str, dialect: Dialect) -> list[str]:
+    line, delimiter = line.rstrip("\r"), dialect.delimiter
+    if dialect.around is None:
+        return fields(line) if delimiter == SPACE else line.split(delimiter)
+    before, after = dialect.around
+    if delimiter != SPACE:
+        *start, rest = line.split(delimiter, before)
+        return [*start, *rest.rsplit(delimiter, after)]
+    cells = fields(line)
+    if len(cells) > before + after + 1:
+        spans = [field.span() for field in _FIELD.finditer(line)]
+        token = line[spans[before][0] : spans[-after - 1][1]]
+        return [*cells[:before], token, *cells[len(cells) - after :]]
+    # The token is itself a space or a tab.
+    if len(cells) == after == 1 and not before and line[1:2] == " " and line[0] in " \t":
+        return [line[0], *cells]
+    return cells
+
+
+def _quoted_rows(lines: Iterable[str], delimiter: str, name: str, first: int) -> Iterator[Row]:
+    import csv
+
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, strict=True)
+    line = first
+    try:
+        for cells in reader:
+            yield Row(line, cells)
+            line = first + reader.line_num
+    except csv.Error as error:
+        raise EmbcliError(
+            f"{name}, line {line}: not valid CSV ({str(error).partition(' - ')[0]})",
+            'Put a cell that holds a quote or a line end in quotes, and double its own: """".',
+        ) from None
