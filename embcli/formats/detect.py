@@ -103,6 +103,12 @@ def refuse_impostor(name: str, head: bytes) -> None:
             f"{name} is a Python pickle, which embcli never loads, because a pickle can run code",
             f"If you trust it, load it in Python and export it with {export}.",
         )
+    # Every eighth byte is the sign and exponent of a number near 1.
+    if re.fullmatch(rb"(?s)(?:.{7}[\x3e-\x40\xbe-\xc0]){4,}", head) and not head.isascii():
+        raise EmbcliError(
+            f"{name} looks like GloVe's own .bin: bare float64 values, with no header or tokens",
+            "Use the text file that GloVe writes beside it (-binary 0 or -binary 2).",
+        )
     for signature, kind in _IMPOSTORS.items():
         if head.startswith(signature):
             raise EmbcliError(

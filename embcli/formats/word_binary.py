@@ -39,17 +39,13 @@ def recognise(file: Blob) -> bool:
     last_fields = [line.split()[-1] for line in body.split(b"\n", 20)[:20] if line.strip()]
     if 2 * sum(map(is_number, last_fields)) > len(last_fields):
         return False
-    vector = b".{1,%d}" % (4 * header.width)
-    vectors = re.findall(b"(?s)[^ ]* (" + vector + b")|.+", body)
-    if _CONTROL.search(b"".join(vectors)):
+    size = 4 * header.width
+    vectors = b" ".join(re.findall(b"(?s)[^ ]* (.{1,%d})|.+" % size, body))
+    if _CONTROL.search(vectors):
         return True
-    # Few values, none with a control byte. Text is text between its tokens, and ends in a number.
-    rows = re.fullmatch(b"(?s)(?:[^ ]* .{%d})+\n?" % (4 * header.width), body)
-    return bool(rows) and len(list(filter(None, vectors))) == header.rows and _not_text(vectors)
-
-
-def _not_text(vectors: list[bytes]) -> bool:
-    return any(has_raw_bytes(from_bytes(vector)) or b" " not in vector for vector in vectors)
+    # So few values that none has a control byte: they must fill the file exactly.
+    rows = re.fullmatch(b"(?s)(?:[^ ]* .{%d}){%d}\n?" % (size, min(header.rows, len(body))), body)
+    return bool(rows) and has_raw_bytes(from_bytes(vectors))
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:
@@ -150,6 +146,8 @@ class _Indexer:
     def _follows_a_space(self, token: bytes, offset: int) -> bool:
         """Whether the vector before begins with a word, as long as the junk on this token."""
         start = offset - 1 - len(token) - self._vector_bytes
+        if self._file.read(start + self._vector_bytes - 1, 1) == b"\n":
+            return False  # with a line feed after each vector, it would be inside this token
         before = self._file.head(min(len(token) - 1, self._vector_bytes), start)
         words = (before[: space.start()] for space in re.finditer(b" ", before))
         return any(
