@@ -60,9 +60,13 @@ def cached(kind: str, source: str, depends_on: str | None, build: Build) -> Blob
     """
     if depends_on is None:
         return scratch(source, build)
+    return _CachedBlob(entry_path(kind, depends_on), source, build)
+
+
+def entry_path(kind: str, depends_on: str) -> Path:
+    """Where `cached` keeps that entry, if it has been made."""
     key = f"{__version__}\0{kind}\0{depends_on}".encode("utf-8", "surrogatepass")
-    path = cache_folder() / f"{kind}-{blake2b(key, digest_size=16).hexdigest()}{_SUFFIX}"
-    return _CachedBlob(path, source, build)
+    return cache_folder() / f"{kind}-{blake2b(key, digest_size=16).hexdigest()}{_SUFFIX}"
 
 
 def cached_from(kind: str, file: Blob, settings: object, build: Build, no_cache: bool) -> Blob:
