@@ -15,6 +15,10 @@ from embcli.sources.files import open_blob
 from embcli.storage.blob import Blob
 
 
+class UnavailableError(EmbcliError):
+    """A file of the model is not here: a shard that was not copied, or anything while offline."""
+
+
 def stays_inside(name: str) -> bool:
     """Whether a relative name from a file or a server points into its folder, on any system."""
     parts = name.split("/")
@@ -45,9 +49,13 @@ class Folder(ABC):
         """Whether the file can be read without the network."""
         return self.has(name)
 
+    def can_read(self, name: str) -> bool:
+        """For a file that a model can do without."""
+        return self.has(name)
+
     def read_small(self, name: str) -> bytes | None:
         """The bytes of a file of settings, or None if there is no such file."""
-        if not stays_inside(name) or not self.has(name):
+        if not stays_inside(name) or not self.can_read(name):
             return None
         file = self.open_whole(name)
         limits.JSON_BYTES.check(file.size, file.name)

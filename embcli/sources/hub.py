@@ -1,24 +1,185 @@
-"""`hf:ORG/NAME[@REVISION]`: a model in the local Hugging Face cache."""
+"""`hf:ORG/NAME[@REVISION]`: one commit of a model, from the local caches first."""
 
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
-from embcli.sources.folders import LocalFolder
+from embcli.sources import hub_cache, model, model_config, model_vocab
+from embcli.sources.folders import Folder, LocalFolder, UnavailableError, stays_inside
 from embcli.sources.hub_cache import CachedRepository
-from embcli.sources.model import read_model
+from embcli.storage.blob import Blob, FileBlob
+from embcli.storage.cache import cached, entry_path
+
+if TYPE_CHECKING:
+    from embcli.sources.hub_client import Listing
+    from embcli.sources.remote import Remote
+
+PREFIX = "hf:"
+_REPOSITORY = r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}"
+# The commit at which this process last opened each source.
+_pinned: dict[str, str] = {}
 
 
 def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    repository, commit = model_location(source)
-    if commit is None:
-        raise EmbcliError(f"{source} is not in the Hugging Face cache", "Download it first.")
-    folder = LocalFolder(CachedRepository(repository).snapshot(commit))
-    return read_model(folder, options, as_vocabulary)
+    folder = HubFolder(source, options.no_cache, as_vocabulary)
+    _pinned[source] = folder.commit
+    return model.read_model(folder, options, as_vocabulary)
 
 
 def model_location(source: str) -> tuple[str, str | None]:
     """What `from_pretrained` takes: a folder or a repository, and the commit that embcli reads."""
-    if not source.startswith("hf:"):
-        return source, None
-    repository, _, revision = source[3:].partition("@")
-    return repository, CachedRepository(repository).commit_of(revision or "main")
+    if not source.startswith(PREFIX):
+        return (str(Path(source).parent) if Path(source).is_file() else source), None
+    return _parse(source)[0], _pinned.get(source) or HubFolder(source).commit
+
+
+def _parse(source: str) -> tuple[str, str]:
+    repository, has_revision, revision = source.removeprefix(PREFIX).partition("@")
+    is_name = re.fullmatch(_REPOSITORY, repository, re.ASCII) and "--" not in repository
+    if not is_name or (has_revision and not stays_inside(revision)):
+        raise EmbcliError(
+            f"{quoted(source, 200)} does not name a Hugging Face model",
+            "Write hf:ORG/NAME or hf:ORG/NAME@REVISION, as in hf:google-bert/bert-base-uncased",
+        )
+    return repository, revision or "main"
+
+
+class HubFolder(Folder):
+    def __init__(self, source: str, no_cache: bool = False, as_vocabulary: bool = False) -> None:
+        self.name, self._no_cache, self._as_vocabulary = source, no_cache, as_vocabulary
+        self._repository, revision = _parse(source)
+        self._cache = CachedRepository(self._repository)
+        self._listing: Listing | None = None
+        commit = self._cache.commit_of(revision)
+        if commit is None or not self._is_worth_pinning(commit):
+            self._listing = _listing(self._repository, revision, no_cache)
+            commit = self._listing.commit
+        self.commit = commit
+        self._snapshot = LocalFolder(self._cache.snapshot(commit))
+
+    @cached_property
+    def names(self) -> Collection[str]:
+        return [name for name in self._all_names if "/" not in name]
+
+    def has(self, name: str) -> bool:
+        return self._snapshot.has(name) or name in self._all_names
+
+    def is_at_hand(self, name: str) -> bool:
+        if self._snapshot.has(name):
+            return True
+        return self.has(name) and any(map(self._remote(name).holds, ("file", "header")))
+
+    def can_read(self, name: str) -> bool:
+        if not self.has(name):
+            return False
+        if hub_cache.is_offline() and not self.is_at_hand(name):
+            warn(f"going on without {name}: it is not cached, and HF_HUB_OFFLINE is set", self.name)
+            return False
+        return True
+
+    def open(self, name: str) -> Blob:
+        if self._snapshot.has(name):
+            return self.open_whole(name)
+        from embcli.sources.remote import RemoteFile
+
+        remote = self._remote(name)
+        if name.endswith((".safetensors", ".gguf")):
+            return RemoteFile(remote)
+        if not remote.holds("file") and not hub_cache.is_offline():
+            note(f"downloading all of {name}: torch weights are not read row by row", self.name)
+        return remote.whole()
+
+    def open_whole(self, name: str) -> Blob:
+        if self._snapshot.has(name):
+            # If the cached copy cannot be read, the hub's own will do.
+            with suppress(OSError):
+                return FileBlob.open(self._snapshot.path / name, self.path_of(name))
+        return self._remote(name).whole(limits.JSON_BYTES)
+
+    def _remote(self, name: str) -> "Remote":
+        from embcli.sources.hub_client import file_url
+        from embcli.sources.remote import Remote
+
+        url = file_url(self._repository, self.commit, name)
+        return Remote(url, self.path_of(name), self._no_cache)
+
+    def _is_worth_pinning(self, commit: str) -> bool:
+        """A snapshot without what is wanted saves no request, and may be out of date."""
+        snapshot = LocalFolder(self._cache.snapshot(commit))
+        if self._as_vocabulary and model_vocab.has_vocabulary(snapshot):
+            return True
+        return snapshot.path.is_dir() and bool(model.weights_in(snapshot))
+
+    @cached_property
+    def _all_names(self) -> frozenset[str]:
+        if self._listing:
+            return frozenset(self._listing.names)
+        if (recorded := self._cache.listing(self.commit)) is not None:
+            return frozenset(filter(stays_inside, recorded))
+        if not self._looks_complete():
+            try:
+                return frozenset(_listing(self._repository, self.commit, self._no_cache).names)
+            except EmbcliError:
+                warn("the cached copy may lack files, and the hub cannot be asked", self.name)
+        return frozenset([*self._snapshot.names, *model.shards_in(self._snapshot)])
+
+    def _looks_complete(self) -> bool:
+        """Older clients record no listing, so go by the files that the cached ones call for."""
+        snapshot = self._snapshot
+
+        def is_settled(name: str) -> bool:
+            return snapshot.has(name) or self._cache.is_known_absent(self.commit, name)
+
+        if not is_settled(model.CONFIG) and not self._as_vocabulary:
+            return all(name.endswith(".gguf") for name in model.weights_in(snapshot))
+        if snapshot.has("tokenizer.json"):
+            return True
+        if model_vocab.has_vocabulary(snapshot):
+            has_merges = is_settled("merges.txt") or not snapshot.has("vocab.json")
+            return has_merges and is_settled("tokenizer_config.json")
+        has_tokens = model_config.vocabulary_sizes(snapshot.read_settings(model.CONFIG))
+        return is_settled("tokenizer.json") or not has_tokens
+
+
+def _listing(repository: str, revision: str, no_cache: bool) -> "Listing":
+    """A branch may move, so the hub is asked each time. Its last answer serves when offline."""
+    from embcli.sources.hub_client import Listing, UnreachableError, fetch_listing
+
+    if no_cache:
+        return fetch_listing(repository, revision)
+    key = f"{hub_cache.endpoint()} {repository} {revision}"
+    fresh: Listing | None = None
+
+    def write(out: IO[bytes]) -> None:
+        out.write(json.dumps(fresh or fetch_listing(repository, revision)).encode())
+
+    def kept() -> Listing:
+        entry = cached("hub-listing", f"{PREFIX}{repository}@{revision}", key, write)
+        return Listing(*json.loads(entry.read(0, entry.size)))
+
+    if re.fullmatch(hub_cache.COMMIT, revision):
+        return kept()
+    path = entry_path("hub-listing", key)
+    try:
+        fresh = fetch_listing(repository, revision)
+    except (UnavailableError, UnreachableError) as error:
+        if not path.exists():
+            raise
+        if isinstance(error, UnreachableError):
+            warn(f"{error.message}; using the commit that was last seen")
+        return kept()
+    if kept() != fresh:
+        with suppress(OSError):
+            path.unlink()
+            kept()
+    return fresh

@@ -2,18 +2,20 @@
 
 import re
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from embcli.core.contents import Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
 from embcli.core.options import OpenOptions
+from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
+from embcli.formats import saved
 from embcli.sources import model_config
 from embcli.sources.files import read_blob
 from embcli.sources.folders import Folder
 from embcli.sources.model_vocab import has_vocabulary, read_model_vocab
-from embcli.sources.shards import ShardedTensors
+from embcli.sources.shards import ShardedTensors, read_index
 
 CONFIG = "config.json"
 INDEX_SUFFIX = ".index.json"
@@ -36,56 +38,69 @@ _NOT_WEIGHTS = r"(training_args|optimizer|scheduler|scaler|rng_state\w*|mmproj.*
 def read_model(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents:
     if as_vocabulary and has_vocabulary(folder):
         return with_model_files(Contents("model"), folder, options)
-    return with_model_files(read_weights(folder, _weights_name(folder), options), folder, options)
+    return with_model_files(_read_weights(folder, _weights_name(folder), options), folder, options)
 
 
-def read_weights(folder: Folder, name: str, options: OpenOptions) -> Contents:
-    """One file of weights, or all the shards that an index names."""
+def read_shards(folder: Folder, index: str, options: OpenOptions) -> Contents:
+    tensors = ShardedTensors(folder, index, lambda name: read_blob(folder.open(name), options))
+    return Contents("safetensors" if ".safetensors" in index else "torch", tensors)
 
-    def read_file(file: str) -> Contents:
-        return read_blob(folder.open(file), options)
 
-    if not name.endswith(INDEX_SUFFIX):
-        contents = read_file(name)
-        if not contents.tensors and contents.format != "gguf":
-            raise EmbcliError(f"{folder.path_of(name)} holds no tensors", "Get the file again.")
-        return contents
-    format_name = "safetensors" if ".safetensors" in name else "torch"
-    return Contents(format_name, ShardedTensors(folder, name, read_file))
+def _read_weights(folder: Folder, name: str, options: OpenOptions) -> Contents:
+    if name.endswith(INDEX_SUFFIX):
+        return read_shards(folder, name, options)
+    contents = read_blob(folder.open(name), options)
+    if not contents.tensors and contents.format != "gguf":
+        raise EmbcliError(f"{folder.path_of(name)} holds no tensors", "Get the file again.")
+    return contents
 
 
 def with_model_files(weights: Contents, folder: Folder, options: OpenOptions) -> Contents:
     """Add the configuration and the vocabulary, unless the weights' format has its own."""
-    if weights.token_tensor or weights.format == "gguf":
+    if saved.VERSION_KEY in weights.metadata or weights.format == "gguf":
         return weights
     config = folder.read_settings(CONFIG)
     padding_id = model_config.token_id(config, "pad_token_id")
+
+    def read_vocab(rows: int | None) -> Vocab:
+        vocab = read_model_vocab(folder, config, options, rows)
+        return vocab if len(vocab) else weights.read_vocab(rows)
+
     return replace(
         weights,
-        config=config,
-        padding=None if padding_id is None else Padding(padding_id, CONFIG),
-        read_vocab=cache(partial(read_model_vocab, folder, config, options)),
+        config=config or weights.config,
+        padding=weights.padding if padding_id is None else Padding(padding_id, CONFIG),
+        read_vocab=cache(read_vocab),
         read_beside=folder.read_small,
     )
 
 
-def _weights_name(folder: Folder) -> str:
-    usual = [name for name in USUAL_WEIGHTS if folder.has(name)]
-    if usual:
-        return next(filter(folder.is_at_hand, usual), usual[0])
+def weights_in(folder: Folder) -> list[str]:
+    """The files of weights of the most preferred kind that the folder has."""
+    if usual := [name for name in USUAL_WEIGHTS if folder.has(name)]:
+        return [next(filter(folder.is_at_hand, usual), usual[0])]
     for suffixes in _OTHER_WEIGHTS:
-        names = [
-            name
-            for name in folder.names
-            if name.endswith(suffixes) and not re.fullmatch(_NOT_WEIGHTS, name)
-        ]
-        if len(names) == 1:
-            return names[0]
-        if names:
-            raise EmbcliError(
-                f"{folder.name} holds several files of weights: {listed([*map(visible, names)])}",
-                f"Name one, as in {visible(folder.path_of(names[0]))}",
-            )
+        names = [name for name in folder.names if name.endswith(suffixes)]
+        if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):
+            return list(filter(folder.is_at_hand, names)) or names
+    return []
+
+
+def shards_in(folder: Folder) -> set[str]:
+    """The shards that the folder's index names, whether or not they are there."""
+    indexes = [name for name in weights_in(folder) if name.endswith(INDEX_SUFFIX)]
+    return {shard for index in indexes for shard in read_index(folder, index).values()}
+
+
+def _weights_name(folder: Folder) -> str:
+    names = weights_in(folder)
+    if len(names) == 1:
+        return names[0]
+    if names:
+        raise EmbcliError(
+            f"{folder.name} holds several files of weights: {listed([*map(visible, names)])}",
+            f"Name one, as in {visible(folder.path_of(names[0]))}",
+        )
     hint = "To use its vocabulary, pass it as --vocab, or name the vocabulary file."
     raise EmbcliError(
         f"{folder.name} holds no weights: no safetensors, torch or GGUF file",

@@ -8,8 +8,8 @@ import numpy as np
 
 from embcli.core.contents import Contents, StoredTensor
 from embcli.sources import layouts, model_config
+from embcli.sources.folders import UnavailableError
 from embcli.sources.layouts import NameRule, Role
-from embcli.sources.shards import MissingShardError
 
 # A name with none of these letters matches no rule, which spares most tensors the full test.
 _MIGHT_MATCH = re.compile(
@@ -70,7 +70,7 @@ class Survey:
         """None where its shard is not here."""
         try:
             return self.contents.tensors[name]
-        except MissingShardError:
+        except UnavailableError:
             return None
 
     def rows(self, name: str) -> int | None:

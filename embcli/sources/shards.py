@@ -5,30 +5,28 @@ from collections.abc import Callable, Iterator, Mapping
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.sources.folders import Folder, stays_inside
+from embcli.sources.folders import Folder, UnavailableError, stays_inside
 
 
-class MissingShardError(EmbcliError):
-    pass
+def read_index(folder: Folder, index: str) -> dict[str, str]:
+    """The shard of each tensor."""
+    homes, path = folder.read_settings(index).get("weight_map"), folder.path_of(index)
+    if not homes or not isinstance(homes, dict) or set(map(type, homes.values())) != {str}:
+        raise EmbcliError(f"{path} has no weight_map of file names", "Get the file again.")
+    for shard in set(homes.values()):
+        if not stays_inside(shard):
+            raise EmbcliError(
+                f"{path} names the shard {quoted(shard)}, outside its folder",
+                "embcli reads only the folder it was given. Put the shards beside the index.",
+            )
+    return homes
 
 
 class ShardedTensors(Mapping[str, StoredTensor]):
     def __init__(self, folder: Folder, index: str, read_shard: Callable[[str], Contents]) -> None:
         self._folder, self._index, self._read_shard = folder, folder.path_of(index), read_shard
         self._opened: dict[str, Contents] = {}
-        homes = folder.read_settings(index).get("weight_map")
-        if not homes or not isinstance(homes, dict):
-            raise EmbcliError(f"{self._index} has no weight_map", "Get the file again.")
-        for shard in homes.values():
-            if not isinstance(shard, str):
-                raise EmbcliError(f"{self._index} has a damaged weight_map", "Get the file again.")
-        self._homes: dict[str, str] = homes
-        for shard in set(homes.values()):
-            if not stays_inside(shard):
-                raise EmbcliError(
-                    f"{self._index} names the shard {quoted(shard)}, outside its folder",
-                    "embcli reads only the folder it was given. Put the shards beside the index.",
-                )
+        self._homes = read_index(folder, index)
 
     def __len__(self) -> int:
         return len(self._homes)
@@ -44,7 +42,7 @@ class ShardedTensors(Mapping[str, StoredTensor]):
         path = self._folder.path_of(shard)
         if shard not in self._opened:
             if not self._folder.has(shard):
-                raise MissingShardError(
+                raise UnavailableError(
                     f"{path} is missing, and it holds {quoted(name, 200)}",
                     "Get that shard. The others are not needed.",
                 )
