@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Literal
 
@@ -57,7 +58,7 @@ class Batch:
             words,
         )
 
-    @property
+    @cached_property
     def sequence_numbers(self) -> Ids:
         """The `seq` of each item."""
         return np.repeat(np.arange(len(self.lengths)) + self.first_sequence, self.lengths)
@@ -65,11 +66,22 @@ class Batch:
     @property
     def spans(self) -> list[slice]:
         """Where each sequence lies in `ids`."""
-        return [slice(*ends) for ends in pairwise([0, *np.cumsum(self.lengths).tolist()])]
+        return [slice(*ends) for ends in pairwise(self._edges.tolist())]
+
+    @cached_property
+    def _edges(self) -> Ids:
+        return np.append(0, np.cumsum(self.lengths))
 
     @property
     def is_ragged(self) -> bool:
         return bool((self.lengths != self.lengths[:1]).any())
+
+    def sequences(self, which: slice) -> Batch:
+        """A run of whole sequences, which keep their numbers."""
+        first, stop, _ = which.indices(len(self.lengths))
+        span = slice(int(self._edges[first]), int(self._edges[stop]))
+        items = (self.ids[span], self.lengths[which], self.positions[span], self._words_in(span))
+        return Batch(*items, self.first_sequence + first)
 
     def tokens(self, table: Table, span: slice = slice(None)) -> list[str | None]:
         tokens = table.vocab.tokens.at(self.ids[span].tolist())

@@ -29,10 +29,10 @@ class Resolver:
     """Resolves one stream of sequences, batch by batch. Call `report` at its end.
 
     `missing=None` means that the user did not choose: an error, except that an unknown word in a
-    sentence becomes the unknown token. `from_lines` makes errors cite a line of standard input.
+    sentence becomes the unknown token.
     """
 
-    def __init__(self, table: Table, missing: Missing | None, from_lines: bool = False) -> None:
+    def __init__(self, table: Table, missing: Missing | None) -> None:
         if missing not in (None, *get_args(Missing)):
             raise EmbcliError(f"missing={missing!r} is not one of {listed(get_args(Missing))}")
         if missing == "unk" and not _has_unknown_row(table):
@@ -41,12 +41,15 @@ class Resolver:
                 "has none",
                 "Use --missing zero or --missing skip.",
             )
-        self._table, self._missing, self._from_lines = table, missing, from_lines
+        self._table, self._missing = table, missing
+        self._lines: Sequence[int] = ()
         self._sequences_seen = 0
         self._missed = 0
         self._examples: dict[str, None] = {}
 
-    def resolve(self, sequences: Sequence[Sequence[Item]]) -> Batch:
+    def resolve(self, sequences: Sequence[Sequence[Item]], lines: Sequence[int] = ()) -> Batch:
+        """`lines` gives each sequence's line of standard input, for errors to cite."""
+        self._lines = lines
         lengths = np.array([len(sequence) for sequence in sequences], dtype=np.int64)
         items = list(chain.from_iterable(sequences))
         rows = self._table.rows
@@ -57,16 +60,17 @@ class Resolver:
         self._sequences_seen += len(sequences)
         return self._settle_missing(batch, items, ids) if (valid == NO_ROW).any() else batch
 
-    def resolve_text(self, sentences: Sequence[str], special: bool = True) -> Batch:
+    def resolve_text(
+        self, sentences: Sequence[str], special: bool = True, lines: Sequence[int] = ()
+    ) -> Batch:
         vocab = self._table.vocab
         if vocab.tokenizer:
-            return self.resolve(
-                vocab.tokenizer.encode(list(map(valid_unicode, sentences)), special)
-            )
+            texts = list(map(valid_unicode, sentences))
+            return self.resolve(vocab.tokenizer.encode(texts, special), lines)
         self._require_vocab("--text")
         if self._missing is None and _has_unknown_row(self._table):
             self._missing = "unk"
-        return self.resolve([split_text(sentence, vocab) for sentence in sentences])
+        return self.resolve([split_text(sentence, vocab) for sentence in sentences], lines)
 
     def report(self) -> None:
         """Count what was replaced or left out."""
@@ -115,7 +119,7 @@ class Resolver:
                 if table.contents.subwords:
                     continue
             if self._missing in (None, "error"):
-                where = self._where(int(sequence_numbers[place]), int(batch.positions[place]))
+                where = self._where(batch, place)
                 unknown = isinstance(item, str) and wanted[place] == NO_ROW
                 raise (
                     self._unknown(str(item), where)
@@ -139,11 +143,13 @@ class Resolver:
             words={int(new_places[place]): word for place, word in words.items() if keep[place]},
         )
 
-    def _where(self, sequence: int, position: int) -> str:
-        if self._from_lines:
-            return f"on line {sequence + 1} of standard input, position {position}"
+    def _where(self, batch: Batch, place: int) -> str:
+        sequence, position = batch.sequence_numbers[place], batch.positions[place]
+        if self._lines:
+            line = self._lines[sequence - batch.first_sequence]
+            return f"on line {line} of standard input, position {position},"
         if self._sequences_seen > 1:
-            return f"in sequence {sequence}, position {position}"
+            return f"in sequence {sequence}, position {position},"
         return f"at position {position}"
 
     def _out_of_range(self, token_id: int, where: str) -> EmbcliError:
@@ -175,7 +181,7 @@ class Resolver:
         else:
             hint += _CARRY_ON
         return EmbcliError(
-            f"unknown token {quoted(token)} {where}: not in {table.origin.source}", hint
+            f"unknown token {quoted(token)} {where} is not in {table.origin.source}", hint
         )
 
 

@@ -46,13 +46,16 @@ class Vocab:
     def readable(self, token: str, token_id: int | None = None) -> str:
         return token if token_id in self.literal_ids else spelling.readable(token, self.spelling)
 
-    def match(self, texts: Sequence[str]) -> list[tuple[int, ...]]:
+    def match(self, texts: Sequence[str], readable_first: bool = False) -> list[tuple[int, ...]]:
         """Every ID of each text, taken as a stored form or, failing that, as a readable form."""
         found = self.tokens.find(texts)
+        if self.spelling == "plain":
+            return found
         for place, text in enumerate(texts):
-            if not found[place] and self.spelling != "plain":
+            if readable_first or not found[place]:
                 forms = self.tokens.find(spelling.stored_forms(text, self.spelling))
-                found[place] = next(filter(None, forms), ())
+                literal = found[place] if self.literal_ids.issuperset(found[place]) else ()
+                found[place] = next(filter(None, forms), literal)
         return found
 
     def match_normalised(self, text: str) -> tuple[int, ...]:

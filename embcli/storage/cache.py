@@ -99,7 +99,7 @@ def entries() -> list[Entry]:
                 source = _open_sealed(path, path.name).description["source"]
             except DamagedEntryError:
                 source = "(damaged)"
-            kind = path.name.rpartition("-")[0]
+            kind = path.stem.rpartition("-")[0]
             found.append(Entry(path, kind, source, status.st_size, status.st_mtime))
     return sorted(found, key=lambda entry: -entry.last_used)
 

@@ -1,0 +1,36 @@
+"""The process around a command: a quick start and a quick end."""
+
+import gc
+import os
+import sys
+import warnings
+from contextlib import suppress
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Whole-table work runs its own threads, and BLAS's would fight them and slow numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make many objects and no garbage, and the collector would walk them again and again.
+    gc.set_threshold(200_000, 50, 100)
+    if not sys.warnoptions:
+        warnings.simplefilter("ignore")
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+    try:
+        from embcli.cli.app import run
+
+        code = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = 130
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    # Every file is closed by now. Tearing torch down would take a third of a second, and a pipe
+    # that has closed would turn the exit code into 120.
+    os._exit(code)
+
+
+if __name__ == "__main__":
+    main()

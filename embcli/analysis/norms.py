@@ -1,0 +1,27 @@
+"""The length of each row."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.scan import scan
+from embcli.core.dtypes import Values
+from embcli.core.matrix import Matrix
+
+
+def row_norms(block: Values) -> NDArray[np.float64]:
+    """In float64: squares of real float16 tables overflow, and those of 1e-23 vanish in float32."""
+    wide = block.astype(np.float64, copy=False)
+    with np.errstate(all="ignore"):
+        norms: NDArray[np.float64] = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+        if block.dtype == np.float64:
+            # No wider type is at hand, so extreme rows take the slow way that cannot overflow.
+            extreme = (norms < 1e-140) | np.isinf(norms)
+            norms[extreme] = np.hypot.reduce(np.abs(wide[extreme]), axis=1)
+    return norms
+
+
+def all_norms(matrix: Matrix) -> NDArray[np.float64]:
+    norms = np.empty(matrix.shape[0])
+    for start, part in scan(matrix, lambda start, block: (start, row_norms(block)), "measuring"):
+        norms[start : start + len(part)] = part
+    return norms

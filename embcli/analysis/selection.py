@@ -1,0 +1,91 @@
+"""Choose and order rows: by range, by pattern, by token or by norm."""
+
+import re
+from typing import Literal
+
+import numpy as np
+
+from embcli.analysis.norms import all_norms
+from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.matrix import SelectedMatrix
+from embcli.core.table import Table
+
+SortKey = Literal["id", "token", "norm"]
+
+_CHUNK = 1 << 14
+
+
+def parse_ranges(text: str, size: int, option: str) -> Ids:
+    """`0:10,42` as indexes below `size`. A range is a Python slice, so it stops before its end."""
+    parts = []
+    for part in text.split(","):
+        found = re.fullmatch(
+            r"\s*(?:([0-9]{1,18})|(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17}))?)\s*",
+            part,
+        )
+        if not found:
+            raise EmbcliError(
+                f"{option} {quoted(part)} is not a number or a range",
+                f"Write it as {option} 0:10,42. A range stops before its end; -5: is the last five.",
+            )
+        single, start, stop, step = (
+            None if number is None else int(number) for number in found.groups()
+        )
+        chosen = range(size)[
+            slice(start, stop, step) if single is None else slice(single, single + 1)
+        ]
+        if not chosen:
+            raise EmbcliError(
+                f"{option} {part.strip()} is empty or out of range: the table has 0 to {size - 1}",
+                "A range stops before its end, so 0:1 is the first alone.",
+            )
+        parts.append(np.arange(chosen.start, chosen.stop, chosen.step, dtype=np.int64))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def matching(table: Table, ids: Ids, pattern: str) -> Ids:
+    """Those whose token holds the pattern, in its stored or its readable form."""
+    _require_tokens(table, "--match")
+    try:
+        search = re.compile(pattern).search
+    except (re.error, OverflowError, RecursionError) as error:
+        raise EmbcliError(
+            f"--match {quoted(pattern)} is not a regular expression: {error}",
+            r"Put a backslash before a character that is meant literally, as in \[.",
+        ) from None
+    vocab, plain = table.vocab, table.vocab.spelling == "plain"
+    keep = np.zeros(len(ids), dtype=bool)
+    for start in range(0, len(ids), _CHUNK):
+        chunk = ids[start : start + _CHUNK].tolist()
+        keep[start : start + _CHUNK] = [
+            token is not None
+            and bool(search(token) or (not plain and search(vocab.readable(token, token_id))))
+            for token_id, token in zip(chunk, vocab.tokens.at(chunk), strict=True)
+        ]
+    return ids[keep]
+
+
+def ordered(table: Table, ids: Ids, key: SortKey | None, reverse: bool) -> Ids:
+    """Ties keep the order of their IDs. NaN norms and rows with no token count as the largest."""
+    if key is not None:
+        ids = np.sort(ids)
+    if key == "norm":
+        whole = np.array_equal(ids, np.arange(table.rows))
+        norms = all_norms(table.matrix if whole else SelectedMatrix(table.matrix, ids))
+        ids = ids[np.argsort(norms, kind="stable")]
+    elif key == "token":
+        _require_tokens(table, "--sort token")
+        tokens = np.array(table.vocab.tokens.at(ids.tolist()), dtype=object)
+        named = np.not_equal(tokens, np.array(None))
+        ids = np.concatenate([ids[named][np.argsort(tokens[named], kind="stable")], ids[~named]])
+    return ids[::-1] if reverse else ids
+
+
+def _require_tokens(table: Table, option: str) -> None:
+    if not len(table.vocab):
+        raise EmbcliError(
+            f"{option} needs tokens, and {table.origin.source} has none",
+            "Supply them with --vocab FILE.",
+        )

@@ -1,0 +1,130 @@
+"""Start a task's table from pretrained vectors, matched by token."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from embcli.core import dtypes
+from embcli.core.batch import NO_ROW
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import Matrix, SelectedMatrix, best_for
+from embcli.core.table import Table
+
+Unknown = Literal["random", "mean", "zero"]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The padding row is in none of these: it is zeroed, whatever the pretrained table holds."""
+
+    found: Ids
+    from_subwords: Ids
+    missing: Ids
+
+    @property
+    def share(self) -> float:
+        return len(self.found) / max(
+            1, len(self.found) + len(self.from_subwords) + len(self.missing)
+        )
+
+
+def transfer(
+    fresh: Table, pretrained: Table, unknown: Unknown, rescale: bool
+) -> tuple[Table, Coverage]:
+    """`fresh` with the pretrained row of each token that has one.
+
+    With `rescale`, random rows get the spread of the rows that were found. N(0, 1) beside
+    pretrained values of 0.03 would drown them.
+    """
+    if not len(pretrained.vocab) or not len(fresh.vocab):
+        bare = pretrained if len(fresh.vocab) else fresh
+        raise EmbcliError(
+            f"{bare.origin.source} has no tokens to match", "Supply them with --vocab FILE."
+        )
+    sources = _pretrained_ids(fresh, pretrained)
+    wanted = np.arange(fresh.rows) != fresh.padding_idx
+    found, absent = (
+        np.flatnonzero(wanted & where) for where in (sources != NO_ROW, sources == NO_ROW)
+    )
+    by_subwords = pretrained.contents.subwords is not None
+    coverage = Coverage(
+        found, absent if by_subwords else absent[:0], absent[:0] if by_subwords else absent
+    )
+    if not len(found) and not by_subwords:
+        raise EmbcliError(
+            f"no token of {fresh.origin.source} is in {pretrained.origin.source}",
+            "Check that the two use the same language, letter case and encoding.",
+        )
+    pretrained = replace(pretrained, matrix=best_for(pretrained.matrix, len(found)))
+    matrix = _Transferred(fresh, pretrained, sources)
+    if len(coverage.missing) and unknown != "zero":
+        mean, spread = _moments(SelectedMatrix(pretrained.matrix, sources[found]))
+        matrix.offset = mean if unknown == "mean" else matrix.offset
+        matrix.noise = 0.0 if unknown == "mean" else spread if rescale else 1.0
+    return replace(fresh, matrix=matrix), coverage
+
+
+def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
+    ours, theirs = fresh.vocab, pretrained.vocab
+    tokens = ours.tokens.at(range(fresh.rows))
+    # Across spellings, a stored form means nothing: é in a byte-level vocabulary is half a letter.
+    same = ours.spelling == theirs.spelling
+    texts = [
+        token if same or token is None else ours.readable(token, row)
+        for row, token in enumerate(tokens)
+    ]
+    ids = np.full(fresh.rows, NO_ROW, dtype=np.int64)
+    exact = theirs.match(
+        [text or "" for text in texts], readable_first=not same and theirs.spelling == "byte-level"
+    )
+    for row, (text, found) in enumerate(zip(texts, exact, strict=True)):
+        if (
+            text
+            and not found
+            and not pretrained.contents.subwords
+            and not (same and ours.spelling == "byte-level")
+        ):
+            found = theirs.match_normalised(text)
+        if text is not None and found and found[0] < pretrained.rows:
+            ids[row] = found[0]
+    return ids
+
+
+def _moments(matrix: Matrix) -> tuple[Values, float]:
+    """The mean row, and the root mean square of the values, over the finite rows."""
+    total, squares, count = np.zeros(matrix.shape[1]), 0.0, 0
+    for _, block in matrix.blocks("measuring"):
+        finite = block[np.isfinite(block).all(axis=1)].astype(np.float64)
+        total, squares, count = (
+            total + finite.sum(axis=0),
+            squares + np.square(finite).sum(),
+            count + len(finite),
+        )
+    return total / max(count, 1), float(np.sqrt(squares / max(count * matrix.shape[1], 1)))
+
+
+class _Transferred(Matrix):
+    """A token that was not found gets `offset`, plus `noise` times its fresh row."""
+
+    def __init__(self, fresh: Table, pretrained: Table, sources: Ids) -> None:
+        self._fresh, self._pretrained, self._sources = fresh, pretrained, sources
+        self.shape, self.dtype = fresh.shape, dtypes.value_type(pretrained.dtype).name
+        self.offset: Values = np.zeros(fresh.dim)
+        self.noise = 0.0
+
+    def rows(self, ids: Ids) -> Values:
+        sources, vocab = self._sources[ids], self._fresh.vocab
+        found = sources != NO_ROW
+        values = np.empty((len(ids), self.shape[1]), self.dtype)
+        values[found] = self._pretrained.matrix.rows(sources[found])
+        values[~found] = self.offset
+        if self.noise:
+            values[~found] += self.noise * self._fresh.matrix.rows(ids[~found])
+        if subwords := self._pretrained.contents.subwords:
+            for place in np.flatnonzero(~found):
+                if token := vocab.token(int(ids[place])):
+                    values[place] = subwords(vocab.readable(token, int(ids[place])).strip(" "))
+        values[ids == self._fresh.padding_idx] = 0
+        return values

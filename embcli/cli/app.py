@@ -1,0 +1,121 @@
+"""The list of commands, and the one place where an exception becomes an exit code."""
+
+import re
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from embcli import __version__
+from embcli.cli.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
+from embcli.core.errors import EmbcliError
+from embcli.core.notices import listening
+from embcli.output.console import Console
+from embcli.storage.blob import opened_files
+
+# Each is the function `command` in the module of that name. Its result is the exit code.
+COMMANDS = (
+    "lookup",
+    "show-table",
+    "padding",
+    "compare-onehot",
+    "build",
+    "cache",
+)
+
+TROUBLE = 2
+INTERRUPTED = 130
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"embcli {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+    quiet: Quiet = False,
+    debug: Debug = False,
+) -> None:
+    """Inspect embedding tables: look up rows, see what padding does, and find what is wrong.
+
+    \b
+    A SOURCE is recognised by its content:
+      vocab.txt      a vocabulary, for a fresh table (--dim, --seed)
+      random:ROWS    a fresh table with no tokens
+      a table file   word2vec, GloVe, fastText, npy, safetensors, torch, GGUF
+      a folder       a saved model
+      hf:ORG/NAME    a Hugging Face model, without the download
+
+    \b
+    Example:
+      embcli lookup samples/tiny.txt 0 1 2 3 1 --dim 5
+    """
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    # Plain help: rich's takes twice as long, and deletes words in brackets such as [pad].
+    app = typer.Typer(rich_markup_mode=None, context_settings=CONTEXT_SETTINGS)
+    app.callback(invoke_without_command=True)(_root)
+    for name in names:
+        add_command(app, name, import_module(f"embcli.cli.{name.replace('-', '_')}").command)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit code."""
+    console = Console()
+    opened_files.clear()
+    try:
+        with listening(console):
+            # Only the command that runs is imported and declared.
+            named = [name for name in arguments[:1] if name in COMMANDS]
+            group = typer.main.get_command(make_app(named or COMMANDS))
+            return group.main(arguments, "embcli", standalone_mode=False, obj=console) or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except SystemExit as exit_:
+        # typer leaves this way after completion, and when its help meets a closed pipe.
+        return TROUBLE if exit_.code and not isinstance(exit_.__context__, BrokenPipeError) else 0
+    except BaseException as error:  # noqa: BLE001 - a panic in a Rust library is no Exception
+        console.close()
+        if console.debug:
+            console.traceback(error)
+        console.error(*_explain(error))
+        return TROUBLE
+    finally:
+        console.close()
+
+
+def _explain(error: BaseException) -> tuple[str, str | None]:
+    if isinstance(error, typer.Abort) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, EmbcliError):
+        return error.message, error.hint
+    if isinstance(error, typer.TyperException):
+        message = " ".join(error.format_message().split())
+        if re.match(r"No such option:? '?-[^-]", message):
+            return message, "Put -- before items that start with a dash, such as a negative ID."
+        context = getattr(error, "ctx", None)
+        return message, f"See `{context.command_path if context else 'embcli'} --help`."
+    if isinstance(error, MemoryError) or re.search(
+        "allocate memory|out of memory|start new thread", str(error)
+    ):
+        return "there is not enough memory for this", "Use fewer items or a smaller table."
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror or error}", "Check the disk's free space and permissions."
+    return (
+        f"internal error: {type(error).__name__}: {str(error)[:300]}",
+        "This is a fault in embcli. --debug shows where.",
+    )

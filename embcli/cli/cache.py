@@ -1,0 +1,52 @@
+"""embcli cache"""
+
+import time
+from typing import Annotated
+
+from embcli.cli.declare import flag
+from embcli.cli.output_flags import OutputFlags
+from embcli.core.wording import byte_size, counted
+from embcli.output.emit import emit_report
+from embcli.output.report import Facts, Grid, Report, Section
+from embcli.storage import cache
+
+
+def command(
+    clear: Annotated[bool, flag("--clear", "Remove every entry.")] = False, *, output: OutputFlags
+) -> None:
+    """List or empty the cache of seeded tables, indexes and fetched tensors.
+
+    EMBCLI_CACHE_DIR moves it, and EMBCLI_CACHE_SIZE caps it. It only ever saves time.
+
+    \b
+    Example:
+      embcli cache --clear
+    """
+    to = output.for_report()
+    folder, cap = cache.cache_folder(), cache.size_cap()
+    removed = cache.clear() if clear else []
+    entries = cache.entries()
+    size = sum(entry.size for entry in entries)
+    rows = Grid(
+        {
+            "kind": [entry.kind for entry in entries],
+            "bytes": [entry.size for entry in entries],
+            "last_used": [
+                time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
+                for entry in entries
+            ],
+            "source": [entry.source for entry in entries],
+        }
+    )
+    sections: list[Section] = [Facts({"folder": str(folder), "cap": byte_size(cap)})]
+    described = removed if clear else entries
+    amount = f"{counted(len(described), 'entry', 'entries')}, {byte_size(sum(entry.size for entry in described))}"
+    data = {
+        "folder": str(folder),
+        "bytes": size,
+        "cap_bytes": cap,
+        "entries": rows,
+        "removed": len(removed),
+    }
+    verdict = f"Removed {amount}." if clear else f"The cache holds {amount}."
+    emit_report(Report([*sections, rows] if entries else sections, verdict, data, rows), to)

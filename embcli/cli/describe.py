@@ -1,0 +1,59 @@
+"""Tables and rows as several commands present them."""
+
+from collections.abc import Sequence
+
+from embcli.analysis.lookup import made_from_subwords
+from embcli.core.batch import NO_ROW, Batch
+from embcli.core.escapes import display
+from embcli.core.table import Table
+from embcli.output.report import Grid, TokenColumn
+
+PADDING_REMARK = "(padding)"
+
+
+def table_summary(table: Table) -> str:
+    """`4 x 5 float32, fresh from samples/tiny.txt with seed 0`."""
+    size, origin = f"{table.rows:,} x {table.dim:,} {table.dtype}", table.origin
+    if table.is_fresh:
+        return f"{size}, fresh from {origin.source} with seed {origin.seed}"
+    named = len(table.contents.tensors) > 1
+    return f"{size}, {f'{origin.tensor} in' if named else 'from'} {origin.source}"
+
+
+def row_name(table: Table, token_id: int) -> str:
+    """`0 (<pad>)`, or the ID alone where it has no token."""
+    token = table.vocab.token(token_id)
+    return (
+        str(token_id)
+        if token is None
+        else f"{token_id} ({display(table.vocab.readable(token, token_id))})"
+    )
+
+
+def padding_remarks(table: Table, ids: Sequence[int | None]) -> list[str]:
+    padding = -1 if table.padding_idx is None else table.padding_idx
+    return [PADDING_REMARK if token_id == padding else "" for token_id in ids]
+
+
+def item_grid(table: Table, batch: Batch, span: slice = slice(None), caption: str = "") -> Grid:
+    """The rows of a lookup: `seq pos id token`, and the vector."""
+    ids = [None if token_id == NO_ROW else token_id for token_id in batch.ids[span].tolist()]
+    vectors, subwords = batch.vectors(table, span), made_from_subwords(table, batch, span)
+    remarks = padding_remarks(table, ids)
+    for place, token_id in enumerate(ids):
+        if token_id is None:
+            remarks[place] = "(subwords)" if subwords[place] else "(missing)"
+        elif remarks[place] and vectors[place].any():
+            remarks[place] = "(padding, not zero)"
+    return Grid(
+        {
+            "seq": batch.sequence_numbers[span],
+            "pos": batch.positions[span],
+            "id": ids,
+            "token": TokenColumn(batch.tokens(table, span), table.vocab, ids),
+        },
+        vectors,
+        remarks=remarks,
+        json_fields={"subwords": [made or None for made in subwords]},
+        caption=caption,
+    )

@@ -1,0 +1,76 @@
+"""embcli padding"""
+
+from typing import Annotated, Literal
+
+from embcli.analysis.examples import example_ids
+from embcli.analysis.lookup import real_items
+from embcli.cli import padding_report
+from embcli.cli.declare import real_number, value, whole_number
+from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch
+from embcli.cli.output_flags import OutputFlags
+from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.torch_flags import running_torch
+from embcli.core import limits
+from embcli.core.batch import Batch, Side
+from embcli.core.errors import EmbcliError
+from embcli.output.emit import emit_report
+
+
+def command(
+    source: Source,
+    items: Items = None,
+    side: Annotated[Side, value("--side", "SIDE", "Pad on the right or the left.")] = "right",
+    length: Annotated[
+        int | None, whole_number("--length", "Pad to this length, not to the longest.")
+    ] = None,
+    optimizer: Annotated[
+        Literal["sgd", "adam", "adamw"], value("--optimizer", "NAME", "sgd, adam or adamw.")
+    ] = "sgd",
+    learning_rate: Annotated[float, real_number("--lr", "The learning rate.", 0, 1000)] = 0.1,
+    weight_decay: Annotated[
+        float, real_number("--weight-decay", "The optimiser's weight decay.", 0, 1000)
+    ] = 0.0,
+    *,
+    item_flags: ItemFlags,
+    source_flags: SourceFlags,
+    output: OutputFlags,
+) -> None:
+    """Show what padding does, by running torch.
+
+    Pads a batch, then shows each row's gradient with and without padding_idx, one optimiser step,
+    and the mean with and without the mask. With no items it takes a small batch from the vocabulary.
+
+    \b
+    Examples:
+      embcli padding samples/tiny.txt --dim 4
+      embcli padding samples/vocab.txt --text "the cat sat" "a dog" --side left
+      embcli padding hf:google-bert/bert-base-uncased --weight-decay 0.1
+    """
+    check_stdin(source, items, has_default=True)
+    table = source_flags.open(source)
+    to = output.for_report()
+    if items:
+        given = read_batch(table, items, item_flags)
+    else:
+        first, second, third = example_ids(table, 3)
+        given = Batch.of([[first, second, third], [first]])
+    given.require_rows("padding")
+    if table.padding_idx is None:
+        emit_report(padding_report.without_padding_row(table), to)
+        return
+    if not len(given.ids):
+        raise EmbcliError("there are no items to pad", "Give some, or none at all for an example.")
+    batch, mask = given.padded(table.padding_idx, side, length)
+    limits.TORCH_VALUES.check(
+        mask.size * table.dim,
+        f"{mask.size:,} items x {table.dim:,} columns",
+        "Use fewer items or a shorter --length.",
+    )
+    mask = mask.copy()
+    mask[mask.copy()] = real_items(table, given.ids)
+    with running_torch():
+        from embcli.nn.padding import Step, demonstrate
+
+        step = Step(optimizer, learning_rate, weight_decay)
+        demo = demonstrate(table, batch.ids.reshape(mask.shape), mask, table.padding_idx, step)
+    emit_report(padding_report.report(table, batch, mask, side, step, demo), to)

@@ -1,0 +1,35 @@
+"""Where torch runs."""
+
+import torch
+
+from embcli.core.dtypes import Values
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+
+
+def resolve_device(name: str) -> torch.device:
+    """The device called `name`, or an error if this machine or this build of torch lacks it."""
+    present = ["cpu"]
+    if accelerator := torch.accelerator.is_available() and torch.accelerator.current_accelerator():
+        present += [accelerator.type]
+        present += [
+            f"{accelerator.type}:{index}" for index in range(torch.accelerator.device_count())
+        ]
+    if name not in present:
+        raise EmbcliError(
+            f"--device {quoted(name)} is not available to torch {torch.__version__} on this machine",
+            f"Choose from: {', '.join(present)}.",
+        )
+    return torch.device(name)
+
+
+def wait_for(device: torch.device) -> None:
+    """An accelerator works in the background, so a clock must wait for it."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+def to_numpy(tensor: torch.Tensor) -> Values:
+    """A copy with the exact values, as float32 or float64."""
+    wide = torch.promote_types(tensor.dtype, torch.float32)
+    return tensor.detach().to("cpu", wide, copy=True).numpy()

@@ -1,0 +1,92 @@
+"""What `padding_idx` does, found out by running torch.
+
+Sentences differ in length and a tensor is rectangular, so short ones are filled up with one ID:
+
+    the cat sat      [[1, 2, 3],      mask  [[1, 1, 1],
+    the               [1, 0, 0]]             [1, 0, 0]]
+
+`padding_idx=0` changes nothing in the forward pass: ID 0 gets whatever row 0 holds. It does two
+things only. A new layer starts with that row at zero, and the backward pass gives it no gradient.
+Keeping padding out of a mean, an attention or a loss is the job of the mask.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from embcli.core.dtypes import Ids, Values
+from embcli.core.table import Table
+from embcli.nn.devices import to_numpy
+
+_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+class Step(NamedTuple):
+    optimizer: Literal["sgd", "adam", "adamw"]
+    learning_rate: float
+    weight_decay: float
+
+
+class Trained(NamedTuple):
+    gradient: Values
+    after: Values
+
+
+@dataclass(frozen=True)
+class PaddingDemo:
+    row_ids: Ids  # the rows that the four arrays below describe, the padding row first
+    lookups: Ids
+    before: Values
+    with_idx: Trained
+    without_idx: Trained
+    vectors: Values  # sequences x length x width
+    masked_mean: Values
+    plain_mean: Values
+
+
+def demonstrate(
+    table: Table, ids: Ids, mask: NDArray[np.bool_], padding_idx: int, step: Step
+) -> PaddingDemo:
+    # Each row is trained on its own, so a layer that holds just the rows in use behaves as the
+    # whole table would, and a 100 GB model need not be loaded. The padding row becomes row 0.
+    row_ids = np.array(list(dict.fromkeys([padding_idx, *np.unique(ids).tolist()])), dtype=np.int64)
+    place_of = {row: place for place, row in enumerate(row_ids.tolist())}
+    places = torch.tensor([[place_of[row] for row in sequence] for sequence in ids.tolist()])
+    weight = torch.from_numpy(table.matrix.rows(row_ids))
+
+    vectors = nn.Embedding.from_pretrained(weight, padding_idx=0)(places)
+    return PaddingDemo(
+        row_ids=row_ids,
+        lookups=torch.bincount(places.flatten(), minlength=len(row_ids)).numpy(),
+        before=to_numpy(weight),
+        with_idx=train_one_step(weight, places, step, padding_idx=0),
+        without_idx=train_one_step(weight, places, step, padding_idx=None),
+        vectors=to_numpy(vectors),
+        masked_mean=to_numpy(masked_mean(vectors, torch.from_numpy(mask.copy()))),
+        plain_mean=to_numpy(vectors.mean(dim=1)),
+    )
+
+
+def train_one_step(
+    weight: torch.Tensor, ids: torch.Tensor, step: Step, padding_idx: int | None
+) -> Trained:
+    layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, padding_idx=padding_idx)
+    optimizer = _OPTIMIZERS[step.optimizer](
+        layer.parameters(), lr=step.learning_rate, weight_decay=step.weight_decay
+    )
+    # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
+    layer(ids).sum().backward()
+    gradient = to_numpy(layer.weight.grad)
+    # Weight decay is no gradient of the loss, so padding_idx does not shield the row from it.
+    optimizer.step()
+    return Trained(gradient, to_numpy(layer.weight))
+
+
+def masked_mean(vectors: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """The mean of the real items. A zero padding row fixes the sum, but never the divisor."""
+    total = vectors.masked_fill(~mask.unsqueeze(-1), 0).sum(dim=1)
+    return total / mask.sum(dim=1, keepdim=True).clamp(min=1)

@@ -1,0 +1,177 @@
+"""Send rows or a report to standard output or to a file, in the format that was asked for."""
+
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Literal
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, hex_escape, to_bytes
+from embcli.core.notices import progress
+from embcli.output import delimited
+from embcli.output.report import Grid, Report, RowStream
+from embcli.output.style import DEFAULT_PRECISION, Style
+
+FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
+
+
+@dataclass(frozen=True)
+class Destination:
+    format: FormatName
+    path: Path | None = None  # None is standard output
+    force: bool = False
+    header: bool = True
+    precision: int = DEFAULT_PRECISION
+    full: bool = False
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.path is None and sys.stdout.isatty()
+
+    @property
+    def style(self) -> Style:
+        style = Style.of(sys.stdout if self.path is None else None)
+        return replace(style, precision=self.precision, full=self.full)
+
+
+def emit_rows(stream: RowStream, to: Destination) -> bool:
+    """False if the reader went away before the end, which is no failure."""
+    if to.is_terminal:
+        return _send(_row_chunks(stream, to), to)
+    with progress("writing", stream.total) as advance:
+
+        def counted() -> Iterator[Grid]:
+            for grid in stream.grids:
+                yield grid
+                advance(len(grid))
+
+        return _send(_row_chunks(replace(stream, grids=counted()), to), to)
+
+
+def emit_report(report: Report, to: Destination) -> None:
+    _send(_report_chunks(report, to), to)
+
+
+def _row_chunks(stream: RowStream, to: Destination) -> Iterable[bytes]:
+    if to.format in delimited.DIALECTS:
+        return _delimited(stream.grids, to)
+    if to.format in ("json", "jsonl"):
+        return _json_rows(stream.grids, as_array=to.format == "json")
+    if to.format == "npy":
+        return _npy(stream)
+    if to.format == "markdown":
+        from embcli.output.markdown import table_text
+
+        return map(to_bytes, table_text(stream.grids, to.precision))
+    from embcli.output.readable import stream_text
+
+    # Away from a terminal there is no size to fit, unless COLUMNS gives one.
+    fitted = to.is_terminal or "COLUMNS" in os.environ
+    return _for_people(
+        stream_text(stream, to.style if fitted else replace(to.style, full=True)), to
+    )
+
+
+def _report_chunks(report: Report, to: Destination) -> Iterable[bytes]:
+    if to.format in delimited.DIALECTS:
+        return _delimited([report.main], to)
+    if to.format in ("json", "jsonl"):
+        from embcli.output.json_text import dump
+
+        return [dump(report.data) + b"\n"]
+    if to.format == "markdown":
+        from embcli.output import markdown
+
+        return map(to_bytes, markdown.report_text(report, to.precision))
+    from embcli.output.readable import report_text
+
+    return _for_people(report_text(report, to.style), to)
+
+
+def _for_people(texts: Iterable[str], to: Destination) -> Iterator[bytes]:
+    encoding = sys.stdout.encoding if to.is_terminal else "utf-8"
+    return (text.encode(encoding, "backslashreplace") for text in texts)
+
+
+def _delimited(grids: Iterable[Grid], to: Destination) -> Iterator[bytes]:
+    dialect = delimited.DIALECTS[to.format]
+    for index, grid in enumerate(grids):
+        if index == 0 and to.header:
+            yield delimited.header_line(grid, dialect)
+        yield delimited.row_lines(grid, dialect)
+
+
+def _json_rows(grids: Iterable[Grid], as_array: bool) -> Iterator[bytes]:
+    from embcli.output.json_text import row_objects
+
+    started = False
+    for rows in filter(None, map(row_objects, grids)):
+        if as_array:
+            yield (b",\n" if started else b"[\n") + b",\n".join(rows)
+        else:
+            yield b"\n".join(rows) + b"\n"
+        started = True
+    if as_array:
+        yield b"\n]\n" if started else b"[]\n"
+
+
+def _npy(stream: RowStream) -> Iterator[bytes]:
+    from numpy.lib import format as npy
+
+    for index, grid in enumerate(stream.grids):
+        if grid.vectors is None or stream.array_shape is None:
+            raise EmbcliError("these rows are not an array", "Use --format tsv or json.")
+        if index == 0:
+            header = io.BytesIO()
+            facts = {
+                "descr": grid.vectors.dtype.str,
+                "fortran_order": False,
+                "shape": stream.array_shape,
+            }
+            npy.write_array_header_1_0(header, facts)
+            yield header.getvalue()
+        yield grid.vectors.tobytes()
+
+
+def _send(chunks: Iterable[bytes], to: Destination) -> bool:
+    defuse = to.is_terminal and to.format != "table"
+    try:
+        with _opened(to) as file:
+            for chunk in chunks:
+                rest = memoryview(_defused(chunk, to.format) if defuse else chunk)
+                while len(rest):  # An unbuffered stream may take only part.
+                    rest = rest[file.write(rest) or 0 :]
+                # At once, so that a program that writes a line and waits gets its answer.
+                file.flush()
+    except BrokenPipeError:
+        return False
+    return True
+
+
+@contextmanager
+def _opened(to: Destination) -> Iterator[IO[bytes]]:
+    if to.path is None:
+        yield sys.stdout.buffer
+        return
+    from embcli.storage.outputs import writing
+
+    with writing(to.force) as outputs:
+        yield outputs.create(to.path)
+
+
+def _defused(chunk: bytes, format_name: str) -> bytes:
+    """Data that lands on a terminal, with whatever could act on it in the format's own escapes."""
+
+    def escape(character: str) -> str:
+        if format_name not in ("json", "jsonl"):
+            return hex_escape(character)
+        units = character.encode("utf-16-be").hex(" ", 2).split()
+        return "".join(f"\\u{unit}" for unit in units)
+
+    text = from_bytes(chunk)
+    unsafe = {character for character in set(text) - {"\t", "\n"} if not character.isprintable()}
+    return to_bytes(text.translate({ord(character): escape(character) for character in unsafe}))

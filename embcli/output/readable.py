@@ -1,0 +1,123 @@
+"""Reports and rows as text for people."""
+
+from collections.abc import Iterator, Sequence
+
+from embcli.core.escapes import visible
+from embcli.output.cells import cell_text, number
+from embcli.output.report import Facts, Grid, Heading, Histogram, Report, RowStream, Section
+from embcli.output.style import Style
+from embcli.output.tables import table_lines, text_width
+
+_PROSE_WIDTH = 100
+# With --full, a long table is lined up and printed this many rows at a time.
+_PAGE_ROWS = 2000
+
+
+def report_text(report: Report, style: Style) -> Iterator[str]:
+    yield from _sections(report.sections, style)
+    yield _joined([style.paint(line, "bold") for line in _wrapped(report.verdict, style)])
+
+
+def stream_text(stream: RowStream, style: Style) -> Iterator[str]:
+    pages = _all_pages(stream) if style.full else _first_page(stream, style.rows)
+    for index, (grids, total) in enumerate(pages):
+        yield from _sections(stream.above, style) if index == 0 else ["\n"]
+        yield _joined(_table(grids, total, style, stream.heatmap))
+    for section in stream.below:
+        yield "\n" + _joined(_lines(section, style))
+
+
+def _first_page(stream: RowStream, most: int) -> Iterator[tuple[list[Grid], int]]:
+    kept: list[Grid] = []
+    seen = 0
+    for grid in stream.grids:
+        if seen < most:
+            kept.append(grid[: most - seen])
+        seen += len(grid)
+        if seen >= most and stream.total is not None:
+            break
+    yield kept, seen if stream.total is None else stream.total
+
+
+def _all_pages(stream: RowStream) -> Iterator[tuple[list[Grid], int]]:
+    page: list[Grid] = []
+    rows = 0
+    for grid in stream.grids:
+        if rows >= _PAGE_ROWS:
+            yield page, rows
+            page, rows = [], 0
+        page.append(grid)
+        rows += len(grid)
+    yield page, rows
+
+
+def _sections(sections: Sequence[Section], style: Style) -> Iterator[str]:
+    for section in sections:
+        yield _joined(_lines(section, style)) + ("" if isinstance(section, Heading) else "\n")
+
+
+def _lines(section: Section, style: Style) -> list[str]:
+    if isinstance(section, str):
+        return _wrapped(section, style)
+    if isinstance(section, Heading):
+        return [style.paint(line, "bold") for line in _wrapped(section.text, style)]
+    if isinstance(section, Facts):
+        return _facts(section, style)
+    if isinstance(section, Histogram):
+        return _wrapped(section.caption, style) + _histogram(section, style)
+    shown = section if style.full else section[: style.rows]
+    return _table([shown], len(section), style)
+
+
+def _table(grids: list[Grid], total: int, style: Style, heatmap: bool = False) -> list[str]:
+    lines, cuts = table_lines(grids, style, heatmap)
+    shown = sum(map(len, grids))
+    if shown < total:
+        cuts.insert(0, f"{shown:,} of {total:,} rows")
+    left_out = f"Showing {', '.join(cuts)}; --full shows all." if cuts else ""
+    return [
+        *_wrapped(grids[0].caption, style),
+        *lines,
+        *(style.paint(line, "dim") for line in _wrapped(left_out, style)),
+    ]
+
+
+def _facts(facts: Facts, style: Style) -> list[str]:
+    names = [visible(name) for name in facts.pairs]
+    indent = max(map(text_width, names), default=0) + 2
+    lines = []
+    for name, value in zip(names, facts.pairs.values(), strict=True):
+        first, *rest = _wrapped(cell_text(value, style.precision), style, indent) or [""]
+        lines.append(
+            (style.paint(name, "dim") + " " * (indent - text_width(name)) + first).rstrip()
+        )
+        lines += [" " * indent + line for line in rest]
+    return lines
+
+
+def _histogram(histogram: Histogram, style: Style) -> list[str]:
+    edges = [number(float(edge), style.precision) for edge in histogram.edges]
+    counts = [f"{count:,}" for count in histogram.counts]
+    edge_width, count_width = max(map(len, edges)), max(map(len, counts))
+    room = max(1, min(40, style.width - 2 * edge_width - count_width - 8))
+    tallest = max(*histogram.counts, 1)
+    return [
+        f"{low:>{edge_width}} to {high:>{edge_width}}  {text:>{count_width}}  {'█' * -(-count * room // tallest)}".rstrip()
+        for low, high, text, count in zip(edges, edges[1:], counts, histogram.counts, strict=False)
+    ]
+
+
+def _wrapped(text: str, style: Style, indent: int = 0) -> list[str]:
+    """Wrap at spaces by displayed width, which textwrap does not know."""
+    width = min(style.width, _PROSE_WIDTH) - indent
+    lines: list[str] = []
+    for word in visible(text).split(" ") if text else []:
+        if lines and text_width(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def _joined(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)

@@ -1,0 +1,132 @@
+"""What a command hands over to be printed. Commands collect; the renderers format."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from numpy.typing import NDArray
+
+from embcli.core.dtypes import Values
+from embcli.core.vocab import Vocab
+
+# int, float, bool, str or None, a numpy scalar, or a list of those.
+Cell = Any
+
+
+@dataclass(frozen=True)
+class TokenColumn:
+    """Tokens in their stored form. Renderers ask for the readable form where they show it."""
+
+    stored: Sequence[str | None]
+    vocab: Vocab | None = None
+    # None for a word that is not the vocabulary's, and so reads as it is written.
+    ids: Sequence[int | None] | None = None
+
+    @classmethod
+    def of(cls, vocab: Vocab, ids: Sequence[int] | NDArray[Any]) -> "TokenColumn":
+        plain_ids = ids if isinstance(ids, range) else [int(token_id) for token_id in ids]
+        return cls(vocab.tokens.at(plain_ids), vocab, plain_ids)
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    def __getitem__(self, span: slice) -> "TokenColumn":
+        return TokenColumn(self.stored[span], self.vocab, self.ids and self.ids[span])
+
+    def readable(self) -> Sequence[str | None]:
+        vocab = self.vocab
+        if vocab is None or self.ids is None or vocab.spelling == "plain":
+            return self.stored
+        return [
+            token if token is None or token_id is None else vocab.readable(token, token_id)
+            for token, token_id in zip(self.stored, self.ids, strict=True)
+        ]
+
+
+Column = Sequence[Cell] | NDArray[Any] | TokenColumn
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows: some labelled columns, then perhaps a vector each."""
+
+    columns: Mapping[str, Column]
+    vectors: NDArray[Any] | None = None
+    vector_names: Sequence[str] | None = None  # d0, d1, ... unless given
+    vector_key: str = "vector"  # in JSON
+    remarks: Sequence[str] | None = None  # beside each row, for people only
+    json_fields: Mapping[str, Sequence[Cell]] = field(default_factory=dict)  # left out where None
+    caption: str = ""  # above the table, for people
+
+    def __len__(self) -> int:
+        return len(self.vectors if self.vectors is not None else next(iter(self.columns.values())))
+
+    def __getitem__(self, span: slice) -> "Grid":
+        return replace(
+            self,
+            columns={name: column[span] for name, column in self.columns.items()},
+            vectors=None if self.vectors is None else self.vectors[span],
+            remarks=self.remarks and self.remarks[span],
+            json_fields={name: column[span] for name, column in self.json_fields.items()},
+        )
+
+    @property
+    def vector_header(self) -> Sequence[str]:
+        if self.vectors is None:
+            return []
+        return self.vector_names or [f"d{column}" for column in range(self.vectors.shape[1])]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Names and values, one pair a line."""
+
+    pairs: Mapping[str, Cell]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+
+
+@dataclass(frozen=True)
+class Histogram:
+    counts: Sequence[int]
+    edges: Sequence[float] | Values  # one more than the counts
+    caption: str = ""
+
+
+# A plain string is a paragraph, wrapped to the terminal.
+Section = str | Heading | Facts | Grid | Histogram
+
+
+@dataclass(frozen=True)
+class Report:
+    """The answer of a report command, once for people and once for programs."""
+
+    sections: Sequence[Section]
+    verdict: str
+    data: Mapping[str, Any]  # the JSON object; may hold numpy arrays, and Grids as arrays of rows
+    main: Grid  # what TSV and CSV give
+
+    @classmethod
+    def of_facts(cls, facts: Facts, verdict: str, data: Mapping[str, Any]) -> "Report":
+        """A report with no table of its own, whose TSV is the JSON's names and values."""
+        return cls(
+            [facts], verdict, data, Grid({"field": list(data), "value": list(data.values())})
+        )
+
+
+@dataclass(frozen=True)
+class RowStream:
+    """The answer of a row command. Grids are made as they are pulled, so memory stays flat.
+
+    There is at least one grid, perhaps empty, so that the columns are known.
+    """
+
+    grids: Iterable[Grid]
+    total: int | None = None  # with it, a terminal pulls only the grids that it shows
+    above: Sequence[Section] = ()  # for people
+    below: Sequence[Section] = ()  # for people; read after the grids, so it may grow as they go
+    array_shape: tuple[int, ...] | None = None  # of the vectors in an npy file
+    heatmap: bool = False

@@ -1,0 +1,38 @@
+"""The room and the colours that output for people may use."""
+
+import os
+from dataclasses import dataclass
+from typing import IO, Any
+
+DEFAULT_PRECISION = 4
+_WIDTH_OFF_TERMINAL = 100
+_FEWEST_ROWS = 20
+_LINES_AROUND_A_TABLE = 8
+_CODES = {"bold": "1", "dim": "2", "red": "1;31", "yellow": "33"}
+
+
+@dataclass(frozen=True)
+class Style:
+    width: int
+    rows: int  # of one table
+    colour: bool
+    precision: int = DEFAULT_PRECISION
+    full: bool = False  # cut nothing to fit
+
+    @classmethod
+    def of(cls, stream: IO[Any] | None) -> "Style":
+        """For a stream, or for a file if there is none. COLUMNS and LINES override a terminal."""
+        terminal = stream is not None and stream.isatty()
+        width, lines = os.get_terminal_size(stream.fileno()) if stream and terminal else (0, 0)
+        width = _from_environment("COLUMNS") or width or (80 if terminal else _WIDTH_OFF_TERMINAL)
+        lines = _from_environment("LINES") or lines
+        colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        return cls(max(width, 20), max(lines - _LINES_AROUND_A_TABLE, _FEWEST_ROWS), colour)
+
+    def paint(self, text: str, look: str) -> str:
+        return f"\x1b[{_CODES[look]}m{text}\x1b[0m" if self.colour and text else text
+
+
+def _from_environment(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isascii() and value.isdigit() else 0

@@ -1,0 +1,88 @@
+"""Vocabularies that `build` makes or extends."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted
+from embcli.sources.archives import unpack
+from embcli.sources.files import open_blob
+
+Split = Literal["whitespace", "char"]
+
+
+class Counting(NamedTuple):
+    split: Split
+    min_count: int
+    max_size: int | None  # the specials included
+
+
+def from_corpus(
+    source: str, options: OpenOptions, counting: Counting, specials: Sequence[str]
+) -> Contents:
+    """The specials, then the commonest tokens first. Ties go in order of first appearance."""
+    from embcli.formats.corpus import count_tokens
+
+    if counting.max_size is not None and counting.max_size <= len(specials):
+        raise EmbcliError(
+            f"--max-size {counting.max_size} leaves no room beside {counted(len(specials), 'special token')}",
+            "The size includes the specials: raise it.",
+        )
+    counts = count_tokens(unpack(open_blob(source), options), options, counting.split)
+    common = [
+        token
+        for token, count in counts.most_common()
+        if count >= counting.min_count and token not in specials
+    ]
+    if not common:
+        raise EmbcliError(
+            f"no token occurs {counted(counting.min_count, 'time')} or more in {source}",
+            "Lower --min-count, or give more text.",
+        )
+    tokens = [*specials, *common][: counting.max_size]
+    vocab = Vocab(
+        TokenList(tokens),
+        source,
+        special_ids=frozenset(range(len(specials))),
+        declared_spelling="plain",
+    )
+    return Contents("token-list", read_vocab=lambda rows: vocab)
+
+
+def with_specials(vocab: Vocab, specials: Sequence[str]) -> Vocab:
+    """Put first those that the vocabulary lacks."""
+    added = [
+        token for token, ids in zip(specials, vocab.tokens.find(specials), strict=True) if not ids
+    ]
+    if not added:
+        return vocab
+    shift = len(added)
+    if vocab.tokenizer:
+        note(
+            f"--specials moves every ID up by {shift}, so the tokenizer no longer fits and is left out"
+        )
+
+    def moved(token_id: int | None) -> int | None:
+        return None if token_id is None else token_id + shift
+
+    return replace(
+        vocab,
+        tokens=TokenList([*added, *vocab.tokens]),
+        tokenizer=None,
+        special_ids=frozenset(
+            [*range(shift), *(token_id + shift for token_id in vocab.special_ids)]
+        ),
+        literal_ids=frozenset(
+            [*range(shift), *(token_id + shift for token_id in vocab.literal_ids)]
+        ),
+        end_id=moved(vocab.end_id),
+        declared_padding_id=moved(vocab.declared_padding_id),
+        declared_unknown_id=moved(vocab.declared_unknown_id),
+        declared_spelling=vocab.spelling,
+    )

@@ -1,0 +1,70 @@
+"""Run the `console` blocks of a Markdown page on an 80-column terminal.
+
+`python -m tests.examples PAGE...` rewrites each block with its real output. In a block, a line
+that is just `...` stands for any lines, and such a block is left as it is while it still matches.
+"""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import ROOT, SAMPLES, run_on_terminal
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+_BLOCK = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+_STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_TIME = re.compile(r" +[\d,.]+ ms +| time +|(?<=^-------  )-+", re.MULTILINE)
+
+
+def steps(page):
+    """Each command of the page, with the output that the page shows for it."""
+    blocks = _BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [step for block in blocks for step in _STEP.findall(block)]
+
+
+def prepare(folder):
+    shutil.copytree(SAMPLES, folder / "samples")
+
+
+def output_of(command, folder):
+    environment = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "NO_COLOR": "1",
+        "HF_HUB_OFFLINE": "1",
+        "COLUMNS": "80",
+    }
+    screen = run_on_terminal(["bash", "-c", command], env=environment, cwd=folder).out
+    # A progress bar draws over itself after a carriage return, and ends by wiping its line.
+    screen = re.sub(r"\r[^\n]*\n(\r[^\n]*?\x1b\[A)+", "", screen)
+    return "".join(line.rpartition("\r")[2].rstrip() + "\n" for line in screen.split("\n")[:-1])
+
+
+def matches(shown, actual):
+    """Measured times are the one thing that may differ."""
+    shown, actual = _TIME.sub(" ", shown), _TIME.sub(" ", actual)
+    parts = re.split(r"^\.\.\.\n", shown, flags=re.MULTILINE)
+    return re.fullmatch("(?:.*\n)*".join(map(re.escape, parts)), actual) is not None
+
+
+def refresh(page):
+    with tempfile.TemporaryDirectory() as scratch:
+        prepare(Path(scratch))
+
+        def step(found):
+            actual = output_of(found[1], scratch)
+            return f"$ {found[1]}\n{found[2] if matches(found[2], actual) else actual}"
+
+        text = _BLOCK.sub(
+            lambda block: f"```console\n{_STEP.sub(step, block[1])}```",
+            page.read_text(encoding="utf-8"),
+        )
+    page.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        refresh(Path(name))
