@@ -1,5 +1,6 @@
 """The lines of a large text and their fields, which runs of spaces or tabs separate."""
 
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,7 +11,7 @@ from embcli.core.dtypes import Ids
 from embcli.storage.blob import Blob
 
 LINE_END = b" \t\r\n"
-CHUNK_BYTES = 1 << 21
+_CHUNK_BYTES = 1 << 22
 _WINDOW = 64
 _LF, _CR, _TAB, _SPACE = b"\n\r\t "
 
@@ -30,7 +31,7 @@ def line_chunks(file: Blob, start: int) -> Iterator[tuple[int, int]]:
         # Short lines cost more memory for their size, so there is a bound on their number too.
         lines_in_sample = file.head(1 << 12, start).count(b"\n")
         stop = _end_of_line(
-            file, min(start + CHUNK_BYTES // (1 + lines_in_sample // 64), file.size)
+            file, min(start + _CHUNK_BYTES // (1 + lines_in_sample // 64), file.size)
         )
         yield start, stop
         start = stop
@@ -47,20 +48,33 @@ def _end_of_line(file: Blob, offset: int) -> int:
     return stop
 
 
+class Workspace(threading.local):
+    """Memory that a thread reuses for each chunk. Fresh pages would cost more than the work."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def pair(self, size: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+        if len(self._memory) < 2 * size:
+            self._memory = np.empty(3 * size, np.uint8)
+        return self._memory[:size], self._memory[size : 2 * size].view(np.bool_)
+
+
 class Lines:
     """A run of whole lines, measured without a loop over them. Offsets count from its start.
 
     A line that starts with a separator, or whose first field is long, gets an empty first field.
+    `text` serves until the thread uses its workspace again.
     """
 
-    def __init__(self, file: Blob, start: int, stop: int) -> None:
+    def __init__(self, file: Blob, start: int, stop: int, workspace: Workspace) -> None:
         size = stop - start
         # Spaces to the end of a 64-bit word, and beyond for the last line's window.
-        self._data = data = np.empty(size + -size % 64 + _WINDOW, np.uint8)
+        data, separators = workspace.pair(size + -size % 64 + _WINDOW)
+        self._data = data
         file.read_into(data[:size].data, start)
         data[size:] = _SPACE
-        separators = data < _SPACE
-        controls = np.flatnonzero(separators)
+        controls = _true_places(np.less(data, _SPACE, out=separators))
         codes = data[controls]
         np.less_equal(data, _SPACE, out=separators)
         ends_line = (codes == _LF) | ((codes == _CR) & (data[controls + 1] == _LF))
@@ -70,7 +84,7 @@ class Lines:
         if data[size - 1] != _LF:
             self.ends = np.append(self.ends, size)
         self.starts: Ids = np.append(0, self.ends[:-1] + 1)
-        self.field_counts: Ids = np.diff(_fields_before(separators, self.ends), prepend=0)
+        self.field_counts: Ids = _field_counts(separators, self.ends)
 
         lengths = _windows(separators)[self.starts].argmax(axis=1)
         self.second_starts: Ids = self.starts + lengths + 1
@@ -88,13 +102,29 @@ def _windows(array: NDArray[np.generic]) -> NDArray[np.generic]:
     return np.ndarray((len(array) - _WINDOW + 1, _WINDOW), array.dtype, array.data, strides=(1, 1))
 
 
-def _fields_before(separators: NDArray[np.bool_], positions: Ids) -> Ids:
-    """How many fields start before each position. As bits, that is as quick as reading them."""
-    gaps = np.packbits(separators, bitorder="little").view("<u8")
-    after_gap = gaps << 1
-    after_gap[1:] |= gaps[:-1] >> 63
-    after_gap[0] |= 1
-    starts = after_gap & ~gaps
-    words, bits = positions >> 6, (positions & 63).astype(np.uint64)
-    through_word = np.cumsum(np.bitwise_count(starts), dtype=np.int64)[words]
-    return through_word - np.bitwise_count(starts[words] >> bits)
+def _as_bits(flags: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    return np.packbits(flags, bitorder="little").view("<u8")
+
+
+def _true_places(flags: NDArray[np.bool_]) -> Ids:
+    """`np.flatnonzero`, twice as fast where few flags are set."""
+    bits = _as_bits(flags)
+    words = np.flatnonzero(bits != 0)
+    places = np.flatnonzero(flags.reshape(-1, 64)[words])
+    return words[places >> 6] << 6 | places & 63
+
+
+def _field_counts(separators: NDArray[np.bool_], ends: Ids) -> Ids:
+    """How many fields start in each line. As bits, that is about as quick as reading them."""
+    gaps = _as_bits(separators)
+    starts = gaps << 1
+    starts[1:] |= gaps[:-1] >> 63
+    starts[0] |= 1
+    starts &= np.invert(gaps, out=gaps)
+    # The whole words from one line's end to the next, then the parts of words at both ends.
+    words, bits = np.append(0, ends >> 6), (ends & 63).astype(np.uint64)
+    whole = np.add.reduceat(np.bitwise_count(starts), words, dtype=np.int32)[:-1]
+    whole[words[1:] == words[:-1]] = 0
+    parts = np.bitwise_count(starts[words[1:]] & ((np.uint64(1) << bits) - 1)).astype(np.int64)
+    counts: Ids = whole + np.diff(parts, prepend=0)
+    return counts

@@ -26,7 +26,7 @@ _TEN_DIGITS = re.compile(rb"[1-9](?:\.?[0-9]){8,}\.?[1-9]")
 _DECIMAL_COMMA = re.compile(rb"[+-]?[0-9]+,[0-9]+")
 # Below this many values, `float` has finished before pyarrow would have been imported.
 BULK_VALUES = 1 << 18
-_SAMPLED_VALUES = 1 << 14
+_SAMPLED_VALUES, _SAMPLED_ROWS = 1 << 14, 256
 
 
 def is_number(field: bytes) -> bool:
@@ -89,7 +89,7 @@ def row_fault(fields: Sequence[bytes], width: int) -> tuple[str, str] | None:
 
 def sample_ids(rows: int, width: int) -> list[int]:
     """The rows that `choose_dtype` should see: the first and last, and some spread between."""
-    count = min(rows, max(8, _SAMPLED_VALUES // max(1, width)))
+    count = min(rows, _SAMPLED_ROWS, max(8, _SAMPLED_VALUES // max(1, width)))
     return [place * (rows - 1) // max(1, count - 1) for place in range(count)]
 
 
@@ -97,7 +97,7 @@ def choose_dtype(sample: Iterable[bytes], asked: str | None, separator: bytes = 
     """float32, unless `--dtype` or a sampled number asks for more than float32 can hold."""
     if asked in ("float32", "float64"):
         return asked
-    for row in sample:
+    for row in filter(_TEN_DIGITS.search, sample):
         long = filter(_TEN_DIGITS.search, row.split(separator))
         values = np.array([float(field) for field in long if is_number(field)])
         with np.errstate(over="ignore"):

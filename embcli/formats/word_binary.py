@@ -25,7 +25,7 @@ from embcli.storage.blob import Blob
 from embcli.storage.dense import read_records
 
 _CHUNK = 1 << 20
-_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_CONTROL_BYTES = bytes({*range(32), 127} - set(b"\t\n\r"))
 _SUSPECTS_EXAMINED = 20
 
 
@@ -41,16 +41,20 @@ def recognise(file: Blob) -> bool:
         return False
     size = 4 * header.width
     vectors = b" ".join(re.findall(b"(?s)[^ ]* (.{1,%d})|.+" % size, body))
-    if _CONTROL.search(vectors):
+    if _has_control(vectors):
         return True
     # So few values that none has a control byte: they must fill the file exactly.
     rows = re.fullmatch(b"(?s)(?:[^ ]* .{%d}){%d}\n?" % (size, min(header.rows, len(body))), body)
     return bool(rows) and has_raw_bytes(from_bytes(vectors))
 
 
+def _has_control(text: bytes) -> bool:
+    return len(text.translate(None, _CONTROL_BYTES)) < len(text)
+
+
 def read(file: Blob, options: OpenOptions) -> Contents:
     header = word_index.read_header(file)
-    encoding = codec_name(options.encoding or "utf-8")
+    encoding = codec_name(options.encoding or "utf-8").removesuffix("-sig")
 
     def build(out: IO[bytes]) -> None:
         _Indexer(file, header, encoding).write(out, options.allow_partial)
@@ -90,11 +94,19 @@ class _Indexer:
         self._shifted: list[tuple[int, bytes]] = []
 
     def write(self, out: IO[bytes], allow_partial: bool) -> None:
-        file, index = self._file, IndexWriter(out)
-        for tokens, offsets in self._walk():
-            self._check(tokens, offsets, index.rows)
+        file, index, longest = self._file, IndexWriter(out), limits.TOKEN_BYTES.most
+        for text, offsets in self._walk():
+            tokens = text.split(b" ")
+            are_short = len(text) <= longest or max(map(len, tokens)) <= longest
+            is_sound = are_short and all(tokens) and self._is_plain(text)
+            if not is_sound:
+                self._check(tokens, offsets, index.rows)
             self._previous = tokens[-1]
-            index.add(self._as_utf8(tokens, index.rows), offsets)
+            if self._encoding != "utf-8":
+                tokens = self._recoded(tokens, index.rows)
+            elif not is_sound:
+                self._raw_ids += [index.rows + at for at in word_index.places_of_raw_bytes(tokens)]
+            index.add(tokens, offsets)
         if 2 * len(self._shifted) > self._suspects:
             raise self._out_of_step(*self._shifted[0])
         unfinished = file.size - self._end > 2 or file.head(2, self._end).strip()
@@ -103,8 +115,8 @@ class _Indexer:
         warn_of_raw_bytes(self._raw_ids, file.name)
         index.finish(self._header.width)
 
-    def _walk(self) -> Iterator[tuple[list[bytes], Ids]]:
-        """The tokens of each chunk of whole rows, with the offsets of their vectors."""
+    def _walk(self) -> Iterator[tuple[bytes, Ids]]:
+        """The tokens of each chunk of whole rows, spaced, and the offsets of their vectors."""
         file, size, rows = self._file, self._vector_bytes, 0
         # The engine steps over a vector at once. `.+` takes what is left of the chunk.
         row = re.compile(b"([^ ]* ).{%d}|.+" % size, re.DOTALL)
@@ -120,19 +132,17 @@ class _Indexer:
                     token = chunk[: limits.TOKEN_BYTES.most + 2].tobytes().partition(b" ")[0]
                     self._check_length(len(token) - 1, rows)
                     return
-                ends = np.cumsum(np.fromiter(map(len, found), np.int64, len(found)) + size)
+                text = b"".join(found)
+                spaces = np.flatnonzero(np.frombuffer(text, np.uint8) == ord(" "))
+                offsets = self._end + spaces + 1 + size * np.arange(len(spaces))
                 # The C tool puts a line feed after each vector, and gensim does not.
-                tokens = b" ".join([b"", b"".join(found)]).replace(b" \n", b" ").split(b" ")[1:-1]
-                yield tokens, ends + (self._end - size)
-                self._end, rows = self._end + int(ends[-1]), rows + len(tokens)
-                advance(int(ends[-1]))
+                yield text.removeprefix(b"\n").replace(b" \n", b" ")[:-1], offsets
+                walked = len(text) + size * len(found)
+                self._end, rows = self._end + walked, rows + len(found)
+                advance(walked)
 
     def _check(self, tokens: list[bytes], offsets: Ids, first_id: int) -> None:
         """Look for bytes of a vector in a token: the only sign that the walk is out of step."""
-        text = b" ".join(tokens)
-        odd = b"\n" in text or _CONTROL.search(text) or not all(tokens)
-        if len(text) <= limits.TOKEN_BYTES.most and not odd and self._decodes(text):
-            return
         for place, token in enumerate(tokens):
             previous = tokens[place - 1] if place else self._previous
             if not token or b"\n" in token or b"\0" in token:
@@ -156,19 +166,13 @@ class _Indexer:
         )
 
     def _is_plain(self, text: bytes) -> bool:
-        return not _CONTROL.search(text) and self._decodes(text)
-
-    def _decodes(self, text: bytes) -> bool:
         try:
             text.decode(self._encoding)
         except UnicodeError:
             return False
-        return True
+        return b"\n" not in text and not _has_control(text)
 
-    def _as_utf8(self, tokens: list[bytes], first_id: int) -> list[bytes]:
-        if self._encoding in ("utf-8", "utf-8-sig"):
-            self._raw_ids += [first_id + place for place in word_index.places_of_raw_bytes(tokens)]
-            return tokens
+    def _recoded(self, tokens: list[bytes], first_id: int) -> list[bytes]:
         recoded: list[bytes] = []
         try:
             recoded.extend(token.decode(self._encoding).encode() for token in tokens)

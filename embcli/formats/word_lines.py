@@ -21,7 +21,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
 from embcli.formats import word_index
-from embcli.formats.line_fields import LINE_END, Lines, fields_of, line_at, line_chunks
+from embcli.formats.line_fields import LINE_END, Lines, Workspace, fields_of, line_at, line_chunks
 from embcli.formats.number_text import is_number
 from embcli.formats.text import warn_of_raw_bytes
 from embcli.formats.word_index import Header, IndexWriter
@@ -67,6 +67,7 @@ class LineIndexer:
         self._file, self._options = file, options
         self._start, self._promised = (header.size, header.rows) if header else (0, None)
         self._width = header.width if header else guess_width(file)
+        self._workspace = Workspace()
         self._counts: Counter[str] = Counter()
         self._first: dict[str, tuple[bytes, int, int]] = {}
 
@@ -90,7 +91,7 @@ class LineIndexer:
 
     def _find_rows(self, span: tuple[int, int]) -> tuple[int, _Rows]:
         start, stop = span
-        lines = Lines(self._file, start, stop)
+        lines = Lines(self._file, start, stop, self._workspace)
         rows = _Rows(lines.first_fields, np.stack([lines.second_starts, lines.ends], 1) + start)
         usual = (lines.field_counts == self._width + 1) & (lines.second_starts > lines.starts + 1)
         if usual.all():

@@ -25,6 +25,9 @@ from embcli.formats.word_lines import LineIndexer
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
 
+# Rows share one read if little more than their tokens lies between them.
+_TOKEN_ROOM = 64
+
 
 def read_word2vec(file: Blob, options: OpenOptions) -> Contents:
     text = _with_line_feeds(as_utf8(file, options), options)
@@ -100,8 +103,13 @@ class _TextMatrix(Matrix):
 
     def _texts(self, places: Ids) -> list[bytes]:
         """What follows the token of each row. The rows are in the file's order."""
-        read = self._text.read
-        return [read(start, stop - start).rstrip(LINE_END) for start, stop in places.tolist()]
+        if not len(places):
+            return []
+        read, first, last = self._text.read, int(places[0, 0]), int(places[-1, 1])
+        if last - first > 2 * np.diff(places).sum() + _TOKEN_ROOM * len(places):
+            return [read(start, stop - start).rstrip(LINE_END) for start, stop in places.tolist()]
+        span = read(first, last - first)
+        return [span[start:stop].rstrip(LINE_END) for start, stop in (places - first).tolist()]
 
     def _parse(self, texts: Sequence[bytes], places: Ids, bulk: bool) -> Values:
         def attempt(rows: Sequence[bytes]) -> Values | None:
