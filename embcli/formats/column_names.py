@@ -17,7 +17,7 @@ _COUNT = (
 )
 # Numbers that a program adds beside the data, and that are neither IDs nor values.
 _INDEX = r"|unnamed:?0|seq|pos|rank|row|no|#"
-_DIMENSION = r"[a-z]{0,12}[0-9]{1,7}|[xyz]"
+_DIMENSION = r"[a-z]{1,12}[0-9]{1,7}|[xyz]"
 _ROLES: tuple[tuple[Role, str], ...] = (
     ("token", _TOKEN),
     ("id", _ID),
@@ -28,11 +28,23 @@ _ROLES: tuple[tuple[Role, str], ...] = (
 
 
 def role_of(name: str) -> Role:
+    if name.strip().isdigit():
+        return "dimension"
     bare = re.sub(r"[\s_.\-]|\(.*\)$|^#(?=.)", "", name[:64].strip().lower())
     return next((role for role, pattern in _ROLES if re.fullmatch(pattern, bare)), "unknown")
+
+
+def names_a_table(names: Sequence[str]) -> bool:
+    """Whether a row is plainly a header: of tokens or dimensions, with no name that is unknown."""
+    roles = [role_of(name) for name in names[:8]]
+    if "unknown" in roles or any(name.strip().isdigit() for name in names[:8]):
+        return False
+    return roles.count("dimension") > 2 or (
+        "token" in roles and bool({*roles} - {"token", "index"})
+    )
 
 
 def are_own_names(names: Sequence[str]) -> bool:
     """Whether embcli printed this header, and so escaped the tokens under it."""
     own = r"seq|pos|id|token|norm|d[0-9]+"
-    return "token" in names and all(re.fullmatch(own, name) for name in names)
+    return "token" in names and all(re.fullmatch(own, name.strip()) for name in names)

@@ -69,6 +69,7 @@ FORMATS = (
     Format("tsv", "vector_sheet.read_tsv", obeys=_TEXT),
     Format("numbers", "vector_sheet.read_numbers", obeys=_TEXT),
     Format("projector", "projector.read", "projector.write", _TEXT),
+    Format("projector-metadata", "projector.read_metadata", obeys=_TEXT),
     Format("token-list", "token_list.read_forgiving", obeys=_TEXT),
     Format("lines", "token_list.read_exact", obeys=_TEXT),
     Format("token-columns", "token_columns.read", obeys=_TEXT, aliases=("token-count",)),

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
@@ -36,6 +37,17 @@ def is_comma_number(cell: str) -> bool:
     return _COMMA_NUMBER.fullmatch(cell.strip(" ")) is not None
 
 
+def is_numeric(cell: str) -> bool:
+    return is_number(cell) or is_comma_number(cell)
+
+
+def are_integers(cells: Sequence[str]) -> bool:
+    digits = "".join(cells)
+    if digits.isascii() and digits.isdigit() and all(cells) and max(map(len, cells)) <= 18:
+        return True
+    return all(map(is_integer, cells))
+
+
 def is_integer(cell: str) -> bool:
     return _INTEGER.fullmatch(cell.strip(" ")) is not None
 
@@ -65,13 +77,19 @@ def filled_width(cells: Sequence[str]) -> int:
 
 def split_rows(lines: Iterable[str], dialect: Dialect, name: str, first: int = 1) -> Iterator[Row]:
     """The rows of lines that lack their LF, without the empty rows. `first` numbers the first."""
-    if dialect.quoted:
-        rows = _quoted_rows(lines, dialect.delimiter, name, first)
-    else:
-        rows = (Row(at, _split(line, dialect)) for at, line in enumerate(lines, first))
-    return (
-        row for row in rows if row.cells and (row.cells[0].strip(" ") or filled_width(row.cells))
-    )
+    remaining, number, blank = iter(lines), first, f" \t\r{dialect.delimiter}"
+    for line in remaining:
+        if dialect.quoted and '"' in line:
+            cells, taken = _quoted_cells(
+                chain([line], remaining), dialect, f"{name}, line {number}"
+            )
+            if any(cells):
+                yield Row(number, cells)
+            number += taken
+            continue
+        if line.strip(blank):
+            yield Row(number, _split(line, dialect))
+        number += 1
 
 
 def _split(line: str, dialect: Dialect) -> list[str]:
@@ -93,17 +111,15 @@ def _split(line: str, dialect: Dialect) -> list[str]:
     return cells
 
 
-def _quoted_rows(lines: Iterable[str], delimiter: str, name: str, first: int) -> Iterator[Row]:
+def _quoted_cells(lines: Iterator[str], dialect: Dialect, where: str) -> tuple[list[str], int]:
+    """The cells of one row, and how many lines it took."""
     import csv
 
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, strict=True)
-    line = first
+    reader = csv.reader((f"{line}\n" for line in lines), delimiter=dialect.delimiter, strict=True)
     try:
-        for cells in reader:
-            yield Row(line, cells)
-            line = first + reader.line_num
+        return next(reader), reader.line_num
     except csv.Error as error:
         raise EmbcliError(
-            f"{name}, line {line}: not valid CSV ({str(error).partition(' - ')[0]})",
+            f"{where}: not valid CSV ({str(error).partition(' - ')[0]})",
             'Put a cell that holds a quote or a line end in quotes, and double its own: """".',
         ) from None

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from embcli.core.errors import EmbcliError
-from embcli.formats.column_names import role_of
+from embcli.formats.column_names import names_a_table, role_of
 from embcli.formats.sheet_cells import (
     SPACE,
     Dialect,
@@ -15,9 +15,9 @@ from embcli.formats.sheet_cells import (
     commonest,
     fields,
     filled_width,
-    is_comma_number,
     is_integer,
     is_number,
+    is_numeric,
     split_rows,
     trailing_numbers,
 )
@@ -28,8 +28,8 @@ Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
 # Semicolons before commas, because `fig;0,5;0,25` splits evenly at both.
 DELIMITERS = ("\t", ";", ",", "|", SPACE)
 _MOST_TITLE_ROWS = 20
-_MOST_SAMPLE_CELLS = 8000
-_VECTOR_CELL = r"\s*(?:\[[-+0-9.eE,\snaif]+\]|[-+0-9.eE]*\.[-+0-9.eE]*(?:,? +[-+0-9.eE]+)+)\s*"
+_MOST_SAMPLE_CELLS = 4000
+_SEPARATOR_LINE = r'(?i)"?sep=([,;|\t])"?[,;\t]*'
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,12 @@ class Grid:
     dialect: Dialect
     header: Sequence[str]  # empty if there is none
     body: Sequence[Row]  # the first rows of data
-    title_rows: int = 0
-    is_whole: bool = False  # whether `body` is all of the data
-
-    @property
-    def first_line(self) -> int:
-        return self.body[0].line
+    first_line: int  # of the data
 
     @cached_property
     def width(self) -> int:
         """Columns, without the empty ones that spreadsheets leave on the right."""
-        return filled_width(self.header) or commonest(filled_width(row.cells) for row in self.body)
+        return len(self.header) or commonest(filled_width(row.cells) for row in self.body)
 
     def column(self, index: int) -> list[str]:
         rows = self.body[: max(3, _MOST_SAMPLE_CELLS // self.width)] if index > 4 else self.body
@@ -55,153 +50,182 @@ class Grid:
 
     @cached_property
     def kinds(self) -> list[Kind]:
-        return [self._kind(self.column(index)) for index in range(self.width)]
+        return [_kind(self.column(index)) for index in range(self.width)]
 
-    def is_numeric(self, cell: str) -> bool:
-        return is_number(cell) or is_comma_number(cell)
+    @cached_property
+    def is_padded(self) -> bool:
+        """Whether the writer put spaces around cells, as those that are not tokens show."""
+        numbers = [
+            at for at in range(min(self.width, 5)) if self.kinds[at] in ("integer", "number")
+        ]
+        cells = [*self.header, *(cell for at in numbers for cell in self.column(at)[:5])]
+        return any(cell != cell.strip(" ") for cell in cells)
 
-    def _kind(self, cells: list[str]) -> Kind:
-        """A rare odd cell among fractions is damage, for the reader to report with its line."""
-        filled = [cell for cell in cells if cell.strip(" ")]
-        numbers = [cell for cell in filled if self.is_numeric(cell)]
-        integers, words = sum(map(is_integer, numbers)), len(filled) - len(numbers)
-        if not filled:
-            return "empty"
-        if words > len(numbers):
-            return "vector" if all(re.fullmatch(_VECTOR_CELL, cell) for cell in filled) else "text"
-        if words and words >= len(numbers) - integers:
-            return "mixed"
-        return "integer" if integers == len(numbers) else "number"
+
+def _kind(cells: list[str]) -> Kind:
+    """A rare odd cell among fractions is damage, for the reader to report with its line."""
+    filled = [cell for cell in cells if cell.strip(" ")]
+    numbers = list(filter(is_numeric, filled))
+    integers, words = sum(map(is_integer, numbers)), len(filled) - len(numbers)
+    if not filled:
+        return "empty"
+    if words > len(numbers):
+        return "vector" if 2 * sum(map(_is_vector, filled)) > len(filled) else "text"
+    if words and words >= len(numbers) - integers:
+        return "mixed"
+    return "integer" if integers == len(numbers) else "number"
+
+
+def _is_vector(cell: str) -> bool:
+    """`[1, 2]` or `0.5 1`: a whole vector in one cell."""
+    start = re.split(r"[\s,]+", cell[:200].strip().lstrip("[ ").rstrip("] "))[:3]
+    is_marked = cell.lstrip().startswith("[") or "." in cell
+    return is_marked and len(start) > 1 and all(map(is_number, start))
 
 
 def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> Grid | None:
     """The likeliest way in which the sample has two or more columns, if there is one."""
     lines, first = sample.lines, 1
-    if lines and (
-        declared := re.fullmatch(r'"?sep=([^\w"\r\0])"?[,;\t]*', lines[0], re.IGNORECASE)
-    ):
+    if lines and (declared := re.fullmatch(_SEPARATOR_LINE, lines[0])):
         lines, first, delimiters = lines[1:], 2, [declared[1]]
-    grids = []
+    wordy = None
     for delimiter in delimiters:
         if not any(delimiter in line for line in lines):
             continue
         dialect = _dialect(lines, delimiter)
         rows = list(_sample_rows(lines, dialect, first))
-        grid = _under_names(rows, dialect, sample) or _without_names(rows, dialect, sample)
-        if grid and (grid.header or {"integer", "number", "vector"} & set(grid.kinds)):
+        grid = _under_names(rows, dialect) or _without_names(rows, dialect)
+        if grid and (grid.header or {"integer", "number", "vector", "mixed"} & set(grid.kinds)):
             return grid
-        if grid and delimiter != SPACE:
-            grids.append(grid)
-    return grids[0] if grids else None
+        if delimiter != SPACE:
+            wordy = wordy or grid
+    return wordy
+
+
+def one_column_grid(sample: Sample) -> Grid | None:
+    """Tokens alone, as a spreadsheet saves them: quoted, before empty cells, or under a name.
+
+    A first line of `token` could be a token, so that takes the file's suffix to decide.
+    """
+    is_named_a_sheet = re.search(r"(?i)\.[ct]sv(\.\w+)?$", sample.name) is not None
+    lines = sample.filled
+    delimiter = next((mark for mark in ";\t" if lines and lines[0].endswith(mark)), ",")
+    marked = [
+        line[0] == '"' == line[-1] or line[-1] == delimiter != "\t"
+        for line in lines
+        if len(line) > 1
+    ]
+    if not is_named_a_sheet and not (len(marked) == len(lines) > 1 and all(marked)):
+        return None
+    dialect = Dialect(delimiter, quoted=True)
+    try:
+        rows = list(split_rows(sample.lines, dialect, sample.name))
+    except EmbcliError:
+        return None
+    if not rows or any(filled_width(row.cells) != 1 for row in rows):
+        return None
+    if len(rows) > 1 and role_of(rows[0].cells[0]) == "token":
+        return Grid(dialect, rows[0].cells[:1], rows[1:], rows[0].line + 1)
+    return Grid(dialect, (), rows, rows[0].line) if any(marked) else None
+
+
+def single_values_grid(sample: Sample) -> Grid | None:
+    """A table of width one with nothing beside its numbers."""
+    rows = list(split_rows(sample.lines, Dialect("\t"), sample.name))
+    if len(rows) > 1 and not is_numeric(rows[0].cells[0]):
+        rows = rows[1:]
+    return (
+        Grid(Dialect("\t"), (), rows, rows[0].line)
+        if rows and is_numeric(rows[0].cells[0])
+        else None
+    )
 
 
 def _dialect(lines: Sequence[str], delimiter: str) -> Dialect:
     filled = [line for line in lines if line.strip(" \t")]
     if delimiter == "\t":
         # A quote in TSV is a token like any other, unless the writer quoted every row.
-        return Dialect("\t", all(re.search(r'(^|\t)"[^\t]+"(\t|$)', line) for line in filled))
+        is_quoted = (re.search(r'(^|\t)"[^\t]+"(\t|$)', line) for line in filled)
+        return Dialect("\t", len(filled) > 1 and all(is_quoted))
     if delimiter != SPACE:
         return Dialect(delimiter, quoted=True)
-    after = commonest(trailing_numbers(line, 3) for line in filled)
-    rows = [fields(line[:200]) for line in filled]
+    after = commonest(trailing_numbers(line, 2) for line in filled)
+    rows = [cells for line in filled if (cells := fields(line[:200]))]
     numbered = sum(
         is_integer(cells[0]) and len(cells) > 1 + after and not is_number(cells[1])
         for cells in rows
-        if cells
     )
-    before = int(2 * numbered > len(rows))
+    before = int(2 * numbered >= len(rows))
     return Dialect(SPACE, around=(before, after) if after < 2 and before + after else None)
 
 
 def _sample_rows(lines: Sequence[str], dialect: Dialect, first: int) -> Iterator[Row]:
     """Quotes that do not pair up are the reader's to judge, so the rest is split without them."""
-    done = 0
     try:
-        for row in split_rows(lines, dialect, "", first):
-            done = row.line - first + 1
-            yield row
+        yield from list(split_rows(lines, dialect, "", first))
     except EmbcliError:
-        yield from split_rows(lines[done:], Dialect(dialect.delimiter), "", first + done)
+        for number, line in enumerate(lines, first):
+            try:
+                yield from split_rows([line], dialect, "", number)
+            except EmbcliError:
+                yield from split_rows([line], Dialect(dialect.delimiter), "", number)
 
 
-def _under_names(rows: list[Row], dialect: Dialect, sample: Sample) -> Grid | None:
-    """The grid under a header, which may have titles above it."""
-    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
-        names, body = row.cells[: filled_width(row.cells)], rows[place + 1 :]
-        if len(names) < 2 or not body:
-            continue
-        grid = Grid(dialect, names, body, place, sample.is_whole)
-        fitting = sum(len(other.cells) >= len(names) for other in body)
-        if 2 * fitting >= len(body) and _is_header(grid, rows[:place]):
-            return grid
-        if _is_data(grid) and len(names) == commonest(filled_width(each.cells) for each in body):
-            later = (_names_a_vocabulary(each.cells) for each in body[:_MOST_TITLE_ROWS])
-            if not any(later):
-                break
-    return None
+def _under_names(rows: list[Row], dialect: Dialect) -> Grid | None:
+    """The grid under a header, which may have titles above it. Plain names outrank a guess."""
+    usual = commonest(filled_width(row.cells) for row in reversed(rows))
+    tops = rows[: min(_MOST_TITLE_ROWS, len(rows) - 1)]
+    named = (at for at, row in enumerate(tops) if names_a_table(row.cells))
+    place = next(named, None)
+    if place is None and dialect.delimiter != SPACE:
+        wide = (at for at, row in enumerate(tops) if filled_width(row.cells) >= max(2, usual - 1))
+        place = next(wide, None)
+    if place is None:
+        return None
+    names, body = rows[place].cells[: filled_width(rows[place].cells)], rows[place + 1 :]
+    # R leaves out the name of its column of row names.
+    if len(names) + 1 == usual and all(role_of(name) == "dimension" for name in names):
+        names = ["", *names]
+    grid = Grid(dialect, names, body, body[0].line)
+    fitting = sum(len(row.cells) >= len(names) for row in body)
+    return grid if 2 * fitting >= len(body) and _is_header(grid) else None
 
 
-def _is_data(grid: Grid) -> bool:
-    return any(map(grid.is_numeric, grid.header))
-
-
-def _names_a_vocabulary(names: Sequence[str]) -> bool:
-    if any(map(is_number, names[:8])):
-        return False
-    roles = {role_of(name) for name in names[:8]}
-    return "token" in roles and "unknown" not in roles and bool(roles - {"token", "index"})
-
-
-def _is_header(grid: Grid, above: list[Row]) -> bool:
+def _is_header(grid: Grid) -> bool:
     names = grid.header
-    if _names_a_vocabulary(names) and not _is_data(grid):
-        return True
-    if grid.dialect.delimiter == SPACE:
-        return False
-    if _is_data(grid):
+    if any(map(is_numeric, names)):
         return _numbers_its_columns(grid)
-    if filled_width(grid.body[0].cells) > len(names) + 1:
+    if names_a_table(names):
+        return True
+    if any(map(_is_vector, names)):
         return False
-    is_first = all(filled_width(row.cells) != len(names) for row in above)
-    if is_first and any(role_of(name) == "token" for name in names[:8]):
-        return not _names_a_vocabulary(grid.body[0].cells)
-    numeric = [at for at, kind in enumerate(grid.kinds) if kind in ("integer", "number", "vector")]
-    starts_here = (
-        all(map(grid.is_numeric, _cells_at(grid.body[0], numeric))) or "vector" in grid.kinds
-    )
-    return any(names[at].strip() for at in numeric) and starts_here and "vector" not in _own(grid)
-
-
-def _own(grid: Grid) -> list[Kind]:
-    return Grid(grid.dialect, (), [Row(0, list(grid.header))]).kinds
-
-
-def _cells_at(row: Row, columns: Sequence[int]) -> list[str]:
-    return [row.cells[at] for at in columns[:1] if at < len(row.cells)]
+    has_numbers = bool({"integer", "number", "vector"} & set(grid.kinds))
+    return has_numbers or any(role_of(name) == "token" for name in names[:8])
 
 
 def _numbers_its_columns(grid: Grid) -> bool:
     """Whether the row is `token,0,1,2`, as pandas names the columns of an array."""
     names = [name.strip() for name in grid.header]
-    numbered = [name for name in names if grid.is_numeric(name)]
-    labels = {role_of(name) for name in names if not grid.is_numeric(name)}
+    numbered = list(filter(is_numeric, names))
+    labels = {role_of(name) for name in names if not is_numeric(name)}
     start = int(numbered[0] == "1")
     if len(numbered) < 2 or numbered != [str(start + at) for at in range(len(numbered))]:
         return False
     if labels and "unknown" not in labels and not start:
         return True
     over_fractions = all(grid.kinds[names.index(name)] == "number" for name in numbered[:4])
-    return over_fractions and "unknown" not in labels and (bool(labels) or len(numbered) > 2)
+    return over_fractions and "unknown" not in labels and (bool(labels) or not start)
 
 
-def _without_names(rows: list[Row], dialect: Dialect, sample: Sample) -> Grid | None:
+def _without_names(rows: list[Row], dialect: Dialect) -> Grid | None:
     # numpy.savetxt writes its header as comments.
     comments = next((at for at, row in enumerate(rows) if not row.cells[0].startswith("#")), 0)
     if comments and all(map(is_number, rows[comments].cells)):
-        if not all(map(is_number, rows[0].cells[1:] or ["#"])):
-            rows = rows[comments:]
-    wide = sum(filled_width(row.cells) > 1 for row in rows)
-    if 2 * wide <= len(rows):
+        has_values = len(rows[0].cells) == len(rows[comments].cells) and is_number(
+            rows[0].cells[-1]
+        )
+        rows = rows if has_values else rows[comments:]
+    if 2 * sum(filled_width(row.cells) > 1 for row in rows) <= len(rows):
         return None
-    grid = Grid(dialect, (), rows, is_whole=sample.is_whole)
+    grid = Grid(dialect, (), rows, rows[0].line)
     return grid if grid.width > 1 else None

@@ -43,9 +43,11 @@ def _by_names(grid: Grid) -> Layout:
     others = [at for at in columns("unknown") if at != token]
     numeric = [at for at in others if kinds[at] in _NUMERIC]
     dimensions = [at for at in columns("dimension") if kinds[at] != "text" or is_own]
-    if len(dimensions) > 1 or (dimensions and re.fullmatch("d[0-9]+", grid.header[dimensions[0]])):
-        return Layout("vectors", token, ids, dimensions, is_own)
     values = sorted(numeric + dimensions)
+    if numbered := _numbered_columns(grid, dimensions):
+        return Layout("vectors", token, ids, numbered, is_own)
+    if len(dimensions) > 1:
+        return Layout("vectors", token, ids, values)
     if "token" not in roles:
         is_plain = token is not None and not others and not dimensions
         return Layout("vocabulary" if is_plain else "unrelated", token, ids, values)
@@ -53,6 +55,17 @@ def _by_names(grid: Grid) -> Layout:
         len(values) > 1 and "count" not in roles and "number" in map(kinds.__getitem__, values)
     )
     return Layout("vectors" if are_vectors else "vocabulary", token, ids, values, is_own)
+
+
+def _numbered_columns(grid: Grid, dimensions: list[int]) -> list[int]:
+    """The columns named like `d0 d1`. A full set of them is put in order."""
+    found = {at: re.fullmatch(r"(\D*)([0-9]{1,7})\s*", grid.header[at]) for at in dimensions}
+    numbers = {at: int(match[2]) for at, match in found.items() if match}
+    if len(numbers) < 2:
+        return [at for at in numbers if re.fullmatch("d[0-9]+", grid.header[at])]
+    ordered = sorted(numbers.values())
+    is_full = ordered[0] <= 1 and ordered == list(range(ordered[0], ordered[0] + len(ordered)))
+    return sorted(numbers, key=numbers.__getitem__) if is_full else list(numbers)
 
 
 def _by_content(grid: Grid) -> Layout:
@@ -63,7 +76,7 @@ def _by_content(grid: Grid) -> Layout:
     if kinds.count("text") > 1 or not values:
         return Layout("unrelated", token, None, values)
     if token is None:
-        return Layout("vectors", None, None, list(range(kinds.index(kinds[values[0]]), grid.width)))
+        return Layout("vectors", None, None, list(range(values[0], grid.width)))
     is_own = token in (1, _LOOKUP_TOKEN_COLUMN) and set(kinds[:token]) == {"integer"}
     if is_own and token + 1 < grid.width:
         values = list(range(token + 1, grid.width))
@@ -83,9 +96,9 @@ def _token_column(grid: Grid) -> int | None:
     if "text" in kinds:
         return kinds.index("text")
     integers = next((at for at, kind in enumerate(kinds) if kind != "integer"), len(kinds))
-    if integers in (0, 1, _LOOKUP_TOKEN_COLUMN) and integers < len(kinds):
-        if kinds[integers] == "mixed" or (integers and kinds[integers] == "empty"):
-            return integers
+    after = kinds[integers] if integers in (0, 1, _LOOKUP_TOKEN_COLUMN) and kinds[integers:] else ""
+    if after == "mixed" or (integers and after == "empty"):
+        return integers
     # Whole numbers before fractions are labels: tokens such as 1990, perhaps after their IDs.
     if integers in (1, 2, _LOOKUP_TOKEN_COLUMN + 1) and set(kinds[integers:]) == {"number"}:
         labels = grid.column(integers - 1)

@@ -1,0 +1,228 @@
+"""A token with a count, a score or an ID on each row: spaced, CSV or TSV."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import escape_tsv, from_bytes, guard_csv, quoted, unescape_tsv, unguard_csv
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted
+from embcli.formats import fairseq
+from embcli.formats.sheet_cells import SPACE, Dialect, are_integers, filled_width, split_rows
+from embcli.formats.sheet_grid import Grid, find_grid, one_column_grid
+from embcli.formats.sheet_layout import Layout, layout_of
+from embcli.formats.text import as_utf8, warn_of_raw_bytes
+from embcli.formats.text_checks import raw_byte_places
+from embcli.formats.text_lines import check_token_lengths, line_end, sample_of
+from embcli.formats.token_ids import place_tokens
+from embcli.storage.blob import Blob
+
+_AS_A_LIST = "Mend that line, or pass --source-format token-list if each whole line is a token."
+# Counts are not used, so any way of grouping their digits will do.
+_COUNT = r"\s*[-+]?(?:[0-9.][-+0-9.,'eE ]*|(?i:nan|inf|infinity))\s*"
+
+
+class _Sheet(NamedTuple):
+    name: str
+    lines: list[int]
+    columns: list[list[str]]
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    text = as_utf8(file, options)
+    sample = sample_of(text)
+    grid = find_grid(sample) or one_column_grid(sample)
+    if grid is None:
+        raise EmbcliError(
+            f"{file.name} has no column of counts, scores or IDs beside its tokens",
+            "For one token a line, use the format token-list.",
+        )
+    return Contents("token-columns", read_vocab=lambda rows: _vocab(text, grid, rows, options))
+
+
+def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
+    text = as_utf8(file, options)
+    grid = Grid(Dialect(SPACE, around=(0, 1)), (), [], first_line=1)
+
+    def read_vocab(rows: int | None) -> Vocab:
+        sheet = _read_sheet(_lines(text), grid, 2, 0, text.name)
+        _check_counts(sheet, 1)
+        return fairseq.vocab(_checked(sheet.columns[0], sheet, options, 4), rows, text.name)
+
+    return Contents("fairseq", read_vocab=read_vocab)
+
+
+def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vocab:
+    layout, name, lines = layout_of(grid), text.name, _lines(text)
+    column = _token_column(grid, layout)
+    sheet = _read_sheet(lines, grid, grid.width, column, name)
+    tokens = _checked(_unwrapped(sheet, column, grid, layout, lines), sheet, options)
+    if grid.header:
+        return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
+    others = [at for at in layout.values if at != column] + [
+        at for at in [layout.ids] if at is not None
+    ]
+    for other in others:
+        _check_counts(sheet, other)
+    for other in others:
+        if (ids := _permutation(sheet.columns[other])) is not None:
+            note(
+                f"column {other + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name
+            )
+            return Vocab(TokenList(place_tokens(tokens, ids, name)), name)
+    is_counted = grid.dialect.around == (0, 1) and column == 0 and are_integers(sheet.columns[1])
+    if is_counted and fairseq.fits(tokens, rows, lines):
+        return fairseq.vocab(tokens, rows, name)
+    if others:
+        kind = "counts" if are_integers(sheet.columns[others[0]]) else "scores"
+        otherwise = (
+            "; fairseq's dict.txt needs the format fairseq"
+            if is_counted and rows != len(tokens)
+            else ""
+        )
+        note(
+            f"column {others[0] + 1} is read as {kind}, and IDs follow the rows from 0{otherwise}",
+            name,
+        )
+    return Vocab(TokenList(tokens), name)
+
+
+def _lines(text: Blob) -> list[str]:
+    data = text.read(0, text.size)
+    return from_bytes(data).split(line_end(data).decode())
+
+
+def _token_column(grid: Grid, layout: Layout) -> int:
+    if layout.token is not None:
+        return layout.token
+    numbered = [
+        grid.column(at) == list(map(str, range(len(grid.body)))) for at in range(grid.width)
+    ]
+    return int(numbered == [True, False])
+
+
+def _read_sheet(lines: list[str], grid: Grid, width: int, token: int, name: str) -> _Sheet:
+    body, dialect = lines[grid.first_line - 1 :], grid.dialect
+    if dialect.delimiter == SPACE:
+        body = [line.rstrip("\r").removesuffix(fairseq.FLAG) for line in body]
+    if dialect.around is None and _leaves_tokens_bare(body, dialect, width, token):
+        dialect = Dialect(dialect.delimiter, around=(token, width - token - 1))
+    sheet = _Sheet(name, [], [[] for _ in range(width)])
+    # One flat list: millions of small ones would keep the garbage collector busy.
+    flat: list[str] = []
+    for line, cells in split_rows(body, dialect, name, grid.first_line):
+        if len(cells) != width:
+            if filled_width(cells) > width or len(cells) < (token + 1 if grid.header else width):
+                found = counted(filled_width(cells), "column")
+                raise EmbcliError(
+                    f"{name}, line {line}: {found}, where the rest have {width}", _AS_A_LIST
+                )
+            cells = [*cells, *[""] * width][:width]
+        sheet.lines.append(line)
+        flat += cells
+    return sheet._replace(columns=[flat[at::width] for at in range(width)])
+
+
+def _leaves_tokens_bare(lines: list[str], dialect: Dialect, width: int, token: int) -> bool:
+    """Whether the delimiter or a quote stands as a token with no quotes, as print() leaves it."""
+    mark = re.escape(dialect.delimiter)
+    before, after = f"[0-9.-]+{mark}" * token, f"{mark}[0-9.eE+-]+" * (width - token - 1)
+    bare = f'[{mark}"]' if dialect.quoted else mark
+    return width > 1 and bool(re.search(f"(?m)^{before}{bare}{after}\r?$", "\n".join(lines)))
+
+
+def _unwrapped(
+    sheet: _Sheet, column: int, grid: Grid, layout: Layout, lines: list[str]
+) -> list[str]:
+    """The tokens without what their writer put around them: escapes, quotes or padding."""
+    cells, delimiter = sheet.columns[column], grid.dialect.delimiter
+    if delimiter == SPACE:
+        return cells
+    if layout.is_own:
+        undo, redo = (unescape_tsv, escape_tsv) if delimiter == "\t" else (unguard_csv, guard_csv)
+        tokens = list(map(undo, cells))
+        # Another program's file under the same header has some cell that embcli would have escaped.
+        if not grid.is_padded and list(map(redo, tokens)) == cells:
+            return tokens
+    with_quotes = [cell for cell in cells if '"' in cell]
+    if with_quotes and not grid.dialect.quoted and _are_quoted(with_quotes):
+        cells = [cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells]
+    trimmed = [cell.strip(" ") for cell in cells]
+    if trimmed == cells:
+        return cells
+    if grid.is_padded:
+        return [re.sub(r'^"(.+)"$', r"\1", token) for token in trimmed]
+    # Spaces are meant where they are quoted, or all that tells one token from another.
+    place = next(at for at, cell in enumerate(cells) if cell != trimmed[at])
+    is_quoted = f'"{cells[place]}"' in lines[sheet.lines[place] - 1]
+    if is_quoted or not all(trimmed) or len(set(trimmed)) < len(set(cells)):
+        return cells
+    note(f"dropped the spaces around tokens such as {quoted(cells[place])}", sheet.name)
+    return trimmed
+
+
+def _are_quoted(cells: list[str]) -> bool:
+    """Whether a spreadsheet quoted the TSV cells that hold a quote."""
+    return all(re.fullmatch(r'"(?:[^"]|"")+"', cell) and '""' in cell[1:-1] for cell in cells)
+
+
+def _checked(
+    tokens: list[str], sheet: _Sheet, options: OpenOptions, first_id: int = 0
+) -> list[str]:
+    check_token_lengths(tokens, sheet.name, "line", sheet.lines)
+    places = raw_byte_places(tokens, sheet.name, options, sheet.lines)
+    warn_of_raw_bytes([first_id + place for place in places], sheet.name)
+    return tokens
+
+
+def _under_header(
+    tokens: list[str], sheet: _Sheet, grid: Grid, layout: Layout, rows: int | None
+) -> Sequence[str | None]:
+    if grid.width == 1 and rows == len(tokens) + 1:
+        return [grid.header[0], *tokens]
+    if grid.width == 1:
+        note(
+            f"line {grid.first_line - 1}, {quoted(grid.header[0])}, is read as a header", sheet.name
+        )
+    present = [token or None for token in tokens]
+    if layout.ids is None:
+        return present
+    cells = sheet.columns[layout.ids]
+    if not are_integers(cells):
+        # A data frame with a gap in this column writes 7 as 7.0.
+        cells = [re.sub(r"[.,]0+\s*$", "", cell) for cell in cells]
+        for line, cell in zip(sheet.lines, cells, strict=True):
+            if not are_integers([cell]):
+                raise EmbcliError(
+                    f"{sheet.name}, line {line}: {quoted(cell)} is not an ID",
+                    f"Put a whole number under {quoted(grid.header[layout.ids])}.",
+                )
+    return place_tokens(present, list(map(int, cells)), sheet.name, sheet.lines)
+
+
+def _check_counts(sheet: _Sheet, column: int) -> None:
+    if are_integers(sheet.columns[column]):
+        return
+    is_count = re.compile(_COUNT).fullmatch
+    for line, cell in zip(sheet.lines, sheet.columns[column], strict=True):
+        if not is_count(cell):
+            raise EmbcliError(
+                f"{sheet.name}, line {line}: {quoted(cell)} is not a count, a score or an ID",
+                _AS_A_LIST,
+            )
+
+
+def _permutation(cells: list[str]) -> list[int] | None:
+    if not are_integers(cells):
+        return None
+    numbers = list(map(int, cells))
+    return (
+        numbers
+        if max(numbers) == len(numbers) - 1 and sorted(numbers) == list(range(len(numbers)))
+        else None
+    )
