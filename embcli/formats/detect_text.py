@@ -1,6 +1,9 @@
 """Tell the text formats apart, from the first lines."""
 
+from __future__ import annotations
+
 import re
+from typing import TYPE_CHECKING
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
@@ -16,9 +19,12 @@ from embcli.formats.sheet_cells import (
     trailing_numbers,
 )
 from embcli.formats.text import as_utf8
-from embcli.formats.text_checks import refuse_binary, refuse_prose
+from embcli.formats.text_checks import raw_byte_places, refuse_binary, refuse_prose
 from embcli.formats.text_lines import Sample, sample_of
 from embcli.storage.blob import Blob
+
+if TYPE_CHECKING:
+    from embcli.formats.sheet_grid import Grid
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'
 # More than the first bracket, because BERT's list starts with `[PAD]`.
@@ -47,7 +53,7 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
         return "projector-metadata"
     if b" #fairseq:overwrite" in sample.head:
         return "fairseq"
-    if found := _word_vectors(sample) or _columns(sample, as_vocabulary):
+    if found := _word_vectors(sample) or _columns(sample, options, as_vocabulary):
         return found
     refuse_binary(head, file.name)
     if head.startswith(b"#version: 0."):
@@ -114,7 +120,7 @@ def _start_with_tokens(rows: list[str]) -> bool:
     return are_labels and 2 * sum(map(is_integer, values)) < len(values)
 
 
-def _columns(sample: Sample, as_vocabulary: bool) -> str | None:
+def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str | None:
     lines = sample.filled
     divided = sum(map(bool, map(re.compile('[ \t,;|"]').search, lines)))
     if 3 * divided < len(lines) and "sv" not in sample.name[-8:].lower():
@@ -140,11 +146,17 @@ def _columns(sample: Sample, as_vocabulary: bool) -> str | None:
         return "projector-metadata"
     if delimiter == SPACE or (as_vocabulary and not grid.header):
         return None
+    raise _unrelated(sample, grid, options)
+
+
+def _unrelated(sample: Sample, grid: Grid, options: OpenOptions) -> EmbcliError:
+    """Raises a better reason why the columns make no sense, if there is one."""
     refuse_binary(sample.head, sample.name)
-    if delimiter != "\t" and not grid.header:
+    raw_byte_places(sample.lines, sample.name, options)
+    if grid.dialect.delimiter != "\t" and not grid.header:
         refuse_prose(sample)
-    first = delimiter.join(grid.header or grid.body[0].cells)
-    raise EmbcliError(
+    first = grid.dialect.delimiter.join(grid.header or grid.body[0].cells)
+    return EmbcliError(
         f"{sample.name} has columns, but none is plainly the tokens: it begins {quoted(first)}",
         "Name that column `token` in a header, or pass --source-format: "
         "token-columns (a vocabulary), csv or tsv (vectors), token-list (whole lines).",
