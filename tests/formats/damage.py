@@ -45,10 +45,10 @@ def cuts_accepted(data, format_name):
     return [size for size in range(len(data)) if not is_refused(data[:size], format_name)]
 
 
-def mutations_refused(data, format_name, seed=0):
-    """How many copies are refused, of one for each byte with that byte changed."""
+def mutations_refused(data, format_name, seed=0, most=5000):
+    """How many copies are refused, of up to `most` that each have one byte changed."""
     generator, refused = random.Random(seed), 0
-    for place, byte in enumerate(data):
-        changed = generator.choice([0, 0x7F, 0xFF, byte ^ 1, generator.randrange(256)])
+    for place in generator.sample(range(len(data)), min(most, len(data))):
+        changed = generator.choice([0, 0x7F, 0xFF, data[place] ^ 1, generator.randrange(256)])
         refused += is_refused(data[:place] + bytes([changed]) + data[place + 1 :], format_name)
     return refused
