@@ -18,9 +18,11 @@ from embcli.storage.blob import opened_files
 COMMANDS = (
     "lookup",
     "show-table",
+    "info",
     "padding",
     "compare-onehot",
     "build",
+    "convert",
     "cache",
 )
 

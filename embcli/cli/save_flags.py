@@ -9,6 +9,7 @@ from embcli.cli.output_flags import Force
 from embcli.core.errors import EmbcliError
 from embcli.core.table import Table
 from embcli.formats import registry
+from embcli.formats.losses import note_losses
 from embcli.storage.outputs import check_output, writing
 
 _SUFFIXES = {
@@ -37,6 +38,11 @@ class SaveFlags:
             raise EmbcliError(
                 "a table cannot be saved to standard output", "Name a file, or use show-table."
             )
+        if self.output.suffix.lower() in (".gz", ".bz2", ".xz", ".zip", ".zst", ".tar", ".tgz"):
+            raise EmbcliError(
+                f"{self.output} is named as an archive, and embcli writes none",
+                f"Write {self.output.with_suffix('')}, then compress it.",
+            )
         check_output(self.output, self.force)
         name = self.to or _SUFFIXES.get(self.output.suffix.lower())
         if name is None:
@@ -48,6 +54,8 @@ class SaveFlags:
 
     def save(self, table: Table) -> list[Path]:
         """Returns the files made, the table's own first."""
+        format_ = self.check()
         with writing(self.force) as outputs:
-            self.check().write(table, self.output, outputs)
+            format_.write(table, self.output, outputs)
+        note_losses(table, format_.name, self.output)
         return sorted(outputs.paths, key=lambda path: path != self.output)

@@ -1,7 +1,7 @@
 """Write word2vec text, word2vec binary and GloVe text.
 
-These formats have no escapes and no place for a padding ID. The tokens are checked before the
-first byte is written, and whatever would not read back the same is refused or reported.
+These formats have no escapes. The tokens are checked before the first byte is written, and
+whatever would not read back the same is refused or reported.
 """
 
 import codecs
@@ -87,9 +87,6 @@ def _write(table: Table, path: Path, outputs: Outputs, form: _Form) -> None:
             data = (b"%d %d\n" % table.shape if form.has_header else b"") + data
             _warn_if_mistaken(MemoryBlob(data, str(path)), form.name)
         file.write(data)
-    if table.padding_idx != table.vocab.find_any_case("<pad>", "[pad]"):
-        row = "none" if table.padding_idx is None else table.padding_idx
-        note(f"{form.name} records no padding ID: pass --padding-idx {row} to read it", str(path))
 
 
 def _check_tokens(table: Table, form: _Form) -> None:
