@@ -65,7 +65,9 @@ def is_safetensors(head: bytes) -> bool:
 
 
 def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
-    if re.match(rb"\n[\x07-\x7f]\n[\x01-\x7f]", head) and head[4 + head[3] :][:1] == b"\x15":
+    # The first piece's text is followed by its score or, where that is left out, by its type.
+    piece = re.match(rb"\n[\x05-\x7f]\n[\x01-\x7f]", head)
+    if piece and head[4 + head[3] :][:1] in (b"\x15", b"\x18"):
         return "sentencepiece-model"
     if re.match(rb" *\d+ \d+ *\r?\n", head):
         from embcli.formats import word_binary
