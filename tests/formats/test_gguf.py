@@ -1,0 +1,267 @@
+import json
+import struct
+import sys
+
+import gguf
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Kind
+from sentencepiece import sentencepiece_model_pb2
+
+from embcli import EmbcliError, EmbcliWarning, open_table
+from embcli.formats import gguf_header
+from embcli.formats.gguf import TYPES
+from tests.formats.damage import cuts_accepted, mutations_refused
+from tests.formats.pieces import TEXTS, trained
+from tests.formats.pieces import reference as piece_reference
+from tests.support import imported_by, same_bits
+
+VALUES = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
+TABLE = "token_embd.weight"
+VOCAB = {
+    "model": "gpt2",
+    "tokens": ["<|end|>", "Ġking", "Ġ<tool>", "<|fill|>"],
+    "token_type": [3, 1, 4, 3],
+    "eos_token_id": 0,
+    "padding_token_id": 3,
+}
+
+
+def save(path, tensors=None, vocab=VOCAB, kind=None, keys=None, **options):
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    named = {f"tokenizer.ggml.{name}": value for name, value in vocab.items()}
+    for key, value in {**named, **(keys or {})}.items():
+        if isinstance(value, bytes):
+            writer.add_array(key, value)
+        else:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, values in ({TABLE: VALUES} if tensors is None else tensors).items():
+        writer.add_tensor(name, values, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+@pytest.mark.parametrize("endianess", list(gguf.GGUFEndian))
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+def test_values_vocabulary_and_keys(tmp_path, monkeypatch, endianess, dtype):
+    monkeypatch.setattr(gguf_header, "_WINDOW", 1)
+    tensors = {"output_norm.weight": VALUES[0, :3], TABLE: VALUES.astype(dtype)}
+    keys = {"nested": [[1, 2], [["a"], ["b"]]], "llama.embedding_length": 32}
+    table = open_table(save(tmp_path / "a.gguf", tensors, keys=keys, endianess=endianess))
+    assert table.dtype == dtype
+    assert same_bits(table.lookup([" king", "<|end|>"]), VALUES.astype(dtype)[[1, 0]])
+    assert (table.padding_idx, table.vocab.end_id, table.vocab.special_ids) == (3, 0, {0, 3})
+    assert table.vocab.readable("Ġ<tool>", 2) == "Ġ<tool>"
+    assert table.contents.config["model_type"] == "llama"
+    assert table.contents.config["llama.embedding_length"] == 32
+
+
+def test_block_sizes_are_the_packages():
+    for type_id, (name, *sizes) in TYPES.items():
+        assert tuple(sizes) == gguf.GGML_QUANT_SIZES[Kind(type_id)]
+        assert sizes[0] == 1 or name == Kind(type_id).name
+
+
+@pytest.mark.parametrize("kind", list(gguf.quants._type_traits), ids=lambda kind: kind.name)
+def test_every_quantisation_that_the_package_decodes(tmp_path, kind):
+    shape = gguf.quant_shape_to_byte_shape((40, 512), kind)
+    stored = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    with np.errstate(all="ignore"):
+        expected = gguf.dequantize(stored, kind)
+    table = open_table(save(tmp_path / "a.gguf", {TABLE: stored}, kind=kind))
+    assert table.dtype == ("bfloat16" if kind == Kind.BF16 else kind.name)
+    assert same_bits(table.lookup([39, 0, 39]), expected[[39, 0, 39]])
+    assert same_bits(table.matrix.to_array(), expected)
+    assert table.lookup([]).shape == (0, 512)
+
+
+def quantised(path, **options):
+    return save(path, {TABLE: gguf.quantize(VALUES, Kind.Q8_0)}, kind=Kind.Q8_0, **options)
+
+
+def test_only_quantised_values_need_the_package(tmp_path, monkeypatch):
+    plain, packed = save(tmp_path / "a.gguf"), quantised(tmp_path / "b.gguf")
+    monkeypatch.setitem(sys.modules, "gguf", None)
+    assert same_bits(open_table(plain).lookup([2]), VALUES[[2]])
+    table = open_table(packed)
+    with pytest.raises(EmbcliError, match=r"pip install '.\[gguf\]'"):
+        table.lookup([2])
+
+
+def test_values_that_cannot_be_decoded(tmp_path):
+    with pytest.raises(EmbcliError, match="big-endian Q8_0"):
+        open_table(quantised(tmp_path / "a.gguf", endianess=gguf.GGUFEndian.BIG))
+    path = save(tmp_path / "b.gguf", {TABLE: np.zeros((4, 292), np.uint8)}, kind=Kind.Q8_K)
+    with pytest.raises(EmbcliError, match="Q8_K values, which cannot be decoded"):
+        open_table(path).lookup([0])
+
+
+def test_an_unknown_type_in_another_tensor_is_no_obstacle(tmp_path, write):
+    data = save(tmp_path / "a.gguf", {"other": VALUES, TABLE: VALUES}).read_bytes()
+    record = b"other" + struct.pack("<I2Q", 2, 32, 4)
+    table = open_table(write("b.gguf", data.replace(record + b"\0", record + b"\x77")))
+    assert same_bits(table.matrix.to_array(), VALUES)
+    assert table.contents.tensors["other"].dtype == "GGUF type 119"
+
+
+def test_a_padding_id_of_minus_one_is_none(tmp_path):
+    path = save(tmp_path / "a.gguf", vocab={**VOCAB, "padding_token_id": -1})
+    assert open_table(path).padding_idx is None
+
+
+def test_a_vocabulary_alone_gives_a_fresh_table(tmp_path):
+    table = open_table(save(tmp_path / "a.gguf", {}), dim=3)
+    assert (table.is_fresh, table.shape, table.padding_idx) == (True, (4, 3), 3)
+
+
+def test_shards(tmp_path):
+    tensors = {"first": VALUES * 2, TABLE: VALUES, "last": VALUES * 3}
+    save(tmp_path / "a.gguf", tensors, split_max_tensors=1)
+    first, second, third = sorted(tmp_path.iterdir())
+    for shard in (first, third):
+        table = open_table(shard)
+        assert list(table.contents.tensors) == list(tensors)
+        assert same_bits(table.lookup(["Ġking"]), VALUES[[1]])
+    third.unlink()
+    with pytest.warns(EmbcliWarning, match="lacks 1 shard"):
+        assert open_table(first).shape == (4, 32)
+    second.unlink()
+    with pytest.raises(EmbcliError, match="lacks 2 shards, and the table is not in the rest"):
+        open_table(first)
+
+
+def test_a_cut_file_gives_both_sizes(tmp_path, write):
+    data = save(tmp_path / "a.gguf").read_bytes()
+    with pytest.raises(EmbcliError, match=f"needs {len(data):,} bytes and has {len(data) - 2:,}"):
+        open_table(write("cut.gguf", data[:-2]))
+
+
+def test_damage_gives_only_errors_of_our_own(tmp_path):
+    data = quantised(tmp_path / "a.gguf", keys={"nested": [[1], [2]]}).read_bytes()
+    # Only the padding after the last tensor may go.
+    assert min(cuts_accepted(data, "gguf")) == len(data) - -4 * 34 % 32
+    assert mutations_refused(data, "gguf") > 100
+
+
+def test_a_lookup_imports_no_framework(tmp_path):
+    modules = imported_by("lookup", quantised(tmp_path / "a.gguf"), "Ġking")
+    assert "gguf" in modules
+    assert not modules & {"torch", "transformers", "tokenizers"}
+
+
+def tokenizer_in(path, vocab, **options):
+    return open_table(save(path, vocab=vocab, **options)).vocab.tokenizer
+
+
+def bpe_keys(backend, pre):
+    """The keys that llama.cpp's converter writes for a byte-level tokenizer."""
+    description, ids = json.loads(backend.to_str()), backend.get_vocab()
+    added = {token["id"]: 3 if token["special"] else 4 for token in description["added_tokens"]}
+    return {
+        "model": "gpt2",
+        "pre": pre,
+        "tokens": sorted(ids, key=ids.get),
+        "token_type": [added.get(index, 1) for index in range(len(ids))],
+        "merges": [" ".join(pair) for pair in description["model"]["merges"]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "pre"),
+    [("openai-community/gpt2", "gpt-2"), ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm")],
+)
+def test_text_gives_the_ids_of_a_real_tokenizer(tmp_path, hub_model, name, pre):
+    from tokenizers import Tokenizer
+
+    expected = Tokenizer.from_file(str(hub_model(name) / "tokenizer.json"))
+    texts = [*TEXTS, "<|im_start|>user\nhi <|endoftext|> there"]
+    ours = tokenizer_in(tmp_path / "a.gguf", bpe_keys(expected, pre))
+    assert ours.encode(texts, special=True) == [expected.encode(text).ids for text in texts]
+
+
+@pytest.fixture(scope="module")
+def small_bpe():
+    """A vocabulary whose merges cross every boundary, so that a wrong split shows."""
+    from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=350, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(TEXTS, trainer)
+    model = json.loads(tokenizer.to_str())["model"]
+    return {**model["vocab"], "Ġworld": len(model["vocab"])}, list(map(tuple, model["merges"]))
+
+
+def test_text_as_qwen2_splits_it(tmp_path, small_bpe):
+    from transformers import Qwen2Tokenizer
+
+    expected = Qwen2Tokenizer(*small_bpe)
+    ours = tokenizer_in(tmp_path / "a.gguf", bpe_keys(expected.backend_tokenizer, "qwen2"))
+    assert ours.encode(TEXTS, special=True) == expected(TEXTS)["input_ids"]
+
+
+def test_text_as_llama_3_splits_it(tmp_path, small_bpe):
+    from transformers.convert_slow_tokenizer import TikTokenConverter
+
+    converter = TikTokenConverter(extra_special_tokens=["<|start|>"])
+    converter.extract_vocab_merges_from_model = lambda _: small_bpe
+    expected = converter.converted()
+    start = expected.token_to_id("<|start|>")
+    keys = {**bpe_keys(expected, "llama-bpe"), "bos_token_id": start}
+    ours, ids = tokenizer_in(tmp_path / "a.gguf", keys), [expected.encode(t).ids for t in TEXTS]
+    assert ours.encode(TEXTS, special=False) == ids
+    assert ours.encode(TEXTS, special=True) == [[start, *sequence] for sequence in ids]
+
+
+def piece_keys(data, model):
+    proto = sentencepiece_model_pb2.ModelProto.FromString(data)
+    keys = {
+        "model": model,
+        "tokens": [piece.piece for piece in proto.pieces],
+        "scores": [piece.score for piece in proto.pieces],
+        "token_type": [piece.type for piece in proto.pieces],
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+    }
+    if model == "t5":
+        keys["precompiled_charsmap"] = proto.normalizer_spec.precompiled_charsmap
+        keys["remove_extra_whitespaces"] = True
+    return keys
+
+
+def llama_model():
+    return trained(
+        model_type="bpe",
+        vocab_size=330,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+    )
+
+
+@pytest.mark.parametrize("model", ["llama", "t5"])
+def test_text_as_sentencepiece_splits_it(tmp_path, model):
+    data = llama_model() if model == "llama" else trained()
+    ours = tokenizer_in(tmp_path / "a.gguf", piece_keys(data, model))
+    expected = piece_reference(data).encode(TEXTS, add_bos=model == "llama", add_eos=model == "t5")
+    assert ours.encode(TEXTS, special=True) == expected
+    with pytest.raises(EmbcliError, match=r"(?s)special token '</s>'.*--tokenizer"):
+        ours.encode(["fig</s>"], special=True)
+
+
+def test_text_asks_for_a_tokenizer_that_it_cannot_build(tmp_path):
+    scoreless = piece_keys(llama_model(), "llama")
+    scoreless["scores"] = [-1000.0] * len(scoreless["scores"])
+    for keys in (VOCAB, {**VOCAB, "pre": "tekken"}, {**VOCAB, "model": "rwkv"}, scoreless):
+        with pytest.raises(EmbcliError, match="Pass the original model's tokenizer"):
+            tokenizer_in(tmp_path / "a.gguf", keys).encode(["king"], special=True)
+
+
+def test_a_whole_tokenizer_in_the_file_is_preferred(tmp_path):
+    model = {"type": "WordLevel", "vocab": {"king": 1}, "unk_token": "king"}
+    keys = {"tokenizer.huggingface.json": json.dumps({"model": model})}
+    assert tokenizer_in(tmp_path / "a.gguf", VOCAB, keys=keys).encode(["king"], True) == [[1]]
