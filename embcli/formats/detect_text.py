@@ -19,7 +19,12 @@ from embcli.formats.sheet_cells import (
     trailing_numbers,
 )
 from embcli.formats.text import as_utf8
-from embcli.formats.text_checks import raw_byte_places, refuse_binary, refuse_prose
+from embcli.formats.text_checks import (
+    raw_byte_places,
+    refuse_binary,
+    refuse_lookalike,
+    refuse_prose,
+)
 from embcli.formats.text_lines import Sample, sample_of
 from embcli.storage.blob import Blob
 
@@ -56,11 +61,7 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
     if found := _word_vectors(sample) or _columns(sample, options, as_vocabulary):
         return found
     refuse_binary(head, file.name)
-    if head.startswith(b"#version: 0."):
-        raise EmbcliError(
-            f"{file.name} holds the merge rules of a BPE tokenizer, not its vocabulary",
-            "Give the vocab.json or tokenizer.json beside it.",
-        )
+    refuse_lookalike(sample)
     if not as_vocabulary:
         refuse_prose(sample)
     return "token-list"
@@ -153,6 +154,7 @@ def _unrelated(sample: Sample, grid: Grid, options: OpenOptions) -> EmbcliError:
     """Raises a better reason why the columns make no sense, if there is one."""
     refuse_binary(sample.head, sample.name)
     raw_byte_places(sample.lines, sample.name, options)
+    refuse_lookalike(sample)
     if grid.dialect.delimiter != "\t" and not grid.header:
         refuse_prose(sample)
     first = grid.dialect.delimiter.join(grid.header or grid.body[0].cells)

@@ -13,8 +13,6 @@ _FILLER, _MASK = "madeupword", "<mask>"
 
 def fits(tokens: Sequence[str], rows: int | None, lines: Sequence[str]) -> bool:
     """Whether tokens with counts are fairseq's, by its own marks or by the table's rows."""
-    if rows == len(tokens):
-        return False
     if f"{_FILLER}0000" in tokens or any(FLAG in line for line in lines):
         return True
     has_specials = any(special in tokens for special in _SPECIALS)

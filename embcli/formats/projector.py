@@ -18,9 +18,12 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats.column_names import role_of
 from embcli.formats.sheet_cells import is_integer, is_number
+from embcli.formats.sheet_grid import find_grid
+from embcli.formats.sheet_layout import layout_of
 from embcli.formats.text import as_utf8, warn_of_raw_bytes
 from embcli.formats.text_checks import raw_byte_places, refuse_binary
 from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
+from embcli.formats.vector_sheet import read_sheet
 from embcli.storage.blob import Blob
 from embcli.storage.outputs import Outputs
 
@@ -34,15 +37,12 @@ _SPECIAL = re.compile(
 
 def read(file: Blob, options: OpenOptions) -> Contents:
     """Either file of the pair, so that one format name serves for a source and for --vocab."""
-    from embcli.formats.vector_sheet import read_sheet
-
-    rows = [line.rstrip("\t").split("\t") for line in sample_of(as_utf8(file, options)).filled]
-    lasts = [cells[-1].replace(",", ".").strip('"') for cells in rows]
-    are_labels = all(len(cells) == 1 and is_integer(cells[0]) for cells in rows)
-    has_names = bool(rows) and not rows[0][0].startswith("#") and not is_number(lasts[0])
-    if are_labels or has_names or 2 * sum(map(is_number, lasts)) < len(rows):
-        return read_metadata(file, options)
-    return read_sheet(file, options, "projector", ("\t",))
+    sample = sample_of(as_utf8(file, options))
+    grid, lines = find_grid(sample, ("\t",)), sample.filled
+    are_fractions = all(map(is_number, lines)) and not all(map(is_integer, lines))
+    if layout_of(grid).holds == "vectors" if grid else are_fractions:
+        return read_sheet(file, options, "projector", ("\t",))
+    return read_metadata(file, options)
 
 
 def read_metadata(file: Blob, options: OpenOptions) -> Contents:

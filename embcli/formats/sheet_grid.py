@@ -217,14 +217,22 @@ def _numbers_its_columns(grid: Grid) -> bool:
     return over_fractions and "unknown" not in labels and (bool(labels) or not start)
 
 
+def _titles_above_vectors(rows: list[Row]) -> int:
+    """How many rows are titles, or the comments of numpy.savetxt: no vector can be so bare.
+
+    Above tokens with counts, such a row could be a token that lacks its count.
+    """
+    usual = commonest(filled_width(row.cells) for row in reversed(rows))
+    for place, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        numbers = sum(map(is_numeric, row.cells[:8]))
+        is_comment = row.cells[0].startswith("#") and filled_width(row.cells) != usual
+        if numbers and not is_comment:
+            return place if numbers > 1 and filled_width(row.cells) == usual else 0
+    return 0
+
+
 def _without_names(rows: list[Row], dialect: Dialect) -> Grid | None:
-    # numpy.savetxt writes its header as comments.
-    comments = next((at for at, row in enumerate(rows) if not row.cells[0].startswith("#")), 0)
-    if comments and all(map(is_number, rows[comments].cells)):
-        has_values = len(rows[0].cells) == len(rows[comments].cells) and is_number(
-            rows[0].cells[-1]
-        )
-        rows = rows if has_values else rows[comments:]
+    rows = rows[_titles_above_vectors(rows) :]
     if 2 * sum(filled_width(row.cells) > 1 for row in rows) <= len(rows):
         return None
     grid = Grid(dialect, (), rows, rows[0].line)

@@ -73,7 +73,7 @@ def _by_content(grid: Grid) -> Layout:
     values = [at for at, kind in enumerate(kinds) if at != token and kind in _NUMERIC]
     if "vector" in kinds:
         return Layout("vectors", token, None, [kinds.index("vector")])
-    if kinds.count("text") > 1 or not values:
+    if kinds.count("text") > 1 or len(values) < (2 if token is None else 1):
         return Layout("unrelated", token, None, values)
     if token is None:
         return Layout("vectors", None, None, list(range(values[0], grid.width)))
@@ -119,9 +119,19 @@ def _are_id_and_count(grid: Grid, columns: list[int]) -> bool:
 
 def _starts_with_norm(grid: Grid, first: int) -> bool:
     """Whether column `first` is the length of the rest, as `show-table --norm` prints it."""
+    rows = _telling_rows(grid, first)
+    is_norm = (math.isclose(row[0], math.hypot(*row[1:]), rel_tol=1e-6) for row in rows)
+    # Among whole numbers, 5 3 4 can be chance.
+    return all(is_norm) and any(value % 1 for row in rows for value in row[1:])
+
+
+def could_start_with_norm(grid: Grid, layout: Layout) -> bool:
+    """Beside only some of a table's columns, a norm shows only by always being the largest."""
+    rows = _telling_rows(grid, layout.values[0]) if len(layout.values) > 1 else []
+    return len(rows) > 2 and all(row[0] >= math.hypot(*row[1:]) for row in rows)
+
+
+def _telling_rows(grid: Grid, first: int) -> list[list[float]]:
     rows = [row.cells[first : grid.width] for row in grid.body[:20]]
     numbers = [list(map(float, cells)) for cells in rows if cells and all(map(is_number, cells))]
-    telling = [row for row in numbers if any(row) and all(map(math.isfinite, row))]
-    is_norm = (math.isclose(row[0], math.hypot(*row[1:]), rel_tol=1e-6) for row in telling)
-    # Among whole numbers, 5 3 4 can be chance.
-    return all(is_norm) and any(value % 1 for row in telling for value in row[1:])
+    return [row for row in numbers if any(row) and all(map(math.isfinite, row))]

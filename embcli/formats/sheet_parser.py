@@ -15,16 +15,22 @@ from embcli.core.escapes import (
     has_raw_bytes,
     quoted,
     to_bytes,
-    unescape_tsv,
-    unguard_csv,
 )
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats import number_text
-from embcli.formats.sheet_cells import SPACE, Row, filled_width, is_comma_number, split_rows
+from embcli.formats.sheet_cells import (
+    SPACE,
+    Row,
+    filled_width,
+    is_comma_number,
+    is_numeric,
+    split_rows,
+)
 from embcli.formats.sheet_grid import Grid
 from embcli.formats.sheet_layout import Layout
+from embcli.formats.sheet_tokens import choose_undoing, telling_cells
 from embcli.formats.text import warn_of_raw_bytes
 from embcli.formats.text_checks import raw_byte_places
 from embcli.formats.text_lines import check_token_lengths, line_batches
@@ -67,20 +73,19 @@ class SheetParser:
 
     def _write_as(self, dtype: str, out: IO[bytes]) -> int | None:
         """The number of rows, or None as soon as some number shows that it needs float64."""
-        tokens, raw, count, first_moved = TokenPacker(), [], 0, None
+        cells, count, first_moved = TokenPacker(), 0, None
+        telling: list[str] = []
         for rows in self._batches():
-            numbers = [to_bytes(self._numbers(row)) for row in rows]
+            numbers = [self._tidy(to_bytes(self._numbers(row))) for row in rows]
             if dtype == "float32" and self._needs_float64(numbers):
                 return None
             out.write(dtypes.encode(self._parse(numbers, rows, dtype), dtype).tobytes())
             if self._layout.token is not None:
-                raw += [
-                    count + place for place in self._add_tokens(rows, self._layout.token, tokens)
-                ]
-            first_moved = first_moved or self._first_moved(rows, count)
+                telling += self._add_cells(rows, self._layout.token, cells)
+            moved = self._first_moved(rows, count)
+            first_moved = first_moved or moved
             count += len(rows)
-        tokens.write(out)
-        warn_of_raw_bytes(raw, self._name)
+        self._tokens(cells, telling).write(out)
         if first_moved:
             note(f"IDs follow the rows from 0, not the file's own: {first_moved}", self._name)
         return count
@@ -116,7 +121,7 @@ class SheetParser:
             return False
         step = 1 if self._text.size < _BULK_BYTES else max(1, len(numbers) // _ROWS_SAMPLED_A_BATCH)
         sample, separator = numbers[::step], self._separator.encode()
-        if number_text.choose_dtype(map(self._tidy, sample), None, separator) == "float64":
+        if number_text.choose_dtype(sample, None, separator) == "float64":
             return True
         # embcli prints 1e+300 only from a float64 table.
         text = separator.join(sample) if self._layout.is_own else b""
@@ -134,7 +139,7 @@ class SheetParser:
 
     def _parse(self, numbers: list[bytes], rows: list[Row], dtype: str) -> Values:
         return number_text.parse_rows(
-            list(map(self._tidy, numbers)),
+            numbers,
             self._width,
             dtype,
             self._name,
@@ -143,29 +148,41 @@ class SheetParser:
             bulk=self._text.size >= _BULK_BYTES,
         )
 
-    def _add_tokens(self, rows: list[Row], column: int, packer: TokenPacker) -> list[int]:
-        """Returns the places of the tokens that are not UTF-8."""
-        tokens, lines = [row.cells[column] for row in rows], [row.line for row in rows]
-        raw_byte_places(tokens, self._name, self._options, lines)
+    def _add_cells(self, rows: list[Row], column: int, packer: TokenPacker) -> list[str]:
+        """Pack the cells of the token column, and return those that tell how it was written."""
+        cells, lines = [row.cells[column] for row in rows], [row.line for row in rows]
+        raw_byte_places(cells, self._name, self._options, lines)
         if self._grid.is_padded:
-            tokens = [token.strip(" ") for token in tokens]
-        if self._layout.is_own:
-            is_csv = self._grid.dialect.delimiter not in ("\t", SPACE)
-            tokens = list(map(unguard_csv if is_csv else unescape_tsv, tokens))
-        check_token_lengths(tokens, self._name, "line", lines)
-        packer.add(
-            list(map(to_bytes, tokens)), [at for at, token in enumerate(tokens) if not token]
-        )
-        return [at for at, token in enumerate(tokens) if has_raw_bytes(token)]
+            cells = [cell.strip(" ") for cell in cells]
+        check_token_lengths(cells, self._name, "line", lines)
+        packer.add_all(cell or None for cell in cells)
+        return telling_cells(cells)
+
+    def _tokens(self, cells: TokenPacker, telling: list[str]) -> TokenPacker:
+        if undo := choose_undoing(telling, self._grid.dialect, self._layout.is_own):
+            cells = TokenPacker().add_all(cell and undo(cell) for cell in cells.tokens(self._name))
+        if raw := set(filter(has_raw_bytes, map(undo or str, telling))):
+            found = cells.tokens(self._name).find(list(raw))
+            warn_of_raw_bytes(sorted(chain.from_iterable(found)), self._name)
+        return cells
 
     def _first_moved(self, rows: list[Row], first_id: int) -> str | None:
         """The first row whose own ID is not its position, in words."""
         if self._layout.ids is None:
             return None
+        moved = None
         for position, row in enumerate(rows, first_id):
-            if (stated := row.cells[self._layout.ids].strip(" ")) != str(position):
-                return f"line {row.line} says {quoted(stated)} and is ID {position}"
-        return None
+            stated = row.cells[self._layout.ids].strip(" ")
+            if stated == str(position):
+                continue
+            # lookup leaves the ID empty for a word made from subwords.
+            if stated and not is_numeric(stated):
+                raise EmbcliError(
+                    f"{self._name}, line {row.line}: {quoted(stated)} is not an ID",
+                    "Mend or remove that line.",
+                )
+            moved = moved or f"line {row.line} says {quoted(stated)} and is ID {position}"
+        return moved
 
 
 def _unpack(cell: str) -> list[str]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, has_raw_bytes, to_bytes
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.options import OpenOptions
+from embcli.formats.column_names import names_a_table
 from embcli.formats.text_lines import Sample
 
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
@@ -94,6 +95,26 @@ def encoding_error(data: bytes, where: str) -> EmbcliError:
         "Pass --encoding: cp1252 or latin-1 for Western text, shift_jis for Shift-JIS, "
         "or utf-8 to keep the bytes.",
     )
+
+
+def refuse_lookalike(sample: Sample) -> None:
+    """Text that is about a vocabulary, but whose lines are not its tokens."""
+    lines, name = sample.filled or [""], sample.name
+    if lines[0].startswith("#version: 0."):
+        raise EmbcliError(
+            f"{name} holds the merge rules of a BPE tokenizer, not its vocabulary",
+            "Give the vocab.json or tokenizer.json beside it.",
+        )
+    if len(lines) == 1 and names_a_table(re.split("[,;\t]", lines[0][:200])):
+        raise EmbcliError(f"{name} has a header and no rows", "Give a file with rows in it.")
+    if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```":
+        raise EmbcliError(f"{name} is inside a Markdown fence", "Remove the two ``` lines.")
+    start = "\n".join(line[:200] for line in lines[:6])
+    if '"' in start and re.search(r'\n\s*(?:\{\s*"[^"\n]+"\s*: ?\S|\[\s*"[^"\n]+",\s*")', start):
+        raise EmbcliError(
+            f"{name} holds JSON after other text, {quoted(lines[0])}",
+            "Remove what comes before the JSON.",
+        )
 
 
 def refuse_prose(sample: Sample) -> None:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import escape_tsv, from_bytes, guard_csv, quoted, unescape_tsv, unguard_csv
-from embcli.core.notices import note
+from embcli.core.escapes import from_bytes, quoted
+from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
@@ -16,6 +16,7 @@ from embcli.formats import fairseq
 from embcli.formats.sheet_cells import SPACE, Dialect, are_integers, filled_width, split_rows
 from embcli.formats.sheet_grid import Grid, find_grid, one_column_grid
 from embcli.formats.sheet_layout import Layout, layout_of
+from embcli.formats.sheet_tokens import choose_undoing, telling_cells
 from embcli.formats.text import as_utf8, warn_of_raw_bytes
 from embcli.formats.text_checks import raw_byte_places
 from embcli.formats.text_lines import check_token_lengths, line_end, sample_of
@@ -23,8 +24,9 @@ from embcli.formats.token_ids import place_tokens
 from embcli.storage.blob import Blob
 
 _AS_A_LIST = "Mend that line, or pass --source-format token-list if each whole line is a token."
+_OR_A_TITLE = "Mend that line. If it is a title, put a header such as `token,count` under it."
 # Counts are not used, so any way of grouping their digits will do.
-_COUNT = r"\s*[-+]?(?:[0-9.][-+0-9.,'eE ]*|(?i:nan|inf|infinity))\s*"
+_COUNT = r"\s*[-+]?(?:[0-9.][-+0-9.,'eE\s]*|(?i:nan|inf|infinity))\s*"
 
 
 class _Sheet(NamedTuple):
@@ -62,34 +64,38 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
     column = _token_column(grid, layout)
     sheet = _read_sheet(lines, grid, grid.width, column, name)
     tokens = _checked(_unwrapped(sheet, column, grid, layout, lines), sheet, options)
+    if not any(tokens):
+        raise EmbcliError(f"{name}: column {column + 1} holds no tokens", "Fill it in.")
+    _warn_of_total(tokens, sheet)
     if grid.header:
         return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
-    others = [at for at in layout.values if at != column] + [
-        at for at in [layout.ids] if at is not None
-    ]
-    for other in others:
-        _check_counts(sheet, other)
-    for other in others:
-        if (ids := _permutation(sheet.columns[other])) is not None:
-            note(
-                f"column {other + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name
-            )
+    numbers = [at for at in (*layout.values, layout.ids) if at is not None and at != column]
+    for at in numbers:
+        _check_counts(sheet, at)
+        if (ids := _permutation(sheet.columns[at])) is not None:
+            note(f"column {at + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name)
             return Vocab(TokenList(place_tokens(tokens, ids, name)), name)
-    is_counted = grid.dialect.around == (0, 1) and column == 0 and are_integers(sheet.columns[1])
-    if is_counted and fairseq.fits(tokens, rows, lines):
+    are_counts = bool(numbers) and are_integers(sheet.columns[numbers[0]])
+    could_be_fairseq = are_counts and grid.dialect.around == (0, 1) and rows != len(tokens)
+    if could_be_fairseq and fairseq.fits(tokens, rows, lines):
         return fairseq.vocab(tokens, rows, name)
-    if others:
-        kind = "counts" if are_integers(sheet.columns[others[0]]) else "scores"
-        otherwise = (
-            "; fairseq's dict.txt needs the format fairseq"
-            if is_counted and rows != len(tokens)
-            else ""
-        )
+    if numbers:
+        flag = "--source-format" if rows is None else "--vocab-format"
         note(
-            f"column {others[0] + 1} is read as {kind}, and IDs follow the rows from 0{otherwise}",
+            f"column {numbers[0] + 1} is read as {'counts' if are_counts else 'scores'}, and "
+            "IDs follow the rows from 0"
+            + (f"; for fairseq's dict.txt, pass {flag} fairseq" if could_be_fairseq else ""),
             name,
         )
     return Vocab(TokenList(tokens), name)
+
+
+def _warn_of_total(tokens: list[str], sheet: _Sheet) -> None:
+    if len(tokens) > 2 and tokens[-1].lower() in ("total", "grand total", "sum", "合計"):
+        counts = [list(map(int, cells)) for cells in sheet.columns if are_integers(cells)]
+        if any(sum(column[:-1]) == column[-1] for column in counts):
+            cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
+            warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
 
 
 def _lines(text: Blob) -> list[str]:
@@ -119,8 +125,10 @@ def _read_sheet(lines: list[str], grid: Grid, width: int, token: int, name: str)
         if len(cells) != width:
             if filled_width(cells) > width or len(cells) < (token + 1 if grid.header else width):
                 found = counted(filled_width(cells), "column")
+                is_on_top = not (sheet.lines or grid.header)
                 raise EmbcliError(
-                    f"{name}, line {line}: {found}, where the rest have {width}", _AS_A_LIST
+                    f"{name}, line {line}: {found}, where the rest have {width}",
+                    _OR_A_TITLE if is_on_top else _AS_A_LIST,
                 )
             cells = [*cells, *[""] * width][:width]
         sheet.lines.append(line)
@@ -143,15 +151,8 @@ def _unwrapped(
     cells, delimiter = sheet.columns[column], grid.dialect.delimiter
     if delimiter == SPACE:
         return cells
-    if layout.is_own:
-        undo, redo = (unescape_tsv, escape_tsv) if delimiter == "\t" else (unguard_csv, guard_csv)
-        tokens = list(map(undo, cells))
-        # Another program's file under the same header has some cell that embcli would have escaped.
-        if not grid.is_padded and list(map(redo, tokens)) == cells:
-            return tokens
-    with_quotes = [cell for cell in cells if '"' in cell]
-    if with_quotes and not grid.dialect.quoted and _are_quoted(with_quotes):
-        cells = [cell[1:-1].replace('""', '"') if '"' in cell else cell for cell in cells]
+    if undo := choose_undoing(telling_cells(cells), grid.dialect, layout.is_own):
+        return list(map(undo, cells))
     trimmed = [cell.strip(" ") for cell in cells]
     if trimmed == cells:
         return cells
@@ -164,11 +165,6 @@ def _unwrapped(
         return cells
     note(f"dropped the spaces around tokens such as {quoted(cells[place])}", sheet.name)
     return trimmed
-
-
-def _are_quoted(cells: list[str]) -> bool:
-    """Whether a spreadsheet quoted the TSV cells that hold a quote."""
-    return all(re.fullmatch(r'"(?:[^"]|"")+"', cell) and '""' in cell[1:-1] for cell in cells)
 
 
 def _checked(

@@ -114,8 +114,8 @@ def _as_lines(tokens: Sequence[str | None]) -> bytes | None:
     if "\r" in content or content.startswith("\ufeff") or has_raw_bytes(content):
         return None
     data = to_bytes(content)
-    # These begin a bzip2 stream or a zip file, which are unpacked before any format is told.
-    if data.startswith((b"BZh", b"PK")) or data[257:262] == b"ustar":
+    # These mark bzip2, zip and tar, which are unpacked before any format is told.
+    if data.startswith((b"BZh", b"PK\x03", b"PK\x05")) or data[257:262] == b"ustar":
         return None
     try:
         blob = MemoryBlob(data, "vocab.txt")

@@ -6,6 +6,7 @@ sheet is parsed once, a batch at a time, and cached as its values, its tokens an
 
 import struct
 from collections.abc import Sequence
+from io import BytesIO
 from typing import IO
 
 from embcli.core import limits
@@ -17,7 +18,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
 from embcli.formats.sheet_grid import DELIMITERS, Grid, find_grid, single_values_grid
-from embcli.formats.sheet_layout import Layout, layout_of
+from embcli.formats.sheet_layout import Layout, could_start_with_norm, layout_of
 from embcli.formats.sheet_parser import SheetParser
 from embcli.formats.text import WORTH_CACHING, as_utf8
 from embcli.formats.text_lines import sample_of
@@ -50,6 +51,9 @@ def read_sheet(
     if grid is None:
         raise _no_numbers(file.name, format_name)
     layout = _layout(grid, format_name, file.name)
+    above = [line for line in sample.lines[: grid.first_line - 1] if line.strip(" \t,;")]
+    if not grid.header and any(not line.startswith(("#", "sep=")) for line in above):
+        note(f"the rows begin at line {grid.first_line}; the text above is skipped", file.name)
     if not layout.values:
         raise _no_numbers(file.name, format_name)
     limits.WIDTH.check(len(layout.values), file.name)
@@ -58,8 +62,6 @@ def read_sheet(
         out.write(_TRAILER.pack(*SheetParser(text, grid, layout, options).write(out)))
 
     if text.size < WORTH_CACHING:
-        from io import BytesIO
-
         build(buffer := BytesIO())
         parsed: Blob = MemoryBlob(buffer.getvalue(), file.name)
     else:
@@ -83,6 +85,12 @@ def _layout(grid: Grid, format_name: str, name: str) -> Layout:
         note(
             f"column {layout.token + 1} holds whole numbers and is read as tokens; "
             "--source-format numbers reads every column as values",
+            name,
+        )
+    if layout.is_own and not grid.header and could_start_with_norm(grid, layout):
+        note(
+            f"column {layout.values[0] + 1} is read as values; if it is the norm column "
+            "of show-table, keep the header",
             name,
         )
     used = {layout.token, layout.ids, *layout.values}

@@ -72,6 +72,8 @@ def _tokens(value: Any, rows: int | None, name: str) -> list[str | None]:
         raise _not_a_vocabulary(name, "it holds a single value")
     keys, values = [key for key, _ in value], [item for _, item in value]
     kinds = set(map(type, values))
+    if kinds == {float} and all(map(float.is_integer, values)):
+        values, kinds = list(map(int, values)), {int}
     if kinds <= {int}:
         _refuse_settings(values, rows, name)
         return place_tokens(keys, values, name)

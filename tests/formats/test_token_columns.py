@@ -60,6 +60,11 @@ def test_the_reading_of_the_second_column_is_stated():
     assert read("yam 2\nfig 1\n").tokens == ["yam", "fig"]
 
 
+def test_a_row_of_totals_is_pointed_out():
+    assert "line 3, 'Total'" in read("fig,9\nyam,4\nTotal,13\n").said
+    assert "warning" not in read("fig,9\nyam,4\ntotal,2\n").said
+
+
 def test_named_ids_may_have_gaps():
     assert read("id,token\n1,fig\n3,yam\n").tokens == [None, "fig", None, "yam"]
 
@@ -86,6 +91,8 @@ def test_embclis_own_columns_are_unescaped():
     [
         ("fig 9\nyam 4\noat\n", "line 3: 1 column"),
         ("fig 9\nyam 4\nred oat\nrye 1\n", "line 3: 'oat' is not a count"),
+        ("My words\nfig,9\nyam,4\n", "If it is a title"),
+        ("token,count\n,9\n,4\n", "holds no tokens"),
         ("fig,9\nyam,4,4\noat,1\n", "line 2: 3 columns"),
         ("id,token\n0,fig\nx,yam\n2,oat\n", "line 3: 'x' is not an ID"),
         ("id,token\n0,fig\n0,yam\n", "line 3: 'fig' and 'yam' both have ID 0"),

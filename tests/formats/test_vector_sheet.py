@@ -1,3 +1,4 @@
+import csv
 import io
 import time
 
@@ -49,6 +50,27 @@ def test_savetxt(delimiter, dtype, header):
     assert same_bits(found.values, values)
 
 
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_titles_above_bare_vectors_are_skipped_with_a_note(delimiter):
+    found = read("My vectors\nSaved today\n\n0.5,1\n2,3.5\n1.5,4\n".replace(",", delimiter))
+    assert found.values.tolist() == [[0.5, 1], [2, 3.5], [1.5, 4]]
+    assert "begin at line 4" in found.said
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_another_writers_tokens_are_not_unescaped(delimiter):
+    tokens = ["\\", "\\\\", "-", "'-", '"', 'a"b']
+    rows = [["token", "d0", "d1"], *([token, 0.5, 1] for token in tokens)]
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+    assert read(text.getvalue()).tokens == tokens
+
+
+def test_a_norm_beside_some_columns_is_pointed_out():
+    found = read("0\ta\t2.5\t0.5\n1\tb\t3.5\t-1.5\n2\tc\t1.5\t0.25\n")
+    assert found.values.shape == (3, 2)
+    assert "if it is the norm column" in found.said
+
+
 def test_width_one_needs_its_format():
     assert read("fig,0.5\nyam,2\n").values is None
     assert read("fig,0.5\nyam,2\n", source_format="csv").values.tolist() == [[0.5], [2]]
@@ -82,6 +104,7 @@ def test_one_long_number_anywhere_makes_the_table_float64():
         ('token,d0,d1\n"a\nb",1,2\nyam,1_0,4\n', "line 4: '1_0' is not a number"),
         ("0.5,1.5\n2.5,x\n3.5,1.5\n", "line 2: 'x' is not a number"),
         ("fig;1,234;0.5\nyam;2.5;1.5\n", "line 1: '1,234' is not a number"),
+        ("id,token,d0\n0,fig,1\n1,yam,2\nTotal,,3\n", "line 4: 'Total' is not an ID"),
         ("1,2,fig\n3,4\n5,6,oat\n", "line 2: 2 columns"),
         ("ねこ,1,2\nいぬ,3,4\n".encode("shift_jis"), "--encoding shift_jis"),
     ],

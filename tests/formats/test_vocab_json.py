@@ -9,6 +9,7 @@ from tests.formats.text_reading import read, refusal
     "text",
     [
         '{"yam": 1, "fig": 0}',
+        '{"yam": 1.0, "fig": 0.0}',
         '{"1": "yam", "0": "fig"}',
         '{"yam": "1", "fig": "0"}',
         '\ufeff[\r\n "fig",\r\n "yam"\r\n]\r\n',
