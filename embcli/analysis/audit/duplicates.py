@@ -1,0 +1,63 @@
+"""Rows with equal values. Equal rows have equal norms, so only those are read again."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from math import log
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.audit import chance
+from embcli.analysis.audit.findings import Finding, Groups
+from embcli.analysis.audit.survey import Survey
+from embcli.analysis.scan import scan
+from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import SelectedMatrix
+from embcli.core.table import Table
+from embcli.core.wording import counted
+
+_DIGEST_BYTES = 16
+
+
+def sharing_a_key(keys: NDArray[Any]) -> Ids:
+    """The places, ascending, whose key occurs more than once. NaN equals nothing."""
+    ordered = np.sort(keys)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated):
+        return np.empty(0, np.int64)
+    places = np.searchsorted(repeated, keys)
+    return np.flatnonzero(repeated[np.minimum(places, len(repeated) - 1, out=places)] == keys)
+
+
+def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
+    suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms))
+    if not len(suspects):
+        return
+    digests = bytearray()
+    for part in scan(SelectedMatrix(table.matrix, suspects), _digests, "comparing"):
+        digests += part
+    groups = Groups.by_key(suspects, np.frombuffer(digests, f"S{_DIGEST_BYTES}"))
+    groups = _beyond_luck(groups, table, survey.step)
+    if len(groups.sizes):
+        rows, sets = counted(len(groups.members), "row"), counted(len(groups.sizes), "group")
+        message = f"{rows} have the same values as another, in {sets}"
+        yield Finding("duplicate-rows", message, np.sort(groups.members), {"groups": groups})
+
+
+def _digests(start: int, block: Values) -> bytes:
+    unsigned = np.ascontiguousarray(block + 0.0)  # -0.0 becomes 0.0
+    return b"".join(blake2b(row.data, digest_size=_DIGEST_BYTES).digest() for row in unsigned)
+
+
+def _beyond_luck(groups: Groups, table: Table, step: float) -> Groups:
+    """bfloat16 has few values to choose from: in two columns, equal rows are to be expected."""
+    # No value of a normal or uniform draw is likelier than half a step.
+    match = table.dim * log(step / 2)
+    telling = [
+        size
+        for size in np.unique(groups.sizes).tolist()
+        if chance.is_beyond_luck(table.rows, size, (size - 1) * match)
+    ]
+    kept = np.isin(groups.sizes, telling)
+    return Groups(groups.members[np.repeat(kept, groups.sizes)], groups.sizes[kept])

@@ -1,0 +1,91 @@
+"""One pass over the vocabulary: missing, surplus, repeated and reserved tokens."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import numpy as np
+
+from embcli.analysis.audit.duplicates import sharing_a_key
+from embcli.analysis.audit.findings import Finding, Groups
+from embcli.analysis.audit.survey import Mask
+from embcli.core.dtypes import Ids
+from embcli.core.escapes import to_bytes
+from embcli.core.notices import progress
+from embcli.core.spelling import stored_forms
+from embcli.core.table import Table
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted
+
+_CHUNK = 1 << 14
+_RESERVED = re.compile(
+    r"\[unused_?\d+\]|<unused_?\d+>|<\|reserved[^|]*\|>|<reserved_?\d+>|madeupword\d+"
+)
+_RESERVED_HINTS = ("unused", "reserved", "madeupword")
+# The bytes that UTF-8 never uses, as a token holds them.
+_IMPOSSIBLE_BYTES = [chr(0xDC00 + byte) for byte in (0xC0, 0xC1, *range(0xF5, 0x100))]
+
+
+@dataclass(frozen=True)
+class Census:
+    has_token: Mask  # for each ID of the table or the vocabulary, whichever is longer
+    reserved: Ids  # tokens that no text produces
+    repeated: Groups
+
+
+def census_of(table: Table) -> Census:
+    vocab = table.vocab
+    has_token = np.zeros(max(table.rows, len(vocab)), np.bool_)
+    hashes = np.empty(len(vocab), np.int64)
+    reserved = [np.array(_impossible_bytes(vocab), np.int64)]
+    with progress("reading tokens", len(vocab), "tokens") as advance:
+        for start in range(0, len(vocab), _CHUNK):
+            stop = min(start + _CHUNK, len(vocab))
+            tokens = vocab.tokens.at(range(start, stop))
+            hashes[start:stop] = np.fromiter(map(hash, tokens), np.int64, len(tokens))
+            has_token[start:stop] = None not in tokens or [token is not None for token in tokens]
+            reserved.append(start + _reserved_places(tokens))
+            advance(len(tokens))
+    suspects = sharing_a_key(hashes)
+    return Census(
+        has_token, np.concatenate(reserved), _repeated(vocab, suspects[has_token[suspects]])
+    )
+
+
+def token_findings(table: Table, census: Census) -> Iterator[Finding]:
+    if not len(table.vocab):
+        return
+    if len(beyond := table.rows + np.flatnonzero(census.has_token[table.rows :])):
+        tokens = counted(len(beyond), "token has", "tokens have")
+        message = f"{tokens} no row: the table ends at ID {table.rows - 1}"
+        yield Finding("tokens-beyond-table", message, beyond)
+    if len(bare := np.flatnonzero(~census.has_token[: table.rows])):
+        message = f"{counted(len(bare), 'row has', 'rows have')} no token"
+        yield Finding("rows-without-token", message, bare)
+    groups = census.repeated
+    if len(groups.sizes):
+        tokens = counted(len(groups.sizes), "token appears", "tokens appear")
+        message = f"{tokens} more than once, at {counted(len(groups.members), 'ID')}"
+        yield Finding("duplicate-tokens", message, np.sort(groups.members), {"groups": groups})
+
+
+def _reserved_places(tokens: list[str | None]) -> Ids:
+    text = "".join(filter(None, tokens))
+    if not any(hint in text for hint in _RESERVED_HINTS):
+        return np.empty(0, np.int64)
+    return np.flatnonzero([bool(token and _RESERVED.fullmatch(token)) for token in tokens])
+
+
+def _impossible_bytes(vocab: Vocab) -> list[int]:
+    forms = [form for byte in _IMPOSSIBLE_BYTES for form in stored_forms(byte, vocab.spelling)]
+    return [token_id for ids in vocab.tokens.find(forms) for token_id in ids] if forms else []
+
+
+def _repeated(vocab: Vocab, suspects: Ids) -> Groups:
+    """Python's hash only names suspects. A digest twice as long tells them apart."""
+    digests = bytearray()
+    for start in range(0, len(suspects), _CHUNK):
+        for token in vocab.tokens.at(suspects[start : start + _CHUNK].tolist()):
+            digests += blake2b(to_bytes(token or ""), digest_size=16).digest()
+    return Groups.by_key(suspects, np.frombuffer(digests, "S16"))

@@ -1,0 +1,137 @@
+"""Rows that training never looked up, told from the weights alone.
+
+Such rows all got the same updates (weight decay, and the push of a tied output head), so they end
+up together. Rows that cannot have been looked up show where. The idea is from Land and Bartolo,
+"Fishing for Magikarp".
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from embcli.analysis.audit import chance
+from embcli.analysis.audit.findings import Finding, Scored
+from embcli.analysis.audit.survey import Floats, Mask, Survey, middle, spread_over
+from embcli.analysis.audit.tokens import Census
+from embcli.analysis.norms import row_norms
+from embcli.analysis.scan import scan
+from embcli.core.dtypes import Ids, Values
+from embcli.core.table import Table
+from embcli.core.wording import counted
+
+_CUT = 0.5
+_CLUMP, _FEWEST_IN_CLUMP, _FEWEST_ROWS_TO_SEARCH = 10, 3, 30
+_POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
+
+
+class _Reference(NamedTuple):
+    kind: str  # "unused" rows, or a "clump" of ordinary ones
+    ids: Ids
+    fewest_close: int  # so many must lie close to their mean, or they mark no spot
+
+
+def candidate_findings(table: Table, survey: Survey, census: Census) -> Iterator[Finding]:
+    count = int(survey.live.sum())
+    # Neighbouring positions resemble each other by design, and no tokenizer skips one.
+    if table.origin.role not in ("token", "head") or count < 3:
+        return
+    cut = min(_CUT, chance.ratio_range(count, table.dim)[0])
+    if cut < survey.step:  # Rounding alone would bring rows that close.
+        return
+    unused = _unused_rows(table, census)
+    for reference in _references(table, survey, unused):
+        scores = _scores(table, survey, reference, cut)
+        if scores is None:
+            continue
+        close = np.flatnonzero(survey.live & ~unused & (scores < cut))
+        # Mere copies of one row are already reported as duplicates.
+        if len(close) and (reference.kind == "unused" or np.ptp(scores[close]) > 0):
+            yield _finding(table, reference, close, scores, cut)
+            return
+
+
+def _unused_rows(table: Table, census: Census) -> Mask:
+    unused = ~census.has_token if len(table.vocab) else np.zeros(table.rows, np.bool_)
+    unused[census.reserved] = True
+    return unused[: table.rows]
+
+
+def _references(table: Table, survey: Survey, unused: Mask) -> Iterator[_Reference]:
+    if len(ids := np.flatnonzero(unused & survey.live)):
+        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2)
+    if survey.live.sum() >= _FEWEST_ROWS_TO_SEARCH:
+        yield _Reference("clump", _tightest_clump(table, _pool(survey)), _FEWEST_IN_CLUMP)
+
+
+def _pool(survey: Survey) -> Ids:
+    """The rows nearest the centroid, by distance or by cosine, and the shortest."""
+    ids = np.flatnonzero(survey.live)
+    norms, along = survey.norms[ids], survey.along_centroid[ids]
+    most = min(int(_POOL_SHARE * len(ids)), _POOL_ROWS, _POOL_VALUES // len(survey.centroid))
+    size = max(_CLUMP, most)
+    with np.errstate(all="ignore"):
+        places = [
+            np.argpartition(norms**2 - 2 * along, size)[:size].copy(),
+            np.argpartition(-along / norms, size)[:size].copy(),
+            np.argpartition(norms, size)[:size].copy(),
+        ]
+    return ids[np.unique(places)]
+
+
+def _tightest_clump(table: Table, pool: Ids) -> Ids:
+    rows = table.matrix.rows(pool).astype(np.float64)
+    rows /= np.abs(rows).max()
+    squares = rows @ rows.T
+    lengths = squares.diagonal().copy()
+    squares *= -2
+    squares += lengths
+    squares += lengths[:, None]
+    spreads = [np.partition(row, _CLUMP - 1)[:_CLUMP].sum() for row in squares]
+    return np.sort(pool[np.argsort(squares[np.argmin(spreads)], kind="stable")[:_CLUMP]])
+
+
+def _scores(table: Table, survey: Survey, reference: _Reference, cut: float) -> Floats | None:
+    """Each row's distance to the reference mean, over the median such distance."""
+    rows = table.matrix.rows(spread_over(reference.ids, table.dim)).astype(np.float64)
+    mean = (rows / len(rows)).sum(axis=0)
+
+    def distances(block: Values) -> Floats:
+        with np.errstate(all="ignore"):
+            return row_norms(block - mean)
+
+    # The sample is enough to dismiss a loose reference, which spares a sound table a second pass.
+    if (distances(rows) < cut * middle(distances(survey.sample))).sum() < reference.fewest_close:
+        return None
+    scores = np.empty(table.rows)
+    for start, part in scan(table.matrix, lambda at, block: (at, distances(block)), "scoring"):
+        scores[start : start + len(part)] = part
+    median = middle(scores[survey.live])
+    with np.errstate(over="ignore"):
+        return scores / median if 0 < median < np.inf else None
+
+
+def _finding(
+    table: Table, reference: _Reference, close: Ids, scores: Floats, cut: float
+) -> Finding:
+    def ranked(ids: Ids) -> Scored:
+        ids = ids[np.argsort(scores[ids], kind="stable")]
+        return Scored(ids, scores[ids])
+
+    is_special = np.isin(close, list(table.vocab.special_ids))
+    ids, special = close[~is_special], close[is_special]
+    subject = counted(len(ids), "candidate lies", "candidates lie")
+    if not len(ids):
+        subject = counted(len(special), "special token lies", "special tokens lie")
+    where = "close to rows that no text reaches"
+    if reference.kind == "clump":
+        where = "in a tight clump, as rows that were never trained do"
+    details = {
+        "candidates": ranked(ids),
+        "special": ranked(special),
+        "reference": ranked(reference.ids),
+        "reference_kind": reference.kind,
+        "cut": cut,
+    }
+    # A special token that is in use can score as low, so those alone are no cause for a warning.
+    return Finding("undertrained", f"{subject} {where}", ids, details, is_only_a_note=not len(ids))
