@@ -1,0 +1,183 @@
+"""The exact nearest rows of many queries, in few passes over a table.
+
+Each block is first scored roughly, by a float32 matrix product whose error has a known bound. Only
+the rows that could still be among a query's best k are then scored in float64. So the answer is
+that of a plain float64 search, whatever the blocks, the threads and the other queries.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.rough_scores import RoughScorer
+from embcli.analysis.scan import scan
+from embcli.analysis.scores import Metric, Prepared, Scores, centred
+from embcli.core.batch import NO_ROW, positions_within
+from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import Matrix, block_rows
+
+_QUERIES_A_PASS = 4096
+_QUERY_VALUES_A_PASS = 1 << 22
+_RESULTS_A_PASS = 1 << 19
+_SCORES_A_BLOCK = 1 << 20
+# From here on the product costs more than the reading, and runs best on taller blocks.
+_MANY_QUERIES = 32
+
+
+class Neighbors(NamedTuple):
+    """A row for each query, best first. Where fewer than k rows have a score, NO_ROW and NaN follow."""
+
+    ids: Ids
+    scores: Scores  # under "euclidean" these are distances, so the least comes first
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`Search(matrix, k=5).nearest(matrix.rows(ids), exclude=ids[:, None].tolist())`
+
+    Ties break by ID. Non-finite rows, and under cosine zero rows, are never found and find nothing.
+    """
+
+    matrix: Matrix
+    k: int = 10
+    metric: Metric = "cosine"
+    center: Values | None = None  # from `mean_row`. Taken from the rows here, not from the queries
+    within: int | None = None  # only the first rows
+
+    @property
+    def most_found(self) -> int:
+        return min(self.k, self.matrix.shape[0], self.within or self.k)
+
+    @property
+    def queries_a_pass(self) -> int:
+        by_width = _QUERY_VALUES_A_PASS // self.matrix.shape[1]
+        return max(1, min(_QUERIES_A_PASS, by_width, _RESULTS_A_PASS // self.most_found))
+
+    def nearest(self, queries: Values, exclude: Sequence[Sequence[int]] = ()) -> Neighbors:
+        """`exclude` gives, for each query, the IDs to leave out of its answer."""
+        shape, step = (len(queries), self.most_found), self.queries_a_pass
+        found = Neighbors(np.full(shape, NO_ROW, dtype=np.int64), np.full(shape, np.nan))
+        for start in range(0, len(queries), step):
+            prepared = Prepared.of(queries[start : start + step], self.metric)
+            usable = np.flatnonzero(prepared.usable)
+            if not len(usable):
+                continue
+            left_out = [exclude[start + place] for place in usable] if len(exclude) else []
+            best = _Pass(self, prepared.take(usable), left_out).run()
+            places = (start + usable[best.queries], positions_within(np.bincount(best.queries)))
+            found.ids[places] = best.ids
+            found.scores[places] = -best.merits if self.metric == "euclidean" else best.merits
+        return found
+
+
+class _Hits(NamedTuple):
+    queries: Ids
+    ids: Ids
+    merits: Scores  # scores, with distances negated so that more is always better
+
+    def take(self, which: Ids | NDArray[np.bool_]) -> "_Hits":
+        return _Hits(self.queries[which], self.ids[which], self.merits[which])
+
+
+class _Pass:
+    """One scan. Its threads share the best hits so far, from which each query gets a floor."""
+
+    def __init__(self, search: Search, queries: Prepared, exclude: Sequence[Sequence[int]]) -> None:
+        self._search, self._queries, self._k = search, queries, search.most_found
+        self._count = len(queries.values)
+        self._rough = RoughScorer(queries)
+        self._floors = np.full(self._count, -np.inf)
+        self._rough_floors = self._rough.floors(self._floors)
+        pairs = sorted((row, query) for query, rows in enumerate(exclude) for row in rows)
+        self._excluded_ids, self._excluded_by = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
+        self._most_excluded = max(map(len, exclude), default=0)
+        self._hits = [_Hits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+        self._unmerged = 0
+        self._lock = threading.Lock()
+
+    def run(self) -> _Hits:
+        """The best k of each query, ordered by query and then by rank."""
+        search = self._search
+        step = block_rows(search.matrix.shape[1]) * (4 if self._count >= _MANY_QUERIES else 1)
+        step = min(step, max(1, _SCORES_A_BLOCK // self._count))
+        for _ in scan(search.matrix, self._visit, "searching", search.within, step):
+            pass
+        self._merge()
+        return self._hits[0]
+
+    def _visit(self, start: int, block: Values) -> None:
+        queries, rows = self._candidates(start, block)
+        if not len(rows):
+            return
+        if len(rows) > 2 * self._k * self._count:
+            needed = _copies_before(block)[rows] < self._k + self._most_excluded
+            queries, rows = queries[needed], rows[needed]
+        hits = _Hits(queries, start + rows, self._merits(block, queries, rows))
+        with self._lock:
+            self._hits.append(hits.take(hits.merits >= self._floors[queries]))
+            self._unmerged += len(self._hits[-1].ids)
+            if 2 * self._unmerged >= self._k * self._count:
+                self._merge()
+
+    def _candidates(self, start: int, block: Values) -> tuple[Ids, Ids]:
+        """The queries and the rows of the block that rough scores cannot rule out, in pairs."""
+        scores, margins, unscored = self._rough.score(block, self._search.center)
+        cuts = self._rough_floors - margins
+        hopeful = np.flatnonzero(scores.max(axis=1) >= cuts)
+        if not len(hopeful) and not len(unscored):
+            return hopeful, hopeful
+        first, stop = np.searchsorted(self._excluded_ids, (start, start + len(block)))
+        excluded = (self._excluded_by[first:stop], self._excluded_ids[first:stop] - start)
+        scores[excluded] = -np.inf
+        if self._k < len(block) and np.isinf(self._rough_floors).any():
+            # With no floor yet, the block's own k-th best stands in.
+            kth_best = np.partition(scores, -self._k, axis=1)[:, -self._k]
+            cuts = np.maximum(cuts, kth_best - 2 * margins)
+        if len(unscored):
+            hopeful = np.arange(self._count)
+            scores[:, unscored] = np.inf
+            scores[excluded] = -np.inf
+        passed = scores[hopeful] >= _rounded_down(cuts[hopeful])[:, None]
+        places, rows = np.divmod(np.flatnonzero(passed), len(block))
+        return hopeful[places], rows
+
+    def _merits(self, block: Values, queries: Ids, rows: Ids) -> Scores:
+        merits, metric = np.empty(len(rows)), self._search.metric
+        order, step = np.argsort(rows), max(1, block_rows(block.shape[1]) // 8)
+        for first in range(0, len(rows), step):
+            part = order[first : first + step]
+            is_new = np.diff(rows[part], prepend=-1) > 0
+            prepared = Prepared.of(centred(block[rows[part][is_new]], self._search.center), metric)
+            merits[part] = prepared.take(np.cumsum(is_new) - 1).scores(
+                self._queries.take(queries[part])
+            )
+        return -merits if metric == "euclidean" else merits
+
+    def _merge(self) -> None:
+        hits = _Hits(*map(np.concatenate, zip(*self._hits, strict=True)))
+        hits = hits.take(np.lexsort((hits.ids, -hits.merits, hits.queries)))
+        ranks = positions_within(np.bincount(hits.queries))
+        last = hits.take(ranks == self._k - 1)
+        self._floors[last.queries] = last.merits
+        self._rough_floors = self._rough.floors(self._floors)
+        self._hits, self._unmerged = [hits.take(ranks < self._k)], 0
+
+
+def _rounded_down(cuts: Scores) -> NDArray[np.float32]:
+    """As finite float32, so that -inf, the mark of a row that is ruled out, never passes."""
+    largest = np.finfo(np.float32).max / 2
+    narrow = np.clip(cuts, -largest, largest).astype(np.float32)
+    return np.nextafter(narrow, np.float32(-np.inf))
+
+
+def _copies_before(block: Values) -> Ids:
+    """For each row, how many earlier ones are the same. Equal rows tie, so only the first count."""
+    whole_rows = np.ascontiguousarray(block).view(f"V{block[0].nbytes}").ravel()
+    _, groups, sizes = np.unique(whole_rows, return_inverse=True, return_counts=True)
+    copies = np.empty(len(block), np.int64)
+    copies[np.argsort(groups, kind="stable")] = positions_within(sizes)
+    return copies

@@ -1,0 +1,130 @@
+"""How alike two vectors are, in float64.
+
+A score depends on its two vectors alone, never on what else was computed beside it. BLAS cannot
+promise that, so the sums here are numpy's own.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.scan import scan
+from embcli.core import dtypes
+from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import Matrix, block_rows
+
+Metric = Literal["cosine", "dot", "euclidean"]
+Scores = NDArray[np.float64]
+
+_SAMPLED_ROWS = 2000
+# Not the tunable block size: the order of a sum's additions shows in its last bits.
+_VALUES_A_SUM = 1 << 18
+
+
+class Prepared(NamedTuple):
+    """Vectors made ready for one metric, so that each is converted once however often it is used."""
+
+    metric: Metric
+    values: Scores
+    squares: Scores  # NaN for a vector that has no score: not finite, or zero under cosine
+
+    @classmethod
+    def of(cls, vectors: Values, metric: Metric) -> "Prepared":
+        largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
+        with np.errstate(all="ignore"):
+            if metric == "cosine":
+                # No square can now overflow or vanish, and parallel vectors become equal, so they tie.
+                values = np.divide(vectors, largest[:, None], dtype=np.float64, order="C")
+            else:
+                values = np.ascontiguousarray(vectors, dtype=np.float64)
+            squares = np.square(values).sum(axis=1)
+        return cls(metric, values, np.where(np.isfinite(largest), squares, np.nan))
+
+    @property
+    def usable(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.squares)
+
+    def take(self, which: slice | Ids) -> "Prepared":
+        return Prepared(self.metric, self.values[which], self.squares[which])
+
+    def scores(self, other: "Prepared") -> Scores:
+        """Each vector against the one in the same place of `other`, or against its only one."""
+        with np.errstate(all="ignore"):
+            if self.metric == "euclidean":
+                scores = _lengths(self.values - other.values)
+            else:
+                scores = (self.values * other.values).sum(axis=1)
+            if self.metric == "cosine":
+                scores = np.clip(scores / np.sqrt(self.squares * other.squares), -1, 1)
+        return np.where(self.usable & other.usable, scores + 0.0, np.nan)
+
+
+def _lengths(vectors: Scores) -> Scores:
+    lengths: Scores = np.sqrt(np.square(vectors).sum(axis=1))
+    extreme = (lengths < 1e-140) | np.isinf(lengths)
+    lengths[extreme] = np.hypot.reduce(np.abs(vectors[extreme]), axis=1)
+    return lengths
+
+
+def scores_against(one: Prepared, many: Prepared) -> Scores:
+    """One row of a similarity matrix."""
+    step = max(1, block_rows(many.values.shape[1]) // 4)
+    starts = range(0, len(many.values), step)
+    return np.concatenate([many.take(slice(start, start + step)).scores(one) for start in starts])
+
+
+def unit_rows(vectors: Values) -> Scores:
+    """Each vector at length one. A zero or non-finite vector becomes NaN."""
+    prepared = Prepared.of(vectors, "cosine")
+    return np.asarray(prepared.values / np.sqrt(prepared.squares)[:, None])
+
+
+def centred(vectors: Values, center: Values | None) -> Values:
+    if center is None:
+        return vectors
+    with np.errstate(all="ignore"):
+        return np.asarray(np.subtract(vectors, center, dtype=np.float64))
+
+
+def mean_row(matrix: Matrix) -> Values:
+    """The mean of the finite rows, in the type of the rows themselves."""
+    rows, width = matrix.shape
+    shrink = 2.0 ** -rows.bit_length()  # exact, and keeps a sum of float64 rows from overflowing
+
+    def summed(start: int, block: Values) -> tuple[Scores, int]:
+        with np.errstate(all="ignore"):
+            total = block.sum(axis=0, dtype=np.float64) * shrink
+        if np.isfinite(total).all():
+            return total, len(block)
+        finite = block[np.isfinite(block).all(axis=1)].astype(np.float64)
+        return (finite * shrink).sum(axis=0), len(finite)
+
+    total, count = np.zeros(width), 0
+    for part, counted in scan(matrix, summed, "centring", step=max(1, _VALUES_A_SUM // width)):
+        total += part
+        count += counted
+    return (total / (max(count, 1) * shrink)).astype(dtypes.value_type(matrix.dtype))
+
+
+def sampled_ids(rows: int, most: int, seed: int = 0) -> Ids:
+    """All IDs, or `most` random ones in ascending order."""
+    if rows <= most:
+        return np.arange(rows, dtype=np.int64)
+    return np.sort(np.random.default_rng(seed).choice(rows, most, replace=False)).astype(np.int64)
+
+
+def typical_cosine(
+    matrix: Matrix, center: Values | None = None, within: int | None = None
+) -> float | None:
+    """The mean cosine of two different rows, over a fixed sample. None if no two rows have one."""
+    rows, width = matrix.shape
+    ids = sampled_ids(min(rows, within or rows), _SAMPLED_ROWS)
+    total, count, step = np.zeros(width), 0, block_rows(width)
+    for start in range(0, len(ids), step):
+        units = unit_rows(centred(matrix.rows(ids[start : start + step]), center))
+        units = units[~np.isnan(units[:, 0])]
+        total += units.sum(axis=0)
+        count += len(units)
+    # The square of a sum of unit vectors is their number plus the cosines of all ordered pairs.
+    return float((total @ total - count) / (count * (count - 1))) if count > 1 else None
