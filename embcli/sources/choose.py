@@ -43,7 +43,7 @@ def token_candidates(survey: Survey) -> tuple[list[str], str]:
     contents = survey.contents
     if contents.token_tensor:
         return [contents.token_tensor], "the file says so"
-    named = survey.named("token")
+    named = [name for name in survey.named("token") if not survey.has_bias(name)]
     if len(contents.tensors) == 1 and not any(map(survey.named, ROLES[1:])):
         return list(contents.tensors), "the only tensor"
     if len(named) == 1 and not contents.config:
@@ -56,17 +56,12 @@ def token_candidates(survey: Survey) -> tuple[list[str], str]:
     heads = survey.named("head")
     if tied := [name for name in heads if _stands_for_table(contents, name)]:
         return tied, "it is tied to the token table, which is not stored apart"
-    return _unnamed_candidates(survey, heads)
+    return _unnamed_candidates(survey)
 
 
-def _unnamed_candidates(survey: Survey, heads: list[str]) -> tuple[list[str], str]:
-    tensors, others = survey.contents.tensors, survey.named("other")
-    # A linear layer usually has a bias, and a table never does.
-    bare = [
-        name
-        for name in survey.unnamed_matrices
-        if not name.endswith("weight") or name.removesuffix("weight") + "bias" not in tensors
-    ]
+def _unnamed_candidates(survey: Survey) -> tuple[list[str], str]:
+    others = [name for name in survey.named("other") if not survey.has_bias(name)]
+    bare = [name for name in survey.unnamed_matrices if not survey.has_bias(name)]
     for pool in (others, bare):
         if sized := [name for name in pool if survey.rows(name) in survey.vocabulary_sizes]:
             return sized, "it has a row for each token"

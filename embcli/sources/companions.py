@@ -37,7 +37,7 @@ def _vocabulary_names(contents: Contents, path: Path) -> list[tuple[str, str]]:
         names = [f"{stem}.metadata.tsv" for stem in stems]
         if path.name.endswith("tensors.tsv"):
             names.append(path.name.removesuffix("tensors.tsv") + "metadata.tsv")
-        return [(name, "projector") for name in names]
+        return [(name, "projector-metadata") for name in names]
     if contents.format == "torch" and any("embed_tokens" in name for name in contents.tensors):
         return [("dict.txt", "fairseq")]
     return []

@@ -1,4 +1,4 @@
-"""`hf:ORG/NAME[@REVISION]`: one commit of a model, from the local caches first."""
+"""`hf:ORG/NAME[/FILE][@REVISION]`: one commit of a model, from the local caches first."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from embcli.core import limits
 from embcli.core.contents import Contents
@@ -25,39 +25,48 @@ if TYPE_CHECKING:
     from embcli.sources.remote import Remote
 
 PREFIX = "hf:"
-_REPOSITORY = r"(?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95}"
+_PATH = r"((?:\w[\w.-]{0,95}/)?\w[\w.-]{0,95})(?:/(.+\.(?:safetensors|gguf|bin|pth?|ckpt|json)))?"
 # The commit at which this process last opened each source.
 _pinned: dict[str, str] = {}
+
+
+class _Address(NamedTuple):
+    repository: str
+    weights: str | None  # a file, for a repository that has several
+    revision: str
 
 
 def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     folder = HubFolder(source, options.no_cache, as_vocabulary)
     _pinned[source] = folder.commit
-    return model.read_model(folder, options, as_vocabulary)
+    if folder.weights and not folder.has(folder.weights):
+        raise EmbcliError(f"{source}: the model has no such file", "Check the name on its page.")
+    return model.read_model(folder, options, as_vocabulary, folder.weights)
 
 
 def model_location(source: str) -> tuple[str, str | None]:
     """What `from_pretrained` takes: a folder or a repository, and the commit that embcli reads."""
     if not source.startswith(PREFIX):
         return (str(Path(source).parent) if Path(source).is_file() else source), None
-    return _parse(source)[0], _pinned.get(source) or HubFolder(source).commit
+    return _parse(source).repository, _pinned.get(source) or HubFolder(source).commit
 
 
-def _parse(source: str) -> tuple[str, str]:
-    repository, has_revision, revision = source.removeprefix(PREFIX).partition("@")
-    is_name = re.fullmatch(_REPOSITORY, repository, re.ASCII) and "--" not in repository
-    if not is_name or (has_revision and not stays_inside(revision)):
+def _parse(source: str) -> _Address:
+    path, has_revision, revision = source.removeprefix(PREFIX).partition("@")
+    found = re.fullmatch(_PATH, path, re.ASCII)
+    inner = [*([revision] if has_revision else []), *([found[2]] if found and found[2] else [])]
+    if not found or "--" in found[1] or not all(map(stays_inside, inner)):
         raise EmbcliError(
             f"{quoted(source, 200)} does not name a Hugging Face model",
             "Write hf:ORG/NAME or hf:ORG/NAME@REVISION, as in hf:google-bert/bert-base-uncased",
         )
-    return repository, revision or "main"
+    return _Address(found[1], found[2], revision or "main")
 
 
 class HubFolder(Folder):
     def __init__(self, source: str, no_cache: bool = False, as_vocabulary: bool = False) -> None:
         self.name, self._no_cache, self._as_vocabulary = source, no_cache, as_vocabulary
-        self._repository, revision = _parse(source)
+        self._repository, self.weights, revision = _parse(source)
         self._cache = CachedRepository(self._repository)
         self._listing: Listing | None = None
         commit = self._cache.commit_of(revision)
@@ -106,6 +115,9 @@ class HubFolder(Folder):
                 return FileBlob.open(self._snapshot.path / name, self.path_of(name))
         return self._remote(name).whole(limits.JSON_BYTES)
 
+    def path_of(self, name: str) -> str:
+        return f"{PREFIX}{self._repository}/{name}{''.join(self.name.partition('@')[1:])}"
+
     def _remote(self, name: str) -> "Remote":
         from embcli.sources.hub_client import file_url
         from embcli.sources.remote import Remote
@@ -116,6 +128,8 @@ class HubFolder(Folder):
     def _is_worth_pinning(self, commit: str) -> bool:
         """A snapshot without what is wanted saves no request, and may be out of date."""
         snapshot = LocalFolder(self._cache.snapshot(commit))
+        if self.weights:
+            return snapshot.has(self.weights)
         if self._as_vocabulary and model_vocab.has_vocabulary(snapshot):
             return True
         return snapshot.path.is_dir() and bool(model.weights_in(snapshot))

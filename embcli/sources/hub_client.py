@@ -1,6 +1,6 @@
 """Requests to the Hugging Face hub. No other module touches the network.
 
-huggingface_hub supplies the session, the token and the addresses. Its download functions are not
+huggingface_hub supplies the session, the token and the timeout. Its download functions are not
 used: they fetch whole files only, and print. The session drops the token at a redirect to another
 host. No message here quotes a library's error or a server's text, since either may hold the token.
 """
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from embcli import __version__
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.text import parse_json
@@ -172,14 +173,15 @@ class Download:
 
 
 def _headers() -> dict[str, str]:
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub import constants, get_token
 
-    headers = build_hf_headers(library_name="embcli")
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+    # Offsets count stored bytes, so the server must not compress.
+    headers = {"User-Agent": f"embcli/{__version__}", "Accept-Encoding": "identity"}
+    token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
+    if token and not (token.isascii() and token.isprintable()):
         where = "HF_TOKEN" if os.environ.get("HF_TOKEN") else "the saved Hugging Face token"
         raise EmbcliError(f"{where} holds a character that no token has", "Set it again.")
-    # Offsets count stored bytes, so the server must not compress.
-    return {**headers, "Accept-Encoding": "identity"}
+    return {**headers, "Authorization": f"Bearer {token}"} if token else headers
 
 
 def _host() -> str:

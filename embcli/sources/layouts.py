@@ -39,7 +39,7 @@ NAME_RULES = (
     ),
     NameRule(
         "position",
-        rf"\w*{_POSITION}_(?:emb|enc)\w*(?:\.(?:weights|pe|\d+))?|pe|embed_positions\.weights",
+        rf"\w*{_POSITION}_(?:emb|enc)\w*(?:\.(?:weights|pe|embedding|\d+))?|pe|embed_positions\.weights",
         (2, 3, 4),
         loose=True,
     ),
@@ -50,10 +50,11 @@ NAME_RULES = (
         r"|vocab_projector|output_projection|lm_loss|pred_layer\.proj|unembed\w*(?:\.w_u)?"
         r"|^output|output_layer|out(?:put)?_emb\w*",
     ),
+    NameRule("other", r"(?:quantize|quantizer|codebook)\.embed\w*"),
     NameRule(
         "token",
         rf"(?:{_SIDE}_)?(?:{_WORD}_?)?{_EMBEDDING}(?:_{_SIDE})?(?:\.w_e)?"
-        rf"|{_EMBEDDING}_{_WORD}|wte|shared|transformer\.w|emb_(?:layers|luts)\.0",
+        rf"|{_EMBEDDING}_(?:text_)?{_WORD}|wte|shared|transformer\.w|emb_(?:layers|luts)\.0",
     ),
     NameRule("other", rf"(?:\w+_?)?{_EMBEDDING}(?:_\w+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
 )
@@ -64,7 +65,9 @@ OPTIMISER_STATE = (
 )
 AVERAGED_COPY = r"(?:\w+_)?(?:ema|swa)(?:_\w+)?|shadow\w*|averaged\w*"
 # Parts that mark a layer inside the network, which is neither a table nor an output head.
-INNER_LAYER = r"(?:weight|bias)_[ih][hr]\w*|\w*(?:att(?:n|ention)|mlp|ffn|lstm|gru|rnn)\w*"
+INNER_LAYER = (
+    r"(?:weight|bias)_[ih][hr]\w*|\w*(?:att(?:n|ention)|mlp|ffn|feed_forward|lstm|gru|rnn)\w*"
+)
 # What a quantised tensor's companions add to its name, or put in place of `weight`.
 QUANTISATION_PARTS = r"(?:weight[._])?(?:scales?(?:_inv)?|scb|absmax|q?zeros?(?:_point)?)"
 
@@ -87,3 +90,6 @@ ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma\w*|ctrl"
 ROOT_WIDTH_FLAGS = ("scale_embedding", "scale_embeddings", "mup_enabled")
 # Or by a number in the configuration.
 SCALE_KEYS = ("embedding_multiplier", "scale_emb", "embedding_multiplier_scale")
+
+# Stored with the weights, but never trained.
+BUFFERS = r"\w+_ids|running_(?:mean|var)|num_batches_tracked|inv_freq|attn\.(?:masked_)?bias"

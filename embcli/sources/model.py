@@ -35,10 +35,14 @@ _OTHER_WEIGHTS = (
 _NOT_WEIGHTS = r"(training_args|optimizer|scheduler|scaler|rng_state\w*|mmproj.*)\.\w+"
 
 
-def read_model(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents:
+def read_model(
+    folder: Folder, options: OpenOptions, as_vocabulary: bool, weights: str | None = None
+) -> Contents:
+    """`weights` names a file of weights, or an index. By default the folder's own is found."""
     if as_vocabulary and has_vocabulary(folder):
         return with_model_files(Contents("model"), folder, options)
-    return with_model_files(_read_weights(folder, _weights_name(folder), options), folder, options)
+    contents = _read_weights(folder, weights or _weights_name(folder), options)
+    return with_model_files(contents, folder, options)
 
 
 def read_shards(folder: Folder, index: str, options: OpenOptions) -> Contents:

@@ -51,7 +51,7 @@ def read_model_vocab(
         is_json = name == vocab_files.TOKENIZER_JSON
         parts = Parts(folder.name, stored.load, is_json, family, settings, unnumbered, ids)
         tokenizer = ModelTokenizer(parts)
-    elif kind := settings.class_name or settings.model_type:
+    elif kind := settings.class_name or (None if tokenizer else settings.model_type):
         tokenizer = UnknownTokenizer(folder.name, kind)
     end_id = id_of("eos", model_config.token_id(config, "eos_token_id"))
     return replace(

@@ -103,6 +103,10 @@ class Survey:
             and not re.search(r"\.\d+\.\w+\.", name)
         ]
 
+    def has_bias(self, name: str) -> bool:
+        """A linear layer usually has a bias, and a table never does."""
+        return name.endswith("weight") and f"{name[:-6]}bias" in self.contents.tensors
+
     def role_of(self, name: str) -> Role | None:
         rule = self._rules.get(name)
         return rule.role if rule and self._has_rank(name, rule.ranks) else None

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+from embcli.core.escapes import quoted
+from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats import registry, tokenizer_assembly, tokenizer_families
+from embcli.formats.detect import refuse_impostor
 from embcli.formats.text import parse_json
 from embcli.formats.tokenizer_assembly import AddedToken, Document
 from embcli.formats.tokenizer_families import Family
@@ -41,6 +46,9 @@ def read(
 ) -> StoredVocab:
     file, format_name = folder.open_whole(name), NAMES[name]
     family = settings.family(has_tokenizer_json=name == TOKENIZER_JSON)
+    refuse_impostor(file.name, file.head(1024))
+    if format_name == "sentencepiece-model":
+        return _from_pieces(file, family, settings, rows)
     vocab = registry.by_name(format_name).read(file, options).read_vocab(rows)
     if name == TOKENIZER_JSON:
         return _from_tokenizer_json(file, vocab, family)
@@ -61,6 +69,29 @@ def _from_tokenizer_json(file: Blob, vocab: Vocab, family: Family | None) -> Sto
     if family and family.from_pieces and vocab.spelling == "byte-level":
         family = None
     return StoredVocab(vocab, family, lambda: parse_json(file.read(0, file.size), file.name))
+
+
+def _from_pieces(
+    file: Blob, family: Family | None, settings: TokenizerSettings, rows: int | None
+) -> StoredVocab:
+    from embcli.formats import piece_document, sentencepiece
+
+    model = sentencepiece.parse(file)
+    if family is None or not family.from_pieces:
+        vocab, kind = model.vocab_for(rows), settings.class_name or settings.model_type
+        if kind and rows not in (None, len(vocab)):
+            warn(
+                f"these are SentencePiece's own IDs, and {quoted(kind)} may number its rows "
+                "otherwise; pass its tokenizer.json as --vocab to be sure",
+                file.name,
+            )
+        return StoredVocab(vocab)
+    layout = (model, family, settings.values)
+    vocab = Vocab(
+        TokenList(piece_document.rows(*layout)), file.name, declared_spelling="sentencepiece"
+    )
+    load = partial(piece_document.document, *layout)
+    return StoredVocab(vocab, family, load, piece_document.matched_whole(*layout))
 
 
 def _word_pieces(vocab: Vocab, family: Family | None) -> StoredVocab:
