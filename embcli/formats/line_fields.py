@@ -1,6 +1,5 @@
 """The lines of a large text and their fields, which runs of spaces or tabs separate."""
 
-import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -48,30 +47,20 @@ def _end_of_line(file: Blob, offset: int) -> int:
     return stop
 
 
-class Workspace(threading.local):
-    """Memory that a thread reuses for each chunk. Fresh pages would cost more than the work."""
-
-    def __init__(self) -> None:
-        self._memory = np.empty(0, np.uint8)
-
-    def pair(self, size: int) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-        if len(self._memory) < 2 * size:
-            self._memory = np.empty(3 * size, np.uint8)
-        return self._memory[:size], self._memory[size : 2 * size].view(np.bool_)
-
-
 class Lines:
     """A run of whole lines, measured without a loop over them. Offsets count from its start.
 
     A line that starts with a separator, or whose first field is long, gets an empty first field.
-    `text` serves until the thread uses its workspace again.
     """
 
-    def __init__(self, file: Blob, start: int, stop: int, workspace: Workspace) -> None:
+    def __init__(self, file: Blob, start: int, stop: int) -> None:
         size = stop - start
         # Spaces to the end of a 64-bit word, and beyond for the last line's window.
-        data, separators = workspace.pair(size + -size % 64 + _WINDOW)
-        self._data = data
+        padded = size + -size % 64 + _WINDOW
+        # One block for both, which the allocator keeps for the next run. It would hand two back
+        # to the system, and fresh pages cost more than the work.
+        data, spare = np.empty((2, padded), np.uint8)
+        self._data, separators = data, spare.view(np.bool_)
         file.read_into(data[:size].data, start)
         data[size:] = _SPACE
         controls = _true_places(np.less(data, _SPACE, out=separators))
@@ -111,7 +100,8 @@ def _true_places(flags: NDArray[np.bool_]) -> Ids:
     bits = _as_bits(flags)
     words = np.flatnonzero(bits != 0)
     places = np.flatnonzero(flags.reshape(-1, 64)[words])
-    return words[places >> 6] << 6 | places & 63
+    found: Ids = words[places >> 6] << 6 | places & 63
+    return found
 
 
 def _field_counts(separators: NDArray[np.bool_], ends: Ids) -> Ids:

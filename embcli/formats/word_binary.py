@@ -17,6 +17,7 @@ from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
 from embcli.core.matrix import Matrix
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
+from embcli.core.wording import counted
 from embcli.formats import word_index
 from embcli.formats.number_text import is_number
 from embcli.formats.text import codec_name, warn_of_raw_bytes
@@ -110,6 +111,8 @@ class _Indexer:
         if 2 * len(self._shifted) > self._suspects:
             raise self._out_of_step(*self._shifted[0])
         unfinished = file.size - self._end > 2 or file.head(2, self._end).strip()
+        if unfinished and index.rows == self._header.rows > 0 and not allow_partial:
+            raise self._surplus_bytes(index.rows - 1)
         cut_in = f"the row of ID {index.rows}" if unfinished else None
         word_index.check_ending(file.name, index.rows, self._header.rows, cut_in, allow_partial)
         warn_of_raw_bytes(self._raw_ids, file.name)
@@ -186,6 +189,14 @@ class _Indexer:
 
     def _check_length(self, length: int, row: int) -> None:
         limits.TOKEN_BYTES.check(length, f"{self._file.name}, the row of ID {row}")
+
+    def _surplus_bytes(self, row: int) -> EmbcliError:
+        surplus = counted(self._file.size - self._end, "byte follows", "bytes follow")
+        return EmbcliError(
+            f"{self._file.name}: {surplus} the last row (ID {row}, "
+            f"{quoted(from_bytes(self._previous))}), which is misread if its token holds a space",
+            "Export the vectors again, as text, or pass --allow-partial to ignore those bytes.",
+        )
 
     def _out_of_step(self, row: int, previous: bytes) -> EmbcliError:
         before = f"the row before it (ID {row - 1}, {quoted(from_bytes(previous))})"

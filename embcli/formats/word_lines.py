@@ -21,7 +21,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
 from embcli.formats import word_index
-from embcli.formats.line_fields import LINE_END, Lines, Workspace, fields_of, line_at, line_chunks
+from embcli.formats.line_fields import LINE_END, Lines, fields_of, line_at, line_chunks
 from embcli.formats.number_text import is_number
 from embcli.formats.text import warn_of_raw_bytes
 from embcli.formats.word_index import Header, IndexWriter
@@ -65,9 +65,9 @@ class _Rows:
 class LineIndexer:
     def __init__(self, file: Blob, header: Header | None, options: OpenOptions) -> None:
         self._file, self._options = file, options
-        self._start, self._promised = (header.size, header.rows) if header else (0, None)
+        self._start = header.size if header else 0
+        self._promised = header.rows if header else None
         self._width = header.width if header else guess_width(file)
-        self._workspace = Workspace()
         self._counts: Counter[str] = Counter()
         self._first: dict[str, tuple[bytes, int, int]] = {}
 
@@ -91,7 +91,7 @@ class LineIndexer:
 
     def _find_rows(self, span: tuple[int, int]) -> tuple[int, _Rows]:
         start, stop = span
-        lines = Lines(self._file, start, stop, self._workspace)
+        lines = Lines(self._file, start, stop)
         rows = _Rows(lines.first_fields, np.stack([lines.second_starts, lines.ends], 1) + start)
         usual = (lines.field_counts == self._width + 1) & (lines.second_starts > lines.starts + 1)
         if usual.all():
@@ -161,7 +161,8 @@ class LineIndexer:
     def _remember(self, kind: str, rows: _Rows, places: list[int]) -> None:
         if places:
             self._counts[kind] += len(places)
-            self._first.setdefault(kind, (rows.tokens[places[0]], *rows.places[places[0]].tolist()))
+            start, stop = rows.places[places[0]].tolist()
+            self._first.setdefault(kind, (rows.tokens[places[0]], start, stop))
 
     def _report(self, rows: int, cut_in: str | None) -> None:
         file, misfits = self._file, self._counts["misfit"]

@@ -23,6 +23,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.formats import number_text
+from embcli.formats.archive_marks import archive_kind
 from embcli.formats.detect import detect
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import Outputs
@@ -61,10 +62,10 @@ def write_text(table: Table, path: Path, outputs: Outputs) -> None:
 
 def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
     first = table.vocab.token(0) or ""
-    if to_bytes(first).startswith(_MARKS):
+    if to_bytes(first).startswith(_MARKS) or archive_kind(to_bytes(first)):
         raise EmbcliError(
             f"glove-text cannot begin with the token {quoted(first)}: "
-            "it would be taken for a byte order mark",
+            "it would be taken for a byte order mark or the start of an archive",
             "Use --to word2vec-text, which begins with a header.",
         )
     _write(table, path, outputs, _Form("glove-text", " \t\n\r", False, _as_text))
@@ -110,7 +111,8 @@ def _check_tokens(table: Table, form: _Form) -> None:
         if not all(batch) or forbidden.search(text) or 4 * longest > limits.TOKEN_BYTES.most:
             for token_id, token in enumerate(batch, start):
                 _check_token(table, token, token_id, forbidden, form.name)
-        hashes[start : start + len(batch)] = list(map(hash, batch))
+        # Of the bytes, because as strings "fk" and "武" have one hash.
+        hashes[start : start + len(batch)] = list(map(hash, map(to_bytes, filter(None, batch))))
     _warn_of_repeats(table, hashes)
 
 

@@ -8,17 +8,9 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
-from embcli.formats.detect import is_safetensors
+from embcli.formats.archive_marks import archive_kind
 from embcli.storage.blob import Blob
 
-_SIGNATURES = {
-    "gzip": rb"\x1f\x8b",
-    # With the mark of the first block, or of the end: a vocabulary could begin with "BZh".
-    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
-    "xz": rb"\xfd7zXZ",
-    "zip": rb"PK(?:\x03\x04|\x05\x06)",
-    "tar": rb"(?s).{257}ustar(?:\x0000|  \x00)",
-}
 _MOST_LAYERS = 4
 _SYSTEM_FILE = r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$|Thumbs\.db$)"
 _PAPERWORK = r"(?i)(?:^|/)(?:readme|licen[cs]e|copying|notice)(?:[-_.][^/]*)?$"
@@ -33,7 +25,7 @@ def unpack(file: Blob, options: OpenOptions) -> Blob:
     """The file inside an archive, or the file itself if it is none."""
     outermost, wanted, layers = file, options.member, 0
     passed: list[Member] = []
-    while kind := _archive_kind(file):
+    while kind := _packing(file):
         from embcli.sources.unpacking import Unpacker
 
         layers += 1
@@ -62,12 +54,10 @@ def unpack(file: Blob, options: OpenOptions) -> Blob:
     return file
 
 
-def _archive_kind(file: Blob) -> str | None:
+def _packing(file: Blob) -> str | None:
     head = file.head(512)
-    if is_safetensors(head):
-        return None
-    kind = next((kind for kind, mark in _SIGNATURES.items() if re.match(mark, head)), None)
-    if head.startswith(b"PK\x03\x04"):
+    kind = archive_kind(head)
+    if kind == "zip":
         from embcli.formats.zips import is_table_container
 
         return None if is_table_container(file) else kind

@@ -73,6 +73,7 @@ def test_invalid_bytes_and_repeats_survive(convert, tmp_path, to):
     result = convert(["caf\udcc3", "caf\udcc3"], to).ok()
     assert "1 row repeats an earlier token" in result.err
     assert (tmp_path / "out").read_bytes().count(b"caf\xc3 ") == 2
+    assert convert(["fk", "武"], to).ok().err == ""
 
 
 @pytest.mark.parametrize("to", WORD_FORMATS)
@@ -114,6 +115,7 @@ def test_each_format_has_limits_of_its_own(convert):
     convert(["a\tb", "yam"], "word2vec-binary").ok()
     convert(["a\0b", "yam"], "word2vec-binary").fails("a NUL")
     convert(["\ufefffig", "yam"], "glove-text").fails("byte order mark", "--to word2vec-text")
+    convert(["PK\x03\x04", "yam"], "glove-text").fails("an archive")
     convert(["\ufefffig", "yam"], "word2vec-text").ok()
 
 

@@ -48,6 +48,8 @@ def test_a_large_file_from_gensim_with_and_without_the_cache(tmp_path, cache_dir
 def test_a_token_with_a_space_is_an_error_that_names_the_row(write, end, values):
     with pytest.raises(EmbcliError, match=r"ID 1 does not begin with a token.*ID 0, 'red'"):
         load(write("v", binary([b"red fig", b"yam"], values, end)))
+    with pytest.raises(EmbcliError, match=r"last row \(ID 1, 'red'\).*holds a space"):
+        load(write("w", binary([b"yam", b"red fig"], values, end)))
 
 
 @both_endings
