@@ -126,6 +126,8 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
     divided = sum(map(bool, map(re.compile('[ \t,;|"]').search, lines)))
     if 3 * divided < len(lines) and "sv" not in sample.name[-8:].lower():
         return None
+    if _are_grouped_numbers(lines):
+        return None
     from embcli.formats.sheet_grid import find_grid, one_column_grid
     from embcli.formats.sheet_layout import layout_of
 
@@ -139,15 +141,28 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
             return "projector" if delimiter == "\t" else "numbers"
         return "tsv" if delimiter in ("\t", SPACE) else "csv"
     if layout.holds != "unrelated":
-        # In `class 1`, `class 2`, the number is part of the token.
-        tokens = grid.column(layout.token or 0)
-        are_phrases = delimiter == SPACE and len(tokens) > 2 >= 4 * len(set(tokens)) / len(tokens)
-        return None if are_phrases else "token-columns"
+        return _vocabulary_format(sample, grid, grid.column(layout.token or 0), as_vocabulary)
     if as_vocabulary and delimiter == "\t":
         return "projector-metadata"
     if delimiter == SPACE or (as_vocabulary and not grid.header):
         return None
     raise _unrelated(sample, grid, options)
+
+
+def _are_grouped_numbers(lines: list[str]) -> bool:
+    """`1,000` is one token: no cell of a CSV is written 000."""
+    grouped = (re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})*", line) for line in lines)
+    return all(grouped) and any(",0" in line for line in lines)
+
+
+def _vocabulary_format(
+    sample: Sample, grid: Grid, tokens: list[str], as_vocabulary: bool
+) -> str | None:
+    if not as_vocabulary and 2 * sum(token.count(" ") > 2 for token in tokens) > len(tokens):
+        refuse_prose(sample)
+    # In `class 1`, `class 2`, the number is part of the token.
+    are_phrases = len(tokens) > 2 and 2 * len(set(tokens)) <= len(tokens)
+    return None if are_phrases and grid.dialect.delimiter == SPACE else "token-columns"
 
 
 def _unrelated(sample: Sample, grid: Grid, options: OpenOptions) -> EmbcliError:

@@ -13,7 +13,7 @@ _FILLER, _MASK = "madeupword", "<mask>"
 
 def fits(tokens: Sequence[str], rows: int | None, lines: Sequence[str]) -> bool:
     """Whether tokens with counts are fairseq's, by its own marks or by the table's rows."""
-    if f"{_FILLER}0000" in tokens or any(FLAG in line for line in lines):
+    if f"{_FILLER}0000" in tokens or FLAG in "\n".join(lines):
         return True
     has_specials = any(special in tokens for special in _SPECIALS)
     return rows is not None and rows - len(tokens) in (4, 5) and not has_specials

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Literal
 
 from embcli.core.errors import EmbcliError
@@ -55,10 +56,10 @@ class Grid:
     @cached_property
     def is_padded(self) -> bool:
         """Whether the writer put spaces around cells, as those that are not tokens show."""
-        numbers = [
-            at for at in range(min(self.width, 5)) if self.kinds[at] in ("integer", "number")
-        ]
-        cells = [*self.header, *(cell for at in numbers for cell in self.column(at)[:5])]
+        named = [at for at, name in enumerate(self.header[:5]) if role_of(name) == "token"]
+        numbers = [at for at, kind in enumerate(self.kinds[:5]) if kind in ("integer", "number")]
+        columns = [self.column(at)[:5] for at in numbers if at not in named]
+        cells = chain(self.header, *columns)
         return any(cell != cell.strip(" ") for cell in cells)
 
 
@@ -195,11 +196,12 @@ def _is_header(grid: Grid) -> bool:
     names = grid.header
     if any(map(is_numeric, names)):
         return _numbers_its_columns(grid)
+    has_numbers = bool({"integer", "number", "vector"} & set(grid.kinds))
     if names_a_table(names):
-        return True
+        # In a list of phrases, `word count` is one more.
+        return has_numbers or grid.dialect.delimiter != SPACE
     if any(map(_is_vector, names)):
         return False
-    has_numbers = bool({"integer", "number", "vector"} & set(grid.kinds))
     return has_numbers or any(role_of(name) == "token" for name in names[:8])
 
 

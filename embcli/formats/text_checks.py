@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
@@ -58,7 +59,8 @@ def raw_byte_places(
 
     `lines` holds each token's line, where that is not its place. `--encoding utf-8` keeps all.
     """
-    if not has_raw_bytes("".join(tokens)):
+    with suppress(UnicodeEncodeError):
+        "".join(tokens).encode()
         return []
     places = [place for place, token in enumerate(tokens) if has_raw_bytes(token)]
     sound = sum(not token.isascii() for token in tokens) - len(places)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
@@ -11,9 +10,9 @@ from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.core.wording import counted
 from embcli.formats import fairseq
-from embcli.formats.sheet_cells import SPACE, Dialect, are_integers, filled_width, split_rows
+from embcli.formats.sheet_cells import SPACE, Dialect, are_integers
+from embcli.formats.sheet_columns import Columns, read_columns
 from embcli.formats.sheet_grid import Grid, find_grid, one_column_grid
 from embcli.formats.sheet_layout import Layout, layout_of
 from embcli.formats.sheet_tokens import choose_undoing, telling_cells
@@ -22,17 +21,6 @@ from embcli.formats.text_checks import raw_byte_places
 from embcli.formats.text_lines import check_token_lengths, line_end, sample_of
 from embcli.formats.token_ids import place_tokens
 from embcli.storage.blob import Blob
-
-_AS_A_LIST = "Mend that line, or pass --source-format token-list if each whole line is a token."
-_OR_A_TITLE = "Mend that line. If it is a title, put a header such as `token,count` under it."
-# Counts are not used, so any way of grouping their digits will do.
-_COUNT = r"\s*[-+]?(?:[0-9.][-+0-9.,'eE\s]*|(?i:nan|inf|infinity))\s*"
-
-
-class _Sheet(NamedTuple):
-    name: str
-    lines: list[int]
-    columns: list[list[str]]
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:
@@ -52,9 +40,9 @@ def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
     grid = Grid(Dialect(SPACE, around=(0, 1)), (), [], first_line=1)
 
     def read_vocab(rows: int | None) -> Vocab:
-        sheet = _read_sheet(_lines(text), grid, 2, 0, text.name)
-        _check_counts(sheet, 1)
-        return fairseq.vocab(_checked(sheet.columns[0], sheet, options, 4), rows, text.name)
+        sheet = read_columns(_lines(text), grid, 2, 0, text.name)
+        sheet.check_counts(1)
+        return fairseq.vocab(_checked(sheet.cells[0], sheet, options, 4), rows, text.name)
 
     return Contents("fairseq", read_vocab=read_vocab)
 
@@ -62,7 +50,7 @@ def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
 def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vocab:
     layout, name, lines = layout_of(grid), text.name, _lines(text)
     column = _token_column(grid, layout)
-    sheet = _read_sheet(lines, grid, grid.width, column, name)
+    sheet = read_columns(lines, grid, grid.width, column, name)
     tokens = _checked(_unwrapped(sheet, column, grid, layout, lines), sheet, options)
     if not any(tokens):
         raise EmbcliError(f"{name}: column {column + 1} holds no tokens", "Fill it in.")
@@ -71,11 +59,11 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
         return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
     numbers = [at for at in (*layout.values, layout.ids) if at is not None and at != column]
     for at in numbers:
-        _check_counts(sheet, at)
-        if (ids := _permutation(sheet.columns[at])) is not None:
+        sheet.check_counts(at)
+        if (ids := _permutation(sheet.cells[at])) is not None:
             note(f"column {at + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name)
             return Vocab(TokenList(place_tokens(tokens, ids, name)), name)
-    are_counts = bool(numbers) and are_integers(sheet.columns[numbers[0]])
+    are_counts = bool(numbers) and are_integers(sheet.cells[numbers[0]])
     could_be_fairseq = are_counts and grid.dialect.around == (0, 1) and rows != len(tokens)
     if could_be_fairseq and fairseq.fits(tokens, rows, lines):
         return fairseq.vocab(tokens, rows, name)
@@ -90,9 +78,9 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
     return Vocab(TokenList(tokens), name)
 
 
-def _warn_of_total(tokens: list[str], sheet: _Sheet) -> None:
+def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
     if len(tokens) > 2 and tokens[-1].lower() in ("total", "grand total", "sum", "合計"):
-        counts = [list(map(int, cells)) for cells in sheet.columns if are_integers(cells)]
+        counts = [list(map(int, cells)) for cells in sheet.cells if are_integers(cells)]
         if any(sum(column[:-1]) == column[-1] for column in counts):
             cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
             warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
@@ -112,43 +100,11 @@ def _token_column(grid: Grid, layout: Layout) -> int:
     return int(numbered == [True, False])
 
 
-def _read_sheet(lines: list[str], grid: Grid, width: int, token: int, name: str) -> _Sheet:
-    body, dialect = lines[grid.first_line - 1 :], grid.dialect
-    if dialect.delimiter == SPACE:
-        body = [line.rstrip("\r").removesuffix(fairseq.FLAG) for line in body]
-    if dialect.around is None and _leaves_tokens_bare(body, dialect, width, token):
-        dialect = Dialect(dialect.delimiter, around=(token, width - token - 1))
-    sheet = _Sheet(name, [], [[] for _ in range(width)])
-    # One flat list: millions of small ones would keep the garbage collector busy.
-    flat: list[str] = []
-    for line, cells in split_rows(body, dialect, name, grid.first_line):
-        if len(cells) != width:
-            if filled_width(cells) > width or len(cells) < (token + 1 if grid.header else width):
-                found = counted(filled_width(cells), "column")
-                is_on_top = not (sheet.lines or grid.header)
-                raise EmbcliError(
-                    f"{name}, line {line}: {found}, where the rest have {width}",
-                    _OR_A_TITLE if is_on_top else _AS_A_LIST,
-                )
-            cells = [*cells, *[""] * width][:width]
-        sheet.lines.append(line)
-        flat += cells
-    return sheet._replace(columns=[flat[at::width] for at in range(width)])
-
-
-def _leaves_tokens_bare(lines: list[str], dialect: Dialect, width: int, token: int) -> bool:
-    """Whether the delimiter or a quote stands as a token with no quotes, as print() leaves it."""
-    mark = re.escape(dialect.delimiter)
-    before, after = f"[0-9.-]+{mark}" * token, f"{mark}[0-9.eE+-]+" * (width - token - 1)
-    bare = f'[{mark}"]' if dialect.quoted else mark
-    return width > 1 and bool(re.search(f"(?m)^{before}{bare}{after}\r?$", "\n".join(lines)))
-
-
 def _unwrapped(
-    sheet: _Sheet, column: int, grid: Grid, layout: Layout, lines: list[str]
+    sheet: Columns, column: int, grid: Grid, layout: Layout, lines: list[str]
 ) -> list[str]:
     """The tokens without what their writer put around them: escapes, quotes or padding."""
-    cells, delimiter = sheet.columns[column], grid.dialect.delimiter
+    cells, delimiter = sheet.cells[column], grid.dialect.delimiter
     if delimiter == SPACE:
         return cells
     if undo := choose_undoing(telling_cells(cells), grid.dialect, layout.is_own):
@@ -168,7 +124,7 @@ def _unwrapped(
 
 
 def _checked(
-    tokens: list[str], sheet: _Sheet, options: OpenOptions, first_id: int = 0
+    tokens: list[str], sheet: Columns, options: OpenOptions, first_id: int = 0
 ) -> list[str]:
     check_token_lengths(tokens, sheet.name, "line", sheet.lines)
     places = raw_byte_places(tokens, sheet.name, options, sheet.lines)
@@ -177,7 +133,7 @@ def _checked(
 
 
 def _under_header(
-    tokens: list[str], sheet: _Sheet, grid: Grid, layout: Layout, rows: int | None
+    tokens: list[str], sheet: Columns, grid: Grid, layout: Layout, rows: int | None
 ) -> Sequence[str | None]:
     if grid.width == 1 and rows == len(tokens) + 1:
         return [grid.header[0], *tokens]
@@ -188,7 +144,7 @@ def _under_header(
     present = [token or None for token in tokens]
     if layout.ids is None:
         return present
-    cells = sheet.columns[layout.ids]
+    cells = sheet.cells[layout.ids]
     if not are_integers(cells):
         # A data frame with a gap in this column writes 7 as 7.0.
         cells = [re.sub(r"[.,]0+\s*$", "", cell) for cell in cells]
@@ -199,18 +155,6 @@ def _under_header(
                     f"Put a whole number under {quoted(grid.header[layout.ids])}.",
                 )
     return place_tokens(present, list(map(int, cells)), sheet.name, sheet.lines)
-
-
-def _check_counts(sheet: _Sheet, column: int) -> None:
-    if are_integers(sheet.columns[column]):
-        return
-    is_count = re.compile(_COUNT).fullmatch
-    for line, cell in zip(sheet.lines, sheet.columns[column], strict=True):
-        if not is_count(cell):
-            raise EmbcliError(
-                f"{sheet.name}, line {line}: {quoted(cell)} is not a count, a score or an ID",
-                _AS_A_LIST,
-            )
 
 
 def _permutation(cells: list[str]) -> list[int] | None:

@@ -100,6 +100,12 @@ def write_vocab(vocab: Vocab, path_stem_of_table: Path, outputs: Outputs) -> Pat
     lines = _as_lines(tokens)
     suffix = ".vocab.json" if lines is None else ".vocab.txt"
     path = path_stem_of_table.with_name(path_stem_of_table.name + suffix)
+    plain = path.with_suffix(".txt")
+    if lines is None and plain.exists():
+        raise EmbcliError(
+            f"{plain} would be taken for this table's vocabulary, which needs {path.name}",
+            "Remove it, or choose another name for -o.",
+        )
     outputs.create(path).write(vocab_json.dump(tokens) if lines is None else lines)
     return path
 

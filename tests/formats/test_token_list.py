@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from embcli import EmbcliError
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats.token_list import write_vocab
@@ -92,9 +93,14 @@ def test_a_huge_token_names_the_limit():
     assert len(read("a\n" + "é" * 30_000 + "\nb\n").tokens[1]) == 30_000
 
 
-@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased"])
-def test_real_vocabularies_match_their_tokenizer(hub_model, name):
-    folder = hub_model(name)
+def test_an_older_list_is_not_left_to_hide_the_json(tmp_path, write):
+    write("table.vocab.txt", "fig\n")
+    with pytest.raises(EmbcliError, match="would be taken"), writing(force=True) as outputs:
+        write_vocab(Vocab(TokenList([" fig"])), tmp_path / "table", outputs)
+
+
+def test_bert_matches_its_tokenizer(hub_model):
+    folder = hub_model("google-bert/bert-base-uncased")
     expected = json.loads((folder / "tokenizer.json").read_bytes())["model"]["vocab"]
     for rows in (None, len(expected)):
         found = read((folder / "vocab.txt").read_bytes(), rows)

@@ -136,7 +136,7 @@ def test_a_number_beyond_float32_in_embclis_output_shows_float64():
 
 
 @pytest.mark.parametrize("header", ["id\ttoken\td2\td5\n", ""])
-@pytest.mark.parametrize("tokens", [("1990", "7"), ("", ""), ("fig", "1.5")])
+@pytest.mark.parametrize("tokens", [("1990", "7"), ("", ""), ("fig", "1.5"), (" 7", "fig")])
 def test_a_subset_says_that_its_ids_are_new(header, tokens):
     found = read(header + "4\t{}\t0.5\t1.5\n9\t{}\t2.5\t3.5\n".format(*tokens))
     assert found.tokens == [token or None for token in tokens]
