@@ -17,6 +17,8 @@ DENSE_HEADER = struct.Struct("<2q")  # rows, columns
 _QUANTISED_HEADER = struct.Struct("<?2qi")  # whether norms are apart, rows, columns, code bytes
 _QUANTISER_HEADER = struct.Struct("<4i")  # width, parts, a part's width, the last part's width
 _CENTROIDS = 256
+# The n-grams of many words are spread evenly, and one long read beats a short one for each.
+_GAP_WORTH_READING = 64 << 10
 
 
 def damaged(file: Blob, fault: str) -> EmbcliError:
@@ -34,7 +36,9 @@ def read_matrix(file: Blob, offset: int, quantised: bool) -> tuple[Matrix, int]:
         if rows < 0 or width < 0:
             raise damaged(file, "a matrix has a negative size")
         start, size = offset + DENSE_HEADER.size, 4 * rows * width
-        return dense_matrix(file.part(start, size), (rows, width), "float32"), start + size
+        values = file.part(start, size)
+        values.gap_worth_reading = max(values.gap_worth_reading, _GAP_WORTH_READING)
+        return dense_matrix(values, (rows, width), "float32"), start + size
     has_norms, rows, width, code_bytes = unpack(_QUANTISED_HEADER, file, offset)
     directions, end = _read_codes(file, offset + _QUANTISED_HEADER.size, code_bytes, rows, width)
     norms, end = _read_codes(file, end, rows, rows, 1) if has_norms else (None, end)

@@ -14,7 +14,7 @@ _FNV_START, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
 _END_OF_LINE = b"</s>"
 # The stored rows that one batch of words may gather. They lie all over the file, and the more
 # are wanted at once, the more of them share a read.
-_BATCH_VALUES = 1 << 24
+_BATCH_VALUES = 1 << 25
 _BATCH_NGRAMS = 1 << 19
 
 

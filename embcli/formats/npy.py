@@ -219,9 +219,6 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     file = outputs.create(path)
     if len(table.vocab):
         write_vocab(table.vocab, path.with_suffix(""), outputs)
-    if table.padding_idx != table.vocab.find_any_case("<pad>", "[pad]"):
-        row = "none" if table.padding_idx is None else table.padding_idx
-        note(f"npy records no padding ID: pass --padding-idx {row} to read it", str(path))
     dtype = "float16" if table.dtype == "float16" else dtypes.value_type(table.dtype).name
     if dtype != table.dtype:
         note(f"{table.dtype} values are written as {dtype}")

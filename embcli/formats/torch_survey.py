@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from embcli.core import limits
@@ -45,7 +44,7 @@ class Survey:
         return Padding(next(iter(self._padding_ids)), "the saved nn.Embedding")
 
     def search(self, root: Any, name: str = "") -> None:
-        pending = [iter([(name, root)])]
+        pending = [iter([(name, root)] if _is_container(root) else [])]
         while pending:
             for path, value in pending[-1]:
                 if self._is_new_container(path, value):
@@ -134,15 +133,14 @@ def _is_plain(value: Any) -> bool:
 def _as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
     """A list of tokens, or a dictionary either way between tokens and the IDs 0 to n-1."""
     if isinstance(value, Instance):
-        array = numpy_array(value)
-        if (
-            not array
-            or not array[0].is_token_list
-            or len(data := array[1]()) != array[0].data_bytes
-        ):
+        if not (array := numpy_array(value)) or not array[0].is_token_list:
             return None
-        tokens = partial(array_tokens, array[0], MemoryBlob(data, source))
-        return Candidate(name, array[0].shape[0], tokens)
+        header, data = array
+        return Candidate(
+            name,
+            header.shape[0],
+            lambda: array_tokens(header, MemoryBlob(data(), source).part(0, header.data_bytes)),
+        )
     if isinstance(value, dict):
         if all(type(token_id) is int and 0 <= token_id < len(value) for token_id in value.values()):
             by_id = {token_id: token for token, token_id in value.items()}

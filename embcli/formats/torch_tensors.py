@@ -47,6 +47,7 @@ _WRAPPERS = (
     "_rebuild_device_tensor_from_numpy",
 )
 _MOST_WRAPPERS = 8
+_LONGEST_KEY = 255
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Storage:
     def parse(cls, reference: tuple[Any, ...]) -> "Storage":
         """Raises LookupError, TypeError or ValueError for a reference that makes no sense."""
         _, class_, key, _, count, *view = reference
-        if not isinstance(class_, Global) or not isinstance(key, str):
+        if not isinstance(class_, Global) or not isinstance(key, str) or len(key) > _LONGEST_KEY:
             raise TypeError
         dtype, item_bytes = _STORAGES[class_.name.rpartition(".")[2].removesuffix("Storage")]
         count, first = _sizes((count, view[0][1] if view and view[0] else 0))
@@ -144,7 +145,7 @@ def numpy_array(value: Instance) -> tuple[ArrayHeader, Callable[[], bytes]] | No
             column_major = order == "F"
         else:
             _, shape, dtype, column_major, data = value.state
-        descr, shape = dtype.state[1] + dtype.args[0], _sizes(shape)
+        descr, shape = dtype.state[1][:1] + dtype.args[0][:11], _sizes(shape)
         # Protocol 2 has no bytes, so it holds a call that encodes a string.
         encoded = isinstance(data, Instance) and data.name == "_codecs.encode"
         data = data.args[0] if encoded else data

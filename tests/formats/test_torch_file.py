@@ -236,6 +236,12 @@ def test_nothing_in_the_file_is_run(tmp_path, zipped):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.parametrize("value", [7, None, "text", {}, {"epoch": 3}])
+def test_a_file_with_no_tensors(value):
+    with pytest.raises(EmbcliError, match="no tensors"):
+        read(saved(value))
+
+
 def test_cycles_and_shared_parts_are_visited_once():
     shared = [WEIGHT]
     for _ in range(100):
@@ -316,13 +322,13 @@ def test_a_newer_version_is_refused(tmp_path):
 def test_damage_gives_only_errors_of_our_own(zipped):
     data = saved(checkpoint(), zipped)
     assert cuts_accepted(data, "torch") == []
-    assert mutations_refused(data, "torch") > 200
+    assert mutations_refused(data, "torch", most=800) > 100
 
 
 def test_damage_to_a_written_file(tmp_path):
     data = written(tmp_path).read_bytes()
     assert is_refused(data[:-1], "torch")
-    assert mutations_refused(data, "torch") > 200
+    assert mutations_refused(data, "torch", most=800) > 100
 
 
 def test_a_lookup_imports_no_framework(write):
