@@ -52,6 +52,11 @@ def is_integer(cell: str) -> bool:
     return _INTEGER.fullmatch(cell.strip(" ")) is not None
 
 
+def unquote(cell: str) -> str:
+    """The text of a cell that is rightly quoted if it holds a quote at all."""
+    return cell[1:-1].replace('""', '"') if '"' in cell else cell
+
+
 def fields(line: str) -> list[str]:
     return _FIELD.findall(line)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from embcli.core.escapes import escape_tsv, guard_csv, unescape_tsv, unguard_csv
-from embcli.formats.sheet_cells import SPACE, Dialect
+from embcli.formats.sheet_cells import SPACE, Dialect, unquote
 
 _TELLING = re.compile(r"""[\\"\0\r\udc80-\udcff]|^['\s=+\-@\ufeff]""")
 
@@ -31,7 +31,7 @@ def choose_undoing(
     quotes = [cell for cell in telling if '"' in cell]
     # A spreadsheet quotes the cells of a TSV that hold a quote.
     is_raw_tsv = dialect.delimiter == "\t" and not dialect.quoted
-    return _unquote if is_raw_tsv and quotes and all(map(_is_quoted, quotes)) else None
+    return unquote if is_raw_tsv and quotes and all(map(_is_quoted, quotes)) else None
 
 
 def _is_quoted(cell: str) -> bool:
@@ -40,7 +40,3 @@ def _is_quoted(cell: str) -> bool:
         and '""' in cell[1:-1]
         and '"' not in cell[1:-1].replace('""', "")
     )
-
-
-def _unquote(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if '"' in cell else cell

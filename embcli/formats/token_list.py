@@ -1,5 +1,6 @@
 """One token a line: read as a person meant it, or exactly as a tokenizer wrote it."""
 
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
+from embcli.formats.sheet_cells import unquote
 from embcli.formats.text import as_utf8, warn_of_raw_bytes
 from embcli.formats.text_checks import raw_byte_places, refuse_prose
 from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
@@ -39,7 +41,16 @@ def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
             refuse_prose(sample_of(text))
         return _exact(content, file.name, options)
 
+    if file.name.lower().endswith(".csv"):
+        return _contents("token-list", text, lambda *given: _unquoted(choose(*given)))
     return _contents("token-list", text, choose)
+
+
+def _unquoted(cells: list[str]) -> list[str]:
+    """A CSV of one column may show its first quote only thousands of lines down."""
+    if not all(re.fullmatch(r'"(?:[^"]|"")+"', cell) for cell in cells if '"' in cell):
+        return cells
+    return list(map(unquote, cells))
 
 
 def read_exact(file: Blob, options: OpenOptions) -> Contents:

@@ -77,6 +77,13 @@ def test_one_column_has_a_header_only_in_a_sheet():
     assert read('fig\n,\n"\n', name="v.csv").tokens == ["fig", ",", '"']
 
 
+def test_one_column_may_be_quoted_only_far_down():
+    words = [f"w{number}" for number in range(500)]
+    text = "\n".join([*words, '","', '""""'])
+    assert read(text, name="v.csv").tokens == [*words, ",", '"']
+    assert read(text, name="v.txt").tokens == [*words, '","', '""""']
+
+
 def test_numbers_can_be_tokens_of_a_vocabulary():
     assert read("1990 9\n7 4\n3 2\n", rows=3).tokens == ["1990", "7", "3"]
     assert read("token,count\n1990,9\n7,4\n").tokens == ["1990", "7"]
