@@ -180,3 +180,15 @@ def fetch_model(name):
     if isinstance(folder, Exception):
         pytest.skip(f"the hub did not serve {name}: {type(folder).__name__}")
     return folder
+
+
+def peak_memory(*args):
+    """The most bytes that a successful command held resident. Linux only."""
+    # From a small parent, because a child starts with the peak of the process that forked it.
+    measure = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, *EMBCLI, *map(str, args)]
+    return 1024 * int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)

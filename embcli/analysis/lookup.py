@@ -22,9 +22,7 @@ def real_items(table: Table, ids: Ids) -> NDArray[np.bool_]:
         return np.ones(ids.shape, dtype=bool)
     real: NDArray[np.bool_] = ids != table.padding_idx
     if table.vocab.end_id == table.padding_idx and not real.all():
-        note(
-            f"ID {table.padding_idx} both pads and ends a text, so where it is given it counts as real"
-        )
+        note(f"ID {table.padding_idx} also ends a text, so where it is given it is not padding")
         return np.ones(ids.shape, dtype=bool)
     return real
 

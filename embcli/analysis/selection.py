@@ -15,20 +15,18 @@ from embcli.core.table import Table
 SortKey = Literal["id", "token", "norm"]
 
 _CHUNK = 1 << 14
+_RANGE = r"([0-9]{1,18})|(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17}))?"
 
 
 def parse_ranges(text: str, size: int, option: str) -> Ids:
     """`0:10,42` as indexes below `size`. A range is a Python slice, so it stops before its end."""
     parts = []
     for part in text.split(","):
-        found = re.fullmatch(
-            r"\s*(?:([0-9]{1,18})|(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17}))?)\s*",
-            part,
-        )
+        found = re.fullmatch(_RANGE, part.strip())
         if not found:
             raise EmbcliError(
                 f"{option} {quoted(part)} is not a number or a range",
-                f"Write it as {option} 0:10,42. A range stops before its end; -5: is the last five.",
+                "Write it as 0:10,42. A range stops before its end, and -5: is the last five.",
             )
         single, start, stop, step = (
             None if number is None else int(number) for number in found.groups()

@@ -12,17 +12,19 @@ from embcli.cli.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console
-from embcli.storage.blob import opened_files
+from embcli.storage.blob import tracking_inputs
 
 # Each is the function `command` in the module of that name. Its result is the exit code.
 COMMANDS = (
     "lookup",
     "show-table",
-    "info",
     "padding",
     "compare-onehot",
     "build",
+    "info",
     "convert",
+    "trace",
+    "train",
     "cache",
 )
 
@@ -77,9 +79,8 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
 def run(arguments: Sequence[str]) -> int:
     """Run one command line, and return its exit code."""
     console = Console()
-    opened_files.clear()
     try:
-        with listening(console):
+        with listening(console), tracking_inputs():
             # Only the command that runs is imported and declared.
             named = [name for name in arguments[:1] if name in COMMANDS]
             group = typer.main.get_command(make_app(named or COMMANDS))

@@ -89,7 +89,8 @@ def command(
         value(
             "--init-from",
             "SOURCE",
-            "Copy each token's pretrained vector. --tensor, --vocab, --member and --allow-partial then apply to this source.",
+            "Copy each token's pretrained vector. --tensor, --vocab, --member and "
+            "--allow-partial then apply to this source.",
         ),
     ] = None,
     init_from_format: Annotated[
@@ -210,15 +211,13 @@ def _report(
     }
     if coverage:
         missing = TokenColumn.of(table.vocab, coverage.missing)
-        facts["values"] = (
-            f"pretrained for {counted(len(coverage.found), 'token')}, a coverage of {coverage.share:.1%}"
-        )
+        found = counted(len(coverage.found), "token")
+        facts["values"] = f"pretrained for {found}, a coverage of {coverage.share:.1%}"
         if len(coverage.from_subwords):
             facts["from subwords"] = counted(len(coverage.from_subwords), "token")
         if len(missing):
-            facts["not found"] = (
-                f"{len(missing):,}: {listed([display(text or '') for text in missing.readable()], 12)}"
-            )
+            names = listed([display(text or "") for text in missing.readable()], 12)
+            facts["not found"] = f"{counted(len(missing), 'token')}: {names}"
         data |= {
             "coverage": coverage.share,
             "found": len(coverage.found),

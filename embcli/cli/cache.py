@@ -14,9 +14,10 @@ from embcli.storage import cache
 def command(
     clear: Annotated[bool, flag("--clear", "Remove every entry.")] = False, *, output: OutputFlags
 ) -> None:
-    """List or empty the cache of seeded tables, indexes and fetched tensors.
+    """List or empty the cache.
 
-    EMBCLI_CACHE_DIR moves it, and EMBCLI_CACHE_SIZE caps it. It only ever saves time.
+    It holds seeded tables, indexes and fetched tensors, and only ever saves time.
+    EMBCLI_CACHE_DIR moves it, and EMBCLI_CACHE_SIZE caps it.
 
     \b
     Example:
@@ -39,8 +40,8 @@ def command(
         }
     )
     sections: list[Section] = [Facts({"folder": str(folder), "cap": byte_size(cap)})]
-    described = removed if clear else entries
-    amount = f"{counted(len(described), 'entry', 'entries')}, {byte_size(sum(entry.size for entry in described))}"
+    count = counted(len(removed if clear else entries), "entry", "entries")
+    amount = f"{count}, {byte_size(sum(entry.size for entry in removed) if clear else size)}"
     data = {
         "folder": str(folder),
         "bytes": size,

@@ -58,14 +58,14 @@ def command(
     with running_torch():
         from embcli.nn import onehot
         from embcli.nn.devices import resolve_device
+        from embcli.nn.onehot_agreement import judge
 
         where = resolve_device(device)
     options = onehot.LayerOptions(table.padding_idx, max_norm, scale_grad_by_freq)
     comparison = onehot.compare(table, batch.ids, options, where)
-    exactly_differing = onehot.differing_without_rounding(batch.ids, options)
-    answer = OneHotReport(table, batch.ids, options, comparison, exactly_differing, device)
-    emit_report(answer.report(), to)
-    return 0 if answer.equal else 1
+    agreement = judge(comparison, batch.ids, options)
+    emit_report(OneHotReport(table, batch.ids, options, comparison, agreement).report(), to)
+    return 0 if agreement.equal else 1
 
 
 def _example(table: Table) -> Batch:

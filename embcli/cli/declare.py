@@ -104,7 +104,7 @@ class _SectionedCommand(TyperCommand):
 def add_command(app: typer.Typer, name: str, command: Callable[..., int | None]) -> None:
     declared = [_parameter("quiet", Quiet, False), _parameter("debug", Debug, False)]
     groups: dict[str, tuple[Any, str]] = {}
-    for parameter in reversed(inspect.signature(command).parameters.values()):
+    for parameter in reversed([*inspect.signature(command).parameters.values()]):
         group, suffix = _as_group(parameter.annotation)
         if group is None:
             declared.insert(0, parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from embcli.analysis.lookup import made_from_subwords
 from embcli.core.batch import NO_ROW, Batch
+from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
-from embcli.output.report import Grid, TokenColumn
+from embcli.output.report import Column, Grid, TokenColumn
 
 PADDING_REMARK = "(padding)"
 
@@ -28,6 +29,11 @@ def row_name(table: Table, token_id: int) -> str:
         if token is None
         else f"{token_id} ({display(table.vocab.readable(token, token_id))})"
     )
+
+
+def row_labels(table: Table, ids: Ids) -> dict[str, Column]:
+    """The columns `id` and `token`."""
+    return {"id": ids, "token": TokenColumn.of(table.vocab, ids)}
 
 
 def padding_remarks(table: Table, ids: Sequence[int | None]) -> list[str]:

@@ -200,7 +200,8 @@ class ItemReader:
             reading = f"ID {text}" if id_syntax.is_id(text) else "a list of IDs"
             reading += "" if token is None else f" ({quoted(token)})"
             warn(
-                f"{text} was read as {reading}, but is also a token, with ID {ids[0]}. --ids or --tokens settles it"
+                f"{text} was read as {reading}, but is also a token, with ID {ids[0]}. "
+                "--ids or --tokens settles it"
             )
             self._may_warn = False
             return

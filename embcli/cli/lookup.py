@@ -20,7 +20,7 @@ from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import counted, shape_text
 from embcli.output.emit import emit_rows
-from embcli.output.report import Facts, Grid, RowStream
+from embcli.output.report import Column, Facts, Grid, RowStream
 
 
 def command(
@@ -105,7 +105,7 @@ def _pooled_grid(table: Table, batch: Batch, pooling: Pooling, for_people: bool)
         return Grid({"seq": sequences, "items": counts}, vectors)
     # Programs get the same columns as from any lookup.
     blank = [None] * len(counts)
-    columns = {"seq": sequences.tolist(), "pos": blank, "id": blank, "token": blank}
+    columns: dict[str, Column] = {"seq": sequences, "pos": blank, "id": blank, "token": blank}
     return Grid(columns, vectors, json_fields={"count": counts.tolist()})
 
 

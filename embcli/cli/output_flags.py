@@ -28,7 +28,7 @@ _FOR_PEOPLE = ("table", "markdown")
 
 @dataclass(frozen=True)
 class ReportFlags:
-    """For a command whose -o is the file that it makes, and whose report goes to standard output."""
+    """For a command whose -o is the file that it makes. Its report goes to standard output."""
 
     SECTION = "Output"
 
@@ -43,7 +43,7 @@ class ReportFlags:
     full: Annotated[bool, flag("--full", "Cut nothing to fit the terminal.")] = False
 
     def for_report(self) -> Destination:
-        """Call this after opening the inputs and before the work, so that a mistake costs nothing."""
+        """Call this after opening the inputs and before the work: a mistake then costs nothing."""
         return self._destination("table", arrays=False)
 
     def for_rows(self, arrays: bool = False) -> Destination:
@@ -110,6 +110,6 @@ def _implied_by(path: Path, usual: FormatName) -> FormatName:
     if suffix not in ("", ".txt", ".out", ".log", *_SUFFIXES):
         raise EmbcliError(
             f"the suffix of {path} implies no output format",
-            "Add --format, or end the name in .tsv, .csv, .json, .jsonl or .md. To save a table, use convert.",
+            "Add --format, or use .tsv, .csv, .json, .jsonl or .md. To save a table, use convert.",
         )
     return _SUFFIXES.get(suffix, usual)

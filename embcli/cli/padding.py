@@ -38,7 +38,7 @@ def command(
     """Show what padding does, by running torch.
 
     Pads a batch, then shows each row's gradient with and without padding_idx, one optimiser step,
-    and the mean with and without the mask. With no items it takes a small batch from the vocabulary.
+    and the mean with and without the mask. With no items it makes up a small batch.
 
     \b
     Examples:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.norms import row_norms
-from embcli.cli.describe import item_grid, padding_remarks, row_name, table_summary
+from embcli.cli.describe import item_grid, padding_remarks, row_labels, row_name, table_summary
 from embcli.core.batch import Batch
-from embcli.core.dtypes import Ids, Values
+from embcli.core.dtypes import Values
 from embcli.core.escapes import display
 from embcli.core.table import Table
 from embcli.core.wording import counted, shape_text
@@ -109,7 +109,8 @@ def _the_row(table: Table, data: dict[str, Any]) -> list[Section]:
         zero = "no, which is usual in a pretrained table and no fault"
     facts = {
         "table": table_summary(table),
-        "row": f"{row_name(table, data['padding_idx'])}, set by {table.padding.origin}",
+        "row": row_name(table, data["padding_idx"]),
+        "set by": table.padding.origin,
         "norm": data["row_norm"],
         "zero": zero,
     }
@@ -137,7 +138,7 @@ def _the_batch(table: Table, batch: Batch, mask: Mask, side: str) -> list[Sectio
 
 def _the_gradient(table: Table, demo: PaddingDemo, gradients: list[Values]) -> list[Section]:
     columns = {
-        **_labels(table, demo.row_ids),
+        **row_labels(table, demo.row_ids),
         "lookups": demo.lookups,
         "with padding_idx": gradients[0],
         "without": gradients[1],
@@ -165,7 +166,7 @@ def _the_step(table: Table, demo: PaddingDemo, step: Step) -> list[Section]:
     return [
         Heading(f"4. One step of {_OPTIMIZERS[step.optimizer]} ({settings})"),
         Grid(
-            {**_labels(table, ids), "when": [when for _, when, _ in states]},
+            {**row_labels(table, ids), "when": [when for _, when, _ in states]},
             np.stack([values[place] for place, _, values in states]),
         ),
     ]
@@ -189,13 +190,12 @@ def _the_mean(demo: PaddingDemo, mask: Mask, distances: Values) -> list[Section]
     ]
 
 
-def _labels(table: Table, ids: Ids) -> dict[str, Any]:
-    return {"id": ids, "token": TokenColumn.of(table.vocab, ids)}
-
-
 def _verdict(table: Table, demo: PaddingDemo, data: dict[str, Any]) -> str:
     if not demo.lookups[0]:
-        return "Nothing in this batch needed padding. Give sequences of different lengths, as in '[[1, 2], [3]]', or a longer --length."
+        return (
+            "Nothing in this batch needed padding. Give sequences of different lengths, "
+            "as in '[[1, 2], [3]]', or a longer --length."
+        )
     gradient = "no gradient" if data["gradient_is_zero"] else "a gradient"
     fate = "but weight decay moved it" if data["row_moved"] else "and did not move"
     looked_up = f"Row {table.padding_idx} was looked up {counted(int(demo.lookups[0]), 'time')}"

@@ -17,7 +17,7 @@ def resolve_device(name: str) -> torch.device:
         ]
     if name not in present:
         raise EmbcliError(
-            f"--device {quoted(name)} is not available to torch {torch.__version__} on this machine",
+            f"--device {quoted(name)} is not available here, with torch {torch.__version__}",
             f"Choose from: {', '.join(present)}.",
         )
     return torch.device(name)

@@ -13,8 +13,8 @@ without the wanted row adds only zeros, so the result is the same.
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from embcli.core.notices import progress
 from embcli.core.table import Table
 from embcli.nn.devices import to_numpy, wait_for
 
-BLOCK_BYTES = 1 << 30
+BLOCK_BYTES = 1 << 29
 
 
 class LayerOptions(NamedTuple):
@@ -54,6 +54,9 @@ class Way:
 class Comparison:
     lookup: Way
     linear: Way
+    dtype: str
+    device: str
+    output_bytes: int
     blocks: int = 0
     rewritten_rows: list[int] = field(default_factory=list)  # by max_norm
     non_finite_rows: list[int] = field(default_factory=list)
@@ -70,9 +73,10 @@ class Pass(NamedTuple):
 def by_lookup(weight: torch.Tensor, ids: torch.Tensor, options: LayerOptions) -> Pass:
     # A copy, because max_norm rewrites the rows that it looks up.
     layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, **options._asdict())
-    output, seconds = _timed(lambda: layer(ids), weight.device)
+    with _Stopwatch(weight.device) as watch:
+        output = layer(ids)
     (gradient,) = torch.autograd.grad(output.sum(), layer.weight)
-    return Pass(output.detach(), gradient, layer.weight.detach(), seconds, ids.nbytes)
+    return Pass(output.detach(), gradient, layer.weight.detach(), watch.seconds, ids.nbytes)
 
 
 def by_one_hot(weight: torch.Tensor, ids: torch.Tensor) -> Pass:
@@ -80,43 +84,32 @@ def by_one_hot(weight: torch.Tensor, ids: torch.Tensor) -> Pass:
     rows, width = weight.shape
     layer = nn.Linear(rows, width, bias=False, device="meta")
     layer.weight = nn.Parameter(weight.T)  # nn.Linear keeps its matrix as width x rows
-
-    def forward() -> torch.Tensor:
-        product: torch.Tensor = layer(one_hot(ids, rows).to(weight.dtype))
-        return product
-
-    output, seconds = _timed(forward, weight.device)
+    with _Stopwatch(weight.device) as watch:
+        one_hot = nn.functional.one_hot(ids, rows + 1)[:, :rows].to(weight.dtype)
+        output = layer(one_hot)
     (gradient,) = torch.autograd.grad(output.sum(), layer.weight)
-    input_bytes = one_hot(ids[:1], rows).to(weight.dtype).nbytes * len(ids)
-    return Pass(output.detach(), gradient.T, weight, seconds, input_bytes)
-
-
-def one_hot(ids: torch.Tensor, rows: int) -> torch.Tensor:
-    return nn.functional.one_hot(ids, rows + 1)[:, :rows]
+    return Pass(output.detach(), gradient.T, weight, watch.seconds, one_hot.nbytes)
 
 
 def compare(table: Table, ids: Ids, options: LayerOptions, device: torch.device) -> Comparison:
-    dtype, values = (
-        getattr(torch, dtypes.computing_dtype(table.dtype)),
-        dtypes.value_type(table.dtype),
-    )
+    dtype_name, values = dtypes.computing_dtype(table.dtype), dtypes.value_type(table.dtype)
+    dtype, shape = getattr(torch, dtype_name), (len(ids), table.dim)
     # -0.0 is the one number that changes nothing it is added to, not even the sign of a zero.
-    result = Comparison(
-        *(
-            Way(np.full((len(ids), table.dim), -0.0, values), np.zeros((table.rows, 2), values))
-            for _ in range(2)
-        )
+    lookup, linear = (
+        Way(np.full(shape, -0.0, values), np.zeros((table.rows, 2), values)) for _ in range(2)
     )
+    result = Comparison(lookup, linear, dtype_name, str(device), prod(shape) * dtype.itemsize)
     matrix = table.matrix.for_scanning()
     _warm_up(dtype, device, options)
-    # For each row of a block: its column of the one-hot matrix, twice, and six copies of itself.
-    step = max(1, BLOCK_BYTES // (12 * len(ids) + 6 * values.itemsize * table.dim))
+    # Each row of a block costs its column of the one-hot matrix, and six copies of itself.
+    step = max(
+        1, BLOCK_BYTES // ((8 + values.itemsize) * len(ids) + 6 * values.itemsize * table.dim)
+    )
     with progress("comparing", table.rows) as advance:
         for start in range(0, table.rows, step):
             block = matrix.read(start, min(start + step, table.rows))
-            result.non_finite_rows += (
-                start + np.flatnonzero(~np.isfinite(block).all(axis=1))
-            ).tolist()
+            non_finite = np.flatnonzero(~np.isfinite(block).all(axis=1))
+            result.non_finite_rows += (start + non_finite).tolist()
             _compare_block(result, torch.from_numpy(block).to(device, dtype), start, ids, options)
             advance(len(block))
     return result
@@ -149,28 +142,18 @@ def _compare_block(
     result.blocks += 1
 
 
-def differing_without_rounding(ids: Ids, options: LayerOptions) -> Ids:
-    """The IDs whose two gradients differ in float64, where these sums are exact.
+class _Stopwatch:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self.seconds = device, 0.0
 
-    In 16 bits a few hundred repeats already round so badly that no tolerance could tell.
-    """
-    rows, places = np.unique(ids, return_inverse=True)
-    padding = np.flatnonzero(rows == options.padding_idx)
-    local = LayerOptions(
-        int(padding[0]) if len(padding) else None, None, options.scale_grad_by_freq
-    )
-    weight = torch.zeros(len(rows), 1, dtype=torch.float64)
-    gradient = by_lookup(weight, torch.from_numpy(places), local).gradient[:, 0].numpy()
-    # The linear layer's gradient is each column sum of the one-hot matrix: a count.
-    return rows[~np.isclose(gradient, np.bincount(places), rtol=1e-9, atol=0)]
+    def __enter__(self) -> "_Stopwatch":
+        wait_for(self._device)
+        self._started = time.perf_counter()
+        return self
 
-
-def _timed(forward: Callable[[], torch.Tensor], device: torch.device) -> tuple[torch.Tensor, float]:
-    wait_for(device)
-    started = time.perf_counter()
-    output = forward()
-    wait_for(device)
-    return output, time.perf_counter() - started
+    def __exit__(self, *exception: object) -> None:
+        wait_for(self._device)
+        self.seconds = time.perf_counter() - self._started
 
 
 def _warm_up(dtype: torch.dtype, device: torch.device, options: LayerOptions) -> None:

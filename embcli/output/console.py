@@ -105,7 +105,7 @@ class _Bar:
             seen = self._done
             if self._finished.wait(_SECONDS_A_FRAME):
                 break
-            # Counted work that stands still is waiting for a pager or for typing: stay out of the way.
+            # Counted work that stands still is waiting for a pager or for typing: draw nothing.
             if self._done != seen or not self._unit:
                 self._draw()
         if self._drawn is not None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from embcli.core.escapes import visible
+from embcli.core.wording import listed
 from embcli.output.cells import cell_text, number
 from embcli.output.report import Facts, Grid, Heading, Histogram, Report, RowStream, Section
 from embcli.output.style import Style
@@ -74,7 +75,7 @@ def _table(grids: list[Grid], total: int, style: Style, heatmap: bool = False) -
     shown = sum(map(len, grids))
     if shown < total:
         cuts.insert(0, f"{shown:,} of {total:,} rows")
-    left_out = f"Showing {', '.join(cuts)}; --full shows all." if cuts else ""
+    left_out = f"Showing {listed(cuts)}; --full shows all." if cuts else ""
     return [
         *_wrapped(grids[0].caption, style),
         *lines,
@@ -101,9 +102,10 @@ def _histogram(histogram: Histogram, style: Style) -> list[str]:
     edge_width, count_width = max(map(len, edges)), max(map(len, counts))
     room = max(1, min(40, style.width - 2 * edge_width - count_width - 8))
     tallest = max(*histogram.counts, 1)
+    bars = ["█" * -(-count * room // tallest) for count in histogram.counts]
     return [
-        f"{low:>{edge_width}} to {high:>{edge_width}}  {text:>{count_width}}  {'█' * -(-count * room // tallest)}".rstrip()
-        for low, high, text, count in zip(edges, edges[1:], counts, histogram.counts, strict=False)
+        f"{low:>{edge_width}} to {high:>{edge_width}}  {count:>{count_width}}  {bar}".rstrip()
+        for low, high, count, bar in zip(edges, edges[1:], counts, bars, strict=False)
     ]
 
 

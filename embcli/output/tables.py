@@ -62,7 +62,7 @@ def table_lines(
     if not style.full and _shorten(
         labels, room - (_ROOM_FOR_VECTORS if first.vector_header else 0)
     ):
-        cuts.append("long text cut at …")
+        cuts.append("the start of long text")
     columns, rule, legend = list(labels), ["-" * column.width for column in labels], []
     if first.vector_header:
         room -= sum(column.width + len(_GAP) for column in labels)
@@ -168,8 +168,13 @@ class _VectorCells:
                 for cell, value in zip(spaced, numbers, strict=False)
             )
 
+        rule_end = more.replace(".", "-")
         rows = [line(row, numbers) + more for row, numbers in zip(texts, values, strict=True)]
-        return [line(names) + more, line(["-" * width for width in widths]), *rows], shown
+        return [
+            line(names) + more,
+            line(["-" * width for width in widths]) + rule_end,
+            *rows,
+        ], shown
 
     def _swatches(self, room: int, scale: float) -> tuple[list[str], int]:
         """Colour alone, where the numbers would not all fit."""

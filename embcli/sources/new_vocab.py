@@ -31,7 +31,7 @@ def from_corpus(
 
     if counting.max_size is not None and counting.max_size <= len(specials):
         raise EmbcliError(
-            f"--max-size {counting.max_size} leaves no room beside {counted(len(specials), 'special token')}",
+            f"--max-size {counting.max_size} leaves no room beside the special tokens",
             "The size includes the specials: raise it.",
         )
     counts = count_tokens(unpack(open_blob(source), options), options, counting.split)
@@ -64,9 +64,7 @@ def with_specials(vocab: Vocab, specials: Sequence[str]) -> Vocab:
         return vocab
     shift = len(added)
     if vocab.tokenizer:
-        note(
-            f"--specials moves every ID up by {shift}, so the tokenizer no longer fits and is left out"
-        )
+        note(f"--specials moves every ID up by {shift}, so the tokenizer is left out")
 
     def moved(token_id: int | None) -> int | None:
         return None if token_id is None else token_id + shift

@@ -11,6 +11,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +20,22 @@ from numpy.typing import DTypeLike, NDArray
 
 from embcli.core.errors import EmbcliError
 
-# (device, inode) of every file opened for reading, so that no output can replace an input.
-opened_files: set[tuple[int, int]] = set()
+# For each running command, the device and inode of every file that it has opened to read.
+_inputs: list[set[tuple[int, int]]] = []
+
+
+@contextmanager
+def tracking_inputs() -> Iterator[None]:
+    """Remember the files opened inside the block, so that no output can replace one."""
+    _inputs.append(set())
+    try:
+        yield
+    finally:
+        _inputs.pop()
+
+
+def is_input(status: os.stat_result) -> bool:
+    return any((status.st_dev, status.st_ino) in inputs for inputs in _inputs)
 
 
 class Blob(ABC):
@@ -108,7 +123,8 @@ class FileBlob(Blob):
         blob = cls(file, name or str(path))
         status = os.fstat(file.fileno())
         blob.path, blob.identity = Path(path), _identity(status)
-        opened_files.add((status.st_dev, status.st_ino))
+        for inputs in _inputs:
+            inputs.add((status.st_dev, status.st_ino))
         return blob
 
     def fill(self, buffer: memoryview, offset: int) -> None:

@@ -18,7 +18,7 @@ def check_output(path: Path, force: bool) -> None:
             raise EmbcliError(f"cannot write {path}: no folder {path.parent}", "Create it first.")
         return
     status = path.stat()
-    if (status.st_dev, status.st_ino) in blob.opened_files:
+    if blob.is_input(status):
         raise EmbcliError(
             f"cannot write {path}: it is a source of this command", "Choose another name for -o."
         )

@@ -1,0 +1,51 @@
+import os
+
+import numpy as np
+import pytest
+
+import embcli
+from embcli.core.tokens import TokenList
+from embcli.storage.blob import MemoryBlob
+from embcli.storage.dense import read_records
+from embcli.storage.packed_tokens import TokenPacker
+from tests.support import save_table
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 50, 5000])
+def test_records_come_back_in_the_order_asked(count):
+    random = np.random.default_rng(count)
+    data = random.bytes(3_000_000)
+    offsets = random.integers(0, len(data) - 12, count)
+    records = read_records(MemoryBlob(data, "data"), offsets, 12)
+    assert [record.tobytes() for record in records] == [
+        data[start : start + 12] for start in offsets
+    ]
+
+
+def test_a_source_cut_short_while_it_is_open_is_an_error(tmp_path):
+    path = save_table(tmp_path / "t.safetensors", np.ones((100, 100), np.float32))
+    table = embcli.open_table(path)
+    os.truncate(path, 2000)
+    with pytest.raises(embcli.EmbcliError, match="cut short while"):
+        table.lookup(99)
+
+
+def test_reading_needs_no_positioned_read(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "preadv", raising=False)
+    path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]], ["a", "b"])
+    assert embcli.open_table(path).lookup(["b", "a"]).tolist() == [[3, 4], [1, 2]]
+
+
+@pytest.mark.parametrize("repeats", [1, 3000])  # few questions are answered on disk, many in memory
+def test_packed_tokens_answer_as_a_list_does(repeats):
+    # "plumless" and "buckeroo" have the same CRC-32.
+    tokens = [None, "a", "", "plumless", None, "a", "猫\udcff", "buckeroo", None]
+    packed, plain = TokenPacker().add_all(tokens).tokens("test"), TokenList(tokens)
+    ids, words = (
+        [8, -1, 0, 3, 9, 6, 2, 1] * repeats,
+        ["a", "", "buckeroo", "猫\udcff", "b"] * repeats,
+    )
+    assert packed.at(ids) == plain.at(ids)
+    assert packed.find(words) == plain.find(words) == [(1, 5), (2,), (7,), (6,), ()] * repeats
+    assert list(packed) == tokens
+    assert packed.at(range(7, 11)) == ["buckeroo", None, None, None]
