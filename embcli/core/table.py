@@ -108,7 +108,7 @@ class Table:
         vocab = self.vocab
         if len(vocab):
             vocab = Vocab(
-                SelectedTokens(vocab.tokens, ids.tolist()),
+                SelectedTokens(vocab.tokens, ids),
                 vocab.origin,
                 special_ids=kept(vocab.special_ids),
                 literal_ids=kept(vocab.literal_ids),

@@ -4,6 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+import numpy as np
+
+from embcli.core.dtypes import Ids
+
 
 class Tokens(ABC):
     """Both questions come in batches, so that a store on disk can answer many at once."""
@@ -57,7 +61,7 @@ class TokenList(Tokens):
 class SelectedTokens(Tokens):
     """Some tokens of another store, numbered again from 0."""
 
-    def __init__(self, inner: Tokens, ids: Sequence[int]) -> None:
+    def __init__(self, inner: Tokens, ids: Ids) -> None:
         self._inner, self._ids = inner, ids
 
     def __len__(self) -> int:
@@ -65,11 +69,21 @@ class SelectedTokens(Tokens):
 
     def at(self, ids: Sequence[int]) -> list[str | None]:
         count = len(self._ids)
-        return self._inner.at([self._ids[index] if 0 <= index < count else -1 for index in ids])
+        return self._inner.at(
+            [int(self._ids[index]) if 0 <= index < count else -1 for index in ids]
+        )
 
     def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
-        return self._copy.find(tokens)
+        return [
+            tuple(sorted(place for old in ids for place in self._places_of(old)))
+            for ids in self._inner.find(tokens)
+        ]
+
+    def _places_of(self, inner_id: int) -> list[int]:
+        start, stop = np.searchsorted(self._ids, [inner_id, inner_id + 1], sorter=self._order)
+        places: list[int] = self._order[start:stop].tolist()
+        return places
 
     @cached_property
-    def _copy(self) -> TokenList:
-        return TokenList(list(self))
+    def _order(self) -> Ids:
+        return np.argsort(self._ids, kind="stable")

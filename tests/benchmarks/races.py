@@ -18,7 +18,7 @@ _GENSIM_MAPPED = _GENSIM + "load(sys.argv[1], mmap='r')"
 _GENSIM_LOOKUP = f"vector = kv[sys.argv[2]]; {_PRINT_VECTOR}"
 _TRANSFORMERS = f"""
 from transformers import AutoModel, AutoTokenizer
-row = AutoTokenizer.from_pretrained(sys.argv[1], local_files_only=True).convert_tokens_to_ids("king")
+row = AutoTokenizer.from_pretrained(sys.argv[1], local_files_only=True).vocab["king"]
 model = AutoModel.from_pretrained(sys.argv[1], local_files_only=True)
 vector = model.get_input_embeddings().weight[row].tolist(); {_PRINT_VECTOR}
 """
