@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from embcli.cli.describe import row_name, table_summary
 from embcli.cli.output_flags import ReportFlags
 from embcli.cli.row_flags import RowFlags
@@ -55,7 +57,7 @@ def _selected(whole: Table, row_flags: RowFlags) -> Table:
     table = whole.select(ids)
     if len(table.vocab) > table.rows:
         # Every row was asked for, which still leaves out the tokens that have no row.
-        tokens = SelectedTokens(table.vocab.tokens, range(table.rows))
+        tokens = SelectedTokens(table.vocab.tokens, np.arange(table.rows))
         vocab = replace(table.vocab, tokens=tokens, tokenizer=None)
         table = replace(table, vocab=vocab)
     if whole.padding_idx is not None and table.padding_idx is None:
