@@ -23,6 +23,8 @@ COMMANDS = (
     "build",
     "info",
     "convert",
+    "check",
+    "diff",
     "trace",
     "train",
     "cache",

@@ -1,0 +1,145 @@
+"""How each row changed, in one pass over both tables."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.diff.matching import Pairs
+from embcli.analysis.norms import row_norms
+from embcli.analysis.precision import log_choices, relative_step
+from embcli.analysis.scan import scan
+from embcli.analysis.scores import Prepared, Scores
+from embcli.core.dtypes import Ids, Values
+
+# What a scaled row may miss the common factor by, as a share of its length: float32's rounding
+# over millions of steps. A coarser type is allowed two of its own steps.
+_RESIDUAL = 1e-4
+_FALSE_FACTORS = 1e-3
+_SAMPLED_ROWS = 64
+
+
+class State(IntEnum):
+    IDENTICAL = 0
+    SCALED = 1
+    CHANGED = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """Arrays have a place for each pair of rows."""
+
+    states: NDArray[np.uint8]
+    distances: Scores
+    factor: float | None  # of the scaled rows
+    largest_difference: float  # of one value. NaN if a value became NaN, or stopped being one
+
+    def count(self, state: State) -> int:
+        return int(np.count_nonzero(self.states == state))
+
+    def furthest(self, most: int) -> Ids:
+        """The places of the rows that went furthest. NaN comes first, and ties break by place."""
+        places = np.flatnonzero(self.states != State.IDENTICAL)
+        keys = -self.distances[places]
+        keys[np.isnan(keys)] = -np.inf
+        if 0 < most < len(places):
+            kept = keys <= np.partition(keys, most - 1)[most - 1]
+            places, keys = places[kept], keys[kept]
+        return places[np.argsort(keys, kind="stable")[:most]]
+
+
+class _Moves(NamedTuple):
+    """Of the rows that differ. Each B is `along` times its A, plus a rest `across` times as long."""
+
+    places: Ids
+    distances: Scores
+    along: Scores
+    across: Scores
+    largest: float
+
+
+def changes_between(pairs: Pairs, atol: float) -> Changes:
+    states, distances = np.zeros(pairs.rows, np.uint8), np.zeros(pairs.rows)
+    along, across = np.zeros(pairs.rows), np.full(pairs.rows, np.inf, np.float32)
+    largest = 0.0
+
+    def measure(start: int, block: Values) -> _Moves | None:
+        return _moves(start, block, pairs.b.read(start, start + len(block)), atol)
+
+    for moves in filter(None, scan(pairs.a, measure, "comparing")):
+        states[moves.places], distances[moves.places] = State.CHANGED, moves.distances
+        along[moves.places], across[moves.places] = moves.along, np.minimum(moves.across, 1)
+        largest = float(np.maximum(largest, moves.largest))
+    factor = None
+    if states.any():
+        factor, scaled = _common_factor(pairs, along, across, int(np.count_nonzero(states)))
+        states[scaled] = State.SCALED
+    return Changes(states, distances, factor, largest)
+
+
+def cosines(pairs: Pairs, places: Ids) -> Scores:
+    """NaN where a row is zero or not finite."""
+    scores, step = np.empty(len(places)), max(1, (1 << 18) // pairs.a.shape[1])
+    for start in range(0, len(places), step):
+        a, b = (Prepared.of(side.rows(places[start : start + step]), "cosine") for side in pairs)
+        scores[start : start + step] = a.scores(b)
+    return scores
+
+
+def _moves(start: int, a: Values, b: Values, atol: float) -> _Moves | None:
+    rows = np.flatnonzero((a != b).any(axis=1))
+    if not len(rows):
+        return None
+    if len(rows) < len(a):
+        a, b = a[rows], b[rows]
+    with np.errstate(all="ignore"):
+        before = a.astype(np.float64, order="C")
+        steps = b.astype(np.float64, order="C")
+        steps -= before
+        sizes = _largest_in_rows(steps)
+        if np.isnan(sizes).any():
+            # NaN that stayed NaN, and infinity that stayed so, did not move.
+            steps[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+            sizes = _largest_in_rows(steps)
+        distances, lengths = row_norms(steps), row_norms(before)
+        # From the step, not from B: a small change would be lost in subtracting large sums.
+        stretch = np.einsum("ij,ij->i", before, steps) / lengths / lengths
+        across = np.sqrt(np.maximum((distances / lengths) ** 2 - stretch**2, 0))
+    kept = ~(sizes <= atol)
+    moves = (start + rows[kept], distances[kept], 1 + stretch[kept], across[kept])
+    return _Moves(*moves, float(sizes.max()))
+
+
+def _largest_in_rows(steps: Scores) -> Scores:
+    largest: Scores = np.maximum(steps.max(axis=1), -steps.min(axis=1))
+    return largest
+
+
+def _common_factor(
+    pairs: Pairs, along: Scores, across: NDArray[np.float32], differing: int
+) -> tuple[float | None, Ids]:
+    """The factor that explains the most rows, and those rows, unless luck would do as well."""
+    first = min(pairs.rows, _SAMPLED_ROWS)
+    step = max(relative_step(side.dtype, side.read(0, first)) for side in pairs)
+    tolerance = max(_RESIDUAL, 2 * step)
+    # A row must have moved along itself, and not merely have moved very little.
+    places = np.flatnonzero((across <= tolerance) & (along > 0) & (2 * across < abs(along - 1)))
+    if not len(places):
+        return None, places
+    factors = np.sort(along[places])
+    ends = np.searchsorted(factors, factors * (1 + tolerance), side="right")
+    densest = int(np.argmax(ends - np.arange(len(factors))))
+    factor = float(factors[(densest + ends[densest] - 1) // 2])
+    residuals, change = np.hypot(along[places] - factor, across[places]), abs(factor - 1)
+    fits = residuals <= min(tolerance * max(factor, 1), change / 2)
+    count = int(fits.sum())
+    if not count:
+        return None, places[:0]
+    # Each value but one, which sets the factor, had to land this close by luck. In a single
+    # column, any row is a multiple of what it was.
+    closeness = min(0.5, max(float(np.median(residuals[fits])), step / 4) / change)
+    luck = log_choices(differing, count) + (count * pairs.a.shape[1] - 1) * log(closeness)
+    return (factor, places[fits]) if luck < log(_FALSE_FACTORS) else (None, places[:0])

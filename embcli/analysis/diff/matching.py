@@ -1,0 +1,160 @@
+"""Which row of one table stands for which of the other. Memory is a few numbers for each row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from embcli.core.batch import NO_ROW
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import Matrix, SelectedMatrix
+from embcli.core.notices import progress
+from embcli.core.table import Table
+
+By = Literal["token", "id"]
+_CHUNK = 1 << 14
+
+
+class Pairs(NamedTuple):
+    """Two matrices whose rows correspond, place by place."""
+
+    a: Matrix
+    b: Matrix
+
+    @property
+    def rows(self) -> int:
+        return self.a.shape[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    by: By
+    by_readable_form: bool
+    ids_a: Ids  # ascending
+    ids_b: Ids  # the partner of each
+    added: Ids  # rows of B with no partner
+    removed: Ids  # rows of A with no partner
+
+    @property
+    def count(self) -> int:
+        return len(self.ids_a)
+
+    @cached_property
+    def moved(self) -> Ids:
+        """The places of the pairs whose IDs differ."""
+        return np.flatnonzero(self.ids_a != self.ids_b)
+
+    def pairs(self, a: Matrix, b: Matrix) -> Pairs:
+        return Pairs(_Matched(a, self.ids_a), _Matched(b, self.ids_b))
+
+
+class _Matched(SelectedMatrix):
+    """Matched rows mostly follow each other, and then one plain read gets them."""
+
+    def read(self, start: int, stop: int) -> Values:
+        ids = self._ids[start:stop]
+        if len(ids) and (np.diff(ids) == 1).all():
+            return self._inner.read(int(ids[0]), int(ids[-1]) + 1)
+        return self._inner.rows(ids)
+
+    def for_scanning(self) -> Matrix:
+        return self
+
+
+def match_rows(a: Table, b: Table, by: By | None) -> Matching:
+    bare = [table for table in (a, b) if not len(table.vocab)]
+    if by == "token" and bare:
+        raise EmbcliError(
+            f"--by token needs tokens, and {bare[0].origin.source} has none",
+            f"Supply them with --vocab-{'a' if bare[0] is a else 'b'} FILE, or use --by id.",
+        )
+    if by == "id" or bare:
+        ids = np.arange(min(a.rows, b.rows))
+        return Matching(
+            "id", False, ids, ids, np.arange(len(ids), b.rows), np.arange(len(ids), a.rows)
+        )
+    partners, readable = _by_stored_form(a, b), False
+    # A spelling may be a guess, so readable forms must prove themselves by matching more.
+    if a.vocab.spelling != b.vocab.spelling and (partners == NO_ROW).any():
+        others = _by_readable_form(a, b)
+        if (others != NO_ROW).sum() >= (partners != NO_ROW).sum():
+            partners, readable = others, True
+    ids_a = np.flatnonzero(partners != NO_ROW)
+    ids_b, is_new = partners[ids_a], np.ones(b.rows, np.bool_)
+    is_new[ids_b] = False
+    added, removed = np.flatnonzero(is_new), np.flatnonzero(partners == NO_ROW)
+    return Matching("token", readable, ids_a, ids_b, added, removed)
+
+
+def _by_stored_form(a: Table, b: Table) -> Ids:
+    matcher = _Matcher(a, b, b.vocab.tokens.find)
+    agreed, shared = 0, min(a.rows, b.rows)
+    with progress("matching", a.rows, "tokens") as advance:
+        for start in range(0, a.rows, _CHUNK):
+            ids = range(start, min(start + _CHUNK, a.rows))
+            tokens = a.vocab.tokens.at(ids)
+            common = range(start, min(ids.stop, shared))
+            # As long as the two vocabularies agree, there is nothing to look up.
+            if agreed == start and tokens[: len(common)] == b.vocab.tokens.at(common):
+                matcher.pair_in_place(common)
+                agreed += len(common)
+                ids, tokens = ids[len(common) :], tokens[len(common) :]
+            matcher.pair(ids, tokens)
+            advance(min(_CHUNK, a.rows - start))
+    return matcher.partners
+
+
+def _by_readable_form(a: Table, b: Table) -> Ids:
+    matcher = _Matcher(a, b, lambda texts: b.vocab.match(texts, readable_first=True))
+    spare: dict[int, str] = {}
+    with progress("matching", a.rows, "tokens") as advance:
+        for start in range(0, a.rows, _CHUNK):
+            ids = range(start, min(start + _CHUNK, a.rows))
+            texts = {}
+            for row, token in zip(ids, a.vocab.tokens.at(ids), strict=True):
+                text = token and a.vocab.readable(token, row)
+                # SentencePiece's <0x41> reads as A, but must not take the partner of A itself.
+                if token and text and text != token and token.startswith("<0x"):
+                    spare[row] = text
+                else:
+                    texts[row] = text
+            matcher.pair(list(texts), list(texts.values()))
+            advance(len(ids))
+    matcher.pair(list(spare), list(spare.values()))
+    return matcher.partners
+
+
+class _Matcher:
+    """The nth use of a repeated token pairs with its nth. Rows with no token pair by ID."""
+
+    def __init__(
+        self, a: Table, b: Table, find: Callable[[Sequence[str]], list[tuple[int, ...]]]
+    ) -> None:
+        self.partners = np.full(a.rows, NO_ROW, np.int64)
+        self._b, self._find = b, find
+        self._taken = bytearray(b.rows)
+
+    def pair_in_place(self, ids: range) -> None:
+        self.partners[ids.start : ids.stop] = np.arange(ids.start, ids.stop)
+        self._taken[ids.start : ids.stop] = b"\1" * len(ids)
+
+    def pair(self, ids: Sequence[int], texts: Sequence[str | None]) -> None:
+        asking: dict[str | None, list[int]] = {}
+        for row, text in zip(ids, texts, strict=True):
+            asking.setdefault(text, []).append(row)
+        taken, rows = self._taken, self._b.rows
+        bare = [row for row in asking.pop(None, []) if row < rows]
+        theirs = zip(bare, self._b.vocab.tokens.at(bare), strict=True)
+        pairs = [(row, row) for row, token in theirs if token is None]
+        found = self._find([text for text in asking if text is not None]) if asking else []
+        for ours, candidates in zip(asking.values(), found, strict=True):
+            free = (other for other in candidates if other < rows and not taken[other])
+            for row, other in zip(ours, free, strict=False):
+                taken[other] = True
+                pairs.append((row, other))
+        if pairs:
+            sources, targets = np.array(pairs).T
+            self.partners[sources] = targets

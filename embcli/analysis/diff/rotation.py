@@ -1,0 +1,92 @@
+"""The rotation that best lays one table over another (orthogonal Procrustes).
+
+It is judged on rows that it was not fitted on: it can lay any few rows over any others.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.diff.matching import Pairs
+from embcli.analysis.scores import unit_rows
+from embcli.core.dtypes import Ids
+from embcli.core.notices import progress
+
+Rows = NDArray[np.float32]
+
+_FITTED_ROWS, _FITTED_VALUES, _TESTED_ROWS = 20_000, 1 << 25, 2000
+# The fit takes time as the cube of the width. Wider tables keep only their main directions.
+_WIDEST, _MAIN_DIRECTIONS = 1024, 256
+_FEWEST_ROWS = 6
+# Not the tunable block size: the order of a sum's additions shows in its last bits.
+_VALUES_A_SUM, _VALUES_FOR_DIRECTIONS = 1 << 20, 1 << 22
+
+
+class Rotation(NamedTuple):
+    cosine: float  # the mean over the tested rows
+    before: float | None  # the same with no rotation, where that exists
+    fitted_rows: int
+    tested_rows: int
+    directions: int | None  # if only so many main directions were compared
+
+
+def fit_rotation(pairs: Pairs, seed: int) -> Rotation | None:
+    """None if there are too few rows to fit one and to test it."""
+    if pairs.rows < _FEWEST_ROWS:
+        return None
+    width = max(side.shape[1] for side in pairs)
+    wanted = min(_FITTED_ROWS, _FITTED_VALUES // width)
+    tested_count = min(_TESTED_ROWS, wanted // 4, max(2, pairs.rows // 5))
+    drawn = np.random.default_rng(seed).choice(
+        pairs.rows, min(pairs.rows, wanted + tested_count), replace=False
+    )
+    tested, fitted = np.sort(drawn[:tested_count]), np.sort(drawn[tested_count:])
+    directions, bases = None, None
+    if width > min(_WIDEST, len(fitted)):
+        few = drawn[tested_count:][: min(_WIDEST, _VALUES_FOR_DIRECTIONS // width)]
+        a, b = _units(pairs, few)
+        directions = min(_MAIN_DIRECTIONS, len(a) // 2, a.shape[1], b.shape[1])
+        if directions < 2:
+            return None
+        bases = _main_directions(a, directions), _main_directions(b, directions)
+    product, fitted_rows = np.zeros((1, 1)), 0
+    for a, b in _chunks(pairs, fitted, bases):
+        product, fitted_rows = product + a.T @ b, fitted_rows + len(a)
+    left, _, right = np.linalg.svd(product, full_matrices=False)
+    turn = (left @ right).astype(np.float32)
+    after, before = [], []
+    for a, b in _chunks(pairs, tested, bases):
+        after.append((unit_rows(a @ turn) * unit_rows(b)).sum(axis=1))
+        if a.shape == b.shape and not bases:
+            before.append((a * b).sum(axis=1))
+    cosines = np.nan_to_num(np.concatenate(after))
+    if not len(cosines) or not fitted_rows:
+        return None
+    unturned = float(np.concatenate(before).mean()) if before else None
+    return Rotation(float(cosines.mean()), unturned, fitted_rows, len(cosines), directions)
+
+
+def _units(pairs: Pairs, places: Ids) -> tuple[Rows, Rows]:
+    """At length one, so that each row has the same say. Pairs with no direction are left out."""
+    a, b = (unit_rows(side.rows(places)).astype(np.float32) for side in pairs)
+    kept = ~np.isnan(a[:, 0] + b[:, 0])
+    return a[kept], b[kept]
+
+
+def _chunks(
+    pairs: Pairs, places: Ids, bases: tuple[Rows, Rows] | None
+) -> Iterator[tuple[Rows, Rows]]:
+    step = max(1, _VALUES_A_SUM // max(side.shape[1] for side in pairs))
+    with progress("rotating", len(places)) as advance:
+        for start in range(0, len(places), step):
+            a, b = _units(pairs, places[start : start + step])
+            yield (a @ bases[0], b @ bases[1]) if bases else (a, b)
+            advance(min(step, len(places) - start))
+
+
+def _main_directions(rows: Rows, count: int) -> Rows:
+    """Orthonormal columns. They come from the rows' products, which a rotation leaves alone."""
+    weights = np.linalg.eigh((rows @ rows.T).astype(np.float64))[1][:, -count:]
+    return np.asarray(np.linalg.qr(rows.T @ weights.astype(np.float32))[0], np.float32)

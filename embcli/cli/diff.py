@@ -1,0 +1,56 @@
+"""embcli diff"""
+
+from typing import Annotated
+
+import typer
+
+from embcli.analysis.diff import diff
+from embcli.analysis.diff.matching import By
+from embcli.cli import diff_report
+from embcli.cli.declare import Suffix, real_number, value, whole_number
+from embcli.cli.output_flags import OutputFlags
+from embcli.cli.source_flags import SourceFlags
+from embcli.cli.two_sources import open_both
+from embcli.core.options import DEFAULT_SEED
+from embcli.output.emit import emit_report
+
+
+def command(
+    source_a: Annotated[str, typer.Argument(metavar="A", help="The table before. Any SOURCE.")],
+    source_b: Annotated[str, typer.Argument(metavar="B", help="The table after.")],
+    by: Annotated[
+        By | None,
+        value(
+            "--by", "token|id", "How rows are matched. By default, by token if both have tokens."
+        ),
+    ] = None,
+    atol: Annotated[
+        float, real_number("--atol", "Values at most this far apart count as equal.", 0)
+    ] = 0.0,
+    top: Annotated[int, whole_number("--top", "How many rows to list.", 0)] = 10,
+    *,
+    shared: SourceFlags,
+    side_a: Annotated[SourceFlags, Suffix("a")],
+    side_b: Annotated[SourceFlags, Suffix("b")],
+    output: OutputFlags,
+) -> int:
+    """Show what training, resizing or quantising changed.
+
+    Counts the rows that are identical, only scaled, changed, added or removed, and lists those that
+    went furthest. Tables that do not share coordinates are compared by their neighbours, and after
+    a rotation. Exits with 1 if the tables differ.
+
+    A source option applies to each side that can take it. With the suffix -a or -b, as in
+    --tensor-a or --seed-b, it applies to that side alone.
+
+    \b
+    Examples:
+      embcli diff base-model/ tuned-model/
+      embcli diff samples/vocab.txt trained.safetensors --dim 16
+      embcli diff model/ model/ --dtype-b bfloat16 --atol 0.01
+    """
+    a, b = open_both((source_a, source_b), shared, (side_a, side_b))
+    to = output.for_report()
+    result = diff(a, b, by, atol, DEFAULT_SEED if shared.seed is None else shared.seed)
+    emit_report(diff_report.report(a, b, result, top, atol), to)
+    return int(result.differs)
