@@ -26,6 +26,8 @@ COMMANDS = (
     "check",
     "diff",
     "trace",
+    "context",
+    "patches",
     "train",
     "cache",
 )

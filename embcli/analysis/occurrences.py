@@ -1,0 +1,74 @@
+"""Where a word stands in a sentence, and which of the sentence's tokens cover it."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.notices import note
+from embcli.core.segment import _UNSPACED
+from embcli.core.wording import counted
+
+Span = tuple[int, int]
+
+# Korean has spaces, but writes a particle straight after its noun.
+_NO_WORD_EDGES = f"[{_UNSPACED}\uac00-\ud7a3]"
+
+
+def find_word(word: str, sentence: str, number: int, occurrence: int | None) -> Span:
+    """The characters of a whole word. `number` is the sentence's, and both count from 1."""
+    where = f"sentence {number}"
+    exact, any_case = _whole(word, sentence), _whole(word, sentence, re.IGNORECASE)
+    if not any_case:
+        inside = " as a whole word" if word.lower() in sentence.lower() else ""
+        raise EmbcliError(
+            f"{quoted(word)} is not in {where}{inside}: {quoted(sentence)}",
+            "Every sentence must hold the word. Put each sentence in quotes.",
+        )
+    # A sentence that has the word only once has nothing to choose from.
+    if len(any_case) == 1:
+        span = any_case[0]
+    elif occurrence is None:
+        span = (exact or any_case)[0]
+        note(
+            f"{quoted(word)} is in {where} {len(any_case)} times; using number "
+            f"{any_case.index(span) + 1}. --occurrence N picks another"
+        )
+    elif occurrence <= len(any_case):
+        span = any_case[occurrence - 1]
+    else:
+        raise EmbcliError(
+            f"{quoted(word)} is in {where} only {counted(len(any_case), 'time')}",
+            f"Use an --occurrence from 1 to {len(any_case)}.",
+        )
+    if span not in exact:
+        note(f"{where} has the word as {quoted(sentence[slice(*span)])}")
+    return span
+
+
+def covering(span: Span, offsets: Sequence[Span]) -> list[int]:
+    """The places of the tokens that hold some of those characters. An added [CLS] holds none."""
+    return [
+        place
+        for place, (start, stop) in enumerate(offsets)
+        if max(start, span[0]) < min(stop, span[1])
+    ]
+
+
+def _whole(word: str, sentence: str, flags: int = 0) -> list[Span]:
+    forms = dict.fromkeys([word, *(unicodedata.normalize(form, word) for form in ("NFC", "NFD"))])
+    spans = (
+        found.span() for found in re.finditer("|".join(map(re.escape, forms)), sentence, flags)
+    )
+    return [span for span in spans if all(_is_edge(sentence, place) for place in span)]
+
+
+def _is_edge(sentence: str, place: int) -> bool:
+    if place in (0, len(sentence)):
+        return True
+    pair = sentence[place - 1 : place + 1]
+    kinds = [unicodedata.category(character)[0] for character in pair]
+    if kinds[1] == "M":
+        return False
+    return re.search(_NO_WORD_EDGES, pair) is not None or not set(kinds) <= set("LMN")

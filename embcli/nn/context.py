@@ -1,0 +1,136 @@
+"""Follow one word through a pretrained model.
+
+The table gives `bank` one row, whether the sentence is about a river or about money. The embedding
+block may add the word's position. Then each layer of attention mixes in the words around it, and
+the two banks drift apart. That is the difference between a static and a contextual embedding.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from embcli.core.dtypes import Values
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import visible
+from embcli.core.wording import counted, listed
+from embcli.nn.devices import to_numpy
+
+# Parts of a model that no hidden state passes through, so their weights may be absent.
+_UNUSED_PARTS = ("pooler", "sequence_summary")
+
+
+class Occurrence(NamedTuple):
+    ids: list[int]  # of the whole sentence
+    places: list[int]  # of the word's tokens
+
+
+def load_text_model(transformers: Any, name: str, location: str, commit: str | None) -> nn.Module:
+    """The part of a model that reads text: all of it, or its encoder."""
+    with _explained(transformers, f"transformers cannot load {name}"):
+        model, loading = _from_pretrained(transformers, location, commit)
+        reader: nn.Module = getattr(model, "text_model", model)
+        if model.config.is_encoder_decoder:
+            reader = model.get_encoder()
+    if getattr(reader, "main_input_name", "input_ids") != "input_ids":
+        raise EmbcliError(f"{name} does not take text as its input", "Name a language model.")
+    # transformers fills a missing weight with random numbers, and the cosines would look plausible.
+    used = {id(weight) for weight in reader.parameters()}
+    missing = [
+        key
+        for key, weight in model.named_parameters(remove_duplicate=False)
+        if key in loading["missing_keys"]
+        and id(weight) in used
+        and not any(part in key for part in _UNUSED_PARTS)
+    ]
+    if missing:
+        raise EmbcliError(
+            f"{name} lacks {counted(len(missing), 'weight')} of its model: {listed(missing, 2)}",
+            "Name a complete model, with the config.json that belongs to it.",
+        )
+    return reader.eval()
+
+
+def _from_pretrained(transformers: Any, location: str, commit: str | None) -> Any:
+    def load(local_files_only: bool) -> Any:
+        return transformers.AutoModel.from_pretrained(
+            location,
+            revision=commit,
+            local_files_only=local_files_only,
+            trust_remote_code=False,
+            weights_only=True,
+            # Left to the configuration, this could name a kernel to fetch and run.
+            attn_implementation="eager",
+            dtype=torch.float32,
+            output_loading_info=True,
+        )
+
+    try:
+        return load(local_files_only=True)
+    except OSError:
+        if commit is None:
+            raise
+        return load(local_files_only=False)
+
+
+@torch.no_grad()
+def follow(
+    transformers: Any, model: Any, occurrences: Sequence[Occurrence], device: torch.device
+) -> Values:
+    """The cosines between the occurrences at each step: steps x sentences x sentences."""
+    model.to(device)
+    by_sentence = []
+    for number, (ids, places) in enumerate(occurrences, 1):
+        # One sentence at a time, so that there is no padding to mind.
+        given = torch.tensor([ids], device=device)
+        with _explained(transformers, f"the model cannot run on sentence {number}"):
+            # The first hidden state is not the table: it is what the embedding block made of it.
+            rows = model.get_input_embeddings().weight[given]
+            states = model(
+                input_ids=given, attention_mask=torch.ones_like(given), output_hidden_states=True
+            ).hidden_states
+            if any(state.shape[:2] != given.shape for state in states):
+                raise ValueError("its layers do not keep one vector for each token")
+        by_sentence.append([to_numpy(step[0, places].mean(dim=0)) for step in (rows, *states)])
+    return np.stack([cosines(np.stack(step)) for step in zip(*by_sentence, strict=True)])
+
+
+def cosines(vectors: Values) -> Values:
+    """Of all pairs. Equal vectors give exactly 1, and a vector of zeros gives NaN."""
+    wide = vectors.astype(np.float64)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        units: Values = wide / np.linalg.norm(wide, axis=1, keepdims=True)
+    return (units @ units.T).astype(np.float32)
+
+
+@contextmanager
+def _explained(transformers: Any, failure: str) -> Iterator[None]:
+    """Silence transformers' logs and bars, and put its many kinds of exception in embcli's form."""
+    logging = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise
+        if "trust_remote_code" in str(error):
+            raise EmbcliError(
+                f"{failure}: it needs the repository's own code, which embcli never runs",
+                "Name a model whose architecture is built into transformers.",
+            ) from error
+        cause = visible(str(error).strip().partition("\n")[0][:200]) or type(error).__name__
+        raise EmbcliError(
+            f"{failure}: {cause}", "`context` needs a whole model that transformers knows."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
