@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal
 
+from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.column_names import names_a_table, role_of
 from embcli.formats.sheet_cells import (
@@ -30,6 +31,8 @@ Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
 DELIMITERS = ("\t", ";", ",", "|", SPACE)
 _MOST_TITLE_ROWS = 20
 _MOST_SAMPLE_CELLS = 4000
+_MOST_LABEL_COLUMNS = 8
+_LONG_LINE = 2 * limits.TOKEN_BYTES.most
 _SEPARATOR_LINE = r'(?i)"?sep=([,;|\t])"?[,;\t]*'
 
 
@@ -89,6 +92,8 @@ def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> Grid | 
     lines, first = sample.lines, 1
     if lines and (declared := re.fullmatch(_SEPARATOR_LINE, lines[0])):
         lines, first, delimiters = lines[1:], 2, [declared[1]]
+    if _is_too_long_for_a_row(max(lines, key=len, default=""), sample):
+        return None
     wordy = None
     for delimiter in delimiters:
         if not any(delimiter in line for line in lines):
@@ -101,6 +106,18 @@ def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> Grid | 
         if delimiter != SPACE:
             wordy = wordy or grid
     return wordy
+
+
+def _is_too_long_for_a_row(line: str, sample: Sample) -> bool:
+    """Only numbers make a row this long. Splitting a corpus that is one line would take minutes."""
+    if len(line) < _LONG_LINE:
+        return False
+    middle = line[len(line) // 2 :][:400]
+    if 10 * len(re.findall("[0-9]|nan|inf", middle)) < len(middle):
+        return True
+    values = max(line.count(mark) for mark in "\t;,") - _MOST_LABEL_COLUMNS
+    limits.WIDTH.check(values, f"{sample.name}, line {sample.lines.index(line) + 1}")
+    return False
 
 
 def one_column_grid(sample: Sample) -> Grid | None:

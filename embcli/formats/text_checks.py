@@ -124,7 +124,7 @@ def refuse_prose(sample: Sample) -> None:
     lines = [line.strip() for line in sample.filled]
     wordy = [line for line in lines if _is_wordy(line)]
     fills_the_text = len(wordy) > 1 and 5 * sum(map(len, wordy)) > 4 * sum(map(len, lines))
-    is_one_row = len(lines) == 1 and len(re.findall(r"[^ \t,;]+", lines[0])) > 2
+    is_one_row = len(lines) == 1 and len(re.findall(r"[^ \t,;]+", lines[0][:200])) > 2
     if 2 * len(wordy) > len(lines) or fills_the_text or is_one_row:
         line = 1 + [line.strip() for line in sample.lines].index((wordy or lines)[0])
         raise EmbcliError(

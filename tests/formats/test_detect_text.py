@@ -130,5 +130,10 @@ def test_detection_reads_only_the_start():
     assert file.furthest <= 64 << 10
 
 
+def test_a_very_long_line_is_judged_without_being_split():
+    assert "running text" in refusal("the cat sat " * 200_000)
+    assert "line 1: past the limit on a table's width" in refusal("1," * 1_100_000)
+
+
 def test_an_endless_line_names_the_limit():
     assert "line 1: past the limit on line length" in refusal(b"a" * (33 << 20))
