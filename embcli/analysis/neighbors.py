@@ -29,7 +29,7 @@ _MANY_QUERIES = 32
 
 
 class Neighbors(NamedTuple):
-    """A row for each query, best first. Where fewer than k rows have a score, NO_ROW and NaN follow."""
+    """A row for each query, best first. If fewer than k rows have a score, NO_ROW follows."""
 
     ids: Ids
     scores: Scores  # under "euclidean" these are distances, so the least comes first

@@ -23,7 +23,7 @@ _VALUES_A_SUM = 1 << 18
 
 
 class Prepared(NamedTuple):
-    """Vectors made ready for one metric, so that each is converted once however often it is used."""
+    """Vectors made ready for one metric, so that one that is used often is converted once."""
 
     metric: Metric
     values: Scores
@@ -34,7 +34,7 @@ class Prepared(NamedTuple):
         largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
         with np.errstate(all="ignore"):
             if metric == "cosine":
-                # No square can now overflow or vanish, and parallel vectors become equal, so they tie.
+                # Now no square overflows or vanishes, and parallel vectors are equal, and so tie.
                 values = np.divide(vectors, largest[:, None], dtype=np.float64, order="C")
             else:
                 values = np.ascontiguousarray(vectors, dtype=np.float64)
