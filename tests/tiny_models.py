@@ -56,3 +56,16 @@ def write_folder(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     return folder
+
+
+def write_gguf(path, table, tokens):
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_token_list(tokens)
+    writer.add_tensor("token_embd.weight", table)
+    writer.add_tensor("output_norm.weight", values(table.shape[1]))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()

@@ -1,10 +1,12 @@
 """Run a tokenizer.json with the tokenizers library, which is imported on first use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import visible
 
 
 class JsonTokenizer:
@@ -13,10 +15,8 @@ class JsonTokenizer:
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         tokenizer = self._tokenizer
-        try:
+        with self._explaining_failure():
             encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
-        except Exception as error:  # The library raises nothing more specific.
-            raise self._failure(error) from error
         return [encoding.ids for encoding in encodings]
 
     def to_json(self) -> str:
@@ -27,17 +27,21 @@ class JsonTokenizer:
         from tokenizers import Tokenizer
 
         text = self._load_json()
-        try:
+        with self._explaining_failure():
             tokenizer = Tokenizer.from_str(text)
-        except Exception as error:
-            raise self._failure(error) from error
         # Some files pad or cut every text to a fixed length. transformers ignores that too.
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer
 
-    def _failure(self, error: Exception) -> EmbcliError:
-        return EmbcliError(
-            f"the tokenizer of {self._name} failed: {error}",
-            "Pass another with --tokenizer, or give tokens or IDs in place of --text.",
-        )
+    @contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, MemoryError):
+            raise
+        except BaseException as error:  # The library raises plain Exception, or panics.
+            raise EmbcliError(
+                f"the tokenizer of {self._name} failed: {visible(str(error)[:200])}",
+                "Pass another with --tokenizer, or give tokens or IDs in place of --text.",
+            ) from error

@@ -12,6 +12,8 @@ from embcli.sources import layouts, model_config
 from embcli.sources.layouts import ROLES, Role
 from embcli.sources.roles import Survey, has_part, rule_for, same_values
 
+_BY_SIZE = "it has a row for each token"
+
 
 class Choice(NamedTuple):
     tensor: str
@@ -46,12 +48,13 @@ def token_candidates(survey: Survey) -> tuple[list[str], str]:
     named = [name for name in survey.named("token") if not survey.has_bias(name)]
     if len(contents.tensors) == 1 and not any(map(survey.named, ROLES[1:])):
         return list(contents.tensors), "the only tensor"
-    if len(named) == 1 and not contents.config:
-        return named, "its name"
-    sizes = survey.vocabulary_sizes
+    stated = model_config.vocabulary_sizes(contents.config)
+    sizes = survey.vocabulary_sizes if len(named) > 1 else stated
     if sized := [name for name in named if survey.rows(name) in (None, *sizes)]:
         return sized, "its name, and a row for each token"
-    if named:
+    # A table may have spare rows. One with too few yields to any tensor that has just enough.
+    too_short = all((survey.rows(name) or 0) < min(stated, default=0) for name in named)
+    if named and not (too_short and _unnamed_candidates(survey)[1] == _BY_SIZE):
         return named, "its name"
     heads = survey.named("head")
     if tied := [name for name in heads if _stands_for_table(contents, name)]:
@@ -64,7 +67,7 @@ def _unnamed_candidates(survey: Survey) -> tuple[list[str], str]:
     bare = [name for name in survey.unnamed_matrices if not survey.has_bias(name)]
     for pool in (others, bare):
         if sized := [name for name in pool if survey.rows(name) in survey.vocabulary_sizes]:
-            return sized, "it has a row for each token"
+            return sized, _BY_SIZE
     if "model_type" in survey.contents.config or survey.named("patch") or survey.named("query"):
         return [], ""
     if others:
@@ -123,7 +126,23 @@ def _by_name(source: str, survey: Survey, wanted: str) -> Choice:
             f"{source} has no tensor named {quoted(wanted, 200)}",
             f"{hint}--tensor takes a name from `embcli info`, or {listed(ROLES, 6, 'or')}.",
         )
-    return Choice(names[0], _role_of_named(survey, names[0]), "named by --tensor")
+    role = _role_of_named(survey, names[0])
+    if role == "token":
+        _check_vocabulary_is_its_own(source, survey, names[0])
+    return Choice(names[0], role, "named by --tensor")
+
+
+def _check_vocabulary_is_its_own(source: str, survey: Survey, name: str) -> None:
+    """A folder holds one tokenizer, even where an encoder and a decoder have a table each."""
+    others = [other for other in survey.named("token") if survey.rows(other) != survey.rows(name)]
+    tokens = len(survey.contents.read_vocab(survey.rows(name))) if others else 0
+    owners = [other for other in others if survey.rows(other) == tokens]
+    if owners:
+        warn(
+            f"its {counted(tokens, 'token')} fit {quoted(owners[0], 200)}, and may not be this "
+            "table's; --vocab names others",
+            source,
+        )
 
 
 def _role_of_named(survey: Survey, name: str) -> Role:

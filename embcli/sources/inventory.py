@@ -40,8 +40,8 @@ def take_inventory(contents: Contents, chosen: str | None, chosen_role: str) -> 
             roles.setdefault(name, "other" if role in ("token", "head") else role)
     if chosen:
         roles[chosen] = chosen_role
-    # With nothing that looks like a table, everything is shown, so that one can be named.
-    roles = roles or dict.fromkeys(contents.tensors, "other")
+    # With nothing that looks like a table, the rest is shown, so that one can be named.
+    roles = roles or dict.fromkeys(survey.matrices or contents.tensors, "other")
     items = [Item(name, role, survey.tensor(name)) for name, role in roles.items()]
     items.sort(key=lambda item: every_role.index(item.role))
 

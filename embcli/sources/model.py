@@ -86,7 +86,7 @@ def weights_in(folder: Folder) -> list[str]:
     for suffixes in _OTHER_WEIGHTS:
         names = [name for name in folder.names if name.endswith(suffixes)]
         if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):
-            return list(filter(folder.is_at_hand, names)) or names
+            return names
     return []
 
 

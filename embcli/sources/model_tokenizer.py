@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.notices import warn
 from embcli.formats import tokenizer_assembly as assembly
 from embcli.formats.tokenizer_assembly import AddedToken, Document
 from embcli.formats.tokenizer_families import Family, flag
@@ -34,8 +35,12 @@ class ModelTokenizer:
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         return self._runner.encode(texts, special)
 
-    def to_json(self) -> str:
-        return self._json
+    def to_json(self) -> str | None:
+        try:
+            return self._json
+        except EmbcliError as error:
+            warn(f"the tokenizer is left out: {error.message}")
+            return None
 
     @cached_property
     def _json(self) -> str:

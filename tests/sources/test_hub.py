@@ -269,3 +269,11 @@ def test_one_of_several_files_of_weights_can_be_named(hub):
     run("lookup", f"{SOURCE}@main", "9").fails("several", f"{SOURCE}/big.safetensors@main")
     assert same_bits(row("9", source=f"{SOURCE}/small.safetensors@main"), TABLE[9] + 1)
     run("lookup", f"{SOURCE}/other.gguf", "9").fails("no such file")
+
+
+def test_a_gguf_file_is_read_by_ranges(hub, tmp_path):
+    table = np.tile(TABLE, 4)
+    tiny_models.write_gguf(tmp_path / "m.gguf", table, [f"token-{n}" for n in range(4000)])
+    hub.push({"m.gguf": (tmp_path / "m.gguf").read_bytes()})
+    assert same_bits(row("token-3999"), table[3999])
+    assert hub.sent < table.nbytes / 5

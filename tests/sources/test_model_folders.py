@@ -14,6 +14,7 @@ from tests.tiny_models import (
     torch_bytes,
     values,
     write_folder,
+    write_gguf,
 )
 
 VALUES = values(6, 4)
@@ -83,17 +84,8 @@ def test_torch_weights(tmp_path):
 
 
 def test_a_single_gguf_keeps_its_own_vocabulary(tmp_path):
-    import gguf
-
     write_folder(tmp_path, {"tokenizer.json": FILES["tokenizer.json"]})
-    writer = gguf.GGUFWriter(tmp_path / "tiny.gguf", "llama")
-    writer.add_token_list(list("abcdef"))
-    writer.add_tensor("token_embd.weight", VALUES)
-    writer.add_tensor("output_norm.weight", values(4))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    write_gguf(tmp_path / "tiny.gguf", VALUES, list("abcdef"))
     assert same_bits(embcli.open_table(tmp_path).lookup("f"), VALUES[5])
     assert run("info", tmp_path, "--format", "json").json()["tied"] is True
 
@@ -202,3 +194,18 @@ def test_vocab_json_takes_its_merges(hub_model):
     result = run("lookup", hub_model("openai-community/gpt2") / "vocab.json", "--text", "a king")
     assert [row[2] for row in result.tsv()[1:]] == ["64", "5822"]
     assert "merges.txt" in result.err
+
+
+def test_a_table_is_found_by_its_size_when_names_mislead(tmp_path):
+    weights = save({"embeddings.weight": values(3, 4), "lexicon.weight": VALUES})
+    table = assert_is_the_model(write_folder(tmp_path, {**FILES, "model.safetensors": weights}))
+    assert table.origin.tensor == "lexicon.weight"
+
+
+def test_the_other_side_of_a_seq2seq_model_doubts_the_vocabulary(tmp_path):
+    weights = save({"encoder.wte.weight": VALUES, "decoder.wte.weight": values(9, 4)})
+    write_folder(
+        tmp_path, {**model_files(VALUES, decoder_vocab_size=9), "model.safetensors": weights}
+    )
+    assert "may not be this table's" in run("lookup", tmp_path, "0", "--tensor", "decoder.wte").err
+    assert run("lookup", tmp_path, "0", "--tensor", "encoder.wte").ok().err == ""
