@@ -28,6 +28,7 @@ COMMANDS = (
     "evaluate",
     "check",
     "diff",
+    "plot",
     "trace",
     "context",
     "patches",

@@ -14,7 +14,7 @@ from embcli.cli.items import ItemFlags, ItemReader, read_batches, reads_stdin
 from embcli.cli.stdin_lines import stdin_lines
 from embcli.core import limits
 from embcli.core.batch import NO_ROW, Batch
-from embcli.core.dtypes import Values
+from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display, from_bytes, quoted, to_bytes
 from embcli.core.matrix import block_rows
@@ -84,6 +84,14 @@ class Subjects:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def take(self, places: Ids) -> "Subjects":
+        return Subjects(
+            self.vectors[places],
+            [self.ids[at] for at in places],
+            [self.tokens[at] for at in places],
+            [self.own_rows[at] for at in places],
+        )
 
     def names(self, table: Table, places: Sequence[int] | None = None) -> TokenColumn:
         """Each token, or the ID as text where there is none."""

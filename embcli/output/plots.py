@@ -1,0 +1,187 @@
+"""Pictures as PNG or SVG. Drawn without pyplot, so no window system is ever touched."""
+
+import io
+import logging
+import warnings
+from itertools import cycle
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from embcli.core.escapes import visible
+from embcli.core.notices import note
+from embcli.output.heat import heat_scale
+from embcli.output.pictures import Cells, Scatter, Series, Ticks
+from embcli.output.plot_fonts import families_for
+from embcli.output.plot_labels import Label, place_labels
+
+_INK, _MUTED, _FAINT, _CROWD, _NO_VALUE = "#1f2933", "#66717e", "#e8ebef", "#8fa3b8", "#ffd43b"
+_COLOURS = ("#d1495b", "#1769aa", "#22885f", "#c77700", "#7b4fb0", "#0e8a9a", "#8c5a3c", "#c2479b")
+_MOST_TICK_LABELS, _MOST_NUMBERED_CELLS, _MOST_VECTOR_POINTS = 60, 16, 2000
+_LONGEST_LABEL, _LONGEST_SUBTITLE = 32, 100
+_STYLE: dict[str, Any] = {
+    "text.parse_math": False,  # `$` is a dollar sign
+    "svg.fonttype": "none",  # text stays text
+    "svg.hashsalt": "embcli",  # the same picture gives the same bytes
+    "font.size": 9.5,
+    "text.color": _INK,
+    "axes.labelcolor": _MUTED,
+    "axes.edgecolor": "#c5ccd4",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": _FAINT,
+    "xtick.color": _MUTED,
+    "ytick.color": _MUTED,
+}
+
+
+def render(picture: Scatter | Cells, file_format: str) -> bytes:
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)
+    style = {**_STYLE, "font.family": families_for(map(visible, picture.texts))}
+    # "default" first: a user's own settings could send the labels through TeX.
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # one for each missing glyph, which was said once already
+        figure = Figure(_size(picture), dpi=150, layout="constrained")
+        FigureCanvasAgg(figure)
+        axes = figure.add_subplot()
+        subtitle = _clipped(picture.subtitle, _LONGEST_SUBTITLE)
+        axes.set_title(picture.title, loc="left", fontsize=13, fontweight="bold", pad=24)
+        above = {"xycoords": "axes fraction", "textcoords": "offset points", "color": _MUTED}
+        axes.annotate(subtitle, (0, 1), (0, 9), **above).set_in_layout(False)  # type: ignore[arg-type]
+        if isinstance(picture, Scatter):
+            # An outline would turn the text of an SVG into paths.
+            _draw_scatter(figure, axes, picture, halo=file_format == "png")
+        else:
+            _draw_cells(figure, axes, picture)
+        data = io.BytesIO()
+        metadata = {"Date": None} if file_format == "svg" else None
+        figure.savefig(
+            data, format=file_format, metadata=metadata, bbox_inches="tight", pad_inches=0.2
+        )
+    return data.getvalue()
+
+
+def _size(picture: Scatter | Cells) -> tuple[float, float]:
+    if isinstance(picture, Scatter):
+        crowded = len(picture.texts) > 60
+        return (10.5, 7.5) if crowded else (9, 6) if picture.is_a_map else (9, 5)
+    named = len(picture.rows.labels) if _is_named(picture.rows) else 0
+    if picture.is_square:
+        side = max(7, 2 + 0.17 * named)
+        return side + 1, side
+    return 9, max(2.4, 1.5 + 0.2 * named) if named else 6
+
+
+def _clipped(text: str, most: int = _LONGEST_LABEL) -> str:
+    text = visible(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def _draw_scatter(figure: Figure, axes: Axes, picture: Scatter, halo: bool) -> None:
+    labels: list[Label] = []
+    colours = cycle(_COLOURS)
+    for series in picture.series:
+        colour = _CROWD if series.look == "crowd" else next(colours)
+        _draw_points(axes, series, colour)
+        ink = _INK if series.look == "crowd" else colour
+        labels += [
+            Label(_clipped(text), tuple(point), ink, series.look == "leader" and place == 0)
+            for place, (text, point) in enumerate(zip(series.labels, series.points, strict=False))
+        ]
+    axes.set(xlabel=picture.x_name, ylabel=picture.y_name)
+    axes.grid()
+    if picture.is_a_map:
+        axes.margins(0.12, 0.1)
+    else:
+        axes.margins(0.03, 0.08)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    if picture.linear_up_to:
+        axes.set_yscale("symlog", linthresh=picture.linear_up_to)
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    if any(series.name for series in picture.series):
+        figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    placed = place_labels(axes, sorted(labels, key=lambda label: not label.is_main), halo)
+    if placed < len(labels):
+        note(f"{len(labels) - placed:,} of {len(labels):,} labels found no room, and were left out")
+
+
+def _draw_points(axes: Axes, series: Series, colour: str) -> None:
+    count = len(series.points)
+    size, alpha = (22, 0.85) if count < 300 else (7, 0.55) if count < 5000 else (2, 0.4)
+    axes.scatter(
+        *series.points.T,
+        s=size if series.look == "crowd" else max(size, 10),
+        color=colour,
+        alpha=alpha if series.look == "crowd" else 0.85,
+        linewidths=0,
+        label=series.name or None,
+        rasterized=count > _MOST_VECTOR_POINTS,
+    )
+    if series.look == "leader":
+        axes.scatter(*series.points[0], s=75, color=colour, edgecolors="white", zorder=4)
+
+
+def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
+    values = picture.values.astype(np.float64)
+    scale = 1.0 if picture.is_square else min(heat_scale(values), 1e300)
+    shown = np.ma.masked_array(np.clip(values, -scale, scale), ~np.isfinite(values))
+    image = axes.imshow(
+        shown,
+        cmap=matplotlib.colormaps["RdBu_r"].with_extremes(bad=_NO_VALUE),
+        vmin=-scale,
+        vmax=scale,
+        aspect="equal" if picture.is_square else "auto",
+        interpolation="nearest",
+    )
+    axes.spines[:].set_visible(False)
+    bar = figure.colorbar(
+        image,
+        cax=axes.inset_axes((1.025, 0, 0.03 if picture.is_square else 0.02, 1)),
+        label=picture.value_name + (" (yellow: not finite)" if shown.mask.any() else ""),
+        extend="both" if (np.abs(values) > scale).any() else "neither",
+    )
+    bar.outline.set_visible(False)  # type: ignore[operator]
+    _draw_ticks(axes.yaxis, picture.rows)
+    _draw_ticks(axes.xaxis, picture.columns)
+    if _is_named(picture.columns):
+        for text in axes.get_xticklabels():
+            text.set(rotation=55, ha="right", rotation_mode="anchor")
+    if max(values.shape) <= _MOST_NUMBERED_CELLS and 0.1 < scale < 100:
+        for (row, column), value in np.ndenumerate(values):
+            colour = "white" if 0.6 * scale < abs(value) < np.inf else _INK
+            text_of_value = f"{value:.2f}" if abs(value) < 1000 else f"{value:.0e}"
+            axes.text(column, row, text_of_value, ha="center", va="center", color=colour, size=8)
+
+
+def _is_named(ticks: Ticks) -> bool:
+    return 0 < len(ticks.labels) <= _MOST_TICK_LABELS
+
+
+def _draw_ticks(axis: Axis, ticks: Ticks) -> None:
+    count = len(ticks.numbers)
+    if _is_named(ticks):
+        axis.set_ticks(range(count), list(map(_clipped, ticks.labels)), color=_INK)
+        axis.set_tick_params(length=0)
+        return
+    locator = MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    numbers = ticks.numbers
+    if count > _MOST_TICK_LABELS and np.ptp(steps := np.diff(numbers)) == 0 and steps[0] > 0:
+        # Evenly spaced, so round numbers have a place even if they were not sampled.
+        marks = locator.tick_values(numbers[0], numbers[-1])
+        marks = marks[(marks >= numbers[0]) & (marks <= numbers[-1])]
+        places = (marks - numbers[0]) / steps[0]
+    else:
+        places = np.array([at for at in locator.tick_values(0, count) if 0 <= at < count], int)
+        marks = numbers[places]
+    axis.set_ticks(places, [f"{mark:,.0f}" for mark in marks])
+    axis.set_label_text(ticks.name)
