@@ -31,8 +31,8 @@ def command(
 ) -> int:
     """Audit a table before training, or in CI.
 
-    Finds NaN, tokens with no row, zero, repeated and under-trained rows, and settings that disagree.
-    Exits with 1 if it finds an error.
+    Finds NaN, tokens with no row, zero, repeated and under-trained rows, and settings that
+    disagree. Exits with 1 if it finds an error.
 
     \b
     Examples:

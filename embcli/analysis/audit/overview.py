@@ -31,7 +31,7 @@ def spread_of_norms(survey: Survey) -> Norms | None:
 
 
 def _edges(ordered: Floats) -> Floats:
-    """Equal bins, but far-off rows get a bin of their own instead of squeezing the rest into one."""
+    """Equal bins. Far-off rows get a bin of their own, or they would squeeze the rest into one."""
     least, most = ordered[0], ordered[-1]
     if most - least <= 1e-5 * most:
         return np.array([least, most])

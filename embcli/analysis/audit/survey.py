@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from embcli.analysis.audit import chance
 from embcli.analysis.norms import row_norms
 from embcli.analysis.precision import relative_step
+from embcli.analysis.robust import middle, usual_mean
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
@@ -56,7 +57,7 @@ def spread_over(ids: Ids, width: int) -> Ids:
 
 def survey_of(table: Table) -> Survey:
     sample = _sample(table)
-    centroid = _centroid(sample)
+    centroid = usual_mean(sample)
     norms, along = np.empty(table.rows), np.empty(table.rows)
     lows, highs = np.full(table.dim, np.inf), np.full(table.dim, -np.inf)
     extremes: list[float] = []
@@ -89,25 +90,11 @@ def survey_of(table: Table) -> Survey:
     )
 
 
-def middle(values: Floats) -> float:
-    """The median, or 0 of nothing. Of two middle values the lower: their mean could overflow."""
-    half = (len(values) - 1) // 2
-    return float(np.partition(values, half)[half]) if len(values) else 0.0
-
-
 def _sample(table: Table) -> Floats:
     ids = spread_over(np.arange(table.rows), table.dim)
     rows = table.matrix.rows(ids[ids != table.padding_idx])
     kept: Floats = rows[np.isfinite(rows).all(axis=1) & rows.any(axis=1)].astype(np.float64)
     return kept
-
-
-def _centroid(sample: Floats) -> Floats:
-    """One row that has blown up must not drag it away."""
-    norms = row_norms(sample)
-    usual = sample[norms / 10 <= middle(norms)]
-    centroid: Floats = (usual / max(len(usual), 1)).sum(axis=0)
-    return centroid
 
 
 def _measure(table: Table, centroid: Floats, start: int, block: Values) -> _Part:

@@ -12,9 +12,10 @@ import numpy as np
 
 from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Scored
-from embcli.analysis.audit.survey import Floats, Mask, Survey, middle, spread_over
+from embcli.analysis.audit.survey import Floats, Mask, Survey, spread_over
 from embcli.analysis.audit.tokens import Census
 from embcli.analysis.norms import row_norms
+from embcli.analysis.robust import middle
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
@@ -125,7 +126,7 @@ def _finding(
         subject = counted(len(special), "special token lies", "special tokens lie")
     where = "close to rows that no text reaches"
     if reference.kind == "clump":
-        where = "in a tight clump, as rows that were never trained do"
+        where = "in a tight clump, as untrained rows do"
     details = {
         "candidates": ranked(ids),
         "special": ranked(special),

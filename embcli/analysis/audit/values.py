@@ -7,7 +7,8 @@ import numpy as np
 
 from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Scored
-from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, Survey, middle
+from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, Survey
+from embcli.analysis.robust import middle
 from embcli.core.table import Table
 from embcli.core.wording import counted
 

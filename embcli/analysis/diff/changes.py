@@ -41,7 +41,7 @@ class Changes:
         return int(np.count_nonzero(self.states == state))
 
     def furthest(self, most: int) -> Ids:
-        """The places of the rows that went furthest. NaN comes first, and ties break by place."""
+        """The places of the rows that went furthest. NaN comes first; ties break by place."""
         places = np.flatnonzero(self.states != State.IDENTICAL)
         keys = -self.distances[places]
         keys[np.isnan(keys)] = -np.inf

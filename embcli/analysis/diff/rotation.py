@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.diff.matching import Pairs
-from embcli.analysis.scores import unit_rows
-from embcli.core.dtypes import Ids
+from embcli.analysis.scores import centred, unit_rows
+from embcli.core.dtypes import Ids, Values
 from embcli.core.notices import progress
 
 Rows = NDArray[np.float32]
+Centres = tuple[Values, Values]  # the mean row of each side
 
 _FITTED_ROWS, _FITTED_VALUES, _TESTED_ROWS = 20_000, 1 << 25, 2000
 # The fit takes time as the cube of the width. Wider tables keep only their main directions.
@@ -32,7 +33,7 @@ class Rotation(NamedTuple):
     directions: int | None  # if only so many main directions were compared
 
 
-def fit_rotation(pairs: Pairs, seed: int) -> Rotation | None:
+def fit_rotation(pairs: Pairs, centres: Centres, seed: int) -> Rotation | None:
     """None if there are too few rows to fit one and to test it."""
     if pairs.rows < _FEWEST_ROWS:
         return None
@@ -46,18 +47,18 @@ def fit_rotation(pairs: Pairs, seed: int) -> Rotation | None:
     directions, bases = None, None
     if width > min(_WIDEST, len(fitted)):
         few = drawn[tested_count:][: min(_WIDEST, _VALUES_FOR_DIRECTIONS // width)]
-        a, b = _units(pairs, few)
+        a, b = _units(pairs, centres, few)
         directions = min(_MAIN_DIRECTIONS, len(a) // 2, a.shape[1], b.shape[1])
         if directions < 2:
             return None
         bases = _main_directions(a, directions), _main_directions(b, directions)
     product, fitted_rows = np.zeros((1, 1)), 0
-    for a, b in _chunks(pairs, fitted, bases):
+    for a, b in _chunks(pairs, centres, fitted, bases):
         product, fitted_rows = product + a.T @ b, fitted_rows + len(a)
     left, _, right = np.linalg.svd(product, full_matrices=False)
     turn = (left @ right).astype(np.float32)
     after, before = [], []
-    for a, b in _chunks(pairs, tested, bases):
+    for a, b in _chunks(pairs, centres, tested, bases):
         after.append((unit_rows(a @ turn) * unit_rows(b)).sum(axis=1))
         if a.shape == b.shape and not bases:
             before.append((a * b).sum(axis=1))
@@ -68,20 +69,23 @@ def fit_rotation(pairs: Pairs, seed: int) -> Rotation | None:
     return Rotation(float(cosines.mean()), unturned, fitted_rows, len(cosines), directions)
 
 
-def _units(pairs: Pairs, places: Ids) -> tuple[Rows, Rows]:
-    """At length one, so that each row has the same say. Pairs with no direction are left out."""
-    a, b = (unit_rows(side.rows(places)).astype(np.float32) for side in pairs)
+def _units(pairs: Pairs, centres: Centres, places: Ids) -> tuple[Rows, Rows]:
+    """Centred, and at length one to have an equal say. Non-finite pairs are left out."""
+    a, b = (
+        unit_rows(centred(side.rows(places), centre)).astype(np.float32)
+        for side, centre in zip(pairs, centres, strict=True)
+    )
     kept = ~np.isnan(a[:, 0] + b[:, 0])
     return a[kept], b[kept]
 
 
 def _chunks(
-    pairs: Pairs, places: Ids, bases: tuple[Rows, Rows] | None
+    pairs: Pairs, centres: Centres, places: Ids, bases: tuple[Rows, Rows] | None
 ) -> Iterator[tuple[Rows, Rows]]:
     step = max(1, _VALUES_A_SUM // max(side.shape[1] for side in pairs))
     with progress("rotating", len(places)) as advance:
         for start in range(0, len(places), step):
-            a, b = _units(pairs, places[start : start + step])
+            a, b = _units(pairs, centres, places[start : start + step])
             yield (a @ bases[0], b @ bases[1]) if bases else (a, b)
             advance(min(step, len(places) - start))
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from embcli.analysis.diff.changes import Changes, State
 from embcli.analysis.diff.matching import Pairs
-from embcli.analysis.diff.rotation import Rotation, fit_rotation
+from embcli.analysis.diff.rotation import Centres, Rotation, fit_rotation
 from embcli.analysis.neighbors import Search
-from embcli.analysis.scores import Scores, centred, sampled_ids, unit_rows
+from embcli.analysis.robust import usual_mean
+from embcli.analysis.scores import Prepared, Scores, centred, sampled_ids
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import Matrix, SelectedMatrix
@@ -20,7 +21,7 @@ _NEIGHBORS, _QUERIES, _SEARCHED_VALUES = 10, 300, 1 << 26
 _FEWEST_VALUES = 8
 _FEWEST_TO_CENTRE = 16
 _UNTOUCHED_SHARE = 0.1
-_WEAK, _CLEAR, _CLOSE = 0.15, 0.5, 0.9  # mean cosines
+_WEAK, _CLEAR, _CLOSE, _BARELY_MOVED = 0.15, 0.5, 0.9, 0.98  # cosines
 
 
 class Overlap(NamedTuple):
@@ -49,22 +50,27 @@ def share_coordinates(pairs: Pairs, changes: Changes, seed: int) -> bool:
     # One column of bfloat16 repeats values by luck, but never a tenth of them.
     if (changes.states[places] != State.CHANGED).mean() >= _UNTOUCHED_SHARE:
         return True
+    centres = usual_mean(a), usual_mean(b)
     if len(places) >= _FEWEST_TO_CENTRE:
         # An offset that all rows have would make any two of them look alike.
-        a, b = (centred(side, _middle_row(side)) for side in (a, b))
-    cosine = _mean_cosine(a, b) or 0.0
-    if not min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))) <= cosine < _CLOSE:
-        return cosine >= _CLOSE
+        a, b = centred(a, centres[0]), centred(b, centres[1])
+    cosines = np.nan_to_num(_cosines(a, b))
+    # Among a few rows, one that was turned round would sink the mean.
+    if cosines.mean() >= _CLOSE or (a.shape[1] > 2 and np.median(cosines) >= _BARELY_MOVED):
+        return True
+    if cosines.mean() < min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))):
+        return False
     # A rotation of a few columns may leave rows half aligned. Then turning back explains the rest.
-    rotation = fit_rotation(pairs, seed) if len(places) >= 4 * a.shape[1] else None
+    rotation = fit_rotation(pairs, centres, seed) if len(places) >= 4 * a.shape[1] else None
     return rotation is None or 1 - rotation.cosine > (1 - (rotation.before or 0.0)) / 4
 
 
 def likeness_of(pairs: Pairs, seed: int) -> Likeness:
     _, a, b = _sample(pairs, seed)
-    cosine = _mean_cosine(a, b) if a.shape == b.shape else None
-    overlap = _overlap(pairs, (_middle_row(a), _middle_row(b)), seed) if len(a) > 2 else None
-    return Likeness(cosine, overlap, fit_rotation(pairs, seed))
+    cosine = float(_cosines(a, b).mean()) if len(a) and a.shape == b.shape else None
+    centres = usual_mean(a), usual_mean(b)
+    overlap = _overlap(pairs, centres, seed) if len(a) > 2 else None
+    return Likeness(cosine, overlap, fit_rotation(pairs, centres, seed))
 
 
 def _sample(pairs: Pairs, seed: int) -> tuple[Ids, Values, Values]:
@@ -76,19 +82,11 @@ def _sample(pairs: Pairs, seed: int) -> tuple[Ids, Values, Values]:
     return places[kept], a[kept], b[kept]
 
 
-def _middle_row(rows: Values) -> Values:
-    """Medians, which one row that has blown up cannot drag away."""
-    middle: Values = np.median(rows, axis=0)
-    return middle
+def _cosines(a: Values, b: Values) -> Scores:
+    return Prepared.of(a, "cosine").scores(Prepared.of(b, "cosine"))
 
 
-def _mean_cosine(a: Values, b: Values) -> float | None:
-    cosines: Scores = (unit_rows(a) * unit_rows(b)).sum(axis=1)
-    cosines = cosines[~np.isnan(cosines)]
-    return float(cosines.mean()) if len(cosines) else None
-
-
-def _overlap(pairs: Pairs, centres: tuple[Values, Values], seed: int) -> Overlap | None:
+def _overlap(pairs: Pairs, centres: Centres, seed: int) -> Overlap | None:
     width = max(side.shape[1] for side in pairs)
     searched = sampled_ids(pairs.rows, _SEARCHED_VALUES // width, seed)
     queries = sampled_ids(len(searched), min(_QUERIES, max(4, _SAMPLED_VALUES // width)), seed)
