@@ -16,9 +16,22 @@ Span = tuple[int, int]
 _NO_WORD_EDGES = f"[{_UNSPACED}\uac00-\ud7a3]"
 
 
-def find_word(word: str, sentence: str, number: int, occurrence: int | None) -> Span:
-    """The characters of a whole word. `number` is the sentence's, and both count from 1."""
-    where = f"sentence {number}"
+def find_word(word: str, sentences: Sequence[str], occurrence: int | None) -> list[Span]:
+    """The characters of a whole word in each sentence. `occurrence` counts from 1."""
+    spans = [
+        _span(word, sentence, f"sentence {number}", occurrence)
+        for number, sentence in enumerate(sentences, 1)
+    ]
+    is_repeated = any(len(_whole(word, sentence, re.IGNORECASE)) > 1 for sentence in sentences)
+    if occurrence not in (None, 1) and not is_repeated:
+        raise EmbcliError(
+            f"--occurrence can have no effect: no sentence has {quoted(word)} twice",
+            "Leave --occurrence out.",
+        )
+    return spans
+
+
+def _span(word: str, sentence: str, where: str, occurrence: int | None) -> Span:
     exact, any_case = _whole(word, sentence), _whole(word, sentence, re.IGNORECASE)
     if not any_case:
         inside = " as a whole word" if word.lower() in sentence.lower() else ""
@@ -32,14 +45,14 @@ def find_word(word: str, sentence: str, number: int, occurrence: int | None) -> 
     elif occurrence is None:
         span = (exact or any_case)[0]
         note(
-            f"{quoted(word)} is in {where} {len(any_case)} times; using number "
+            f"{where} has {quoted(word)} {len(any_case)} times; using number "
             f"{any_case.index(span) + 1}. --occurrence N picks another"
         )
     elif occurrence <= len(any_case):
         span = any_case[occurrence - 1]
     else:
         raise EmbcliError(
-            f"{quoted(word)} is in {where} only {counted(len(any_case), 'time')}",
+            f"{where} has {quoted(word)} only {counted(len(any_case), 'time')}",
             f"Use an --occurrence from 1 to {len(any_case)}.",
         )
     if span not in exact:

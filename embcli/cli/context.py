@@ -16,13 +16,19 @@ from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.escapes import display, from_bytes, quoted, to_bytes, valid_unicode
 from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
-from embcli.core.table import Table
+from embcli.core.vocab import Vocab
 from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Grid, Report, TokenColumn
 from embcli.sources import model_config
-from embcli.sources.opening import load_table
+from embcli.sources.opening import read_source
 
-_MOST_SENTENCES = 1000
+_MOST_SENTENCES = 100
+
+
+class _Model(NamedTuple):
+    name: str
+    config: model_config.Config
+    vocab: Vocab
 
 
 class _Found(NamedTuple):
@@ -36,7 +42,7 @@ class _Found(NamedTuple):
 
 
 def command(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="hf:ORG/NAME, or a model folder.")],
+    source: Annotated[str, typer.Argument(metavar="MODEL", help="hf:ORG/NAME, or a model folder.")],
     word: Annotated[str, typer.Argument(metavar="WORD", help="A word that every sentence holds.")],
     sentences: Annotated[
         list[str], typer.Argument(metavar="SENTENCE SENTENCE...", help="Each in quotes.")
@@ -51,7 +57,7 @@ def command(
     """Follow a word through a pretrained model.
 
     Shows the cosine between the word's occurrences in the table, after the embedding block and
-    after every layer. It loads the whole model with transformers, and never runs a repository's code.
+    after every layer. It loads the whole model, and never runs a repository's own code.
 
     \b
     Example:
@@ -64,12 +70,12 @@ def command(
     )
     if not word or not 2 <= len(texts) <= _MOST_SENTENCES:
         raise EmbcliError(
-            f"context needs a word, then from 2 to {_MOST_SENTENCES:,} sentences to compare",
+            f"context needs a word, then from 2 to {_MOST_SENTENCES} sentences to compare",
             'As in: embcli context MODEL bank "the river bank" "the savings bank"',
         )
-    table = _open_model(model)
+    model = _open_model(source)
     to = output.for_report()
-    found = _find(table, word, texts, occurrence)
+    found = _find(model, word, texts, occurrence)
     with running_torch():
         from embcli.nn.context import Occurrence, follow, load_text_model
         from embcli.nn.devices import resolve_device
@@ -78,21 +84,21 @@ def command(
         where = resolve_device(device)
         transformers = require_extra("transformers", "context", "embcli context")
     with progress("loading the whole model", None, unit=""):
-        reader = load_text_model(transformers, model, *model_location(model))
+        reader = load_text_model(transformers, source, *model_location(source))
     cosines = follow(transformers, reader, [Occurrence(*one[1:]) for one in found], where)
-    emit_report(_report(table, word, found, cosines), to)
+    emit_report(_report(model, word, found, cosines), to)
 
 
-def _open_model(source: str) -> Table:
+def _open_model(source: str) -> _Model:
     """embcli's own readers check the files first, and give the tokenizer that --text uses."""
     if Path(source).is_file():
         raise EmbcliError(
             f"{source} is a file, and `context` runs a whole model",
             "Name a folder that holds config.json, or hf:ORG/NAME. For a bare table, try `trace`.",
         )
-    table = load_table(source, OpenOptions())
-    config = table.contents.config
-    if "model_type" not in config or table.contents.format == "gguf":
+    contents = read_source(source, OpenOptions())
+    config = contents.config
+    if "model_type" not in config or contents.format == "gguf":
         raise EmbcliError(
             f"{source} is not a transformers model: it has no config.json with a model_type",
             "Name a model folder or hf:ORG/NAME. For a bare table, try `trace`.",
@@ -102,47 +108,55 @@ def _open_model(source: str) -> Table:
             f"{source} is quantised, and loading it may fetch and run other code",
             "Name the model that it was made from.",
         )
-    return table
+    if "transformers_weights" in config:
+        raise EmbcliError(
+            f"{source} sends transformers to a file of weights that embcli has not checked",
+            "Remove transformers_weights from a copy of its config.json.",
+        )
+    vocab = contents.read_vocab(None)
+    if not len(vocab):
+        raise EmbcliError(f"{source} has no vocabulary", "Name a language model and its tokenizer.")
+    return _Model(source, config, vocab)
 
 
-def _find(table: Table, word: str, sentences: list[str], occurrence: int | None) -> list[_Found]:
+def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None) -> list[_Found]:
     from embcli.formats.token_offsets import encode_with_offsets
 
-    spans = [find_word(word, text, number, occurrence) for number, text in enumerate(sentences, 1)]
-    encoded = encode_with_offsets(table.vocab, sentences, table.origin.source)
+    spans = find_word(word, sentences, occurrence)
+    encoded = encode_with_offsets(model.vocab, sentences, model.name)
     found = []
     for index, (ids, offsets) in enumerate(encoded):
         where = f"sentence {index + 1}"
-        _check_length(table, len(ids), where)
+        _check_length(model, len(ids), where)
         one = _Found(sentences[index], ids, covering(spans[index], offsets))
         if not one.places:
             raise EmbcliError(
                 f"the tokenizer makes no token of {quoted(word)} in {where}", "Try another word."
             )
-        if table.vocab.unknown_id in one.word_ids:
+        if model.vocab.unknown_id in one.word_ids:
             warn(f"in {where}, the model sees {quoted(word)}, or part of it, as its unknown token")
         found.append(one)
     return found
 
 
-def _check_length(table: Table, length: int, where: str) -> None:
-    config = table.contents.config
+def _check_length(model: _Model, length: int, where: str) -> None:
+    config = model.config
     stated = [
         model_config.setting(config, key, int) for key in ("max_position_embeddings", "n_positions")
     ]
     most = next(filter(None, stated), 0) - (model_config.position_offset(config) or 0)
     if 0 < most < length:
         raise EmbcliError(
-            f"{where} has {length:,} tokens, and {table.origin.source} takes {most:,}",
+            f"{where} has {length:,} tokens, and {model.name} takes {most:,}",
             "Shorten it.",
         )
     heads = model_config.setting(config, "num_attention_heads", int) or 8
     limits.ATTENTION_VALUES.check(heads * length**2, where, "Shorten it.")
 
 
-def _report(table: Table, word: str, found: list[_Found], cosines: Values) -> Report:
+def _report(model: _Model, word: str, found: list[_Found], cosines: Values) -> Report:
     names = ["table", "embeddings", *(f"layer_{number}" for number in range(1, len(cosines) - 1))]
-    pieces = [TokenColumn.of(table.vocab, one.word_ids) for one in found]
+    pieces = [TokenColumn.of(model.vocab, one.word_ids) for one in found]
     places = {
         "sentence": range(1, len(found) + 1),
         "pos": [one.places[0] for one in found],
@@ -158,7 +172,7 @@ def _report(table: Table, word: str, found: list[_Found], cosines: Values) -> Re
         caption="The cosine between the word's vectors, step by step:",
     )
     data = {
-        "model": table.origin.source,
+        "model": model.name,
         "word": word,
         "occurrences": [
             {
@@ -174,7 +188,7 @@ def _report(table: Table, word: str, found: list[_Found], cosines: Values) -> Re
             for name, matrix in zip(names, cosines, strict=True)
         ],
     }
-    sections = [Facts({"model": table.origin.source, "word": display(word)}), Grid(places), steps]
+    sections = [Facts({"model": model.name, "word": display(word)}), Grid(places), steps]
     return Report(sections, _verdict(word, found, cosines[:, 0, 1]), data, steps)
 
 

@@ -141,8 +141,8 @@ class PatchReport:
         embedded, terms = self.embedded, self.weights.kernel[0].size
         facts = {
             "largest difference": f"{embedded.max_abs_diff:.2g}",
-            "tolerance": f"{embedded.tolerance:.2g}, the most that {self.dtype} rounding "
-            f"can do to {counted(terms, 'term')}",
+            "tolerance": f"{embedded.tolerance:.2g}, the worst rounding of "
+            f"{counted(terms, f'{self.dtype} term')}",
         }
         if embedded.wrong_order_diff > embedded.tolerance:
             facts["if flattened wrongly"] = (

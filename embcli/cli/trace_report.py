@@ -160,12 +160,15 @@ class TraceReport:
 
     def _repeat_text(self) -> str:
         if self._repeat is None:
-            return "No ID is repeated. One that is has one vector after the lookup, and different ones later."
+            return (
+                "Repeat an ID to see it get one vector from the lookup, and different ones later."
+            )
         (first_sequence, first), (second_sequence, second) = self._repeat["places"]
         where = f"at positions {first} and {second}"
         if first_sequence != second_sequence:
             where = f"in sequences {first_sequence} and {second_sequence}"
-        text = f"ID {row_name(self.table, self._repeat['id'])}, {where}, has one vector after the lookup"
+        row = row_name(self.table, self._repeat["id"])
+        text = f"ID {row}, {where}, has one vector after the lookup"
         for name, distance in self._repeat["distance"].items():
             if distance > 0:
                 return f"{text}, and two that are {distance:.4g} apart after the {name} stage."

@@ -52,7 +52,7 @@ def read_image(file: Blob) -> Image:
 
 
 def _as_rgb(image: Image, name: str) -> Image:
-    from PIL.Image import fromarray
+    from PIL.Image import alpha_composite, fromarray, new
 
     if image.mode.startswith(("I", "F")):
         # pillow would clip these at 255, and turn most of a 16-bit image white.
@@ -63,6 +63,7 @@ def _as_rgb(image: Image, name: str) -> Image:
                 "Save it with 8 or 16 bits a channel.",
             )
         image = fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
-    if image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255:
-        note("its transparency is dropped, as models' preprocessors do", name)
+    if image.has_transparency_data:
+        # On white, as transformers does. The colours under a clear pixel are arbitrary.
+        image = alpha_composite(new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

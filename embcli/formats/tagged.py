@@ -6,6 +6,7 @@ Read by hand, so that both kinds share one set of checks and every error names i
 import csv
 import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -14,9 +15,9 @@ from typing import NamedTuple
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
-from embcli.core.notices import note
+from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
-from embcli.core.wording import counted
+from embcli.core.wording import counted, listed
 from embcli.formats.text import as_utf8
 from embcli.formats.text_checks import encoding_error, refuse_binary
 from embcli.formats.text_lines import line_batches
@@ -24,8 +25,9 @@ from embcli.storage.blob import Blob
 
 _CONLLU_COLUMNS, _UPOS = 10, 4
 _CONLLU_ID = r"[0-9]{1,9}(?:[-.][0-9]{1,9})?"
-_HEADER = r"(?i)(?:token|word|form|text)s?\n(?:[ux]?pos[ _]?)?(?:tag|label)?s?"
+_HEADER = r"(?i)(?:token|word|form|text)s?\n(?:[ux]?pos|(?:[ux]?pos[ _]?)?(?:tag|label)s?)"
 _SAMPLED_LINES = 200
+_ENOUGH_TO_REPEAT_TAGS = 100  # words
 _LAYOUTS = "Give CoNLL-U, or a token and a tag on each line with a blank line after each sentence."
 
 
@@ -74,13 +76,15 @@ def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
 
 def _layout(sample: list[str]) -> tuple[str, int]:
     """The separator that splits most lines alike, and into how many fields."""
-    best = (0, "\t", 2)
+    best, layout = (0, False), ("\t", 2)
     for separator in "\t,;| ":
         widths = Counter(len(_split(line, separator)) for line in sample)
         for width, count in widths.items():
-            if width > 1 and count > best[0]:
-                best = (count, separator, width)
-    return best[1:]
+            # Columns lined up with several tabs are still a token and a tag.
+            merit = (count, width == 2 and separator in "\t ")
+            if width > 1 and merit > best:
+                best, layout = merit, (separator, width)
+    return layout
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -168,6 +172,7 @@ class _Reader:
 
 def _sentences(words: Iterable[_Word], name: str) -> list[Sentence]:
     sentences: list[Sentence] = []
+    first_lines: dict[str, int] = {}
     for count, word in enumerate(words, 1):
         where = f"{name}, line {word.line}"
         if not word.form or not word.tag:
@@ -178,6 +183,22 @@ def _sentences(words: Iterable[_Word], name: str) -> list[Sentence]:
             sentences.append(Sentence([], []))
         sentences[-1].words.append(sys.intern(word.form))
         sentences[-1].tags.append(sys.intern(word.tag))
+        first_lines.setdefault(word.tag, word.line)
     if not sentences:
         raise EmbcliError(f"{name} holds no tagged words", _LAYOUTS)
+    _mind_stray_tags(Counter(tag for _, tags in sentences for tag in tags), first_lines, name)
     return sentences
+
+
+def _mind_stray_tags(counts: Counter[str], first_lines: dict[str, int], name: str) -> None:
+    """A slip of the hand, or a title above the data, reads as one more class to learn."""
+    spellings: dict[str, str] = {}
+    for tag, _ in counts.most_common():
+        plain = unicodedata.normalize("NFKC", tag).casefold().rstrip(".") or tag
+        if (usual := spellings.setdefault(plain, tag)) != tag:
+            line = first_lines[tag]
+            warn(f"line {line}: the tags {quoted(tag)} and {quoted(usual)} count as two", name)
+            return
+    once = [f"{quoted(tag)} (line {first_lines[tag]})" for tag in counts if counts[tag] == 1]
+    if once and counts.total() >= _ENOUGH_TO_REPEAT_TAGS:
+        note(f"{counted(len(once), 'tag occurs', 'tags occur')} only once: {listed(once, 3)}", name)

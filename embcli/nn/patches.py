@@ -100,7 +100,7 @@ def _tolerance(inputs: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | 
     """The most that rounding can part two ways of adding up the same n terms.
 
     Each addition is off by at most half an epsilon of S, the sum of the terms' sizes, so two sums
-    differ by at most n x epsilon x S. torch adds 16-bit terms in float32, and then rounds to 16 bits
+    differ by at most n x epsilon x S. torch adds 16-bit terms in float32, then rounds to 16 bits
     once or twice, which allows two of that type's epsilons more.
     """
     wide = _at_least_float32(inputs)

@@ -4,11 +4,12 @@ The table is a weight like any other, with one difference: a step's gradient rea
 that the batch looked up. A row that no sentence uses never has a gradient, so Adam never moves it,
 and a layer that holds just the corpus's rows trains exactly as the whole table would.
 
-Weight decay is the exception. AdamW multiplies every weight by 1 - rate x decay at each step, looked
-up or not. For the rows outside the layer, that is one multiplication at the end.
+Weight decay is the exception. AdamW multiplies every weight by 1 - rate x decay at each step,
+looked up or not. For the rows outside the layer, that is one multiplication at the end.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import ceil, isfinite
 from typing import NamedTuple
@@ -29,6 +30,8 @@ from embcli.core.tagger import TaggerShape, TrainedTagger
 from embcli.nn.devices import to_numpy
 from embcli.nn.seeding import seed_layers
 from embcli.nn.tagger import Tagger, embedding_of
+
+_NARROW = 64
 
 
 class Settings(NamedTuple):
@@ -54,6 +57,17 @@ class _Step(NamedTuple):
     ids: torch.Tensor
     lengths: torch.Tensor
     targets: torch.Tensor
+
+
+@contextmanager
+def _threads_for(shape: TaggerShape) -> Iterator[None]:
+    """A narrow model's steps are so small that threads would only wait for one another."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1 if shape.dim <= _NARROW else usual)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 class Training:
@@ -84,7 +98,7 @@ class Training:
         steps = settings.epochs * ceil(len(sides.training) / settings.batch_size)
         looked_up = self._looked_up(sides.training)
         losses, accuracies = [], []
-        with progress("training", steps, "steps") as advance:
+        with _threads_for(settings.shape), progress("training", steps, "steps") as advance:
             for epoch in range(1, settings.epochs + 1):
                 shuffled = sides.training[torch.randperm(len(sides.training)).numpy()]
                 losses.append(self._epoch(shuffled, advance))

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from math import isqrt, prod
-from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -76,7 +75,7 @@ class VisionModel:
         bias = tensors.get(self.projection.removesuffix("weight") + "bias")
         if bias and bias.shape != (dim,):
             raise EmbcliError(
-                f"the bias of {quoted(self.projection, 200)} is {shape_text(bias.shape)}, not [{dim}]",
+                f"the projection's bias is {shape_text(bias.shape)}, not [{dim}]",
                 f"{self.source} is damaged. Get it again.",
             )
         offsets = bias.to_array() if bias else None
@@ -119,7 +118,7 @@ class VisionModel:
     def _rows(self, names: list[str]) -> Values:
         """Of the tensors that are as wide as the projection, the one nearest to it by name."""
         tensors, dim = self.contents.tensors, self.kernel_shape[0]
-        names = sorted(names, key=lambda name: -len(commonprefix([name, self.projection])))
+        names = sorted(names, key=lambda name: -_shared_parts(name, self.projection))
         name = next((name for name in names if tensors[name].shape[-1:] == (dim,)), None)
         if name is None:
             return np.zeros((0, dim), np.float32)
@@ -145,6 +144,10 @@ class VisionModel:
             case _:
                 grid = (isqrt(max(count, 0)),) * 2
         return grid if 0 < prod(grid) == count else None
+
+
+def _shared_parts(first: str, second: str) -> int:
+    return len(set(first.split(".")[:-1]) & set(second.split(".")[:-1]))
 
 
 def _last_part(name: str) -> str:
