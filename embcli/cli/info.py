@@ -32,7 +32,7 @@ def command(
     source_flags: SourceFlags,
     output: OutputFlags,
 ) -> None:
-    """Describe a source: its tables, tokens, padding row and size.
+    """Describe a source: its tables, tokens and padding.
 
     It reads headers and the vocabulary, and scans the table only with --stats.
 

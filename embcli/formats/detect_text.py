@@ -80,11 +80,21 @@ def _word_vectors(sample: Sample) -> str | None:
     header = re.fullmatch(r"[ \t]*([0-9]+)[ \t]+([0-9]+)[ \t]*", lines[0])
     rows = lines[1:] if header else lines
     numbers = commonest(trailing_numbers(line, 2) for line in rows)
-    if header and (numbers > 1 or _heads_short_rows(header, rows, numbers, sample)):
+    if header and (
+        numbers > 1
+        or _states_width(header, rows)
+        or _heads_short_rows(header, rows, numbers, sample)
+    ):
         return "word2vec-text"
     if numbers < 2 or 2 * sum(map(_ends_after_a_space, rows)) < len(rows):
         return None
     return "glove-text" if _start_with_tokens(rows) else None
+
+
+def _states_width(header: re.Match[str], rows: list[str]) -> bool:
+    """Whether the rows have that many values, even if those are written wrongly."""
+    values = commonest(len(fields(line)) - 1 for line in rows)
+    return values > 1 and header[2] == str(values)
 
 
 def _heads_short_rows(header: re.Match[str], rows: list[str], numbers: int, sample: Sample) -> bool:

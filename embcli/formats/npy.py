@@ -217,8 +217,7 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     from embcli.formats.token_list import write_vocab
 
     file = outputs.create(path)
-    if len(table.vocab):
-        write_vocab(table.vocab, path.with_suffix(""), outputs)
+    write_vocab(table.vocab, path.with_suffix(""), outputs)
     dtype = "float16" if table.dtype == "float16" else dtypes.value_type(table.dtype).name
     if dtype != table.dtype:
         note(f"{table.dtype} values are written as {dtype}")

@@ -17,9 +17,10 @@ from embcli.core.escapes import from_bytes, quoted
 from embcli.core.notices import warn
 from embcli.core.wording import counted
 
-_NUMBER = re.compile(
-    rb"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE
+NUMBER_PATTERN = (
+    r"(?ai)[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)"
 )
+_NUMBER = re.compile(NUMBER_PATTERN.encode())
 _NUMBER_BYTES = b"0123456789+-.eEnNaAiIfFtTyY"
 # Nine significant digits tell any two float32 values apart.
 _TEN_DIGITS = re.compile(rb"[1-9](?:\.?[0-9]){8,}\.?[1-9]")

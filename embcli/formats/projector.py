@@ -25,7 +25,7 @@ from embcli.formats.text_checks import raw_byte_places, refuse_binary
 from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
 from embcli.formats.vector_sheet import read_sheet
 from embcli.storage.blob import Blob
-from embcli.storage.outputs import Outputs
+from embcli.storage.outputs import Outputs, refuse_stale
 
 _NAMED: dict[str | None, str] = {None: "\\none", "": "\\empty"}
 _UNNAMED = {label: token for token, label in _NAMED.items()}
@@ -115,11 +115,8 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
             "Convert it to another format, such as safetensors or npy.",
         )
     has_tokens, beside = len(table.vocab) > 0, metadata_path(path)
-    if not has_tokens and beside.exists():
-        raise EmbcliError(
-            f"{beside} would be taken for the labels of this table, which has no tokens",
-            "Remove it, or choose another name for -o.",
-        )
+    if not has_tokens:
+        refuse_stale(beside)
     if len(table.vocab) > table.rows:
         extra = counted(len(table.vocab) - table.rows, "token has", "tokens have")
         warn(f"{extra} no row, and the projector takes one label a row: left out", str(beside))

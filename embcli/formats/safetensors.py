@@ -122,7 +122,7 @@ def _check_layout(file: Blob, data_start: int, records: Iterable[_Record]) -> No
     file.require(data_start, end)
     if data_start + end < file.size:
         raise _damaged(
-            file, f"it should end after {data_start + end:,} bytes, and has {file.size:,}"
+            file, f"it should end after {data_start + end} bytes, and has {file.size}"
         )
 
 

@@ -7,10 +7,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
+from embcli.formats.number_text import NUMBER_PATTERN
 
 SPACE = " "
-_PLAIN = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?)"
-_NUMBER = re.compile(_PLAIN, re.IGNORECASE)
+_NUMBER = re.compile(NUMBER_PATTERN)
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FIELD = re.compile(r"[^ \t]+")

@@ -17,7 +17,7 @@ from embcli.formats.text import as_utf8, warn_of_raw_bytes
 from embcli.formats.text_checks import raw_byte_places, refuse_prose
 from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
 from embcli.storage.blob import Blob, MemoryBlob
-from embcli.storage.outputs import Outputs
+from embcli.storage.outputs import Outputs, refuse_stale
 
 _AROUND_A_TOKEN = " \t\r"
 
@@ -103,22 +103,19 @@ def _trimmed_lines(content: str) -> list[str]:
     return lines
 
 
-def write_vocab(vocab: Vocab, path_stem_of_table: Path, outputs: Outputs) -> Path:
+def write_vocab(vocab: Vocab, stem: Path, outputs: Outputs) -> None:
     """Write STEM.vocab.txt if that reads back the same, and otherwise STEM.vocab.json."""
     from embcli.formats import vocab_json
 
+    plain, as_json = (stem.with_name(f"{stem.name}.vocab.{suffix}") for suffix in ("txt", "json"))
     tokens = list(vocab.tokens)
-    lines = _as_lines(tokens)
-    suffix = ".vocab.json" if lines is None else ".vocab.txt"
-    path = path_stem_of_table.with_name(path_stem_of_table.name + suffix)
-    plain = path.with_suffix(".txt")
-    if lines is None and plain.exists():
-        raise EmbcliError(
-            f"{plain} would be taken for this table's vocabulary, which needs {path.name}",
-            "Remove it, or choose another name for -o.",
-        )
-    outputs.create(path).write(vocab_json.dump(tokens) if lines is None else lines)
-    return path
+    if not tokens:
+        refuse_stale(plain, as_json)
+    elif lines := _as_lines(tokens):
+        outputs.create(plain).write(lines)
+    else:
+        refuse_stale(plain)
+        outputs.create(as_json).write(vocab_json.dump(tokens))
 
 
 def _as_lines(tokens: Sequence[str | None]) -> bytes | None:

@@ -12,6 +12,7 @@ from embcli.core.options import OpenOptions
 from embcli.formats import registry
 from embcli.formats.detect import detect
 from embcli.sources.archives import unpack
+from embcli.storage import partial
 from embcli.storage.blob import Blob, FileBlob
 from embcli.storage.cache import scratch
 
@@ -25,6 +26,11 @@ def open_blob(name: str) -> Blob:
             raise EmbcliError("`-` reads standard input, and nothing is piped in", "Name a file.")
         return _spooled(sys.stdin.buffer, "standard input")
     path = Path(name)
+    if name.endswith(partial.SUFFIX):
+        raise EmbcliError(
+            f"{name} is an unfinished output, left by a run that was stopped",
+            "Run that command again, which also removes this file.",
+        )
     try:
         mode = path.stat().st_mode
         if stat.S_ISREG(mode):

@@ -6,12 +6,14 @@ shrinks kills the process.
 
 import io
 import os
+import stat
+import sys
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,8 +28,12 @@ _inputs: list[set[tuple[int, int]]] = []
 
 @contextmanager
 def tracking_inputs() -> Iterator[None]:
-    """Remember the files opened inside the block, so that no output can replace one."""
+    """Remember standard input and the files opened inside the block, so no output replaces one."""
     _inputs.append(set())
+    with suppress(AttributeError, OSError, ValueError):
+        status = os.fstat(sys.stdin.fileno())
+        if stat.S_ISREG(status.st_mode):
+            _inputs[-1].add((status.st_dev, status.st_ino))
     try:
         yield
     finally:
@@ -83,7 +89,8 @@ class Blob(ABC):
             raise EmbcliError(f"{self.name} is damaged: it states a negative size", "Get it again.")
         if offset + count > self.size:
             raise EmbcliError(
-                f"{self.name} is cut short: it needs {offset + count:,} bytes and has {self.size:,}",
+                f"{self.name} is cut short: "
+                f"it should have {offset + count} bytes or more, and has {self.size}",
                 "The download or copy is probably incomplete. Get the file again.",
             )
 

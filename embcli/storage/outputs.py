@@ -28,6 +28,15 @@ def check_output(path: Path, force: bool) -> None:
         raise EmbcliError(f"{path} already exists", "Pass --force to replace it.")
 
 
+def refuse_stale(*companions: Path) -> None:
+    """Refuse to write a table beside an old file that would be read as its tokens."""
+    for path in filter(Path.exists, companions):
+        raise EmbcliError(
+            f"{path} would be taken for the tokens of this table, and does not hold them",
+            "Remove it, or choose another name for -o.",
+        )
+
+
 class Outputs:
     """The files of one command. None takes its name until all have been written."""
 

@@ -93,10 +93,11 @@ def test_a_huge_token_names_the_limit():
     assert len(read("a\n" + "é" * 30_000 + "\nb\n").tokens[1]) == 30_000
 
 
-def test_an_older_list_is_not_left_to_hide_the_json(tmp_path, write):
+@pytest.mark.parametrize("tokens", [[" fig"], []])
+def test_an_older_list_is_not_left_to_label_the_new_table(tmp_path, write, tokens):
     write("table.vocab.txt", "fig\n")
     with pytest.raises(EmbcliError, match="would be taken"), writing(force=True) as outputs:
-        write_vocab(Vocab(TokenList([" fig"])), tmp_path / "table", outputs)
+        write_vocab(Vocab(TokenList(tokens)), tmp_path / "table", outputs)
 
 
 def test_bert_matches_its_tokenizer(hub_model):
@@ -127,6 +128,7 @@ def test_bert_matches_its_tokenizer(hub_model):
 )
 def test_a_written_vocabulary_reads_back(tmp_path, tokens, suffix):
     with writing(force=False) as outputs:
-        path = write_vocab(Vocab(TokenList(tokens)), tmp_path / "my.table", outputs)
+        write_vocab(Vocab(TokenList(tokens)), tmp_path / "my.table", outputs)
+    (path,) = outputs.paths
     assert path == tmp_path / f"my.table.vocab{suffix}"
     assert read(path.read_bytes()).tokens == read(path.read_bytes(), len(tokens)).tokens == tokens

@@ -9,7 +9,7 @@ from embcli.formats import line_fields
 from embcli.storage.blob import FileBlob
 from tests.formats.damage import cuts_accepted, mutations_refused
 from tests.formats.word_support import heard, load, settled
-from tests.support import same_bits
+from tests.support import run, same_bits
 
 FIG_YAM = (["fig", "yam"], [[1, 2], [3, 4]], [])
 
@@ -232,3 +232,8 @@ def test_public_files(public):
             stored = table.vocab.token(sample["id"]).encode(errors="surrogateescape")
             assert stored.hex() == invalid.get(str(sample["id"]), sample["token"].encode().hex())
             assert same_bits(table.lookup([sample["id"]])[0, :3], np.float32(sample["first3"]))
+
+
+@pytest.mark.parametrize("row", ["fig \u22121 2", "fig 0,5 1,5"])
+def test_badly_written_numbers_under_a_header_are_no_vocabulary(write, row):
+    run("lookup", write("v.txt", f"2 2\n{row}\n{row}\n"), 0).fails("line 2", "is not a number")
