@@ -18,12 +18,16 @@ from embcli.core.table import Table
 from embcli.core.wording import counted
 
 _DIGEST_BYTES = 16
+# numpy may split a longer sum, in ways that show in the last bits of a norm.
+_ONE_SUM = 8192
 
 
-def sharing_a_key(keys: NDArray[Any]) -> Ids:
-    """The places, ascending, whose key occurs more than once. NaN equals nothing."""
+def sharing_a_key(keys: NDArray[Any], slack: float = 0.0) -> Ids:
+    """The places, ascending, whose key another has too, give or take that share. NaN is no key."""
     ordered = np.sort(keys)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    lower, upper = ordered[:-1], ordered[1:]
+    tied = np.flatnonzero(lower >= upper * (1 - slack) if slack else lower == upper)
+    repeated = np.union1d(lower[tied], upper[tied])
     if not len(repeated):
         return np.empty(0, np.int64)
     places = np.searchsorted(repeated, keys)
@@ -31,7 +35,8 @@ def sharing_a_key(keys: NDArray[Any]) -> Ids:
 
 
 def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
-    suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms))
+    slack = 1e-11 if table.dim > _ONE_SUM else 0.0
+    suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms), slack)
     if not len(suspects):
         return
     digests = bytearray()

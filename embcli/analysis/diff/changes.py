@@ -14,6 +14,7 @@ from embcli.analysis.precision import log_choices, relative_step
 from embcli.analysis.scan import scan
 from embcli.analysis.scores import Prepared, Scores
 from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import block_rows
 
 # What a scaled row may miss the common factor by, as a share of its length: float32's rounding
 # over millions of steps. A coarser type is allowed two of its own steps.
@@ -41,7 +42,7 @@ class Changes:
         return int(np.count_nonzero(self.states == state))
 
     def furthest(self, most: int) -> Ids:
-        """The places of the rows that went furthest. NaN comes first; ties break by place."""
+        """Places, from the row that went furthest. NaN comes first, and ties keep their order."""
         places = np.flatnonzero(self.states != State.IDENTICAL)
         keys = -self.distances[places]
         keys[np.isnan(keys)] = -np.inf
@@ -52,7 +53,7 @@ class Changes:
 
 
 class _Moves(NamedTuple):
-    """Of the rows that differ. Each B is `along` times its A, plus a rest `across` times as long."""
+    """Of the rows that differ. B is `along` times A, plus a rest `across` times as long."""
 
     places: Ids
     distances: Scores
@@ -64,12 +65,13 @@ class _Moves(NamedTuple):
 def changes_between(pairs: Pairs, atol: float) -> Changes:
     states, distances = np.zeros(pairs.rows, np.uint8), np.zeros(pairs.rows)
     along, across = np.zeros(pairs.rows), np.full(pairs.rows, np.inf, np.float32)
-    largest = 0.0
+    # Two tables and their float64 copies must fit in the cache together.
+    largest, step = 0.0, max(1, block_rows(pairs.a.shape[1]) // 4)
 
     def measure(start: int, block: Values) -> _Moves | None:
         return _moves(start, block, pairs.b.read(start, start + len(block)), atol)
 
-    for moves in filter(None, scan(pairs.a, measure, "comparing")):
+    for moves in filter(None, scan(pairs.a, measure, "comparing", step=step)):
         states[moves.places], distances[moves.places] = State.CHANGED, moves.distances
         along[moves.places], across[moves.places] = moves.along, np.minimum(moves.across, 1)
         largest = float(np.maximum(largest, moves.largest))
@@ -82,7 +84,7 @@ def changes_between(pairs: Pairs, atol: float) -> Changes:
 
 def cosines(pairs: Pairs, places: Ids) -> Scores:
     """NaN where a row is zero or not finite."""
-    scores, step = np.empty(len(places)), max(1, (1 << 18) // pairs.a.shape[1])
+    scores, step = np.empty(len(places)), block_rows(pairs.a.shape[1])
     for start in range(0, len(places), step):
         a, b = (Prepared.of(side.rows(places[start : start + step]), "cosine") for side in pairs)
         scores[start : start + step] = a.scores(b)

@@ -9,6 +9,7 @@ from embcli.analysis.diff.changes import Changes, State
 from embcli.analysis.diff.matching import Pairs
 from embcli.analysis.diff.rotation import Centres, Rotation, fit_rotation
 from embcli.analysis.neighbors import Search
+from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import usual_mean
 from embcli.analysis.scores import Prepared, Scores, centred, sampled_ids
 from embcli.core.batch import NO_ROW
@@ -21,7 +22,8 @@ _NEIGHBORS, _QUERIES, _SEARCHED_VALUES = 10, 300, 1 << 26
 _FEWEST_VALUES = 8
 _FEWEST_TO_CENTRE = 16
 _UNTOUCHED_SHARE = 0.1
-_WEAK, _CLEAR, _CLOSE, _BARELY_MOVED = 0.15, 0.5, 0.9, 0.98  # cosines
+_WEAK, _CLEAR, _CLOSE = 0.15, 0.5, 0.9  # mean cosines
+_LITTLE = 0.2  # of a row's length
 
 
 class Overlap(NamedTuple):
@@ -54,11 +56,12 @@ def share_coordinates(pairs: Pairs, changes: Changes, seed: int) -> bool:
     if len(places) >= _FEWEST_TO_CENTRE:
         # An offset that all rows have would make any two of them look alike.
         a, b = centred(a, centres[0]), centred(b, centres[1])
-    cosines = np.nan_to_num(_cosines(a, b))
+    cosine = np.nan_to_num(_cosines(a, b)).mean()
     # Among a few rows, one that was turned round would sink the mean.
-    if cosines.mean() >= _CLOSE or (a.shape[1] > 2 and np.median(cosines) >= _BARELY_MOVED):
+    barely_moved = row_norms(centred(b, a)) < _LITTLE * row_norms(a)
+    if cosine >= _CLOSE or barely_moved.mean() >= 0.5:
         return True
-    if cosines.mean() < min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))):
+    if cosine < min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))):
         return False
     # A rotation of a few columns may leave rows half aligned. Then turning back explains the rest.
     rotation = fit_rotation(pairs, centres, seed) if len(places) >= 4 * a.shape[1] else None
