@@ -18,7 +18,7 @@ from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Grid, Report, TokenColumn
+from embcli.output.report import Facts, Grid, Report, Section, TokenColumn
 from embcli.sources import model_config
 from embcli.sources.opening import read_source
 
@@ -188,7 +188,11 @@ def _report(model: _Model, word: str, found: list[_Found], cosines: Values) -> R
             for name, matrix in zip(names, cosines, strict=True)
         ],
     }
-    sections = [Facts({"model": model.name, "word": display(word)}), Grid(places), steps]
+    sections: list[Section] = [
+        Facts({"model": model.name, "word": display(word)}),
+        Grid(places),
+        steps,
+    ]
     return Report(sections, _verdict(word, found, cosines[:, 0, 1]), data, steps)
 
 

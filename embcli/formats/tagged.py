@@ -76,15 +76,13 @@ def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
 
 def _layout(sample: list[str]) -> tuple[str, int]:
     """The separator that splits most lines alike, and into how many fields."""
-    best, layout = (0, False), ("\t", 2)
+    best = (0, "\t", 2)
     for separator in "\t,;| ":
         widths = Counter(len(_split(line, separator)) for line in sample)
         for width, count in widths.items():
-            # Columns lined up with several tabs are still a token and a tag.
-            merit = (count, width == 2 and separator in "\t ")
-            if width > 1 and merit > best:
-                best, layout = merit, (separator, width)
-    return layout
+            if width > 1 and count > best[0]:
+                best = (count, separator, width)
+    return best[1:]
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -99,6 +97,8 @@ def _split(line: str, separator: str) -> list[str]:
         except csv.Error:
             fields = line.split(separator)
     fields = [field.strip(" ") for field in fields]
+    if separator == "\t":
+        return list(filter(None, fields))  # Several tabs may line a column up.
     while fields and not fields[-1]:
         fields.pop()
     return fields

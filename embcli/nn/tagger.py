@@ -23,7 +23,7 @@ Stages = dict[str, torch.Tensor]
 
 
 def embedding_of(rows: RowsInUse, freeze: bool = True) -> nn.Embedding:
-    layer: nn.Embedding = nn.Embedding.from_pretrained(  # type: ignore[no-untyped-call]
+    layer: nn.Embedding = nn.Embedding.from_pretrained(
         torch.tensor(rows.weight), freeze=freeze, padding_idx=rows.padding_idx
     )
     return layer
@@ -45,9 +45,8 @@ class Tagger(nn.Module):
         return {"embedding": vectors, "lstm": states, "linear": self.linear(states)}
 
     def _read(self, vectors: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        states: torch.Tensor
         if lengths.min() == vectors.shape[1]:
-            states, _ = self.lstm(vectors)
+            states: torch.Tensor = self.lstm(vectors)[0]
             return states
         # An LSTM's state changes even on a row of zeros, and its backward direction would meet the
         # padding first. Packing hands it the real items only; the gaps come back as zeros.

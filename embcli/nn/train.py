@@ -79,8 +79,8 @@ class Training:
         self._rows = rows_in_use(table, examples.batch)
         self._check_rows()
         lengths = examples.batch.lengths.tolist()
-        self._ids = torch.from_numpy(self._rows.places).split(lengths)  # type: ignore[no-untyped-call]
-        self._targets = torch.from_numpy(examples.targets).split(lengths)  # type: ignore[no-untyped-call]
+        self._ids = torch.from_numpy(self._rows.places).split(lengths)
+        self._targets = torch.from_numpy(examples.targets).split(lengths)
 
         seed_layers(table, settings.seed)
         # Freezing is only this: the table asks for no gradient, so the optimiser passes it by.
@@ -121,7 +121,7 @@ class Training:
                 scores.flatten(0, 1), step.targets.flatten(), ignore_index=NO_TAG
             )
             self._optimizer.zero_grad()
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             if (gradient := self._model.embedding.weight.grad) is not None:
                 # The zeros that stand for words with no row have no place in the saved table.
                 gradient[len(self._rows.ids) :] = 0

@@ -91,7 +91,7 @@ class VisionModel:
         name, data = f"{self.source}/{_PREPROCESSOR}", self.contents.read_beside(_PREPROCESSOR)
         stated = {} if data is None else parse_json(data, name)
         usual = dict(layouts.USUAL_PREPARATION)
-        kinds = [self._model_type]
+        kinds: list[Any] = [self._model_type]
         if isinstance(stated, dict):
             kinds[:0] = [stated.get("image_processor_type"), stated.get("feature_extractor_type")]
         kind = str(next(filter(None, kinds), "")).lower()

@@ -14,23 +14,8 @@ transformers = pytest.importorskip("transformers")
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BANKS = ("I sat on the bank of the river.", "I deposited money at the bank today.")
-TOKENS = [
-    "[PAD]",
-    "[UNK]",
-    "[CLS]",
-    "[SEP]",
-    "[MASK]",
-    "the",
-    "river",
-    "bank",
-    "em",
-    "##bank",
-    "##ment",
-    "money",
-    "銀",
-    "行",
-    "川",
-]
+SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+TOKENS = [*SPECIALS, "the", "river", "bank", "em", "##bank", "##ment", "money", *"銀行川"]
 CONFIGS = {
     "bert": {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2},
     "gpt2": {"n_embd": 8, "n_layer": 2, "n_head": 2},
