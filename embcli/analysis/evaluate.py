@@ -47,7 +47,7 @@ def covered(lines: Sequence[Sequence[str]], rows: WordRows) -> NDArray[np.bool_]
 def pair_cosines(table: Table, pairs: Sequence[Sequence[str]], rows: WordRows) -> Scores:
     """NaN for a pair with a word that is missing, zero or not finite."""
     cosines, places = np.full(len(pairs), np.nan), np.flatnonzero(covered(pairs, rows))
-    ids = np.array([[rows[word][0] for word in pairs[at]] for at in places], np.int64)
+    ids = np.array([[rows[word][0] for word in pairs[at]] for at in places.tolist()], np.int64)
     matrix = best_for(table.matrix, ids.size)
     for span in spans(len(places), table.dim) if len(places) else ():
         left, right = (Prepared.of(matrix.rows(side), "cosine") for side in ids[span].T)

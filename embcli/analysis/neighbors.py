@@ -66,7 +66,7 @@ class Search:
             usable = np.flatnonzero(prepared.usable)
             if not len(usable):
                 continue
-            left_out = [exclude[start + place] for place in usable] if len(exclude) else []
+            left_out = [exclude[start + place] for place in usable.tolist()] if len(exclude) else []
             best = _Pass(self, prepared.take(usable), left_out).run()
             places = (start + usable[best.queries], positions_within(np.bincount(best.queries)))
             found.ids[places] = best.ids
@@ -113,9 +113,6 @@ class _Pass:
         queries, rows = self._candidates(start, block)
         if not len(rows):
             return
-        if len(rows) > 2 * self._k * self._count:
-            needed = _copies_before(block)[rows] < self._k + self._most_excluded
-            queries, rows = queries[needed], rows[needed]
         hits = _Hits(queries, start + rows, self._merits(block, queries, rows))
         with self._lock:
             self._hits.append(hits.take(hits.merits >= self._floors[queries]))
@@ -142,6 +139,8 @@ class _Pass:
             scores[:, unscored] = np.inf
             scores[excluded] = -np.inf
         passed = scores[hopeful] >= _rounded_down(cuts[hopeful])[:, None]
+        if np.count_nonzero(passed) > 2 * self._k * self._count:
+            passed &= _copies_before(block) < self._k + self._most_excluded
         places, rows = np.divmod(np.flatnonzero(passed), len(block))
         return hopeful[places], rows
 

@@ -10,6 +10,7 @@ A float32 sum of n products is off by at most about n * 2^-24 of the sum of thei
 order it is added up, and that sum is at most |q| |x|. The margins are four times that.
 """
 
+from math import gcd, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class RoughScorer:
     def __init__(self, queries: Prepared) -> None:
         self._metric, values = queries.metric, queries.values
         self._lengths = row_norms(values)
-        self._error = (values.shape[1] + 8) * 2.0**-22
+        self._error: float = (values.shape[1] + 8) * 2.0**-22
         # A query that float32 cannot hold scores zero everywhere, and rules nothing out.
         if self._metric == "euclidean":
             self._blind, scale = self._lengths > _LONGEST, np.ones(len(values))
@@ -42,7 +43,7 @@ class RoughScorer:
             self._blind, scale = (self._lengths < 1e-200) | (self._lengths > 1e200), self._lengths
         scale = np.where(self._blind, np.inf, scale)
         self._queries = (values / scale[:, None]).astype(np.float32)
-        self._blind_margins = np.where(self._blind, np.inf, 0.0)
+        self._blind_margins: Scores = np.where(self._blind, np.inf, 0.0)
 
     def floors(self, merits: Scores) -> Scores:
         """Exact scores, with distances negated, on the rough scale."""
@@ -74,12 +75,17 @@ class RoughScorer:
     def _margins(self, squares: Values) -> Scores | float:
         if self._metric == "cosine":
             return self._error
-        longest = float(squares.max()) ** 0.5 + _SHORTEST
+        longest = sqrt(squares.max()) + _SHORTEST
         if self._metric == "dot":
             return self._error * longest + self._blind_margins
         reach = np.minimum(self._lengths, _LONGEST) + longest
-        return self._error * reach**2 + self._blind_margins
+        return np.asarray(self._error * reach**2 + self._blind_margins)
 
 
 def _squares(rows: NDArray[np.float32]) -> NDArray[np.float32]:
-    return np.asarray(np.einsum("ij,ij->i", rows, rows))
+    # vecdot is the fastest, but lets other threads run only over 500 vectors: so cut wide rows up.
+    pieces = gcd(rows.shape[1], 1 << (500 // len(rows)).bit_length())
+    if pieces == 1:
+        return np.asarray(np.vecdot(rows, rows))
+    cut = rows.reshape(len(rows), pieces, -1)
+    return np.asarray(np.vecdot(cut, cut).sum(axis=1))

@@ -131,7 +131,9 @@ class _Analogy:
 
     def _add(self, sign: str, term: Subjects) -> None:
         vectors = self._scaled(term)
-        term.warn_unless(self._table, np.isfinite(vectors).all(axis=1), "the analogy has no answer")
+        term.warn_unless(
+            self._table, Prepared.of(vectors, "dot").usable, "the analogy has no answer"
+        )
         self._offset += vectors.sum(axis=0) * (1 if sign == "+" else -1)
         self._own_rows += chain.from_iterable(term.own_rows)
         self.wording = " ".join(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -61,19 +62,18 @@ class Drawing(NamedTuple):
 
 def pca(request: Request) -> Drawing:
     table = request.table
-    subjects = request.at_most(_MOST_PROJECTED, lambda *sizes: sampled_ids(*sizes, request.seed))
+    subjects = request.at_most(_MOST_PROJECTED, partial(sampled_ids, seed=request.seed))
     finite = np.isfinite(subjects.vectors).all(axis=1)
     if not finite.any():
         raise EmbcliError("no vector to draw is finite", "`embcli check` lists such rows.")
     if not finite.all():
         note(f"{counted(int((~finite).sum()), 'vector')} with NaN or infinity left out")
     subjects = subjects.take(np.flatnonzero(finite))
-    count, groups = len(subjects), []
+    count, groups = len(subjects), list[list[int]]()
     if request.neighbors:
         subjects, groups = _with_neighbours(request, subjects)
     points, explained = principal_plane(subjects.vectors)
     labels = subjects.labels(table)
-    most = len(labels) if len(labels) <= _MOST_LABELS else _LABELS_IN_A_CROWD
     series = [Series(points[group], [labels[at] for at in group], "leader") for group in groups]
     names = [
         f"component {at} ({share:.0%} of the variance)" for at, share in enumerate(explained, 1)
@@ -81,13 +81,20 @@ def pca(request: Request) -> Drawing:
     title = f"Principal components of {_extent(request, count)}"
     if groups:
         title = f"{counted(count, 'item')} and {'its' if count == 1 else 'their'} nearest rows"
-    series = series or [Series(points, labels[:most], "crowd")]
+    series = series or _crowd(points, labels)
     picture = Scatter(title, table_summary(table), series, names[0], names[1], is_a_map=True)
     tokens = TokenColumn(subjects.tokens, table.vocab, subjects.ids)
     grid = Grid({"id": subjects.ids, "token": tokens, "x": points[:, 0], "y": points[:, 1]})
     added = len(subjects) - count
     data = {"explained_variance": explained, "points": grid}
     return Drawing(picture, len(subjects), request.total + added, data)
+
+
+def _crowd(points: Scores, labels: list[str]) -> list[Series]:
+    if len(points) <= _MOST_LABELS:
+        return [Series(points, labels, "crowd")]
+    few = evenly_spaced(len(points), _LABELS_IN_A_CROWD)
+    return [Series(points, (), "crowd"), Series(points[few], [labels[at] for at in few.tolist()])]
 
 
 def _with_neighbours(request: Request, items: Subjects) -> tuple[Subjects, list[list[int]]]:

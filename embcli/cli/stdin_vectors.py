@@ -52,8 +52,8 @@ def _arrivals(table: Table) -> Iterator[list[_Vector]]:
                     rest = Lines(number, lines.texts[number - lines.first_number :])
                     yield arrived + _json_documents(chain([rest], reads), number)
                     return
-            elif text.endswith(f"\td{table.dim - 1}") or "\td0\t" in text[:100]:
-                header = text[: text.find("\td0")].split("\t")
+            elif re.search(r"\td[0-9]+$", text[-12:]):
+                header = [name for name in text.split("\t") if not re.fullmatch("d[0-9]+", name)]
             elif text.strip():
                 arrived.append(_from_text(text, number, header, table))
         yield arrived

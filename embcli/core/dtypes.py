@@ -63,9 +63,12 @@ def computing_dtype(dtype: str) -> str:
 def decode(stored: NDArray[Any], dtype: str) -> Values:
     """Stored bits, in either byte order, as exact values."""
     if dtype == "bfloat16":
-        wide = stored.astype(np.uint32)
-        wide <<= 16
-        return wide.view(np.float32)
+        # One pass, not a widening and a shift: written two bytes on, each value lands in the
+        # upper half of its float32, and its own zeros in the lower half of the next.
+        wide = np.empty(stored.size + 1, "<f4")
+        wide[0] = 0
+        np.ndarray(stored.shape, "<u4", wide.data, offset=2)[...] = stored
+        return wide[:-1].reshape(stored.shape).astype(np.float32, copy=False)
     if dtype.startswith("float8"):
         return np.take(_float8_values(dtype), stored)
     return stored.astype(value_type(dtype), copy=False)

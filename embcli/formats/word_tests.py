@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -110,7 +111,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _score(cell: str) -> float:
-    cell = cell.replace("\u2212", "-")
+    cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     return float(cell.replace(",", ".")) if is_numeric(cell) else math.nan
 
 
@@ -152,7 +153,8 @@ def _fitting(rows: Sequence[Row], layout: _Layout, name: str) -> list[Row]:
     for row in rows:
         (kept if layout.fits(row.cells) else odd).append(row)
     if above := [row.line for row in odd if row.line < kept[0].line]:
-        note(f"line {listed(above)} taken for a title or a header", name)
+        last = quoted(" ".join(odd[len(above) - 1].cells))
+        note(f"line {listed(above)} left out as a title or a header: {last}", name)
     if odd := odd[len(above) :]:
         wanted = "two words and a score" if layout.numbers else "four words"
         warn(

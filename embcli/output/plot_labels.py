@@ -29,7 +29,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], halo: bool) -> int:
     pixel = axes.figure.dpi / 72
     spots = axes.transData.transform(np.array([label.point for label in labels]).reshape(-1, 2))
     taken = np.hstack([spots - _DOT_RADIUS * pixel, spots + _DOT_RADIUS * pixel])
-    frame, placed = axes.get_window_extent().extents, 0
+    frame, placed = np.array(axes.get_window_extent().extents), 0
     for label, spot in zip(labels, spots, strict=True):
         text = axes.text(
             *label.point,
@@ -42,7 +42,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], halo: bool) -> int:
             zorder=5,
             path_effects=[withStroke(linewidth=2.2, foreground="white")] if halo else [],
         )
-        half = text.get_window_extent().size / 2 + _PADDING * pixel
+        half = np.array(text.get_window_extent().size) / 2 + _PADDING * pixel
         ends = spot + np.concatenate([_DIRECTIONS * ring * pixel for ring in _RINGS])
         outward = np.tile(np.clip(1.5 * _DIRECTIONS, -1, 1), (len(_RINGS), 1))
         centres = ends + outward * half
@@ -66,4 +66,4 @@ def _inside(boxes: Boxes, frame: Boxes) -> NDArray[np.bool_]:
 
 def _overlap(boxes: Boxes, others: Boxes) -> NDArray[np.bool_]:
     meet = (boxes[:, None, :2] < others[:, 2:]) & (boxes[:, None, 2:] > others[:, :2])
-    return np.asarray(meet.all(axis=2).any(axis=1))
+    return np.asarray(np.any(meet.all(axis=2), axis=1))

@@ -116,10 +116,11 @@ def _draw_scatter(figure: Figure, axes: Axes, picture: Scatter, halo: bool) -> N
 
 
 def _draw_points(axes: Axes, series: Series, colour: str) -> None:
-    count = len(series.points)
+    count, (x, y) = len(series.points), series.points.T
     size, alpha = (22, 0.85) if count < 300 else (7, 0.55) if count < 5000 else (2, 0.4)
     axes.scatter(
-        *series.points.T,
+        x,
+        y,
         s=size if series.look == "crowd" else max(size, 10),
         color=colour,
         alpha=alpha if series.look == "crowd" else 0.85,
@@ -128,7 +129,7 @@ def _draw_points(axes: Axes, series: Series, colour: str) -> None:
         rasterized=count > _MOST_VECTOR_POINTS,
     )
     if series.look == "leader":
-        axes.scatter(*series.points[0], s=75, color=colour, edgecolors="white", zorder=4)
+        axes.scatter(x[0], y[0], s=75, color=colour, edgecolors="white", zorder=4)
 
 
 def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
@@ -150,7 +151,7 @@ def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
         label=picture.value_name + (" (yellow: not finite)" if shown.mask.any() else ""),
         extend="both" if (np.abs(values) > scale).any() else "neither",
     )
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     _draw_ticks(axes.yaxis, picture.rows)
     _draw_ticks(axes.xaxis, picture.columns)
     if _is_named(picture.columns):

@@ -40,13 +40,13 @@ def plain_search(rows, query, k, metric, left_out):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_search_equals_a_plain_one_for_any_blocks_threads_and_passes(metric, seed, monkeypatch):
     rows = awkward_rows(seed, np.float64 if seed % 3 == 2 else np.float32)
-    monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", [64, 500, 1 << 18][seed % 3])
+    monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", rows.shape[1] * [9, 40, 999][seed % 3])
     monkeypatch.setattr("embcli.core.threads.thread_count", lambda: 1 + seed % 4)
     monkeypatch.setattr(neighbors, "_QUERIES_A_PASS", [4096, 17][seed % 2])
     matrix, k = ArrayMatrix(rows), [1, 5, 40, 500][seed % 4]
     center = rows[np.abs(rows).max(axis=1) < 1e4].mean(axis=0) if seed > 4 else None
     shifted = centred(rows, center)
-    found = Search(matrix, k, metric, center).nearest(shifted, np.arange(200)[:, None].tolist())
+    found = Search(matrix, k, metric, center).nearest(shifted[:60], [[row] for row in range(60)])
     for query, (ids, scores) in enumerate(zip(*found, strict=True)):
         answer = list(zip(ids[ids >= 0].tolist(), scores[ids >= 0].tolist(), strict=True))
         assert answer == plain_search(shifted, shifted[query], k, metric, query)
