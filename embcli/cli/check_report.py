@@ -1,6 +1,7 @@
 """The report of `embcli check`: a summary, the findings, and a verdict."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from embcli.analysis.audit import CODES, Audit, Finding
@@ -16,7 +17,7 @@ from embcli.core.wording import counted, listed
 from embcli.output.report import Facts, Grid, Heading, Histogram, Report, Section, TokenColumn
 
 # Without --full: for people, and for programs, which always get every ID.
-_MOST_SHOWN, _MOST_RANKED, _MOST_TOKENS = 5, 8, 50_000
+_MOST_SHOWN, _MOST_GROUPS, _MOST_RANKED, _MOST_TOKENS = 5, 3, 8, 50_000
 _VALUE_NAMES = {"outliers": "norm"}
 
 
@@ -91,7 +92,7 @@ def _evidence(table: Table, finding: Finding, full: bool) -> dict[str, str]:
 
     if "groups" in details:
         groups = details["groups"]
-        shown = zip(range(most if full else 3), groups.each(), strict=False)
+        shown = enumerate(islice(groups.each(), most if full else _MOST_GROUPS))
         lines = {f"group {place + 1}": names(members) for place, members in shown}
         rest = len(groups.sizes) - len(lines)
         return lines | ({"and": counted(rest, "more group")} if rest else {})
@@ -149,7 +150,7 @@ def _as_json(table: Table, finding: Finding, full: bool) -> dict[str, Any]:
         if isinstance(detail, Scored):
             fields[key] = _scored_grid(table, key, detail, most)
         else:
-            fields[key] = detail.each() if isinstance(detail, Groups) else detail
+            fields[key] = islice(detail.each(), most) if isinstance(detail, Groups) else detail
     return fields
 
 
@@ -160,5 +161,5 @@ def _verdict(counts: dict[Any, int], run: Run) -> str:
     elif counts["warning"]:
         verdict = f"Passed, with {found}. --strict would fail."
     else:
-        verdict = f"Passed, with {found}." if found else "Passed: nothing is wrong."
+        verdict = f"Passed, with {found}." if found else "Passed, with no findings."
     return verdict + (f" Ignored: {listed(run.ignored, len(CODES))}." if run.ignored else "")

@@ -104,7 +104,7 @@ def _for_people(furthest: Grid, b: Table, data: dict[str, Any]) -> Grid:
 
 def _padding(a: Table, b: Table, result: Diff) -> tuple[str, str | None]:
     """The name of the padding row, A's if it has one, and what became of it."""
-    matching = result.matching
+    matching, changes = result.matching, result.changes
     for table, ids, alone in ((a, matching.ids_a, "removed"), (b, matching.ids_b, "added")):
         if table.padding_idx is None:
             continue
@@ -114,7 +114,7 @@ def _padding(a: Table, b: Table, result: Diff) -> tuple[str, str | None]:
         )
         if not len(places):
             return name, alone
-        return name, result.changes and State(result.changes.states[places[0]]).name.lower()
+        return name, State(changes.states[places[0]]).name.lower() if changes else None
     return "", None
 
 
@@ -191,8 +191,10 @@ def _verdict(a: Table, b: Table, result: Diff, data: dict[str, Any]) -> str:
         verdict = f"Two spaces: the tables {why}, so row distances mean nothing."
         if overlap := result.likeness and result.likeness.overlap:
             gain = (overlap.share - overlap.by_chance) / (1 - overlap.by_chance)
-            words = next((words for least, words in _OVERLAP_WORDS if gain >= least), "different")
-            verdict += f" A row's neighbours in each are {words}." if overlap.k > 4 else ""
+            words = next(
+                (words for least, words in _OVERLAP_WORDS if gain >= least), "mostly different"
+            )
+            verdict += f" Their neighbours are {words}." if overlap.k > 4 else ""
         return verdict
     kinds = ("changed", "scaled", "added", "removed", "moved")
     parts = [(data[kind], kind) for kind in kinds if data[kind]]

@@ -191,7 +191,7 @@ def test_stdin_serves_once():
 
 
 def test_a_fresh_table_passes_strictly():
-    assert run("check", TINY, "--dim", 5, "--strict").ok().out.endswith("nothing is wrong.\n")
+    assert run("check", TINY, "--dim", 5, "--strict").ok().out.endswith("no findings.\n")
 
 
 def test_torch_is_not_imported(sound):

@@ -17,7 +17,6 @@ from embcli.core.matrix import SelectedMatrix
 from embcli.core.table import Table
 from embcli.core.wording import counted
 
-_DIGEST_BYTES = 16
 # numpy may split a longer sum, in ways that show in the last bits of a norm.
 _ONE_SUM = 8192
 
@@ -34,6 +33,11 @@ def sharing_a_key(keys: NDArray[Any], slack: float = 0.0) -> Ids:
     return np.flatnonzero(repeated[np.minimum(places, len(repeated) - 1, out=places)] == keys)
 
 
+def digest(data: bytes | memoryview) -> bytes:
+    """The bytes of an int64 that tells suspects apart."""
+    return blake2b(data, digest_size=8).digest()
+
+
 def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
     slack = 1e-11 if table.dim > _ONE_SUM else 0.0
     suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms), slack)
@@ -42,7 +46,7 @@ def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
     digests = bytearray()
     for part in scan(SelectedMatrix(table.matrix, suspects), _digests, "comparing"):
         digests += part
-    groups = Groups.by_key(suspects, np.frombuffer(digests, f"S{_DIGEST_BYTES}"))
+    groups = Groups.by_key(suspects, np.frombuffer(digests, np.int64))
     groups = _beyond_luck(groups, table, survey.step)
     if len(groups.sizes):
         rows, sets = counted(len(groups.members), "row"), counted(len(groups.sizes), "group")
@@ -52,7 +56,7 @@ def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
 
 def _digests(start: int, block: Values) -> bytes:
     unsigned = np.ascontiguousarray(block + 0.0)  # -0.0 becomes 0.0
-    return b"".join(blake2b(row.data, digest_size=_DIGEST_BYTES).digest() for row in unsigned)
+    return b"".join(digest(row.data) for row in unsigned)
 
 
 def _beyond_luck(groups: Groups, table: Table, step: float) -> Groups:

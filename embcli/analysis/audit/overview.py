@@ -43,4 +43,5 @@ def _edges(ordered: Floats) -> Floats:
     bins = min(_MOST_BINS, max(2, len(ordered) // 2)) if high - low > 1e-5 * high else 1
     # A bin leaves out its upper edge, so the bulk's last row must lie just under it.
     top = high if high == most else np.nextafter(high, np.inf)
-    return np.unique([least, *np.linspace(low, top, bins + 1), most])
+    inner = low + (top - low) / bins * np.arange(bins)
+    return np.unique([least, *inner, top, most])

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 
-from embcli.analysis.audit.duplicates import sharing_a_key
+from embcli.analysis.audit.duplicates import digest, sharing_a_key
 from embcli.analysis.audit.findings import Finding, Groups
 from embcli.analysis.audit.survey import Mask
 from embcli.core.dtypes import Ids
@@ -83,9 +82,9 @@ def _impossible_bytes(vocab: Vocab) -> list[int]:
 
 
 def _repeated(vocab: Vocab, suspects: Ids) -> Groups:
-    """Python's hash only names suspects. A digest twice as long tells them apart."""
+    """Python's hash only names suspects. A second, independent one tells them apart."""
     digests = bytearray()
     for start in range(0, len(suspects), _CHUNK):
         for token in vocab.tokens.at(suspects[start : start + _CHUNK].tolist()):
-            digests += blake2b(to_bytes(token or ""), digest_size=16).digest()
-    return Groups.by_key(suspects, np.frombuffer(digests, "S16"))
+            digests += digest(to_bytes(token or ""))
+    return Groups.by_key(suspects, np.frombuffer(digests, np.int64))

@@ -65,13 +65,12 @@ class _Moves(NamedTuple):
 def changes_between(pairs: Pairs, atol: float) -> Changes:
     states, distances = np.zeros(pairs.rows, np.uint8), np.zeros(pairs.rows)
     along, across = np.zeros(pairs.rows), np.full(pairs.rows, np.inf, np.float32)
-    # Two tables and their float64 copies must fit in the cache together.
-    largest, step = 0.0, max(1, block_rows(pairs.a.shape[1]) // 4)
+    largest = 0.0
 
     def measure(start: int, block: Values) -> _Moves | None:
         return _moves(start, block, pairs.b.read(start, start + len(block)), atol)
 
-    for moves in filter(None, scan(pairs.a, measure, "comparing", step=step)):
+    for moves in filter(None, scan(pairs.a, measure, "comparing")):
         states[moves.places], distances[moves.places] = State.CHANGED, moves.distances
         along[moves.places], across[moves.places] = moves.along, np.minimum(moves.across, 1)
         largest = float(np.maximum(largest, moves.largest))
@@ -98,8 +97,9 @@ def _moves(start: int, a: Values, b: Values, atol: float) -> _Moves | None:
     if len(rows) < len(a):
         a, b = a[rows], b[rows]
     with np.errstate(all="ignore"):
-        before = a.astype(np.float64, order="C")
-        steps = b.astype(np.float64, order="C")
+        # One allocation, which malloc keeps for the next block. It would hand two back each time.
+        before, steps = np.empty((2, *a.shape))
+        before[:], steps[:] = a, b
         steps -= before
         sizes = _largest_in_rows(steps)
         if np.isnan(sizes).any():

@@ -142,6 +142,8 @@ class _Matcher:
         self._taken[ids.start : ids.stop] = b"\1" * len(ids)
 
     def pair(self, ids: Sequence[int], texts: Sequence[str | None]) -> None:
+        if not len(ids):
+            return
         asking: dict[str | None, list[int]] = {}
         for row, text in zip(ids, texts, strict=True):
             asking.setdefault(text, []).append(row)
@@ -149,8 +151,12 @@ class _Matcher:
         bare = [row for row in asking.pop(None, []) if row < rows]
         theirs = zip(bare, self._b.vocab.tokens.at(bare), strict=True)
         pairs = [(row, row) for row, token in theirs if token is None]
-        found = self._find([text for text in asking if text is not None]) if asking else []
+        found = self._find([text for text in asking if text is not None])
         for ours, candidates in zip(asking.values(), found, strict=True):
+            if len(candidates) == 1 and (other := candidates[0]) < rows and not taken[other]:
+                taken[other] = True  # By far the commonest case, spared the loop below.
+                pairs.append((ours[0], other))
+                continue
             free = (other for other in candidates if other < rows and not taken[other])
             for row, other in zip(ours, free, strict=False):
                 taken[other] = True

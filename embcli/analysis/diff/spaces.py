@@ -20,7 +20,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 2000, 1 << 20
 _NEIGHBORS, _QUERIES, _SEARCHED_VALUES = 10, 300, 1 << 26
 # With fewer values than this, a random pair of tables is as alike as a trained one.
 _FEWEST_VALUES = 8
-_FEWEST_TO_CENTRE = 16
+_FEWEST_TO_CENTRE, _FEWEST_TO_ROTATE = 16, 30
 _UNTOUCHED_SHARE = 0.1
 _WEAK, _CLEAR, _CLOSE = 0.15, 0.5, 0.9  # mean cosines
 _LITTLE = 0.2  # of a row's length
@@ -64,8 +64,9 @@ def share_coordinates(pairs: Pairs, changes: Changes, seed: int) -> bool:
     if cosine < min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))):
         return False
     # A rotation of a few columns may leave rows half aligned. Then turning back explains the rest.
-    rotation = fit_rotation(pairs, centres, seed) if len(places) >= 4 * a.shape[1] else None
-    return rotation is None or 1 - rotation.cosine > (1 - (rotation.before or 0.0)) / 4
+    can_tell = len(places) >= max(_FEWEST_TO_ROTATE, 4 * a.shape[1])
+    rotation = fit_rotation(pairs, centres, seed) if can_tell else None
+    return rotation is None or 1 - rotation.cosine >= (1 - (rotation.before or 0.0)) / 4
 
 
 def likeness_of(pairs: Pairs, seed: int) -> Likeness:
