@@ -94,7 +94,7 @@ def command(
     \b
     Examples:
       embcli trace samples/tiny.txt 0 1 2 3 1 --dim 5
-      embcli trace samples/vocab.txt --text "the cat saw the dog" --arch transformer
+      embcli trace samples/vocab.txt the cat saw the dog --arch transformer
     """
     check_stdin(source, items, has_default=True)
     table = source_flags.open(source, seed_is_used=True)

@@ -111,7 +111,7 @@ def command(
     \b
     Examples:
       embcli train samples/vocab.txt samples/tagged.txt -o scratch.safetensors
-      embcli train glove.txt train.conllu --lowercase --freeze -o fixed.safetensors
+      embcli train glove.txt data.conllu --freeze -o fixed.safetensors
     """
     if source == data == STDIN:
         raise EmbcliError("the source and the data cannot both be standard input", "Name a file.")

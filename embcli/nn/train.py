@@ -31,7 +31,7 @@ from embcli.nn.devices import to_numpy
 from embcli.nn.seeding import seed_layers
 from embcli.nn.tagger import Tagger, embedding_of
 
-_NARROW = 64
+_NARROW = 300
 
 
 class Settings(NamedTuple):
@@ -61,7 +61,7 @@ class _Step(NamedTuple):
 
 @contextmanager
 def _threads_for(shape: TaggerShape) -> Iterator[None]:
-    """A narrow model's steps are so small that threads would only wait for one another."""
+    """A narrow model's steps are so small that threads mostly wait, on a busy machine for long."""
     usual = torch.get_num_threads()
     torch.set_num_threads(1 if shape.dim <= _NARROW else usual)
     try:
