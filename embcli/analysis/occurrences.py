@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.notices import note
-from embcli.core.segment import _UNSPACED
+from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import counted
 
 Span = tuple[int, int]
 
 # Korean has spaces, but writes a particle straight after its noun.
-_NO_WORD_EDGES = f"[{_UNSPACED}\uac00-\ud7a3]"
+_NO_WORD_EDGES = f"[{UNSPACED_SCRIPTS}\uac00-\ud7a3]"
 
 
 def find_word(word: str, sentences: Sequence[str], occurrence: int | None) -> list[Span]:

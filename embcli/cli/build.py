@@ -13,7 +13,7 @@ from embcli.cli.output_flags import ReportFlags
 from embcli.cli.save_flags import SaveFlags
 from embcli.cli.source_flags import SourceFlags
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.escapes import display
 from embcli.core.matrix import CastMatrix
 from embcli.core.options import OpenOptions
@@ -23,6 +23,15 @@ from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Report, TokenColumn
 from embcli.sources.new_vocab import Counting, Split, from_corpus, with_specials
 from embcli.sources.opening import load_table, read_source, table_from
+
+_FOR_THE_PRETRAINED = (
+    "tensor",
+    "vocab",
+    "vocab_format",
+    "member",
+    "allow_partial",
+    "spaces_in_tokens",
+)
 
 
 @dataclass(frozen=True)
@@ -53,10 +62,12 @@ class VocabFlags:
         if self.from_corpus:
             counting = Counting(self.split or "whitespace", self.min_count or 1, self.max_size)
             return from_corpus(source, options, counting, specials)
-        _need(
-            "--from-corpus",
-            {"--min-count": self.min_count, "--max-size": self.max_size, "--split": self.split},
-        )
+        counting_flags = {
+            "--min-count": self.min_count,
+            "--max-size": self.max_size,
+            "--split": self.split,
+        }
+        refuse_unused(counting_flags, "there is no --from-corpus")
         contents = read_source(source, options)
         if contents.tensors and tokens_only:
             vocab = table_from(
@@ -121,7 +132,10 @@ def command(
     to, options = output.for_report(), source_flags.options
     coverage = None
     if init_from is None:
-        _need("--init-from", {"--unknown": unknown, "--init-from-format": init_from_format})
+        refuse_unused(
+            {"--unknown": unknown, "--init-from-format": init_from_format},
+            "there is no --init-from",
+        )
         table = table_from(source, vocab_flags.read(source, options, tokens_only=False), options)
         save.check()
     else:
@@ -135,14 +149,6 @@ def command(
     emit_report(_report(table, save.save(table), options, coverage), to)
 
 
-def _need(needed: str, dependants: dict[str, Any]) -> None:
-    for name, given in dependants.items():
-        if given is not None:
-            raise EmbcliError(
-                f"{name} can have no effect without {needed}", f"Add {needed}, or leave {name} out."
-            )
-
-
 def _open_both(
     source: str,
     init_from: str,
@@ -150,16 +156,10 @@ def _open_both(
     vocab_flags: VocabFlags,
     options: OpenOptions,
 ) -> tuple[Table, Table]:
-    theirs = replace(
-        options,
-        dim=None,
-        seed=None,
-        init=None,
-        padding_idx=None,
-        dtype=None,
-        encoding=None,
-        tokenizer=None,
+    theirs = OpenOptions(
         source_format=init_format,
+        no_cache=options.no_cache,
+        **{field: getattr(options, field) for field in _FOR_THE_PRETRAINED},
     )
     pretrained = load_table(init_from, theirs)
     if pretrained.is_fresh:
@@ -172,17 +172,8 @@ def _open_both(
             f"--dim {options.dim} does not fit {init_from}, which is {pretrained.dim} wide",
             "Leave --dim out.",
         )
-    ours = replace(
-        options,
-        dim=pretrained.dim,
-        dtype=None,
-        tensor=None,
-        vocab=None,
-        vocab_format=None,
-        member=None,
-        allow_partial=False,
-        spaces_in_tokens=False,
-    )
+    unset = {field: getattr(OpenOptions, field) for field in _FOR_THE_PRETRAINED}
+    ours = replace(options, dim=pretrained.dim, dtype=None, **unset)
     return table_from(source, vocab_flags.read(source, ours, tokens_only=True), ours), pretrained
 
 

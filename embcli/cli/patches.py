@@ -7,14 +7,13 @@ from typing import Annotated
 import typer
 
 from embcli.cli.declare import flag, value, whole_number
-from embcli.cli.model_flags import refuse_options
 from embcli.cli.output_flags import OutputFlags
 from embcli.cli.patches_report import Geometry, PatchReport
 from embcli.cli.source_flags import Seed
 from embcli.cli.torch_flags import Device, running_torch
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED
 from embcli.formats.image import read_image
 from embcli.formats.preprocessor import Preparation, Size
@@ -68,13 +67,13 @@ def command(
         raise EmbcliError("the image and the model cannot both be standard input", "Name a file.")
     picture = read_image(open_blob(image))
     if source is None:
-        refuse_options({"--tensor": tensor}, "there is no --model")
+        refuse_unused({"--tensor": tensor}, "there is no --model")
         model, preparation = None, Preparation()
         kernel: tuple[int, ...] = (dim or DEFAULT_DIM, 3, *[patch_size or _USUAL_PATCH_SIZE] * 2)
     else:
         model = VisionModel.open(source, tensor, no_cache)
         unused = {"--patch-size": patch_size, "--dim": dim}
-        refuse_options(
+        refuse_unused(
             unused if model.takes_features else {**unused, "--seed": seed},
             f"{source} has its own weights",
         )

@@ -11,14 +11,14 @@ from embcli.analysis.lookup import real_items
 from embcli.cli.declare import value, whole_number
 from embcli.cli.describe import row_name
 from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.model_flags import Bidirectional, refuse_options, weight_count
+from embcli.cli.model_flags import Bidirectional, weight_count
 from embcli.cli.output_flags import OutputFlags
 from embcli.cli.source_flags import Source, SourceFlags
 from embcli.cli.torch_flags import Device, running_torch
 from embcli.cli.trace_report import EncoderShape, TraceReport
 from embcli.core import limits
 from embcli.core.batch import Batch
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.notices import note
 from embcli.core.options import DEFAULT_SEED
 from embcli.core.table import Table
@@ -54,13 +54,13 @@ class ModelFlags:
     def model_for(self, table: Table, seed: int | None) -> Model:
         tagger_only = {"--tags": self.tags, "--bidirectional": self.bidirectional}
         if self.arch == "transformer":
-            refuse_options(tagger_only, "it belongs to --arch lstm")
+            refuse_unused(tagger_only, "it belongs to --arch lstm")
             return EncoderShape(self.layers or _USUAL_ENCODER_LAYERS, self._heads(table.dim))
-        refuse_options({"--heads": self.heads}, "it belongs to --arch transformer")
+        refuse_unused({"--heads": self.heads}, "it belongs to --arch transformer")
         if not saved_tagger.has_tagger(table):
             tags = self.tags or _USUAL_TAGS
             return TaggerShape(table.dim, tags, self.layers or 1, self.bidirectional)
-        refuse_options(
+        refuse_unused(
             {"--layers": self.layers, **tagger_only, "--seed": seed},
             f"{table.origin.source} holds a trained tagger",
         )

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from embcli.cli.source_flags import SourceFlags
-from embcli.core.errors import EmbcliError
-from embcli.core.options import OpenOptions
+from embcli.core.errors import EmbcliError, UnusedOptionError
+from embcli.core.options import OpenOptions, flag_of
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
 from embcli.sources.opening import read_source, table_from
@@ -25,14 +25,11 @@ def open_both(
     # The seed always has a use: it picks the samples.
     if unused := _given(shared).keys() - {"seed", *a.shared, *b.shared}:
         field = min(unused)
-        flag = _flag(field)
+        flag = flag_of(field)
         raise (
             a.refusals.get(field)
             or b.refusals.get(field)
-            or EmbcliError(
-                f"{flag} can have no effect: {flag}-a and {flag}-b override it",
-                f"Leave {flag} out.",
-            )
+            or UnusedOptionError(flag, f"{flag}-a and {flag}-b override it")
         )
     return tables
 
@@ -72,13 +69,11 @@ class _Side:
         while True:
             try:
                 return attempt(OpenOptions(**self.shared, **self._own))
-            except EmbcliError as error:
-                flag, refused, why = error.message.partition(" can have no effect: ")
-                field = flag.removeprefix("--").replace("-", "_")
-                if refused and field in self._own:
-                    flag += f"-{self._letter}"
-                    raise EmbcliError(flag + refused + why, f"Leave {flag} out.") from None
-                if not refused or field not in self.shared:
+            except UnusedOptionError as error:
+                flag, field = error.flag, error.flag.removeprefix("--").replace("-", "_")
+                if field in self._own:
+                    raise UnusedOptionError(f"{flag}-{self._letter}", error.why) from None
+                if field not in self.shared:
                     raise
                 if not may_repeat:
                     hint = f"Give it to the other side alone, as {flag}-a or {flag}-b."
@@ -96,7 +91,3 @@ def _given(flags: SourceFlags) -> dict[str, Any]:
         for field, value in asdict(flags).items()
         if value is not None and value is not False
     }
-
-
-def _flag(field: str) -> str:
-    return "--" + field.replace("_", "-")

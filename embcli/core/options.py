@@ -1,9 +1,11 @@
 """How to open a source. Each field is the command-line option of the same name."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from embcli.core.dtypes import CastName
+from embcli.core.errors import refuse_unused
 
 InitName = Literal["normal", "uniform", "xavier", "transformer"]
 
@@ -30,3 +32,11 @@ class OpenOptions:
     allow_partial: bool = False
     spaces_in_tokens: bool = False
     no_cache: bool = False
+
+    def refuse(self, fields: Iterable[str], why: str) -> None:
+        """An error if any of these options was given."""
+        refuse_unused({flag_of(field): getattr(self, field) for field in fields}, why)
+
+
+def flag_of(field: str) -> str:
+    return "--" + field.replace("_", "-")

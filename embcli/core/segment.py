@@ -5,7 +5,7 @@ import re
 from embcli.core.vocab import Vocab
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, and the Chinese and Japanese scripts with their punctuation.
-_UNSPACED = (
+UNSPACED_SCRIPTS = (
     "\u0e00-\u109f\u1780-\u17ff\u2e80-\u312f\u31f0-\u9fff\uf900-\ufaff\uff01-\uff9f"
     "\U00020000-\U0003ffff"
 )
@@ -19,7 +19,7 @@ def split_text(text: str, vocab: Vocab) -> list[str]:
     tokens: list[str] = []
     for word, found in zip(words, vocab.match(words), strict=True):
         for part in [word] if found else word.split():
-            unspaced = not found and re.search(f"[{_UNSPACED}]", part)
+            unspaced = not found and re.search(f"[{UNSPACED_SCRIPTS}]", part)
             tokens += _longest_matches(part, vocab) if unspaced else [part]
     return tokens
 
@@ -27,7 +27,7 @@ def split_text(text: str, vocab: Vocab) -> list[str]:
 def _longest_matches(text: str, vocab: Vocab) -> list[str]:
     """Greedy from the left. A run that matches nothing stays together, as one unknown word."""
     # A Latin word or a number inside such text is never cut, nor a letter from its accent.
-    units = re.findall(f"(?:[^\\W{_UNSPACED}]+|.)[\u0300-\u036f\u3099\u309a]*", text)
+    units = re.findall(f"(?:[^\\W{UNSPACED_SCRIPTS}]+|.)[\u0300-\u036f\u3099\u309a]*", text)
     tokens: list[str] = []
     start, in_unknown = 0, False
     while start < len(units):

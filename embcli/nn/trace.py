@@ -13,8 +13,8 @@ from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.tagger import TaggerShape, TrainedTagger
+from embcli.nn.build import seed_layers
 from embcli.nn.devices import to_numpy
-from embcli.nn.seeding import seed_layers
 from embcli.nn.tagger import Tagger, embedding_of
 from embcli.nn.transformer import Encoder
 

@@ -27,8 +27,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.notices import Advance, progress
 from embcli.core.table import Table
 from embcli.core.tagger import TaggerShape, TrainedTagger
+from embcli.nn.build import seed_layers
 from embcli.nn.devices import to_numpy
-from embcli.nn.seeding import seed_layers
 from embcli.nn.tagger import Tagger, embedding_of
 
 _NARROW = 300

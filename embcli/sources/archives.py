@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
@@ -47,9 +47,8 @@ def unpack(file: Blob, options: OpenOptions) -> Blob:
     if wanted is not None and passed:
         raise _choice_error(passed, outermost.name, wanted)
     if wanted is not None:
-        raise EmbcliError(
-            f"--member can have no effect: {outermost.name} is not a zip or tar archive of files",
-            "Leave --member out. To choose among the tensors of a file, use --tensor.",
+        raise UnusedOptionError(
+            "--member", f"{outermost.name} is not a zip or tar archive of files"
         )
     return file
 

@@ -81,7 +81,7 @@ def read_source(source: str, options: OpenOptions, as_vocabulary: bool = False) 
         raise EmbcliError("the source's name is empty", "Name a file, a folder or hf:ORG/NAME.")
     is_folder = Path(source).is_dir() and source != files.STDIN
     if source.startswith((f"{_RANDOM}:", "hf:")) or is_folder:
-        _refuse_unused(options, ("source_format", "member"), f"{source} is not a file")
+        options.refuse(("source_format", "member"), f"{source} is not a file")
     if source.startswith(f"{_RANDOM}:"):
         return Contents(_RANDOM)
     if source.startswith("hf:"):
@@ -100,10 +100,10 @@ def table_from(
     _refuse_unobeyed(options, contents.format, name)
     if contents.tensors:
         fresh_only = ("dim", "init") if seed_is_used else ("dim", "init", "seed")
-        _refuse_unused(options, fresh_only, f"{name} is a stored table, which has its own values")
+        options.refuse(fresh_only, f"{name} is a stored table, which has its own values")
         table = _stored_table(name, contents, options)
     else:
-        _refuse_unused(options, ("tensor",), f"{name} holds no tensors")
+        options.refuse(("tensor",), f"{name} holds no tensors")
         table = _fresh_table(name, contents, options)
     if options.dtype in (None, table.dtype):
         return table
@@ -144,7 +144,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
         rows = int(size[1])
         vocab = _vocab(contents, rows, options)
     else:
-        _refuse_unused(options, ("vocab",), f"{name} is itself a vocabulary")
+        options.refuse(("vocab",), f"{name} is itself a vocabulary")
         vocab = _vocab(contents, None, options)
         rows = len(vocab)
         if not rows:
@@ -164,7 +164,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
 
 def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
     if options.vocab is None:
-        _refuse_unused(options, ("vocab_format",), "there is no --vocab")
+        options.refuse(("vocab_format",), "there is no --vocab")
         vocab = contents.read_vocab(rows)
     else:
         vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
@@ -245,12 +245,4 @@ def _refuse_unobeyed(options: OpenOptions, format_name: str, name: str) -> None:
     }
     if options.vocab or options.tokenizer:
         obeyed.add("encoding")
-    _refuse_unused(options, tuple(sorted(optional - obeyed)), f"{name} is read as {format_name}")
-
-
-def _refuse_unused(options: OpenOptions, fields: tuple[str, ...], why: str) -> None:
-    for field in fields:
-        value = getattr(options, field)
-        if value is not None and value is not False:
-            flag = "--" + field.replace("_", "-")
-            raise EmbcliError(f"{flag} can have no effect: {why}", f"Leave {flag} out.")
+    options.refuse(sorted(optional - obeyed), f"{name} is read as {format_name}")
