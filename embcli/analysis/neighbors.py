@@ -1,7 +1,7 @@
 """The exact nearest rows of many queries, in few passes over a table.
 
 Each block is first scored roughly, by a float32 matrix product whose error has a known bound. Only
-the rows that could still be among a query's best k are then scored in float64. So the answer is
+the rows that could be among a query's best k are read again and scored in float64. So the answer is
 that of a plain float64 search, whatever the blocks, the threads and the other queries.
 """
 
@@ -19,11 +19,13 @@ from embcli.analysis.scores import Metric, Prepared, Scores, centred
 from embcli.core.batch import NO_ROW, positions_within
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import Matrix, block_rows
+from embcli.core.threads import ordered_map
 
 _QUERIES_A_PASS = 4096
 _QUERY_VALUES_A_PASS = 1 << 22
 _RESULTS_A_PASS = 1 << 19
 _SCORES_A_BLOCK = 1 << 20
+_TIES_KEPT = 1 << 14
 # From here on the product costs more than the reading, and runs best on taller blocks.
 _MANY_QUERIES = 32
 
@@ -67,70 +69,72 @@ class Search:
             if not len(usable):
                 continue
             left_out = [exclude[start + place] for place in usable.tolist()] if len(exclude) else []
-            best = _Pass(self, prepared.take(usable), left_out).run()
+            best, scores = _Pass(self, prepared.take(usable), left_out).run()
             places = (start + usable[best.queries], positions_within(np.bincount(best.queries)))
-            found.ids[places] = best.ids
-            found.scores[places] = -best.merits if self.metric == "euclidean" else best.merits
+            found.ids[places], found.scores[places] = best.ids, scores
         return found
 
 
 class _Hits(NamedTuple):
+    """Pairs of a query and a row, with bounds on their score, on the rough scale."""
+
     queries: Ids
     ids: Ids
-    merits: Scores  # scores, with distances negated so that more is always better
+    lows: Scores
+    highs: Scores
 
     def take(self, which: Ids | NDArray[np.bool_]) -> "_Hits":
-        return _Hits(self.queries[which], self.ids[which], self.merits[which])
+        return _Hits(self.queries[which], self.ids[which], self.lows[which], self.highs[which])
 
 
 class _Pass:
-    """One scan. Its threads share the best hits so far, from which each query gets a floor."""
+    """One scan. Its threads share the hits so far, and a floor that k of each query's reach."""
 
     def __init__(self, search: Search, queries: Prepared, exclude: Sequence[Sequence[int]]) -> None:
         self._search, self._queries, self._k = search, queries, search.most_found
+        self._matrix = search.matrix.for_scanning()
         self._count = len(queries.values)
         self._rough = RoughScorer(queries)
         self._floors = np.full(self._count, -np.inf)
-        self._rough_floors = self._rough.floors(self._floors)
         pairs = sorted((row, query) for query, rows in enumerate(exclude) for row in rows)
         self._excluded_ids, self._excluded_by = np.array(pairs, np.int64).reshape(-1, 2).T.copy()
         self._most_excluded = max(map(len, exclude), default=0)
-        self._hits = [_Hits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-        self._unmerged = 0
+        self._hits = [_Hits(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))]
+        self._unpruned = 0
         self._lock = threading.Lock()
 
-    def run(self) -> _Hits:
-        """The best k of each query, ordered by query and then by rank."""
-        search = self._search
-        step = block_rows(search.matrix.shape[1]) * (4 if self._count >= _MANY_QUERIES else 1)
+    def run(self) -> tuple[_Hits, Scores]:
+        """The best k of each query with their exact scores, ordered by query and then by rank."""
+        step = block_rows(self._matrix.shape[1]) * (4 if self._count >= _MANY_QUERIES else 1)
         step = min(step, max(1, _SCORES_A_BLOCK // self._count))
-        for _ in scan(search.matrix, self._visit, "searching", search.within, step):
+        for _ in scan(self._matrix, self._visit, "searching", self._search.within, step):
             pass
-        self._merge()
-        return self._hits[0]
+        return self._best(self._pruned())
 
     def _visit(self, start: int, block: Values) -> None:
-        queries, rows = self._candidates(start, block)
-        if not len(rows):
+        if (hits := self._candidates(start, block)) is None:
             return
-        hits = _Hits(queries, start + rows, self._merits(block, queries, rows))
         with self._lock:
-            self._hits.append(hits.take(hits.merits >= self._floors[queries]))
-            self._unmerged += len(self._hits[-1].ids)
-            if 2 * self._unmerged >= self._k * self._count:
-                self._merge()
+            self._hits.append(hits)
+            self._unpruned += len(hits.ids)
+            if self._unpruned >= self._k * self._count:
+                kept = self._pruned()
+                # Rows that tie, or nearly, are never pruned, and would pile up.
+                if len(kept.ids) > 2 * self._k * self._count + _TIES_KEPT:
+                    kept = self._best(kept)[0]
+                self._hits, self._unpruned = [kept], 0
 
-    def _candidates(self, start: int, block: Values) -> tuple[Ids, Ids]:
-        """The queries and the rows of the block that rough scores cannot rule out, in pairs."""
+    def _candidates(self, start: int, block: Values) -> _Hits | None:
+        """What rough scores cannot rule out."""
         scores, margins, unscored = self._rough.score(block, self._search.center)
-        cuts = self._rough_floors - margins
+        cuts = self._floors - margins
         hopeful = np.flatnonzero(scores.max(axis=1) >= cuts)
         if not len(hopeful) and not len(unscored):
-            return hopeful, hopeful
+            return None
         first, stop = np.searchsorted(self._excluded_ids, (start, start + len(block)))
         excluded = (self._excluded_by[first:stop], self._excluded_ids[first:stop] - start)
         scores[excluded] = -np.inf
-        if self._k < len(block) and np.isinf(self._rough_floors).any():
+        if self._k < len(block) and np.isinf(cuts).any():
             # With no floor yet, the block's own k-th best stands in.
             kth_best = np.partition(scores, -self._k, axis=1)[:, -self._k]
             cuts = np.maximum(cuts, kth_best - 2 * margins)
@@ -142,28 +146,34 @@ class _Pass:
         if np.count_nonzero(passed) > 2 * self._k * self._count:
             passed &= _copies_before(block) < self._k + self._most_excluded
         places, rows = np.divmod(np.flatnonzero(passed), len(block))
-        return hopeful[places], rows
+        queries = hopeful[places]
+        rough, margins = scores[queries, rows], margins[queries]
+        lows = np.where(np.isinf(rough), -np.inf, rough) - margins
+        return _Hits(queries, start + rows, lows, rough + margins)
 
-    def _merits(self, block: Values, queries: Ids, rows: Ids) -> Scores:
-        merits, metric = np.empty(len(rows)), self._search.metric
-        order, step = np.argsort(rows), max(1, block_rows(block.shape[1]) // 8)
-        for first in range(0, len(rows), step):
-            part = order[first : first + step]
-            is_new = np.diff(rows[part], prepend=-1) > 0
-            prepared = Prepared.of(centred(block[rows[part][is_new]], self._search.center), metric)
-            merits[part] = prepared.take(np.cumsum(is_new) - 1).scores(
-                self._queries.take(queries[part])
-            )
-        return -merits if metric == "euclidean" else merits
-
-    def _merge(self) -> None:
+    def _pruned(self) -> _Hits:
+        """Raise the floors, and drop the hits that cannot reach them."""
         hits = _Hits(*map(np.concatenate, zip(*self._hits, strict=True)))
-        hits = hits.take(np.lexsort((hits.ids, -hits.merits, hits.queries)))
-        ranks = positions_within(np.bincount(hits.queries))
-        last = hits.take(ranks == self._k - 1)
-        self._floors[last.queries] = last.merits
-        self._rough_floors = self._rough.floors(self._floors)
-        self._hits, self._unmerged = [hits.take(ranks < self._k)], 0
+        order = np.lexsort((-hits.lows, hits.queries))
+        kth_best = hits.take(order[positions_within(np.bincount(hits.queries)) == self._k - 1])
+        np.maximum.at(self._floors, kth_best.queries, kth_best.lows)
+        return hits.take(hits.highs >= self._floors[hits.queries])
+
+    def _best(self, hits: _Hits) -> tuple[_Hits, Scores]:
+        hits, step = hits.take(np.argsort(hits.ids)), max(1, block_rows(self._matrix.shape[1]) // 2)
+
+        def exact(first: int) -> Scores:
+            ids, places = np.unique(hits.ids[first : first + step], return_inverse=True)
+            vectors = centred(self._matrix.rows(ids), self._search.center)
+            rows = Prepared.of(vectors, self._search.metric).take(places)
+            return rows.scores(self._queries.take(hits.queries[first : first + step]))
+
+        scores = np.concatenate([np.empty(0), *ordered_map(exact, range(0, len(hits.ids), step))])
+        costs = scores if self._search.metric == "euclidean" else -scores
+        order = np.lexsort((costs, hits.queries))  # stable, so ties stay in the order of their IDs
+        order = order[positions_within(np.bincount(hits.queries)) < self._k]
+        order = order[~np.isnan(scores[order])]  # a float64 dot product can overflow both ways
+        return hits.take(order), scores[order]
 
 
 def _rounded_down(cuts: Scores) -> NDArray[np.float32]:

@@ -27,7 +27,7 @@ _NO_ROWS = np.empty(0, np.int64)
 
 class Rough(NamedTuple):
     scores: NDArray[np.float32]  # queries x rows; -inf for a row that float32 cannot score
-    margins: Scores | float  # for each query
+    margins: Scores  # for each query
     unscored: Ids  # those of the -inf rows that do have a score in float64
 
 
@@ -43,16 +43,8 @@ class RoughScorer:
             self._blind, scale = (self._lengths < 1e-200) | (self._lengths > 1e200), self._lengths
         scale = np.where(self._blind, np.inf, scale)
         self._queries = (values / scale[:, None]).astype(np.float32)
+        self._cosine_margins = np.full(len(values), self._error)
         self._blind_margins: Scores = np.where(self._blind, np.inf, 0.0)
-
-    def floors(self, merits: Scores) -> Scores:
-        """Exact scores, with distances negated, on the rough scale."""
-        with np.errstate(all="ignore"):
-            if self._metric == "euclidean":
-                rough = (self._lengths**2 - merits**2) / 2
-            else:
-                rough = merits / (self._lengths if self._metric == "dot" else 1)
-        return np.where(self._blind | np.isinf(merits), -np.inf, rough)
 
     def score(self, block: Values, center: Values | None) -> Rough:
         cosine = self._metric == "cosine"
@@ -72,9 +64,9 @@ class RoughScorer:
             unscored = odd[np.isfinite(vectors).all(axis=1) & (vectors.any(axis=1) | (not cosine))]
         return Rough(scores, self._margins(squares), unscored)
 
-    def _margins(self, squares: Values) -> Scores | float:
+    def _margins(self, squares: Values) -> Scores:
         if self._metric == "cosine":
-            return self._error
+            return self._cosine_margins
         longest = sqrt(squares.max()) + _SHORTEST
         if self._metric == "dot":
             return self._error * longest + self._blind_margins

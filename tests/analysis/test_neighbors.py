@@ -43,6 +43,7 @@ def test_the_search_equals_a_plain_one_for_any_blocks_threads_and_passes(metric,
     monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", rows.shape[1] * [9, 40, 999][seed % 3])
     monkeypatch.setattr("embcli.core.threads.thread_count", lambda: 1 + seed % 4)
     monkeypatch.setattr(neighbors, "_QUERIES_A_PASS", [4096, 17][seed % 2])
+    monkeypatch.setattr(neighbors, "_TIES_KEPT", [0, 1000][seed // 2 % 2])
     matrix, k = ArrayMatrix(rows), [1, 5, 40, 500][seed % 4]
     center = rows[np.abs(rows).max(axis=1) < 1e4].mean(axis=0) if seed > 4 else None
     shifted = centred(rows, center)
