@@ -7,12 +7,17 @@ from embcli.analysis.scan import scan
 from embcli.core.dtypes import Values
 from embcli.core.matrix import Matrix
 
+_EINSUM_BUFFER = 8192
+
 
 def row_norms(block: Values) -> NDArray[np.float64]:
     """In float64: squares of real float16 tables overflow, and those of 1e-23 vanish in float32."""
     wide = block.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
-        norms: NDArray[np.float64] = np.sqrt(np.einsum("ij,ij->i", wide, wide))
+        # einsum cuts a row longer than its buffer at places that depend on the block's height.
+        fits = wide.shape[1] <= _EINSUM_BUFFER
+        squares = np.einsum("ij,ij->i", wide, wide) if fits else np.square(wide).sum(axis=1)
+        norms: NDArray[np.float64] = np.sqrt(squares)
         if block.dtype == np.float64:
             # No wider type is at hand, so extreme rows take the slow way that cannot overflow.
             extreme = (norms < 1e-140) | np.isinf(norms)

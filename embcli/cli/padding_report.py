@@ -45,7 +45,7 @@ def without_padding_row(table: Table) -> Report:
     return Report(
         [Facts({"table": table_summary(table), "padding row": f"none ({table.padding.origin})"})],
         f"This table has no padding row. {advice}.",
-        {**data, "padding_source": table.padding.origin},
+        {**data, "padding_origin": table.padding.origin},
         Grid({name: [] for name in _ROW_COLUMNS}),
     )
 
@@ -67,7 +67,7 @@ def report(
     distances = row_norms(demo.plain_mean - demo.masked_mean)
     data: dict[str, Any] = {
         "padding_idx": table.padding_idx,
-        "padding_source": table.padding.origin,
+        "padding_origin": table.padding.origin,
         "token": tokens.stored[0],
         "row_norm": row_norms(demo.before[:1])[0],
         "row_is_zero": not demo.before[0].any(),

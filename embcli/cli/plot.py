@@ -72,7 +72,7 @@ def command(
     picture = render(drawing.picture, file_format)
     with writing(force) as outputs:
         outputs.create(path).write(picture)
-    data = {"file": str(path), "kind": kind, "shown": drawing.shown, "total": drawing.total}
+    data = {"output": str(path), "kind": kind, "shown": drawing.shown, "total": drawing.total}
     facts = {"table": table_summary(table), "picture": drawing.picture.title}
     for code, ids in drawing.data.get("marked", {}).items():
         facts[code] = f"{counted(len(ids), 'row')} marked"

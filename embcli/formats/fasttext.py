@@ -40,7 +40,6 @@ _INT64 = struct.Struct("<q")
 _MODELS = {1: "cbow", 2: "skipgram", 3: "supervised"}
 # After each entry's bytes: NUL, an int64 count, and 0 for a word or 1 for a label.
 _ENTRY_TAIL, _TAIL_BYTES = re.compile(rb"\0.{9}", re.DOTALL), 10
-_LONGEST_NGRAM = limits.Limit("the length of fastText's n-grams", 100, "characters")
 _WORDS_A_STEP = 1 << 16
 
 
@@ -84,7 +83,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     if not header.is_plausible:
         raise damaged(file, "its settings make no sense")
     limits.WIDTH.check(header.dim, file.name)
-    _LONGEST_NGRAM.check(header.maxn, file.name)
+    limits.NGRAM_LENGTH.check(header.maxn, file.name)
     file.require(header.size, header.entries * _TAIL_BYTES)
     encoding = codec_name(options.encoding or "utf-8")
 

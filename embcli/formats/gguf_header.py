@@ -32,8 +32,6 @@ _STRING, _ARRAY = 8, 9
 _DEFAULT_ALIGNMENT = 32
 _MOST_RANK = 8
 _WINDOW = 1 << 20
-_KEYS = limits.Limit("the number of keys in a GGUF file", 250_000, "keys")
-_NESTED_ARRAYS = limits.Limit("arrays inside a GGUF file's arrays", 100_000, "arrays")
 
 
 class TensorRecord(NamedTuple):
@@ -63,7 +61,7 @@ class Header:
         self._order = ">" if self.big_endian else "<"
         tensor_count, key_count = self._number("Q"), self._number("Q")
         limits.TENSORS.check(tensor_count, file.name)
-        _KEYS.check(key_count, file.name)
+        limits.GGUF_KEYS.check(key_count, file.name)
         for _ in range(key_count):
             self._read_key()
         self.tensors = [self._tensor_record() for _ in range(tensor_count)]
@@ -119,7 +117,7 @@ class Header:
             if array.element_type == _ARRAY:
                 expected += array.length
                 self._nested_arrays += array.length
-                _NESTED_ARRAYS.check(self._nested_arrays, self.file.name)
+                limits.GGUF_NESTED_ARRAYS.check(self._nested_arrays, self.file.name)
             elif array.element_type == _STRING:
                 self._skip_strings(array.length)
             else:

@@ -121,9 +121,7 @@ def _check_layout(file: Blob, data_start: int, records: Iterable[_Record]) -> No
         end = stop
     file.require(data_start, end)
     if data_start + end < file.size:
-        raise _damaged(
-            file, f"it should end after {data_start + end} bytes, and has {file.size}"
-        )
+        raise _damaged(file, f"it should end after {data_start + end} bytes, and has {file.size}")
 
 
 def _damaged(file: Blob, fault: str) -> EmbcliError:

@@ -18,8 +18,6 @@ from embcli.storage.dense import dense_matrix, read_records
 
 # Each column of a block costs a read, so a copy in row order is made in large blocks.
 _COPY_BYTES = 16 << 20
-# A stride of zero repeats values, so the size of the file is no bound on such a view.
-_REPEATED_VALUES = limits.Limit("the size of a tensor that repeats its values", 1 << 24, "values")
 
 
 class Layout(NamedTuple):
@@ -47,7 +45,7 @@ def tensor_matrix(blob: Blob, layout: Layout, no_cache: bool) -> Matrix:
     if not layout.span or all(size == 1 or stride == packed for size, stride, packed in steps):
         return dense_matrix(blob, matrix_shape(layout.shape), layout.dtype, layout.big_endian)
     if prod(layout.shape) > layout.span:
-        _REPEATED_VALUES.check(prod(layout.shape), blob.name)
+        limits.REPEATED_VALUES.check(prod(layout.shape), blob.name)
     return _StridedMatrix(blob, layout, no_cache)
 
 

@@ -64,7 +64,9 @@ def _plain(value: Any) -> Any:
 
 def _numbers(array: np.ndarray[Any, Any]) -> Any:
     if array.dtype.kind != "f":
-        return array.tolist()
+        # Straight from the array: a list of ten million Python integers would cost 400 MB.
+        whole = np.ascontiguousarray(array) if array.ndim else array.item()
+        return orjson.Fragment(orjson.dumps(whole, option=orjson.OPT_SERIALIZE_NUMPY))
     if array.ndim > 1:
         return [_numbers(part) for part in array]
     exact = array.astype(np.promote_types(array.dtype, np.float32), copy=False)
