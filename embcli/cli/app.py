@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from embcli import __version__
-from embcli.cli.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
+from embcli.cli.flags.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console

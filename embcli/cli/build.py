@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from embcli.analysis.transfer import Coverage, Unknown, transfer
-from embcli.cli.declare import flag, value, whole_number
-from embcli.cli.describe import row_name
-from embcli.cli.output_flags import ReportFlags
-from embcli.cli.save_flags import SaveFlags
-from embcli.cli.source_flags import SourceFlags
+from embcli.cli.flags.declare import flag, value, whole_number
+from embcli.cli.flags.output_flags import ReportFlags
+from embcli.cli.flags.save_flags import SaveFlags
+from embcli.cli.flags.source_flags import SourceFlags
+from embcli.cli.reports.describe import row_name
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.escapes import display

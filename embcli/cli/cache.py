@@ -3,8 +3,8 @@
 import time
 from typing import Annotated
 
-from embcli.cli.declare import flag
-from embcli.cli.output_flags import OutputFlags
+from embcli.cli.flags.declare import flag
+from embcli.cli.flags.output_flags import OutputFlags
 from embcli.core.wording import byte_size, counted
 from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Grid, Report, Section

@@ -3,15 +3,15 @@
 from typing import Annotated
 
 from embcli.analysis.audit import CODES, audit
-from embcli.cli import check_report
-from embcli.cli.declare import flag, value
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.declare import flag, value
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.reports import check_report
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.output.emit import emit_report
-from embcli.sources.declared import declared_in
 from embcli.sources.files import STDIN
+from embcli.sources.models.declared import declared_in
 
 
 def command(
@@ -48,7 +48,7 @@ def command(
     table = source_flags.open(source)
     tally = None
     if input_file is not None:
-        from embcli.cli.id_file import tally_file
+        from embcli.cli.inputs.id_file import tally_file
 
         tally = tally_file(input_file, table.rows, source_flags.no_cache)
     to = output.for_report()

@@ -3,12 +3,12 @@
 from typing import Annotated
 
 from embcli.analysis.examples import example_ids
-from embcli.cli.declare import flag, real_number
-from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.onehot_report import OneHotReport
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.torch_flags import Device, running_torch
+from embcli.cli.flags.declare import flag, real_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.torch_flags import Device, running_torch
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
+from embcli.cli.reports.onehot_report import OneHotReport
 from embcli.core import limits
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError

@@ -7,9 +7,9 @@ import numpy as np
 import typer
 
 from embcli.analysis.occurrences import covering, find_word
-from embcli.cli.declare import whole_number
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.torch_flags import Device, running_torch
+from embcli.cli.flags.declare import whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.torch_flags import Device, running_torch
 from embcli.core import limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, require_extra
@@ -19,7 +19,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Grid, Report, Section, TokenColumn
-from embcli.sources import model_config
+from embcli.sources.models import model_config
 from embcli.sources.opening import read_source
 
 _MOST_SENTENCES = 100
@@ -120,7 +120,7 @@ def _open_model(source: str) -> _Model:
 
 
 def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None) -> list[_Found]:
-    from embcli.formats.token_offsets import encode_with_offsets
+    from embcli.formats.tokenizer.token_offsets import encode_with_offsets
 
     spans = find_word(word, sentences, occurrence)
     encoded = encode_with_offsets(model.vocab, sentences, model.name)

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from embcli.cli.describe import row_name, table_summary
-from embcli.cli.output_flags import ReportFlags
-from embcli.cli.row_flags import RowFlags
-from embcli.cli.save_flags import SaveFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.output_flags import ReportFlags
+from embcli.cli.flags.row_flags import RowFlags
+from embcli.cli.flags.save_flags import SaveFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.reports.describe import row_name, table_summary
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
 from embcli.core.table import Table

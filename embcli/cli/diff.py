@@ -6,11 +6,11 @@ import typer
 
 from embcli.analysis.diff import diff
 from embcli.analysis.diff.matching import By
-from embcli.cli import diff_report
-from embcli.cli.declare import Suffix, real_number, value, whole_number
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import SourceFlags
-from embcli.cli.two_sources import open_both
+from embcli.cli.flags.declare import Suffix, real_number, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import SourceFlags
+from embcli.cli.flags.two_sources import open_both
+from embcli.cli.reports import diff_report
 from embcli.core.options import DEFAULT_SEED
 from embcli.output.emit import emit_report
 

@@ -10,18 +10,18 @@ import typer
 
 from embcli.analysis import evaluate
 from embcli.analysis.evaluate import Matching, WordRows
-from embcli.cli.declare import flag, value, whole_number
-from embcli.cli.describe import table_summary
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.declare import flag, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.reports.describe import table_summary
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
-from embcli.formats import word_tests
-from embcli.formats.word_tests import Analogies, WordPairs
+from embcli.formats.inputs import word_tests
+from embcli.formats.inputs.word_tests import Analogies, WordPairs
 from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Grid, Heading, Report, Section
 from embcli.sources.archives import unpack

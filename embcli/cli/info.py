@@ -3,10 +3,10 @@
 from typing import Annotated, Any
 
 from embcli.analysis.summary import Summary, summarise
-from embcli.cli.declare import flag
-from embcli.cli.describe import row_name, table_summary
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.declare import flag
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.reports.describe import row_name, table_summary
 from embcli.core.contents import Contents
 from embcli.core.escapes import display
 from embcli.core.table import Table
@@ -15,9 +15,9 @@ from embcli.core.wording import byte_size, counted, listed
 from embcli.output.cells import number
 from embcli.output.emit import emit_report
 from embcli.output.report import Cell, Facts, Grid, Report, Section, TokenColumn
-from embcli.sources import model_config
-from embcli.sources.choose import NoChoiceError
-from embcli.sources.inventory import Inventory, Item, take_inventory
+from embcli.sources.models import model_config
+from embcli.sources.models.choose import NoChoiceError
+from embcli.sources.models.inventory import Inventory, Item, take_inventory
 from embcli.sources.opening import read_source, table_from
 
 _YES_OR_NO = {True: "yes", False: "no", None: "unknown"}

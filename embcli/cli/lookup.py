@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 
 from embcli.analysis.lookup import Pooling, pool, spans
-from embcli.cli.declare import flag, value
-from embcli.cli.describe import item_grid, table_summary
-from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch, read_batches
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.declare import flag, value
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch, read_batches
+from embcli.cli.reports.describe import item_grid, table_summary
 from embcli.core import dtypes
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError

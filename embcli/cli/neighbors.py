@@ -9,12 +9,12 @@ import numpy as np
 
 from embcli.analysis.neighbors import Search
 from embcli.analysis.scores import Prepared, Scores, centred, typical_cosine, unit_rows
-from embcli.cli.declare import flag, real_number, value, whole_number
-from embcli.cli.describe import padding_remarks, table_summary
-from embcli.cli.items import ItemFlags, Items, check_stdin, reads_stdin
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.subjects import MetricFlags, Subjects, read_argument, read_subjects
+from embcli.cli.flags.declare import flag, real_number, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, reads_stdin
+from embcli.cli.inputs.subjects import MetricFlags, Subjects, read_argument, read_subjects
+from embcli.cli.reports.describe import padding_remarks, table_summary
 from embcli.core.batch import NO_ROW
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display
@@ -99,7 +99,7 @@ def command(
     if terms_alone:
         queries = [analogy.alone()]
     elif query_flags.vectors:
-        from embcli.cli.stdin_vectors import read_vectors
+        from embcli.cli.inputs.stdin_vectors import read_vectors
 
         queries = map(analogy.applied, read_vectors(table, search.queries_a_pass))
     else:

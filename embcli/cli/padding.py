@@ -4,12 +4,12 @@ from typing import Annotated, Literal
 
 from embcli.analysis.examples import example_ids
 from embcli.analysis.lookup import real_items
-from embcli.cli import padding_report
-from embcli.cli.declare import real_number, value, whole_number
-from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.torch_flags import running_torch
+from embcli.cli.flags.declare import real_number, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.torch_flags import running_torch
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
+from embcli.cli.reports import padding_report
 from embcli.core import limits
 from embcli.core.batch import Batch, Side
 from embcli.core.errors import EmbcliError

@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from embcli.cli.declare import flag, value, whole_number
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.patches_report import Geometry, PatchReport
-from embcli.cli.source_flags import Seed
-from embcli.cli.torch_flags import Device, running_torch
+from embcli.cli.flags.declare import flag, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Seed
+from embcli.cli.flags.torch_flags import Device, running_torch
+from embcli.cli.reports.patches_report import Geometry, PatchReport
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName
 from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED
-from embcli.formats.image import read_image
-from embcli.formats.preprocessor import Preparation, Size
+from embcli.formats.inputs.image import read_image
+from embcli.formats.inputs.preprocessor import Preparation, Size
 from embcli.output.emit import emit_report
 from embcli.sources.files import STDIN, open_blob
-from embcli.sources.vision import VisionModel
+from embcli.sources.models.vision import VisionModel
 
 _USUAL_PATCH_SIZE = 16
 

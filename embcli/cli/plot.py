@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Annotated
 
 from embcli.analysis.scores import mean_row
-from embcli.cli.declare import value, whole_number
-from embcli.cli.describe import table_summary
-from embcli.cli.items import ItemFlags, Items, check_stdin
-from embcli.cli.output_flags import Force, ReportFlags
-from embcli.cli.plot_kinds import KINDS, Kind, Request
-from embcli.cli.row_flags import RowFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.subjects import Center, read_all_subjects
+from embcli.cli.flags.declare import value, whole_number
+from embcli.cli.flags.output_flags import Force, ReportFlags
+from embcli.cli.flags.row_flags import RowFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin
+from embcli.cli.inputs.subjects import Center, read_all_subjects
+from embcli.cli.reports.describe import table_summary
+from embcli.cli.reports.plot_kinds import KINDS, Kind, Request
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.options import DEFAULT_SEED
 from embcli.core.wording import byte_size, counted

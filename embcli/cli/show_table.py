@@ -8,11 +8,11 @@ import numpy as np
 from embcli.analysis.lookup import spans
 from embcli.analysis.norms import row_norms
 from embcli.analysis.selection import SortKey, ordered, parse_ranges
-from embcli.cli.declare import flag, value, whole_number
-from embcli.cli.describe import padding_remarks, table_summary
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.row_flags import RowFlags
-from embcli.cli.source_flags import Source, SourceFlags
+from embcli.cli.flags.declare import flag, value, whole_number
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.row_flags import RowFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.reports.describe import padding_remarks, table_summary
 from embcli.core.dtypes import Ids
 from embcli.core.matrix import Matrix, best_for
 from embcli.core.notices import note

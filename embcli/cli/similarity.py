@@ -8,14 +8,14 @@ import numpy as np
 
 from embcli.analysis.lookup import spans
 from embcli.analysis.scores import Metric, Prepared, centred, scores_against
-from embcli.cli import id_syntax
-from embcli.cli.declare import flag
-from embcli.cli.describe import table_summary
-from embcli.cli.items import ItemFlags, ItemReader, Items, check_stdin, reads_stdin
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.stdin_lines import Lines, stdin_lines
-from embcli.cli.subjects import MetricFlags, Subjects, read_all_subjects, sentence_flags
+from embcli.cli.flags.declare import flag
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.inputs import id_syntax
+from embcli.cli.inputs.items import ItemFlags, ItemReader, Items, check_stdin, reads_stdin
+from embcli.cli.inputs.stdin_lines import Lines, stdin_lines
+from embcli.cli.inputs.subjects import MetricFlags, Subjects, read_all_subjects, sentence_flags
+from embcli.cli.reports.describe import table_summary
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
@@ -23,7 +23,7 @@ from embcli.core.escapes import quoted
 from embcli.core.table import Table
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
-from embcli.formats.sheet_cells import fields
+from embcli.formats.sheets.sheet_cells import fields
 from embcli.output.emit import emit_rows
 from embcli.output.report import Column, Facts, Grid, RowStream, TokenColumn
 

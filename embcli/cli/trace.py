@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from embcli.analysis.examples import example_ids
 from embcli.analysis.lookup import real_items
-from embcli.cli.declare import value, whole_number
-from embcli.cli.describe import row_name
-from embcli.cli.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.model_flags import Bidirectional, weight_count
-from embcli.cli.output_flags import OutputFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.torch_flags import Device, running_torch
-from embcli.cli.trace_report import EncoderShape, TraceReport
+from embcli.cli.flags.declare import value, whole_number
+from embcli.cli.flags.model_flags import Bidirectional, weight_count
+from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.torch_flags import Device, running_torch
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
+from embcli.cli.reports.describe import row_name
+from embcli.cli.reports.trace_report import EncoderShape, TraceReport
 from embcli.core import limits
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError, refuse_unused

@@ -8,12 +8,12 @@ from typing import Annotated
 import typer
 
 from embcli.analysis import tagging
-from embcli.cli import train_report
-from embcli.cli.declare import flag, real_number, value, whole_number
-from embcli.cli.model_flags import Bidirectional, weight_count
-from embcli.cli.output_flags import Force, ReportFlags
-from embcli.cli.source_flags import Source, SourceFlags
-from embcli.cli.torch_flags import Device, running_torch
+from embcli.cli.flags.declare import flag, real_number, value, whole_number
+from embcli.cli.flags.model_flags import Bidirectional, weight_count
+from embcli.cli.flags.output_flags import Force, ReportFlags
+from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.torch_flags import Device, running_torch
+from embcli.cli.reports import train_report
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note, warn
@@ -21,7 +21,7 @@ from embcli.core.options import DEFAULT_SEED, OpenOptions
 from embcli.core.table import Table
 from embcli.core.tagger import MOST_LAYERS, TaggerShape
 from embcli.formats import safetensors, saved_tagger
-from embcli.formats.tagged import Sentence, read_tagged
+from embcli.formats.inputs.tagged import Sentence, read_tagged
 from embcli.output.emit import emit_report
 from embcli.sources.archives import unpack
 from embcli.sources.files import STDIN, open_blob

@@ -70,7 +70,7 @@ def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
     if piece and head[4 + head[3] :][:1] in (b"\x15", b"\x18"):
         return "sentencepiece-model"
     if re.match(rb" *\d+ \d+ *\r?\n", head):
-        from embcli.formats import word_binary
+        from embcli.formats.words import word_binary
 
         return "word2vec-binary" if word_binary.recognise(file) else None
     if head[2:4] == b"\0\0" and head[6:8] == b"\0\0":

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
-from embcli.formats.column_names import names_a_table
-from embcli.formats.sheet_cells import (
+from embcli.formats.sheets.column_names import names_a_table
+from embcli.formats.sheets.sheet_cells import (
     SPACE,
     commonest,
     fields,
@@ -29,7 +29,7 @@ from embcli.formats.text_lines import Sample, sample_of
 from embcli.storage.blob import Blob
 
 if TYPE_CHECKING:
-    from embcli.formats.sheet_grid import Grid
+    from embcli.formats.sheets.sheet_grid import Grid
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'
 # More than the first bracket, because BERT's list starts with `[PAD]`.
@@ -138,8 +138,8 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
         return None
     if _are_grouped_numbers(lines):
         return None
-    from embcli.formats.sheet_grid import find_grid, one_column_grid
-    from embcli.formats.sheet_layout import layout_of
+    from embcli.formats.sheets.sheet_grid import find_grid, one_column_grid
+    from embcli.formats.sheets.sheet_layout import layout_of
 
     grid = find_grid(sample)
     if grid is None:

@@ -15,11 +15,11 @@ from embcli.core.escapes import quoted, to_bytes
 from embcli.core.spelling import Spelling
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Tokenizer, Vocab
-from embcli.formats import sentencepiece
 from embcli.formats.gguf_header import Header, damaged
-from embcli.formats.protobuf import field
-from embcli.formats.sentencepiece import PieceType, SentencePieceTokenizer, ids_of
-from embcli.formats.tokenizer_runner import JsonTokenizer
+from embcli.formats.tokenizer import sentencepiece
+from embcli.formats.tokenizer.protobuf import field
+from embcli.formats.tokenizer.sentencepiece import PieceType, SentencePieceTokenizer, ids_of
+from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 
 _PREFIX = "tokenizer.ggml."
 _SPELLINGS: dict[str, Spelling] = {

@@ -214,7 +214,7 @@ def _damaged(where: str, fault: str) -> EmbcliError:
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:
     """Write the values, and the tokens in a file beside them."""
-    from embcli.formats.token_list import write_vocab
+    from embcli.formats.vocab.token_list import write_vocab
 
     file = outputs.create(path)
     write_vocab(table.vocab, path.with_suffix(""), outputs)

@@ -47,16 +47,22 @@ FORMATS = (
     Format("safetensors", "safetensors.read", "safetensors.write"),
     Format(
         "word2vec-text",
-        "word_text.read_word2vec",
-        "word_writing.write_text",
+        "words.word_text.read_word2vec",
+        "words.word_writing.write_text",
         _SPACED,
         ("word2vec", "vec"),
     ),
-    Format("glove-text", "word_text.read_glove", "word_writing.write_glove", _SPACED, ("glove",)),
+    Format(
+        "glove-text",
+        "words.word_text.read_glove",
+        "words.word_writing.write_glove",
+        _SPACED,
+        ("glove",),
+    ),
     Format(
         "word2vec-binary",
-        "word_binary.read",
-        "word_writing.write_binary",
+        "words.word_binary.read",
+        "words.word_writing.write_binary",
         _COUNTED,
         ("word2vec-bin",),
     ),
@@ -65,18 +71,18 @@ FORMATS = (
     Format("npz", "npy.read_npz"),
     Format("torch", "torch_file.read", "torch_file.write"),
     Format("gguf", "gguf.read"),
-    Format("csv", "vector_sheet.read_csv", obeys=_TEXT),
-    Format("tsv", "vector_sheet.read_tsv", obeys=_TEXT),
-    Format("numbers", "vector_sheet.read_numbers", obeys=_TEXT),
-    Format("projector", "projector.read", "projector.write", _TEXT),
-    Format("projector-metadata", "projector.read_metadata", obeys=_TEXT),
-    Format("token-list", "token_list.read_forgiving", obeys=_TEXT),
-    Format("lines", "token_list.read_exact", obeys=_TEXT),
-    Format("token-columns", "token_columns.read", obeys=_TEXT, aliases=("token-count",)),
-    Format("fairseq", "token_columns.read_fairseq", obeys=_TEXT),
-    Format("vocab-json", "vocab_json.read", obeys=_TEXT, aliases=("json",)),
-    Format("tokenizer-json", "tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
-    Format("sentencepiece-model", "sentencepiece.read", aliases=("sentencepiece",)),
+    Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT),
+    Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT),
+    Format("numbers", "sheets.vector_sheet.read_numbers", obeys=_TEXT),
+    Format("projector", "sheets.projector.read", "sheets.projector.write", _TEXT),
+    Format("projector-metadata", "sheets.projector.read_metadata", obeys=_TEXT),
+    Format("token-list", "vocab.token_list.read_forgiving", obeys=_TEXT),
+    Format("lines", "vocab.token_list.read_exact", obeys=_TEXT),
+    Format("token-columns", "vocab.token_columns.read", obeys=_TEXT, aliases=("token-count",)),
+    Format("fairseq", "vocab.token_columns.read_fairseq", obeys=_TEXT),
+    Format("vocab-json", "vocab.vocab_json.read", obeys=_TEXT, aliases=("json",)),
+    Format("tokenizer-json", "tokenizer.tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
+    Format("sentencepiece-model", "tokenizer.sentencepiece.read", aliases=("sentencepiece",)),
 )
 
 
@@ -92,5 +98,5 @@ def by_name(name: str) -> Format:
 
 
 def _function(reference: str) -> Any:
-    module, function = reference.split(".")
+    module, function = reference.rsplit(".", 1)
     return getattr(import_module(f"embcli.formats.{module}"), function)

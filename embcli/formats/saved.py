@@ -19,7 +19,7 @@ from embcli.core.spelling import Spelling
 from embcli.core.table import Table
 from embcli.core.vocab import Vocab
 from embcli.formats.text import parse_json
-from embcli.formats.tokenizer_runner import JsonTokenizer
+from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
 from embcli.storage.packed_tokens import PackedTokens, TokenPacker
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.options import OpenOptions
-from embcli.formats.column_names import names_a_table
+from embcli.formats.sheets.column_names import names_a_table
 from embcli.formats.text_lines import Sample
 
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"

@@ -78,9 +78,9 @@ def _with_tokenizer_files(
         return contents
     if options.encoding or not other.is_file():
         return contents
-    from embcli.sources.folders import LocalFolder
-    from embcli.sources.model import CONFIG
-    from embcli.sources.model_vocab import read_model_vocab
+    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.models.model import CONFIG
+    from embcli.sources.models.model_vocab import read_model_vocab
 
     def read_vocab(rows: int | None) -> Vocab:
         folder = LocalFolder(path.parent)

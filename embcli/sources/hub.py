@@ -14,9 +14,10 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
-from embcli.sources import hub_cache, model, model_config, model_vocab
-from embcli.sources.folders import Folder, LocalFolder, UnavailableError, stays_inside
+from embcli.sources import hub_cache
 from embcli.sources.hub_cache import CachedRepository
+from embcli.sources.models import model, model_config, model_vocab
+from embcli.sources.models.folders import Folder, LocalFolder, UnavailableError, stays_inside
 from embcli.storage.blob import Blob, FileBlob
 from embcli.storage.cache import cached, entry_path
 

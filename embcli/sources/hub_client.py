@@ -16,8 +16,8 @@ from embcli import __version__
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.text import parse_json
-from embcli.sources.folders import UnavailableError, stays_inside
 from embcli.sources.hub_cache import COMMIT, endpoint, is_offline
+from embcli.sources.models.folders import UnavailableError, stays_inside
 
 # Seconds before each new attempt. An attempt that brought some bytes starts the count again.
 RETRY_DELAYS = (0.2, 0.8, 2.0)

@@ -29,8 +29,8 @@ def read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Content
 
 
 def read_folder(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    from embcli.sources.folders import LocalFolder
-    from embcli.sources.model import read_model
+    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.models.model import read_model
 
     return read_model(LocalFolder(Path(source)), options, as_vocabulary)
 
@@ -40,8 +40,8 @@ def _is_index(path: Path) -> bool:
 
 
 def _read_described_model(path: Path, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    from embcli.sources import model
-    from embcli.sources.folders import LocalFolder
+    from embcli.sources.models import model
+    from embcli.sources.models.folders import LocalFolder
 
     folder = LocalFolder(path.parent)
     if path.name == model.CONFIG:
@@ -50,9 +50,9 @@ def _read_described_model(path: Path, options: OpenOptions, as_vocabulary: bool)
 
 
 def _as_model_weights(weights: Contents, path: Path, options: OpenOptions) -> Contents:
-    from embcli.sources import model
-    from embcli.sources.folders import LocalFolder
-    from embcli.sources.model_vocab import has_vocabulary
+    from embcli.sources.models import model
+    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.models.model_vocab import has_vocabulary
 
     folder = LocalFolder(path.parent)
     contents = model.with_model_files(weights, folder, options)

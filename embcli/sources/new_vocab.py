@@ -27,7 +27,7 @@ def from_corpus(
     source: str, options: OpenOptions, counting: Counting, specials: Sequence[str]
 ) -> Contents:
     """The specials, then the commonest tokens first. Ties go in order of first appearance."""
-    from embcli.formats.corpus import count_tokens
+    from embcli.formats.inputs.corpus import count_tokens
 
     if counting.max_size is not None and counting.max_size <= len(specials):
         raise EmbcliError(

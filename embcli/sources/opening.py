@@ -115,7 +115,7 @@ def table_from(
 
 
 def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
-    from embcli.sources.choose import choose_tensor
+    from embcli.sources.models.choose import choose_tensor
 
     tensor, role, reason = choose_tensor(name, contents, options.tensor)
     matrix = contents.tensors[tensor].open()

@@ -82,7 +82,11 @@ def test_markdown_keeps_tokens_literal(table_of):
 
 
 def test_a_table_keeps_tokens_as_text(table_of):
-    lines = run("show-table", table_of(AWKWARD), "--format", "table").out.partition("-\n")[2].splitlines()
+    lines = (
+        run("show-table", table_of(AWKWARD), "--format", "table")
+        .out.partition("-\n")[2]
+        .splitlines()
+    )
     shown = [line[4:].rsplit(None, 1)[0] for line in lines]
     assert shown[:3] == ["007", "1e5", '" the"']
     assert shown[7:] == [r"\x01", r"\x1b[31m", r"caf\xc3", r"\ufeffx"]

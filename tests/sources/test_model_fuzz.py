@@ -9,8 +9,8 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import embcli
-from embcli.sources import model_config
-from embcli.sources.inventory import take_inventory
+from embcli.sources.models import model_config
+from embcli.sources.models.inventory import take_inventory
 from tests.tiny_models import TABLE, as_json, save, values, write_folder
 
 ODD_VALUES = [None, True, -1, 0, 7, 10**30, 1.5, float("nan"), "", "x", "\ud800", "../x", "\0"]

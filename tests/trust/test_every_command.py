@@ -62,7 +62,9 @@ def test_every_command_works_on(folder, tmp_path, name):
     expected |= {"build --init-from"} if table.is_fresh else set()
     if table.padding_idx == 0 and table.is_fresh:
         expected.add("neighbors by cosine")  # A zero row has no direction.
-    errors = refusals(folder / name, tmp_path, token="cat" if name != "pieces.model" else table.vocab.token(5))
+    errors = refusals(
+        folder / name, tmp_path, token="cat" if name != "pieces.model" else table.vocab.token(5)
+    )
     assert set(errors) <= expected, errors
     if table.dtype == "float32" and not table.is_fresh and "fasttext" not in name:
         assert same_bits(table.matrix.to_array(), specimens.VALUES)

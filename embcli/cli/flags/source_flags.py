@@ -1,0 +1,114 @@
+"""The SOURCE argument, and the options that say how to open it."""
+
+import os
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import typer
+
+from embcli.cli.flags.declare import flag, parse_whole, value, whole_number
+from embcli.core.dtypes import CastName
+from embcli.core.notices import note
+from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName, OpenOptions
+from embcli.core.table import Table
+from embcli.sources.opening import load_table
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A vocabulary, a table file, a model folder, hf:ORG/NAME, random:ROWS or -.",
+    ),
+]
+
+
+def _parse_seed(text: str) -> int:
+    if text != "random":
+        return parse_whole(text, 0, 2**64 - 1)
+    seed = int.from_bytes(os.urandom(4), "little")
+    note(f"using --seed {seed}")
+    return seed
+
+
+def _parse_padding(text: str) -> int | str:
+    return "none" if text.lower() == "none" else parse_whole(text, -(2**62), 2**62)
+
+
+Seed = Annotated[
+    int | None,
+    typer.Option(
+        "--seed",
+        metavar="N|random",
+        parser=_parse_seed,
+        help=f"Seed for all that is random.  [default: {DEFAULT_SEED}]",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class SourceFlags:
+    SECTION = "Source"
+
+    dim: Annotated[
+        int | None, whole_number("--dim", f"Width of a fresh table.  [default: {DEFAULT_DIM}]")
+    ] = None
+    seed: Seed = None
+    init: Annotated[
+        InitName | None,
+        value(
+            "--init",
+            "NAME",
+            "How a fresh table is drawn: normal (the default), uniform, xavier or transformer.",
+        ),
+    ] = None
+    padding_idx: Annotated[
+        Any,
+        typer.Option(
+            "--padding-idx",
+            metavar="N|none",
+            parser=_parse_padding,
+            help="The padding row. By default, the source's own or a <pad> or [PAD] token.",
+        ),
+    ] = None
+    dtype: Annotated[
+        CastName | None, value("--dtype", "TYPE", "Cast to float64, float32, float16 or bfloat16.")
+    ] = None
+    tensor: Annotated[
+        str | None,
+        value(
+            "--tensor",
+            "NAME",
+            "A tensor's name, or a role: token, position, type, head, patch, query.",
+        ),
+    ] = None
+    vocab: Annotated[str | None, value("--vocab", "FILE", "Tokens for a stored table.")] = None
+    tokenizer: Annotated[
+        str | None, value("--tokenizer", "SOURCE", "The tokenizer that --text uses.")
+    ] = None
+    source_format: Annotated[
+        str | None, value("--source-format", "NAME", "Read the source as this format.")
+    ] = None
+    vocab_format: Annotated[
+        str | None, value("--vocab-format", "NAME", "Read --vocab as this format.")
+    ] = None
+    encoding: Annotated[
+        str | None, value("--encoding", "NAME", "For text that is not UTF-8, such as shift_jis.")
+    ] = None
+    member: Annotated[
+        str | None, value("--member", "NAME", "The file to read inside an archive.")
+    ] = None
+    allow_partial: Annotated[
+        bool, flag("--allow-partial", "Use the rows of a file that is cut short.")
+    ] = False
+    spaces_in_tokens: Annotated[
+        bool, flag("--spaces-in-tokens", "Take a row's surplus numbers as part of its token.")
+    ] = False
+    no_cache: Annotated[bool, flag("--no-cache", "Neither read nor write embcli's cache.")] = False
+
+    @property
+    def options(self) -> OpenOptions:
+        return OpenOptions(**asdict(self))
+
+    def open(self, source: str, seed_is_used: bool = False) -> Table:
+        """`seed_is_used` says that the command is random too, so a stored table may take --seed."""
+        return load_table(source, self.options, seed_is_used)

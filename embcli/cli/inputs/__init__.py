@@ -1,0 +1,1 @@
+"""Items, from arguments and from standard input."""

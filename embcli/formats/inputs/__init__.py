@@ -1,0 +1,1 @@
+"""Files that commands read beside a table: text, test sets and images."""

@@ -1,0 +1,1 @@
+"""CSV, TSV and spaced columns: their cells, their layout, and vectors in them."""

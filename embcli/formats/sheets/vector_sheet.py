@@ -1,0 +1,115 @@
+"""Vectors in CSV or TSV, and bare matrices of numbers.
+
+A quoted cell may span lines, so no row can be found without reading those before it. The whole
+sheet is parsed once, a batch at a time, and cached as its values, its tokens and their sizes.
+"""
+
+import struct
+from collections.abc import Sequence
+from io import BytesIO
+from typing import IO
+
+from embcli.core import limits
+from embcli.core.contents import Contents, StoredTensor
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.vocab import Vocab
+from embcli.core.wording import listed
+from embcli.formats.sheets.sheet_grid import DELIMITERS, Grid, find_grid, single_values_grid
+from embcli.formats.sheets.sheet_layout import Layout, could_start_with_norm, layout_of
+from embcli.formats.sheets.sheet_parser import SheetParser
+from embcli.formats.text import WORTH_CACHING, as_utf8
+from embcli.formats.text_lines import sample_of
+from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.cache import cached_from
+from embcli.storage.dense import dense_matrix
+from embcli.storage.packed_tokens import PackedTokens
+
+_TRAILER = struct.Struct("<3q")  # rows, width, bytes in a value
+
+
+def read_csv(file: Blob, options: OpenOptions) -> Contents:
+    return read_sheet(file, options, "csv", (";", ",", "|"))
+
+
+def read_tsv(file: Blob, options: OpenOptions) -> Contents:
+    return read_sheet(file, options, "tsv", ("\t", " "))
+
+
+def read_numbers(file: Blob, options: OpenOptions) -> Contents:
+    return read_sheet(file, options, "numbers", DELIMITERS)
+
+
+def read_sheet(
+    file: Blob, options: OpenOptions, format_name: str, delimiters: Sequence[str]
+) -> Contents:
+    text = as_utf8(file, options)
+    sample = sample_of(text)
+    grid = find_grid(sample, delimiters) or single_values_grid(sample)
+    if grid is None:
+        raise _no_numbers(file.name, format_name)
+    layout = _layout(grid, format_name, file.name)
+    above = [line for line in sample.lines[: grid.first_line - 1] if line.strip(" \t,;")]
+    if not grid.header and any(not line.startswith(("#", "sep=")) for line in above):
+        note(f"the rows begin at line {grid.first_line}; the text above is skipped", file.name)
+    if not layout.values:
+        raise _no_numbers(file.name, format_name)
+    limits.WIDTH.check(len(layout.values), file.name)
+
+    def build(out: IO[bytes]) -> None:
+        out.write(_TRAILER.pack(*SheetParser(text, grid, layout, options).write(out)))
+
+    if text.size < WORTH_CACHING:
+        build(buffer := BytesIO())
+        parsed: Blob = MemoryBlob(buffer.getvalue(), file.name)
+    else:
+        settings = (format_name, options.dtype, options.encoding)
+        parsed = cached_from("sheet", text, settings, build, options.no_cache)
+    return _contents(parsed, format_name, layout.token is not None)
+
+
+def _no_numbers(name: str, format_name: str) -> EmbcliError:
+    return EmbcliError(
+        f"{name} has no columns of numbers when it is read as {format_name}",
+        "Leave --source-format out, to have the format told from the content.",
+    )
+
+
+def _layout(grid: Grid, format_name: str, name: str) -> Layout:
+    if format_name == "numbers":
+        return Layout("vectors", None, None, list(range(grid.width)))
+    layout = layout_of(grid)
+    if layout.token is not None and not grid.header and grid.kinds[layout.token] == "integer":
+        note(
+            f"column {layout.token + 1} holds whole numbers and is read as tokens; "
+            "--source-format numbers reads every column as values",
+            name,
+        )
+    if layout.is_own and not grid.header and could_start_with_norm(grid, layout):
+        note(
+            f"column {layout.values[0] + 1} is read as values; if it is the norm column "
+            "of show-table, keep the header",
+            name,
+        )
+    used = {layout.token, layout.ids, *layout.values}
+    unused = [at for at in range(grid.width) if at not in used and grid.kinds[at] != "empty"]
+    named = [quoted(grid.header[at]) if grid.header else at + 1 for at in unused]
+    if unused and not layout.is_own:
+        note(f"left out of the vectors: column {listed(named)}", name)
+    if layout.values != sorted(layout.values):
+        note("the columns are put in the order of the numbers in their names", name)
+    return layout
+
+
+def _contents(parsed: Blob, format_name: str, has_tokens: bool) -> Contents:
+    rows, width, size = _TRAILER.unpack(parsed.read(parsed.size - _TRAILER.size, _TRAILER.size))
+    stored = rows * width * size
+    matrix = dense_matrix(parsed, (rows, width), f"float{8 * size}")
+
+    def read_vocab(_: int | None) -> Vocab:
+        return Vocab(PackedTokens.read(parsed, stored), parsed.name) if has_tokens else Vocab()
+
+    tensors = {"weight": StoredTensor.of(matrix, stored)}
+    return Contents(format_name, tensors, read_vocab, token_tensor="weight")

@@ -1,0 +1,1 @@
+"""Vocabularies that can also split text: tokenizer.json and SentencePiece."""

@@ -1,0 +1,186 @@
+"""SentencePiece's .model. The pieces are read here, so that only `--text` needs the package."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+from embcli.core import limits
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.escapes import from_bytes
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.formats.tokenizer import protobuf
+from embcli.storage.blob import Blob
+
+# Field numbers in the model, in a piece, and in the trainer's settings.
+PIECE, TRAINER, NORMALISER = 1, 2, 3
+TEXT, SCORE, TYPE = 1, 2, 3
+_START_ID, _END_ID, _PADDING_ID = 41, 42, 43
+
+
+class PieceType(IntEnum):
+    """GGUF numbers its token types in the same way."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+def ids_of(types: Sequence[int], *wanted: PieceType) -> frozenset[int]:
+    chosen = {int(kind) for kind in wanted}
+    return frozenset(index for index, kind in enumerate(types) if kind in chosen)
+
+
+@dataclass(frozen=True)
+class SentencePieceTokenizer:
+    """Runs a model with the sentencepiece package, which is imported on first use."""
+
+    load_model: Callable[[], bytes]
+    name: str
+    # The special tokens around each text, as rows. SentencePiece itself adds none.
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    row_of: Callable[[int], int] = field(default=lambda piece_id: piece_id)
+
+    def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        before, after = (self.before, self.after) if special else ((), ())
+        try:
+            encoded = [self._processor.encode(text) for text in texts]
+        except (IndexError, OSError, RuntimeError, ValueError) as error:
+            raise EmbcliError(
+                f"the tokenizer of {self.name} failed: {error}",
+                "Pass another with --tokenizer, or give tokens or IDs in place of --text.",
+            ) from error
+        return [[*before, *map(self.row_of, ids), *after] for ids in encoded]
+
+    def to_json(self) -> None:
+        return None
+
+    @cached_property
+    def _processor(self) -> Any:
+        package = require_extra("sentencepiece", "sentencepiece", f"--text with {self.name}")
+        return package.SentencePieceProcessor(model_proto=self.load_model())
+
+
+@dataclass(frozen=True)
+class Model:
+    """A parsed .model file. ID is position, and None stands for SentencePiece's -1."""
+
+    name: str
+    data: bytes
+    pieces: list[str]
+    types: list[int]
+    start_id: int | None
+    end_id: int | None
+    padding_id: int | None
+
+    def vocab(self) -> Vocab:
+        """The pieces under their own IDs."""
+        return Vocab(
+            TokenList(self.pieces),
+            self.name,
+            SentencePieceTokenizer(lambda: self.data, self.name),
+            special_ids=ids_of(self.types, PieceType.UNKNOWN, PieceType.CONTROL),
+            end_id=self.end_id,
+            declared_padding_id=self.padding_id,
+            declared_unknown_id=min(ids_of(self.types, PieceType.UNKNOWN), default=None),
+            declared_spelling="sentencepiece",
+        )
+
+    def is_shifted_in(self, rows: int | None) -> bool:
+        """Whether a table is laid out by fairseq, as XLM-R's is.
+
+        A model with byte pieces is from a later family, whose two extra rows are added tokens.
+        """
+        return (
+            rows == len(self.pieces) + 2
+            and self.pieces[:3] == ["<unk>", "<s>", "</s>"]
+            and PieceType.BYTE not in self.types
+        )
+
+    def shifted_vocab(self) -> Vocab:
+        """fairseq's four special tokens, each later piece one row on, and `<mask>` last."""
+        tokens = ["<s>", "<pad>", "</s>", "<unk>", *self.pieces[3:], "<mask>"]
+        controls = map(_shifted_row, ids_of(self.types, PieceType.CONTROL))
+        return Vocab(
+            TokenList(tokens),
+            self.name,
+            SentencePieceTokenizer(lambda: self.data, self.name, (0,), (2,), _shifted_row),
+            special_ids=frozenset({0, 1, 2, 3, *controls, len(tokens) - 1}),
+            end_id=2,
+            declared_padding_id=1,
+            declared_unknown_id=3,
+            declared_spelling="sentencepiece",
+        )
+
+    def vocab_for(self, rows: int | None) -> Vocab:
+        if not self.is_shifted_in(rows):
+            return self.vocab()
+        note(
+            "the table has two more rows than there are pieces, so it is read as XLM-R's: "
+            "<s> <pad> </s> <unk> first, each later piece one ID higher, and <mask> last",
+            self.name,
+        )
+        return self.shifted_vocab()
+
+
+def _shifted_row(piece_id: int) -> int:
+    return (3, 0, 2)[piece_id] if piece_id < 3 else piece_id + 1
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    return Contents("sentencepiece-model", read_vocab=parse(file).vocab_for)
+
+
+def parse(file: Blob) -> Model:
+    limits.HEADER_BYTES.check(file.size, file.name)
+    data = file.read(0, file.size)
+    pieces, types, sections = [], [], {}
+    try:
+        for number, message in protobuf.fields(data):
+            if not isinstance(message, bytes):
+                continue
+            if number == PIECE:
+                text, kind = _piece(message)
+                pieces.append(from_bytes(text))
+                types.append(kind)
+            else:
+                sections[number] = message
+        # These follow the pieces, and nothing else shows that a file was cut between two of them.
+        if not pieces or not sections.keys() >= {TRAINER, NORMALISER}:
+            raise ValueError("its pieces or its settings are missing")
+        settings = dict(protobuf.fields(sections[TRAINER]))
+    except ValueError as error:
+        raise EmbcliError(
+            f"{file.name} is a damaged SentencePiece model, or is cut short: {error}",
+            "Get the file again.",
+        ) from None
+
+    def control_id(number: int, default: int) -> int | None:
+        piece_id = settings.get(number, default)
+        if not isinstance(piece_id, int) or not 0 <= piece_id < len(types):
+            return None
+        return piece_id if types[piece_id] == PieceType.CONTROL else None
+
+    ids = control_id(_START_ID, 1), control_id(_END_ID, 2), control_id(_PADDING_ID, -1)
+    return Model(file.name, data, pieces, types, *ids)
+
+
+def _piece(message: bytes) -> tuple[bytes, int]:
+    # Nearly every piece is a short text and a score. Slicing those is five times as fast.
+    size = len(message) - 7
+    if 0 < size < 0x80 and message[0] == 0x0A and message[1] == size and message[-5] == 0x15:
+        return message[2:-5], 1
+    parts = dict(protobuf.fields(message))
+    text, kind = parts.get(TEXT), parts.get(TYPE, 1)
+    if not isinstance(text, bytes) or not isinstance(kind, int):
+        raise ValueError("a piece has no text")
+    return text, kind

@@ -1,0 +1,168 @@
+"""A token with a count, a score or an ID on each row: spaced, CSV or TSV."""
+
+import re
+from collections.abc import Sequence
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, quoted
+from embcli.core.notices import note, warn
+from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.formats.sheets.sheet_cells import SPACE, Dialect, are_integers
+from embcli.formats.sheets.sheet_columns import Columns, read_columns
+from embcli.formats.sheets.sheet_grid import Grid, find_grid, one_column_grid
+from embcli.formats.sheets.sheet_layout import Layout, layout_of
+from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
+from embcli.formats.text import as_utf8, warn_of_raw_bytes
+from embcli.formats.text_checks import raw_byte_places
+from embcli.formats.text_lines import check_token_lengths, line_end, sample_of
+from embcli.formats.vocab import fairseq
+from embcli.formats.vocab.token_ids import place_tokens
+from embcli.storage.blob import Blob
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    text = as_utf8(file, options)
+    sample = sample_of(text)
+    grid = find_grid(sample) or one_column_grid(sample)
+    if grid is None:
+        raise EmbcliError(
+            f"{file.name} has no column of counts, scores or IDs beside its tokens",
+            "For one token a line, use the format token-list.",
+        )
+    return Contents("token-columns", read_vocab=lambda rows: _vocab(text, grid, rows, options))
+
+
+def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
+    text = as_utf8(file, options)
+    grid = Grid(Dialect(SPACE, around=(0, 1)), (), [], first_line=1)
+
+    def read_vocab(rows: int | None) -> Vocab:
+        sheet = read_columns(_lines(text), grid, 2, 0, text.name)
+        sheet.check_counts(1)
+        return fairseq.vocab(_checked(sheet.cells[0], sheet, options, 4), rows, text.name)
+
+    return Contents("fairseq", read_vocab=read_vocab)
+
+
+def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vocab:
+    layout, name, lines = layout_of(grid), text.name, _lines(text)
+    column = _token_column(grid, layout)
+    sheet = read_columns(lines, grid, grid.width, column, name)
+    tokens = _checked(_unwrapped(sheet, column, grid, layout, lines), sheet, options)
+    if not any(tokens):
+        raise EmbcliError(f"{name}: column {column + 1} holds no tokens", "Fill it in.")
+    _warn_of_total(tokens, sheet)
+    if grid.header:
+        return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
+    numbers = [at for at in (*layout.values, layout.ids) if at is not None and at != column]
+    for at in numbers:
+        sheet.check_counts(at)
+        if (ids := _permutation(sheet.cells[at])) is not None:
+            note(f"column {at + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name)
+            return Vocab(TokenList(place_tokens(tokens, ids, name)), name)
+    are_counts = bool(numbers) and are_integers(sheet.cells[numbers[0]])
+    could_be_fairseq = are_counts and grid.dialect.around == (0, 1) and rows != len(tokens)
+    if could_be_fairseq and fairseq.fits(tokens, rows, lines):
+        return fairseq.vocab(tokens, rows, name)
+    if numbers:
+        flag = "--source-format" if rows is None else "--vocab-format"
+        note(
+            f"column {numbers[0] + 1} is read as {'counts' if are_counts else 'scores'}, and "
+            "IDs follow the rows from 0"
+            + (f"; for fairseq's dict.txt, pass {flag} fairseq" if could_be_fairseq else ""),
+            name,
+        )
+    return Vocab(TokenList(tokens), name)
+
+
+def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
+    if len(tokens) > 2 and tokens[-1].lower() in ("total", "grand total", "sum", "合計"):
+        counts = [list(map(int, cells)) for cells in sheet.cells if are_integers(cells)]
+        if any(sum(column[:-1]) == column[-1] for column in counts):
+            cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
+            warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
+
+
+def _lines(text: Blob) -> list[str]:
+    data = text.read(0, text.size)
+    return from_bytes(data).split(line_end(data).decode())
+
+
+def _token_column(grid: Grid, layout: Layout) -> int:
+    if layout.token is not None:
+        return layout.token
+    numbered = [
+        grid.column(at) == list(map(str, range(len(grid.body)))) for at in range(grid.width)
+    ]
+    return int(numbered == [True, False])
+
+
+def _unwrapped(
+    sheet: Columns, column: int, grid: Grid, layout: Layout, lines: list[str]
+) -> list[str]:
+    """The tokens without what their writer put around them: escapes, quotes or padding."""
+    cells, delimiter = sheet.cells[column], grid.dialect.delimiter
+    if delimiter == SPACE:
+        return cells
+    if undo := choose_undoing(telling_cells(cells), grid.dialect, layout.is_own):
+        return list(map(undo, cells))
+    trimmed = [cell.strip(" ") for cell in cells]
+    if trimmed == cells:
+        return cells
+    if grid.is_padded:
+        return [re.sub(r'^"(.+)"$', r"\1", token) for token in trimmed]
+    # Spaces are meant where they are quoted, or all that tells one token from another.
+    place = next(at for at, cell in enumerate(cells) if cell != trimmed[at])
+    is_quoted = f'"{cells[place]}"' in lines[sheet.lines[place] - 1]
+    if is_quoted or not all(trimmed) or len(set(trimmed)) < len(set(cells)):
+        return cells
+    note(f"dropped the spaces around tokens such as {quoted(cells[place])}", sheet.name)
+    return trimmed
+
+
+def _checked(
+    tokens: list[str], sheet: Columns, options: OpenOptions, first_id: int = 0
+) -> list[str]:
+    check_token_lengths(tokens, sheet.name, "line", sheet.lines)
+    places = raw_byte_places(tokens, sheet.name, options, sheet.lines)
+    warn_of_raw_bytes([first_id + place for place in places], sheet.name)
+    return tokens
+
+
+def _under_header(
+    tokens: list[str], sheet: Columns, grid: Grid, layout: Layout, rows: int | None
+) -> Sequence[str | None]:
+    if grid.width == 1 and rows == len(tokens) + 1:
+        return [grid.header[0], *tokens]
+    if grid.width == 1:
+        note(
+            f"line {grid.first_line - 1}, {quoted(grid.header[0])}, is read as a header", sheet.name
+        )
+    present = [token or None for token in tokens]
+    if layout.ids is None:
+        return present
+    cells = sheet.cells[layout.ids]
+    if not are_integers(cells):
+        # A data frame with a gap in this column writes 7 as 7.0.
+        cells = [re.sub(r"[.,]0+\s*$", "", cell) for cell in cells]
+        for line, cell in zip(sheet.lines, cells, strict=True):
+            if not are_integers([cell]):
+                raise EmbcliError(
+                    f"{sheet.name}, line {line}: {quoted(cell)} is not an ID",
+                    f"Put a whole number under {quoted(grid.header[layout.ids])}.",
+                )
+    return place_tokens(present, list(map(int, cells)), sheet.name, sheet.lines)
+
+
+def _permutation(cells: list[str]) -> list[int] | None:
+    if not are_integers(cells):
+        return None
+    numbers = list(map(int, cells))
+    return (
+        numbers
+        if max(numbers) == len(numbers) - 1 and sorted(numbers) == list(range(len(numbers)))
+        else None
+    )

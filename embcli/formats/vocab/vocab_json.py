@@ -1,0 +1,156 @@
+"""A vocabulary as JSON: token to ID, ID to token, or a list."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from embcli.core import limits
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
+from embcli.core.options import OpenOptions
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.formats.text import as_utf8, parse_json, warn_of_raw_bytes
+from embcli.formats.text_checks import encoding_error
+from embcli.formats.text_lines import check_token_lengths
+from embcli.formats.vocab.token_ids import place_tokens
+from embcli.storage.blob import Blob
+
+# Keys under which programs commonly keep the vocabulary in a larger object.
+_WRAPPERS = (
+    r"vocab(ulary)?|tokens|words|itos|stoi|word_index|index_word"
+    r"|(token|word|char)s?(2|_to_)(id|idx|index)s?|(id|idx|index)s?(2|_to_)(token|word|char)s?"
+)
+_SHAPES = 'A JSON vocabulary is {"fig": 0}, {"0": "fig"} or ["fig"].'
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    text = as_utf8(file, options)
+    limits.JSON_BYTES.check(text.size, text.name)
+
+    def read_vocab(rows: int | None) -> Vocab:
+        tokens = _tokens(_parse(text.read(0, text.size), text.name), rows, text.name)
+        return Vocab(TokenList(_checked(tokens, text.name)), text.name)
+
+    return Contents("vocab-json", read_vocab=read_vocab)
+
+
+def dump(tokens: Sequence[str | None]) -> bytes:
+    """A list holds anything: null for no token, and `\\udcNN` for a byte that is not UTF-8."""
+    import json
+
+    return (
+        json.dumps(tokens, ensure_ascii=False, indent=0).encode(errors="backslashreplace") + b"\n"
+    )
+
+
+def _parse(data: bytes, name: str) -> Any:
+    """The file's value, with each object as a tuple of its pairs, so that no repeat is lost."""
+    try:
+        content = data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise encoding_error(data, f"{name}, line {line}") from None
+    value = parse_json(data, name)
+    if isinstance(value, dict):
+        strings = data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') // 2
+        if strings == len(value) and set(map(type, value.values())) == {int}:
+            return tuple(value.items())
+    import json
+
+    try:
+        return json.loads(content.removeprefix("\ufeff"), object_pairs_hook=tuple)
+    except ValueError as error:
+        raise EmbcliError(f"{name} is not valid JSON ({error})", _SHAPES) from None
+
+
+def _tokens(value: Any, rows: int | None, name: str) -> list[str | None]:
+    if isinstance(value, list):
+        return _from_list(value, name)
+    if not isinstance(value, tuple):
+        raise _not_a_vocabulary(name, "it holds a single value")
+    keys, values = [key for key, _ in value], [item for _, item in value]
+    kinds = set(map(type, values))
+    if kinds == {float} and all(map(float.is_integer, values)):
+        values, kinds = list(map(int, values)), {int}
+    if kinds <= {int}:
+        _refuse_settings(values, rows, name)
+        return place_tokens(keys, values, name)
+    if kinds <= {str, type(None)} and all(map(_is_id, keys)):
+        return place_tokens(values, list(map(int, keys)), name)
+    for key, item in value:
+        if isinstance(item, list | tuple) and re.fullmatch(_WRAPPERS, key, re.IGNORECASE):
+            return _tokens(item, rows, name)
+    if kinds == {str} and all(map(_is_id, values)):
+        return place_tokens(keys, list(map(int, values)), name)
+    odd = next(key for key, item in value if type(item) is not int)
+    raise _not_a_vocabulary(name, f"the value of {quoted(odd)} is not an ID")
+
+
+def _from_list(items: list[Any], name: str) -> list[str | None]:
+    kinds = set(map(type, items))
+    if kinds <= {str, type(None)}:
+        return items
+    if kinds == {list} and all(len(item) == 2 and type(item[0]) is str for item in items):
+        tokens, numbers = [item[0] for item in items], [item[1] for item in items]
+        if set(map(type, numbers)) <= {int, float}:
+            are_ids = set(map(type, numbers)) == {int} and set(numbers) == set(range(len(items)))
+            return place_tokens(tokens, numbers, name) if are_ids else tokens
+    if kinds == {tuple}:
+        return _from_records([dict(item) for item in items], name)
+    odd = next(at for at, item in enumerate(items) if not isinstance(item, str | None))
+    raise _not_a_vocabulary(name, f"item {odd} of its list is not a string")
+
+
+def _from_records(records: list[dict[str, Any]], name: str) -> list[str | None]:
+    key = next((key for key in ("token", "word", "piece") if key in records[0]), "token")
+    if any(isinstance(item, list) for item in records[0].values()):
+        raise EmbcliError(
+            f"{name} holds vectors as JSON, which embcli writes but does not read",
+            "Save the table as TSV, CSV, npy or safetensors.",
+        )
+    tokens: list[Any] = [record.get(key, 0) for record in records]
+    ids: list[Any] = [record.get("id", place) for place, record in enumerate(records)]
+    if not set(map(type, tokens)) <= {str, type(None)} or set(map(type, ids)) != {int}:
+        raise _not_a_vocabulary(name, 'its objects do not each hold a "token" and an "id"')
+    return place_tokens(tokens, ids, name)
+
+
+def _is_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) < 19
+
+
+def _refuse_settings(numbers: list[int], rows: int | None, name: str) -> None:
+    """`{"width": 768, "layers": 12}` has the shape of a vocabulary, but not its numbers."""
+    if not numbers or min(numbers) <= 1 or max(numbers) < max(rows or 0, 2 * len(numbers) + 8):
+        return
+    limits.TOKEN_ID.check(max(numbers), name)
+    span = f"{min(numbers):,} to {max(numbers):,}"
+    raise _not_a_vocabulary(name, f"its numbers, {span}, look like counts or settings, not IDs")
+
+
+def _not_a_vocabulary(name: str, why: str) -> EmbcliError:
+    return EmbcliError(f"{name} is JSON, but not a vocabulary: {why}", _SHAPES)
+
+
+def _checked(tokens: list[str | None], name: str) -> list[str | None]:
+    try:
+        "".join(filter(None, tokens)).encode()
+    except UnicodeEncodeError:
+        tokens = [token and _as_stored(token) for token in tokens]
+        raw = [at for at, token in enumerate(tokens) if token and has_raw_bytes(token)]
+        warn_of_raw_bytes(raw, name)
+    check_token_lengths([token or "" for token in tokens], name, "ID", range(len(tokens)))
+    return tokens
+
+
+def _as_stored(token: str) -> str:
+    """JSON can spell any lone surrogate. Those that stand for no raw byte keep their own three."""
+    return from_bytes(
+        b"".join(
+            character.encode(errors="surrogateescape" if is_byte else "surrogatepass")
+            for character in token
+            for is_byte in ["\udc80" <= character <= "\udcff"]
+        )
+    )

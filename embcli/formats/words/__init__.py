@@ -1,0 +1,1 @@
+"""Word vectors as word2vec, GloVe and fastText's .vec write them."""

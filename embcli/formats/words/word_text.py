@@ -1,0 +1,138 @@
+"""Word vectors as text: word2vec's form and fastText's .vec, with a header, and GloVe's, without.
+
+gensim parses the whole file to answer for one word, and mends or drops odd rows in silence.
+Here a lookup parses only its own rows, and a pass over the table parses it once, into the cache.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import IO
+
+import numpy as np
+
+from embcli.core.contents import Contents
+from embcli.core.dtypes import Ids, Values, encode
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import Matrix, block_rows
+from embcli.core.notices import progress
+from embcli.core.options import OpenOptions
+from embcli.core.threads import ordered_map
+from embcli.formats import number_text
+from embcli.formats.text import as_utf8
+from embcli.formats.words import word_index
+from embcli.formats.words.line_fields import LINE_END, fields_of, line_at
+from embcli.formats.words.word_index import Header, WordIndex
+from embcli.formats.words.word_lines import LineIndexer
+from embcli.storage.blob import Blob
+from embcli.storage.dense import dense_matrix
+
+# Rows share one read if little more than their tokens lies between them.
+_TOKEN_ROOM = 64
+
+
+def read_word2vec(file: Blob, options: OpenOptions) -> Contents:
+    text = _with_line_feeds(as_utf8(file, options), options)
+    return _read("word2vec-text", text, word_index.read_header(text), options)
+
+
+def read_glove(file: Blob, options: OpenOptions) -> Contents:
+    return _read("glove-text", _with_line_feeds(as_utf8(file, options), options), None, options)
+
+
+def _read(format_name: str, text: Blob, header: Header | None, options: OpenOptions) -> Contents:
+    def build(out: IO[bytes]) -> None:
+        LineIndexer(text, header, options).write(out)
+
+    index = WordIndex(word_index.derived("word-index", text, options, format_name, build))
+    return index.contents(format_name, text, _TextMatrix(text, index, format_name, options))
+
+
+def _with_line_feeds(text: Blob, options: OpenOptions) -> Blob:
+    """The text, with its line ends changed if they are CR throughout."""
+    head = text.head(1 << 16)
+    if b"\n" in head or b"\r" not in head[:-1]:
+        return text
+
+    def build(out: IO[bytes]) -> None:
+        out.writelines(chunk.replace(b"\r", b"\n") for chunk in text.chunks())
+
+    return word_index.derived("line-ends", text, options, None, build)
+
+
+class _TextMatrix(Matrix):
+    def __init__(
+        self, text: Blob, index: WordIndex, format_name: str, options: OpenOptions
+    ) -> None:
+        self._text, self._index, self._format, self._options = text, index, format_name, options
+        self.shape = index.shape
+        ids = np.array(number_text.sample_ids(*self.shape), np.int64)
+        sample = map(_single_spaced, self._texts(index.places(ids)))
+        self.dtype = number_text.choose_dtype(sample, options.dtype)
+        self._values_parsed = 0
+
+    def rows(self, ids: Ids) -> Values:
+        distinct, order = np.unique(ids, return_inverse=True)
+        values = np.empty((len(distinct), self.shape[1]), self.dtype)
+        self._values_parsed += values.size
+        bulk, step = self._values_parsed >= number_text.BULK_VALUES, block_rows(self.shape[1])
+        for start in range(0, len(distinct), step):
+            places = self._index.places(distinct[start : start + step])
+            values[start : start + step] = self._parse(self._texts(places), places, bulk)
+        return values[order]
+
+    def for_scanning(self) -> Matrix:
+        return self._parsed
+
+    @cached_property
+    def _parsed(self) -> Matrix:
+        settings = (self._format, self.dtype)
+        blob = word_index.derived("word-values", self._text, self._options, settings, self._write)
+        return dense_matrix(blob, self.shape, self.dtype)
+
+    def _write(self, out: IO[bytes]) -> None:
+        rows, width = self.shape
+        step, bulk = block_rows(width), rows * width >= number_text.BULK_VALUES
+
+        def parse_block(start: int) -> Values:
+            places = self._index.places_between(start, min(start + step, rows))
+            return self._parse(self._texts(places), places, bulk)
+
+        with progress("parsing", rows) as advance:
+            for block in ordered_map(parse_block, range(0, rows, step)):
+                out.write(encode(block, self.dtype).data)
+                advance(len(block))
+
+    def _texts(self, places: Ids) -> list[bytes]:
+        """What follows the token of each row. The rows are in the file's order."""
+        if not len(places):
+            return []
+        read, first, last = self._text.read, int(places[0, 0]), int(places[-1, 1])
+        if last - first > 2 * np.diff(places).sum() + _TOKEN_ROOM * len(places):
+            return [read(start, stop - start).rstrip(LINE_END) for start, stop in places.tolist()]
+        span = read(first, last - first)
+        return [span[start:stop].rstrip(LINE_END) for start, stop in (places - first).tolist()]
+
+    def _parse(self, texts: Sequence[bytes], places: Ids, bulk: bool) -> Values:
+        def attempt(rows: Sequence[bytes]) -> Values | None:
+            return number_text.try_rows(rows, self.shape[1], self.dtype, self._text.name, bulk=bulk)
+
+        values = attempt(texts) if b"\t" not in texts[0] else None
+        if values is None:
+            values = attempt(list(map(_single_spaced, texts)))
+        if values is None:
+            raise self._first_fault(texts, places)
+        return values
+
+    def _first_fault(self, texts: Sequence[bytes], places: Ids) -> EmbcliError:
+        width = self.shape[1]
+        faults = (number_text.row_fault(fields_of(text), width) for text in texts)
+        place, (fault, hint) = next((place, found) for place, found in enumerate(faults) if found)
+        if len(fields_of(texts[place])) > width:
+            hint = "Mend that line, or pass --spaces-in-tokens if the surplus is part of its token."
+        line = line_at(self._text, int(places[place, 0]))
+        return EmbcliError(f"{self._text.name}, line {line}: {fault}", hint)
+
+
+def _single_spaced(text: bytes) -> bytes:
+    text = text.replace(b"\t", b" ").lstrip(b" ")
+    return b" ".join(fields_of(text)) if b"  " in text else text

@@ -1,0 +1,219 @@
+"""Choose one table among a source's tensors, or list the candidates. Never guess in silence."""
+
+import re
+from typing import NamedTuple
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, visible
+from embcli.core.notices import note, warn
+from embcli.core.wording import counted, listed, shape_text
+from embcli.sources.models import layouts, model_config
+from embcli.sources.models.layouts import ROLES, Role
+from embcli.sources.models.roles import Survey, has_part, rule_for, same_values
+
+_BY_SIZE = "it has a row for each token"
+
+
+class Choice(NamedTuple):
+    tensor: str
+    role: str  # token, head, position, type, patch, query or other
+    reason: str
+
+
+class NoChoiceError(EmbcliError):
+    """The source is sound, but no table in it, or more than one, fits what was asked."""
+
+
+def choose_tensor(source: str, contents: Contents, wanted: str | None) -> Choice:
+    """`wanted` is a role or a tensor's name. None asks for the token table."""
+    if contents.token_tensor and wanted in (None, "token", contents.token_tensor):
+        return Choice(contents.token_tensor, "token", "the file says so")
+    survey = Survey(contents)
+    if wanted is None or (wanted == "token" and wanted not in contents.tensors):
+        choice = _token_table(source, survey)
+    elif wanted in ROLES and wanted not in contents.tensors:
+        choice = _by_role(source, survey, wanted)
+    else:
+        choice = _by_name(source, survey, wanted)
+    _check_not_quantised(source, contents, choice.tensor, wanted not in (None, *ROLES))
+    return choice
+
+
+def token_candidates(survey: Survey) -> tuple[list[str], str]:
+    """The tensors that may be the token table, by the best evidence there is, and that evidence."""
+    contents = survey.contents
+    if contents.token_tensor:
+        return [contents.token_tensor], "the file says so"
+    named = [name for name in survey.named("token") if not survey.has_bias(name)]
+    if len(contents.tensors) == 1 and not any(map(survey.named, ROLES[1:])):
+        return list(contents.tensors), "the only tensor"
+    stated = model_config.vocabulary_sizes(contents.config)
+    sizes = survey.vocabulary_sizes if len(named) > 1 else stated
+    if sized := [name for name in named if survey.rows(name) in (None, *sizes)]:
+        return sized, "its name, and a row for each token"
+    # A table may have spare rows. One with too few yields to any tensor that has just enough.
+    too_short = all((survey.rows(name) or 0) < min(stated, default=0) for name in named)
+    if named and not (too_short and _unnamed_candidates(survey)[1] == _BY_SIZE):
+        return named, "its name"
+    heads = survey.named("head")
+    if tied := [name for name in heads if _stands_for_table(contents, name)]:
+        return tied, "it is tied to the token table, which is not stored apart"
+    return _unnamed_candidates(survey)
+
+
+def _unnamed_candidates(survey: Survey) -> tuple[list[str], str]:
+    others = [name for name in survey.named("other") if not survey.has_bias(name)]
+    bare = [name for name in survey.unnamed_matrices if not survey.has_bias(name)]
+    for pool in (others, bare):
+        if sized := [name for name in pool if survey.rows(name) in survey.vocabulary_sizes]:
+            return sized, _BY_SIZE
+    if "model_type" in survey.contents.config or survey.named("patch") or survey.named("query"):
+        return [], ""
+    if others:
+        return others, "the only embedding"
+    if len(survey.matrices) == 1 and bare:
+        return bare, "the only matrix"
+    return bare, "the only matrix with no bias"
+
+
+def _stands_for_table(contents: Contents, head: str) -> bool:
+    """safetensors keeps one of two tied tensors, and may record the other's name."""
+    rules = (rule_for(dropped) for dropped, kept in contents.metadata.items() if kept == head)
+    if any(rule and rule.role == "token" for rule in rules):
+        return True
+    return model_config.has_language_head(contents.config) and bool(
+        model_config.ties_head(contents.config)
+    )
+
+
+def _token_table(source: str, survey: Survey) -> Choice:
+    candidates, reason = token_candidates(survey)
+    if not candidates:
+        raise _nothing_for(source, survey, "token")
+    choice = _single(source, survey, candidates, "token", reason)
+    if survey.role_of(choice.tensor) != "token" and len(survey.matrices) > 1:
+        note(f"using {quoted(choice.tensor, 200)} as the token table: {choice.reason}", source)
+    return choice
+
+
+def _by_role(source: str, survey: Survey, role: Role) -> Choice:
+    tables = token_candidates(survey)[0] if role == "head" else []
+    candidates = survey.heads(tables) if role == "head" else survey.named(role)
+    if candidates:
+        return _single(source, survey, candidates, role, f"--tensor {role}")
+    if tables and model_config.ties_head(survey.contents.config):
+        note("no output head is stored: the configuration ties it to the token table", source)
+        return _single(source, survey, tables, role, "the head is tied to the token table")
+    raise _nothing_for(source, survey, role)
+
+
+def _by_name(source: str, survey: Survey, wanted: str) -> Choice:
+    tensors = survey.contents.tensors
+    spellings = (wanted, f"{wanted}.weight")
+    endings = tuple(f".{spelling}" for spelling in spellings)
+    names = [name for name in spellings if name in tensors][:1] or [
+        name for name in tensors if name.endswith(endings)
+    ]
+    if len(names) > 1:
+        raise _unclear(f"{source} has {len(names)} tensors named {quoted(wanted)}", survey, names)
+    if not names:
+        from difflib import get_close_matches
+
+        close = [visible(name) for name in get_close_matches(wanted, list(tensors), 3)]
+        hint = f"Did you mean {listed(close, last='or')}? " if close else ""
+        raise EmbcliError(
+            f"{source} has no tensor named {quoted(wanted, 200)}",
+            f"{hint}--tensor takes a name from `embcli info`, or {listed(ROLES, 6, 'or')}.",
+        )
+    role = _role_of_named(survey, names[0])
+    if role == "token":
+        _check_vocabulary_is_its_own(source, survey, names[0])
+    return Choice(names[0], role, "named by --tensor")
+
+
+def _check_vocabulary_is_its_own(source: str, survey: Survey, name: str) -> None:
+    """A folder holds one tokenizer, even where an encoder and a decoder have a table each."""
+    others = [other for other in survey.named("token") if survey.rows(other) != survey.rows(name)]
+    tokens = len(survey.contents.read_vocab(survey.rows(name))) if others else 0
+    owners = [other for other in others if survey.rows(other) == tokens]
+    if owners:
+        warn(
+            f"its {counted(tokens, 'token')} fit {quoted(owners[0], 200)}, and may not be this "
+            "table's; --vocab names others",
+            source,
+        )
+
+
+def _role_of_named(survey: Survey, name: str) -> Role:
+    role = survey.role_of(name)
+    if role not in (None, "other"):
+        return role or "other"
+    tables = token_candidates(survey)[0]
+    if name in tables:
+        return "token"
+    return "head" if name in survey.heads(tables) else "other"
+
+
+def _single(source: str, survey: Survey, names: list[str], role: Role, reason: str) -> Choice:
+    """The one table among `names`, once averaged copies and tied copies are set aside."""
+    live = [name for name in names if not has_part(name, layouts.AVERAGED_COPY)] or names
+    present = [name for name in live if survey.tensor(name)] or live[:1]
+    # The shortest path is the owner of a shared table: `shared`, not `encoder.embed_tokens`.
+    first, *rest = sorted(present, key=lambda name: name.count("."))
+    tensors = survey.contents.tensors
+    if not all(same_values(tensors[first], tensors[name]) for name in rest):
+        what = "tables that could be the token table" if role == "token" else f"{role} tables"
+        raise _unclear(f"{source} has {len(present)} {what}", survey, present)
+    if rest:
+        reason += f"; {counted(len(rest), 'tied copy holds', 'tied copies hold')} the same values"
+    for name in names:
+        if name not in present:
+            why = "its shard is not here" if name in live else "it is an averaged copy"
+            note(f"using {quoted(first, 200)} and not {quoted(name, 200)}: {why}", source)
+    return Choice(first, role, reason)
+
+
+def _described(survey: Survey, names: list[str]) -> str:
+    tensors = [(visible(name), survey.tensor(name)) for name in names]
+    return listed([f"{n} {shape_text(t.shape)}" if t else n for n, t in tensors], 8)
+
+
+def _unclear(what: str, survey: Survey, names: list[str]) -> NoChoiceError:
+    return NoChoiceError(f"{what}: {_described(survey, names)}", "Choose one with --tensor NAME.")
+
+
+def _nothing_for(source: str, survey: Survey, role: Role) -> NoChoiceError:
+    roles = [other for other in ROLES if other != role and survey.named(other)]
+    if roles:
+        hint = f"Choose a table that it has with --tensor {listed(roles, last='or')}."
+    elif matrices := survey.named("other") or survey.matrices:
+        hint = f"Name a tensor with --tensor, such as {_described(survey, matrices[:3])}."
+    else:
+        hint = "It holds no matrix. `embcli info` lists its tensors, and --tensor takes any."
+    what = "output head" if role == "head" else f"{role} table"
+    return NoChoiceError(f"{source} has no {what}", hint)
+
+
+def _check_not_quantised(source: str, contents: Contents, name: str, by_name: bool) -> None:
+    """Integer codes, and float8 values with a scale, are not what the model computes with."""
+    dtype = contents.tensors[name].dtype
+    if not dtype.startswith(("int", "uint", "float8")):
+        return
+    module = re.sub(r"q?weight(_packed)?$", "", name)
+    scales = [
+        other
+        for other in contents.tensors
+        if other.startswith(module)
+        and re.fullmatch(layouts.QUANTISATION_PARTS, other[len(module) :].lower().lstrip("._"))
+    ]
+    codes = f"{quoted(name, 200)} holds {dtype} codes"
+    if scales and not by_name:
+        raise NoChoiceError(
+            f"{source} is quantised: {codes}, to be scaled by {quoted(scales[0], 200)}",
+            f"Open an unquantised or GGUF copy. --tensor {visible(name)} shows the raw codes.",
+        )
+    if scales:
+        warn(f"{codes}, shown without their scale, {quoted(scales[0], 200)}", source)
+    elif "int" in dtype and (contents.config or rule_for(name)):
+        warn(f"{codes}: if the model is quantised, they are not its real values", source)

@@ -1,0 +1,112 @@
+"""A model's files as one source: weights, configuration and vocabulary."""
+
+import re
+from dataclasses import replace
+from functools import cache
+
+from embcli.core.contents import Contents, Padding
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import visible
+from embcli.core.options import OpenOptions
+from embcli.core.vocab import Vocab
+from embcli.core.wording import listed
+from embcli.formats import saved
+from embcli.sources.files import read_blob
+from embcli.sources.models import model_config
+from embcli.sources.models.folders import Folder
+from embcli.sources.models.model_vocab import has_vocabulary, read_model_vocab
+from embcli.sources.models.shards import ShardedTensors, read_index
+
+CONFIG = "config.json"
+INDEX_SUFFIX = ".index.json"
+# In order of preference.
+USUAL_WEIGHTS = (
+    "model.safetensors",
+    f"model.safetensors{INDEX_SUFFIX}",
+    "pytorch_model.bin",
+    f"pytorch_model.bin{INDEX_SUFFIX}",
+)
+_OTHER_WEIGHTS = (
+    (f".safetensors{INDEX_SUFFIX}", f".bin{INDEX_SUFFIX}"),
+    (".safetensors",),
+    (".gguf",),
+    (".bin", ".pt", ".pth", ".ckpt"),
+)
+_NOT_WEIGHTS = r"(training_args|optimizer|scheduler|scaler|rng_state\w*|mmproj.*)\.\w+"
+
+
+def read_model(
+    folder: Folder, options: OpenOptions, as_vocabulary: bool, weights: str | None = None
+) -> Contents:
+    """`weights` names a file of weights, or an index. By default the folder's own is found."""
+    if as_vocabulary and has_vocabulary(folder):
+        return with_model_files(Contents("model"), folder, options)
+    contents = _read_weights(folder, weights or _weights_name(folder), options)
+    return with_model_files(contents, folder, options)
+
+
+def read_shards(folder: Folder, index: str, options: OpenOptions) -> Contents:
+    tensors = ShardedTensors(folder, index, lambda name: read_blob(folder.open(name), options))
+    return Contents("safetensors" if ".safetensors" in index else "torch", tensors)
+
+
+def _read_weights(folder: Folder, name: str, options: OpenOptions) -> Contents:
+    if name.endswith(INDEX_SUFFIX):
+        return read_shards(folder, name, options)
+    contents = read_blob(folder.open(name), options)
+    if not contents.tensors and contents.format != "gguf":
+        raise EmbcliError(f"{folder.path_of(name)} holds no tensors", "Get the file again.")
+    return contents
+
+
+def with_model_files(weights: Contents, folder: Folder, options: OpenOptions) -> Contents:
+    """Add the configuration and the vocabulary, unless the weights' format has its own."""
+    if saved.VERSION_KEY in weights.metadata or weights.format == "gguf":
+        return weights
+    config = folder.read_settings(CONFIG)
+    padding_id = model_config.token_id(config, "pad_token_id")
+
+    def read_vocab(rows: int | None) -> Vocab:
+        vocab = read_model_vocab(folder, config, options, rows)
+        return vocab if len(vocab) else weights.read_vocab(rows)
+
+    return replace(
+        weights,
+        config=config or weights.config,
+        padding=weights.padding if padding_id is None else Padding(padding_id, CONFIG),
+        read_vocab=cache(read_vocab),
+        read_beside=folder.read_small,
+    )
+
+
+def weights_in(folder: Folder) -> list[str]:
+    """The files of weights of the most preferred kind that the folder has."""
+    if usual := [name for name in USUAL_WEIGHTS if folder.has(name)]:
+        return [next(filter(folder.is_at_hand, usual), usual[0])]
+    for suffixes in _OTHER_WEIGHTS:
+        names = [name for name in folder.names if name.endswith(suffixes)]
+        if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):
+            return names
+    return []
+
+
+def shards_in(folder: Folder) -> set[str]:
+    """The shards that the folder's index names, whether or not they are there."""
+    indexes = [name for name in weights_in(folder) if name.endswith(INDEX_SUFFIX)]
+    return {shard for index in indexes for shard in read_index(folder, index).values()}
+
+
+def _weights_name(folder: Folder) -> str:
+    names = weights_in(folder)
+    if len(names) == 1:
+        return names[0]
+    if names:
+        raise EmbcliError(
+            f"{folder.name} holds several files of weights: {listed([*map(visible, names)])}",
+            f"Name one, as in {visible(folder.path_of(names[0]))}",
+        )
+    hint = "To use its vocabulary, pass it as --vocab, or name the vocabulary file."
+    raise EmbcliError(
+        f"{folder.name} holds no weights: no safetensors, torch or GGUF file",
+        hint if has_vocabulary(folder) else "Name a model folder, or a file.",
+    )

@@ -1,0 +1,99 @@
+"""A model's tokenizer, put together from its files as transformers would, on first use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.notices import warn
+from embcli.formats.tokenizer import tokenizer_assembly as assembly
+from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+from embcli.formats.tokenizer.tokenizer_families import Family, flag
+from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
+from embcli.sources.models.tokenizer_settings import TokenizerSettings
+
+_ADVICE = "Pass a tokenizer.json with --tokenizer, or give tokens or IDs in place of --text."
+
+
+class Parts(NamedTuple):
+    name: str
+    # The stored tokenizer.json, or as much of one as the vocabulary files give.
+    load: Callable[[], Document]
+    is_tokenizer_json: bool
+    family: Family | None
+    settings: TokenizerSettings
+    unnumbered: Sequence[AddedToken]
+    ids: Mapping[str, int]  # of the added and special tokens
+
+
+class ModelTokenizer:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._runner = JsonTokenizer(lambda: self._json, parts.name)
+
+    def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        return self._runner.encode(texts, special)
+
+    def to_json(self) -> str | None:
+        try:
+            return self._json
+        except EmbcliError as error:
+            warn(f"the tokenizer is left out: {error.message}")
+            return None
+
+    @cached_property
+    def _json(self) -> str:
+        import orjson
+
+        try:
+            return orjson.dumps(self._assemble(self._parts.load())).decode()
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise EmbcliError(f"the tokenizer of {self._parts.name} is damaged", _ADVICE) from None
+
+    def _assemble(self, document: Document) -> Document:
+        parts, settings = self._parts, self._parts.settings
+        family = parts.family if parts.family and assembly.fits(parts.family, document) else None
+        roles = {role: token.content for role, token in settings.roles(family).items()}
+        if family:
+            assembly.lay_family(document, family, settings.values, roles.get("unk", ""))
+        assembly.add_tokens(document, settings.numbered, parts.ids, settings.is_self_contained)
+        assembly.add_tokens(document, parts.unnumbered, parts.ids, override=False)
+        if frame := self._frame(family):
+            before, after = ([roles.get(name, name) for name in side] for side in frame)
+            document["post_processor"] = assembly.frame(before, after, parts.ids)
+        return document
+
+    def _frame(self, family: Family | None) -> tuple[Sequence[str], Sequence[str]] | None:
+        """None keeps what the tokenizer.json has."""
+        values = self._parts.settings.values
+        changed_by = [key for key in family.frame_settings if values.get(key)] if family else []
+        if family and family.frame and not changed_by:
+            return family.frame
+        if self._parts.is_tokenizer_json:
+            return None
+        if changed_by:
+            raise EmbcliError(
+                f"the tokenizer of {self._parts.name} sets {changed_by[0]}, which embcli can "
+                "follow only from a tokenizer.json",
+                _ADVICE,
+            )
+        before = ["bos"] if flag(values, "add_bos_token", False) else []
+        return before, ["eos"] if flag(values, "add_eos_token", False) else []
+
+
+class UnknownTokenizer:
+    """Splitting at whitespace would give plausible and wrong IDs, so this refuses."""
+
+    def __init__(self, name: str, kind: str) -> None:
+        self._name, self._kind = name, kind
+
+    def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
+        raise EmbcliError(
+            f"{self._name} has no tokenizer.json, and embcli cannot build its tokenizer "
+            f"({quoted(self._kind)}) from the other files",
+            _ADVICE,
+        )
+
+    def to_json(self) -> None:
+        return None

@@ -1,0 +1,140 @@
+"""What each tensor of a checkpoint is for, from its name and its shape."""
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+
+from embcli.core.contents import Contents, StoredTensor
+from embcli.sources.models import layouts, model_config
+from embcli.sources.models.folders import UnavailableError
+from embcli.sources.models.layouts import NameRule, Role
+
+# A name with none of these letters matches no rule, which spares most tensors the full test.
+_MIGHT_MATCH = re.compile(
+    r"emb|lookup|lut|patch|conv|proj|quer|token|pos|pe\b|head|decoder|out|loss|wte|shared|\.w\b|fac"
+)
+_LONGEST_NAME = 300
+_WHOLE_COMPARISON = 1 << 18
+_SAMPLED_AT = (0.0, 0.01, 0.07, 0.4, 1.0)
+_SAMPLED_RUN = 16
+
+
+def module_path(name: str) -> str:
+    """`bert/Word_Embeddings.weight` as `bert.word_embeddings`."""
+    path = name[-_LONGEST_NAME:].lower().replace("/", ".")
+    return re.sub(r"\.(?:q?weight|weight_packed|_weight)$|:0$", "", path)
+
+
+def has_part(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, part) for part in module_path(name).split("."))
+
+
+def rule_for(name: str) -> NameRule | None:
+    path = module_path(name)
+    if not _MIGHT_MATCH.search(".".join(path.split(".")[-2:])):
+        return None
+    for rule in layouts.NAME_RULES:
+        if re.search(rf"(?:^|\.)(?:{rule.pattern})$", path):
+            return rule if rule.role else None
+    return None
+
+
+def same_values(first: StoredTensor, second: StoredTensor) -> bool:
+    """Small tensors are compared whole, and large ones at a few runs of rows."""
+    if first.shape != second.shape:
+        return False
+    left, right = first.open(), second.open()
+    rows, width = left.shape
+    run = rows if rows * width <= _WHOLE_COMPARISON else min(rows, _SAMPLED_RUN)
+    return all(
+        np.array_equal(left.read(start, start + run), right.read(start, start + run), True)
+        for start in sorted({int(share * (rows - run)) for share in _SAMPLED_AT})
+    )
+
+
+class Survey:
+    """A checkpoint's tensors by role. A shape is asked for only once a name looks right."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        rules = ((name, rule_for(name)) for name in contents.tensors)
+        self._rules = {
+            name: rule
+            for name, rule in rules
+            if rule and not has_part(name, layouts.OPTIMISER_STATE)
+        }
+
+    def tensor(self, name: str) -> StoredTensor | None:
+        """None where its shard is not here."""
+        try:
+            return self.contents.tensors[name]
+        except UnavailableError:
+            return None
+
+    def rows(self, name: str) -> int | None:
+        tensor = self.tensor(name)
+        return tensor.shape[0] if tensor and tensor.shape else None
+
+    def named(self, role: Role, loose: bool = False) -> list[str]:
+        """The tensors whose names and ranks fit a role. `loose` keeps the doubtful ones too."""
+        fitting = [
+            name
+            for name, rule in self._rules.items()
+            if rule.role == role and self._has_rank(name, rule.ranks)
+        ]
+        firm = [name for name in fitting if not self._rules[name].loose]
+        return fitting if loose or not firm else firm
+
+    def heads(self, tables: Iterable[str]) -> list[str]:
+        """Output heads for those token tables: by name, or else by having a row for each token."""
+        sizes = {self.rows(name) for name in tables} - {None}
+        named = [
+            name
+            for name in self.named("head")
+            if not sizes or self.rows(name) in (None, *sizes) or "lm_head" in name
+        ]
+        return named or [
+            name
+            for name in self.unnamed_matrices
+            if self.rows(name) in sizes
+            and name not in tables
+            and not re.search(r"\.\d+\.\w+\.", name)
+        ]
+
+    def has_bias(self, name: str) -> bool:
+        """A linear layer usually has a bias, and a table never does."""
+        return name.endswith("weight") and f"{name[:-6]}bias" in self.contents.tensors
+
+    def role_of(self, name: str) -> Role | None:
+        rule = self._rules.get(name)
+        return rule.role if rule and self._has_rank(name, rule.ranks) else None
+
+    @cached_property
+    def matrices(self) -> list[str]:
+        return [
+            name
+            for name in self.contents.tensors
+            if not has_part(name, layouts.OPTIMISER_STATE)
+            and (tensor := self.tensor(name))
+            and len(tensor.shape) == 2
+        ]
+
+    @cached_property
+    def unnamed_matrices(self) -> list[str]:
+        """Matrices whose names give no role and do not place them inside the network."""
+        return [
+            name
+            for name in self.matrices
+            if self.role_of(name) is None and not has_part(name, layouts.INNER_LAYER)
+        ]
+
+    @cached_property
+    def vocabulary_sizes(self) -> set[int]:
+        stated = model_config.vocabulary_sizes(self.contents.config)
+        return stated or {len(self.contents.read_vocab(None))} - {0}
+
+    def _has_rank(self, name: str, ranks: tuple[int, ...]) -> bool:
+        tensor = self.tensor(name)
+        return tensor is None or len(tensor.shape) in ranks
