@@ -13,6 +13,9 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage, and the collector would walk them again and again.
     gc.set_threshold(200_000, 50, 100)
+    # Once glibc has freed one block this large, it reuses smaller ones. Otherwise it can hand each
+    # block of a scan back to the system, and the fresh pages then cost more than the arithmetic.
+    bytes(16 << 20)
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     for name in ("stdout", "stderr"):
@@ -24,7 +27,7 @@ def main() -> NoReturn:
         code = run(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130
-    for stream in (sys.stdout, sys.stderr):
+    for stream in (sys.stderr,) if code == 130 else (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
     # Every file is closed by now. Tearing torch down would take a third of a second, and a pipe

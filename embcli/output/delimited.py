@@ -48,8 +48,9 @@ def _cells(column: Column, dialect: Dialect) -> Sequence[str]:
         return ["" if token is None else dialect.escape(token) for token in column.stored]
     if isinstance(column, np.ndarray) and column.ndim == 1:
         if column.dtype.kind == "f":
-            return [cell.decode() for cell in join_rows(column[:, None], b"")]
-        column = column.tolist()
+            return [cell.decode() for cell in join_rows(column[:, None], b",")]
+        if column.dtype.kind in "iu":
+            return list(map(str, column.tolist()))
     return [str(cell) if type(cell) is int else _cell(cell, dialect) for cell in column]
 
 

@@ -15,6 +15,7 @@ from embcli.core.notices import progress
 from embcli.output import delimited
 from embcli.output.report import Grid, Report, RowStream
 from embcli.output.style import DEFAULT_PRECISION, Style
+from embcli.output.write_behind import write_all
 
 FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
 
@@ -138,15 +139,11 @@ def _npy(stream: RowStream) -> Iterator[bytes]:
 
 
 def _send(chunks: Iterable[bytes], to: Destination) -> bool:
-    defuse = to.is_terminal and to.format != "table"
+    if to.is_terminal and to.format != "table":
+        chunks = (_defused(chunk, to.format) for chunk in chunks)
     try:
         with _opened(to) as file:
-            for chunk in chunks:
-                rest = memoryview(_defused(chunk, to.format) if defuse else chunk)
-                while len(rest):  # An unbuffered stream may take only part.
-                    rest = rest[file.write(rest) or 0 :]
-                # At once, so that a program that writes a line and waits gets its answer.
-                file.flush()
+            write_all(file, chunks)
     except BrokenPipeError:
         return False
     return True

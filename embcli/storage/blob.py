@@ -12,7 +12,7 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -79,6 +79,10 @@ class Blob(ABC):
         self.read_into(values.view(np.uint8).data, offset)
         return values
 
+    def gather(self, offsets: Sequence[int], size: int) -> bytes:
+        """`size` bytes from each offset, end to end. The caller has checked the ranges."""
+        return b"".join([self.read(offset, size) for offset in offsets])
+
     def chunks(self, start: int = 0, step: int = 1 << 20) -> Iterator[bytes]:
         for offset in range(start, self.size, step):
             yield self.head(step, offset)
@@ -144,6 +148,15 @@ class FileBlob(Blob):
                 )
             buffer, offset = buffer[count:], offset + count
 
+    def gather(self, offsets: Sequence[int], size: int) -> bytes:
+        if hasattr(os, "pread"):
+            # One call for each, where the general way takes five.
+            descriptor = self._file.fileno()
+            data = b"".join([os.pread(descriptor, size, offset) for offset in offsets])
+            if len(data) == size * len(offsets):
+                return data
+        return super().gather(offsets, size)
+
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
             return os.preadv(self._file.fileno(), [buffer[: 1 << 30]], offset)
@@ -172,6 +185,9 @@ class _Part(Blob):
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         self._whole.fill(buffer, self._offset + offset)
+
+    def gather(self, offsets: Sequence[int], size: int) -> bytes:
+        return self._whole.gather([self._offset + offset for offset in offsets], size)
 
 
 class _Stream(io.RawIOBase):

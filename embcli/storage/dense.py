@@ -1,7 +1,6 @@
 """A row-major matrix inside a blob."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,16 +67,16 @@ def read_records(blob: Blob, offsets: Ids, size: int) -> NDArray[np.uint8]:
     ascending = offsets[order]
     apart = np.diff(ascending) > size + blob.gap_worth_reading
     apart |= np.diff(ascending // _MOST_BYTES_A_READ) > 0
-    edges = [0, *(np.flatnonzero(apart) + 1).tolist(), len(offsets)]
-    starts, places, flat = ascending.tolist(), order.tolist(), records.reshape(-1).data
-    blob.require(starts[0], starts[-1] - starts[0] + size)
-    for first, stop in pairwise(edges):
-        if stop - first <= 2 and blob.gap_worth_reading <= Blob.gap_worth_reading:
-            # A system call costs less than the numpy calls below.
-            for index in range(first, stop):
-                blob.fill(flat[places[index] * size : (places[index] + 1) * size], starts[index])
-            continue
-        span = blob.array(starts[first], starts[stop - 1] - starts[first] + size, np.uint8)
+    edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
+    blob.require(int(ascending[0]), int(ascending[-1] - ascending[0]) + size)
+    # For a record or two, a read of each costs less than the numpy calls that share one.
+    few = np.diff(edges) <= (2 if blob.gap_worth_reading <= Blob.gap_worth_reading else 0)
+    alone = np.repeat(few, np.diff(edges))
+    gathered = blob.gather(ascending[alone].tolist(), size)
+    records[order[alone]] = np.frombuffer(gathered, np.uint8).reshape(-1, size)
+    for first, stop in zip(edges[:-1][~few].tolist(), edges[1:][~few].tolist(), strict=True):
+        starts = ascending[first:stop] - ascending[first]
+        span = blob.array(int(ascending[first]), int(starts[-1]) + size, np.uint8)
         windows = np.ndarray((len(span) - size + 1, size), np.uint8, span.data, strides=(1, 1))
-        records[order[first:stop]] = windows[ascending[first:stop] - starts[first]]
+        records[order[first:stop]] = windows[starts]
     return records

@@ -32,6 +32,7 @@ def test_a_source_cut_short_while_it_is_open_is_an_error(tmp_path):
 
 def test_reading_needs_no_positioned_read(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "preadv", raising=False)
+    monkeypatch.delattr(os, "pread", raising=False)
     path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]], ["a", "b"])
     assert embcli.open_table(path).lookup(["b", "a"]).tolist() == [[3, 4], [1, 2]]
 

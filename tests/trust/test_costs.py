@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from embcli.storage.blob import FileBlob
+from embcli.storage.blob import Blob, FileBlob
 from tests.support import imported_by, run, save_table
 from tests.trust import specimens
 
@@ -48,6 +48,7 @@ def bytes_read(monkeypatch):
         return sum(sizes)
 
     monkeypatch.setattr(FileBlob, "fill", counting)
+    monkeypatch.setattr(FileBlob, "gather", Blob.gather)  # So that it too goes through fill.
     return of
 
 
