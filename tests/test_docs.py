@@ -18,7 +18,9 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", filter(examples.steps, examples.PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*filter(examples.steps, examples.PAGES)], ids=lambda page: page.name
+)
 def test_each_example_prints_what_the_page_shows(page, tmp_path):
     examples.prepare(tmp_path)
     for command, shown in examples.steps(page):
@@ -59,7 +61,7 @@ def test_the_command_reference_has_every_option_and_no_other():
         name: body.partition("\n## ")[0] for name, body in zip(parts[::2], parts[1::2], strict=True)
     }
     shared = options_in("".join(body for name, body in sections.items() if name not in COMMANDS))
-    everywhere = set()
+    everywhere = {"--help"}
     for name, command in typer.main.get_command(make_app()).commands.items():
         declared = options_in(" ".join(" ".join(option.opts) for option in command.params))
         visible = {option for option in declared if not option.endswith(("-a", "-b"))}
@@ -75,3 +77,11 @@ def test_every_format_and_limit_is_documented():
     for limit in vars(limits).values():
         if isinstance(limit, limits.Limit):
             assert f"| {limit.name} | {limit.most:,} {limit.unit} |".lower() in page.lower()
+
+
+def test_the_python_example_runs(monkeypatch):
+    (script,) = re.findall(r"```python\n(.*?)```", text_of(DOCS / "commands.md"), re.DOTALL)
+    monkeypatch.chdir(ROOT)
+    names = {}
+    exec(script, names)
+    assert names["layer"].padding_idx == 0

@@ -135,7 +135,7 @@ def test_shards(tmp_path):
 
 def test_a_cut_file_gives_both_sizes(tmp_path, write):
     data = save(tmp_path / "a.gguf").read_bytes()
-    with pytest.raises(EmbcliError, match=f"needs {len(data):,} bytes and has {len(data) - 2:,}"):
+    with pytest.raises(EmbcliError, match=f"{len(data)} bytes or more, and has {len(data) - 2}"):
         open_table(write("cut.gguf", data[:-2]))
 
 

@@ -109,7 +109,8 @@ def make_all(folder):
     kind = gguf.GGMLQuantizationType.Q8_0
     quantised = {"token_embd.weight": gguf.quantize(np.tile(VALUES, 11)[:, :32], kind)}
     vocab = {"model": "gpt2", "tokens": TOKENS, "padding_token_id": 0}
-    save_gguf(folder / "quantised.gguf", quantised, vocab, kind)
+    keys = {"tokenizer.huggingface.json": _tokenizer_json()}
+    save_gguf(folder / "quantised.gguf", quantised, vocab, kind, keys)
 
 
 SOURCES = """
