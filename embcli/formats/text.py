@@ -76,12 +76,6 @@ def warn_of_raw_bytes(ids: Sequence[int], name: str) -> None:
         )
 
 
-def read_json(file: Blob) -> Any:
-    """The value of a UTF-8 JSON file, within the limits on size and nesting."""
-    limits.JSON_BYTES.check(file.size, file.name)
-    return parse_json(file.read(0, file.size), file.name)
-
-
 def parse_json(data: bytes, name: str) -> Any:
     import orjson
 

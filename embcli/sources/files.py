@@ -14,7 +14,7 @@ from embcli.formats.detect import detect
 from embcli.sources.archives import unpack
 from embcli.storage import partial
 from embcli.storage.blob import Blob, FileBlob
-from embcli.storage.cache import scratch
+from embcli.storage.scratch import scratch
 
 STDIN = "-"
 

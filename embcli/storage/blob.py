@@ -125,6 +125,7 @@ class FileBlob(Blob):
         file.flush()
         self._file, self.name, self.size = file, name, os.fstat(file.fileno()).st_size
         self._lock = threading.Lock()
+        self._modified: int | None = None  # of an input, which another program may write to
         weakref.finalize(self, file.close)
 
     @classmethod
@@ -134,6 +135,7 @@ class FileBlob(Blob):
         blob = cls(file, name or str(path))
         status = os.fstat(file.fileno())
         blob.path, blob.identity = Path(path), _identity(status)
+        blob._modified = status.st_mtime_ns
         for inputs in _inputs:
             inputs.add((status.st_dev, status.st_ino))
         return blob
@@ -142,11 +144,9 @@ class FileBlob(Blob):
         while len(buffer):
             count = self._read_some(buffer, offset)
             if not count:
-                raise EmbcliError(
-                    f"{self.name} was cut short while it was being read",
-                    "Wait until nothing is writing to it, and try again.",
-                )
+                raise self._disturbed("cut short")
             buffer, offset = buffer[count:], offset + count
+        self._require_unchanged()
 
     def gather(self, offsets: Sequence[int], size: int) -> bytes:
         if hasattr(os, "pread"):
@@ -154,8 +154,22 @@ class FileBlob(Blob):
             descriptor = self._file.fileno()
             data = b"".join([os.pread(descriptor, size, offset) for offset in offsets])
             if len(data) == size * len(offsets):
+                self._require_unchanged()
                 return data
         return super().gather(offsets, size)
+
+    def _require_unchanged(self) -> None:
+        """New bytes under the old header or index would be a wrong answer that looks right."""
+        if self._modified is not None:
+            status = os.fstat(self._file.fileno())
+            if status.st_mtime_ns != self._modified:
+                raise self._disturbed("cut short" if status.st_size < self.size else "changed")
+
+    def _disturbed(self, how: str) -> EmbcliError:
+        return EmbcliError(
+            f"{self.name} was {how} while it was being read",
+            "Wait until nothing is writing to it, and try again.",
+        )
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
@@ -169,9 +183,11 @@ class FileBlob(Blob):
 
 def _identity(status: os.stat_result) -> str | None:
     # A file changed within the clock's last tick could change again and keep its timestamps.
-    tick = 2.0 if status.st_ctime_ns % 10**9 == 0 else 0.02
-    if abs(time.time() - status.st_ctime) < tick:
-        return None
+    # Both count: on Windows, st_ctime is when the file was created.
+    for stamp in (status.st_ctime_ns, status.st_mtime_ns):
+        tick = 2.0 if stamp % 10**9 == 0 else 0.02
+        if abs(time.time() - stamp / 1e9) < tick:
+            return None
     marks = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return ":".join(map(str, marks))
 

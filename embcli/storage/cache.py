@@ -19,6 +19,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.notices import Notice, announce, recording
 from embcli.storage import partial
 from embcli.storage.blob import Blob, FileBlob
+from embcli.storage.scratch import scratch
 from embcli.storage.sealed import DamagedEntryError, SealedBlob, seal
 
 Build = Callable[[IO[bytes]], None]
@@ -73,20 +74,6 @@ def cached_from(kind: str, file: Blob, settings: object, build: Build, no_cache:
     """`cached`, for bytes derived from one file and from `settings`, which is taken by repr."""
     depends_on = None if no_cache or not file.identity else f"{file.identity}\0{settings!r}"
     return cached(kind, file.name, depends_on, build)
-
-
-def scratch(name: str, build: Build) -> Blob:
-    """The bytes that `build` writes, in a temporary file that vanishes with the process."""
-    import tempfile
-
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        build(file)
-        return FileBlob(file, name)
-    except BaseException:
-        with suppress(OSError):
-            file.close()
-        raise
 
 
 def entries() -> list[Entry]:
@@ -181,7 +168,7 @@ class _CachedBlob(Blob):
                 size = file.seek(0, os.SEEK_END)
                 description = {"entry": self._path.name, "source": self.name, "size": size}
                 seal(file, {**description, "notices": notices})
-            temporary.replace(self._path)
+                partial.publish(temporary, file, self._path)
         finally:
             temporary.unlink(missing_ok=True)
         data = FileBlob(self._path.open("rb", buffering=0), self.name).part(0, size)

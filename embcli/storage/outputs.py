@@ -44,7 +44,7 @@ class Outputs:
         self.paths: list[Path] = []
         self._force = force
         self._files: list[IO[bytes]] = []
-        self._renames: list[tuple[Path, Path]] = []
+        self._renames: list[tuple[Path, IO[bytes], Path]] = []
 
     def create(self, path: Path) -> IO[bytes]:
         self.paths.append(path)
@@ -56,7 +56,7 @@ class Outputs:
         partial.clear_leftovers(target.parent, partial.prefix_for(target))
         temporary, file = partial.create_partial(target)
         self._files.append(file)
-        self._renames.append((temporary, target))
+        self._renames.append((temporary, file, target))
         if target.exists():
             temporary.chmod(stat.S_IMODE(target.stat().st_mode))
         return file
@@ -68,16 +68,14 @@ class Outputs:
                 os.fsync(file.fileno())
         for path in self.paths:
             check_output(path, self._force)
-        for file in self._files:
-            file.close()
-        for temporary, target in self._renames:
-            temporary.replace(target)
+        for temporary, file, target in self._renames:
+            partial.publish(temporary, file, target)
 
     def discard(self) -> None:
         for file in self._files:
             with suppress(OSError):
                 file.close()
-        for temporary, _ in self._renames:
+        for temporary, _, _ in self._renames:
             with suppress(OSError):
                 temporary.unlink()
 

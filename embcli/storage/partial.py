@@ -16,10 +16,21 @@ def prefix_for(target: Path) -> str:
 
 def create_partial(target: Path) -> tuple[Path, IO[bytes]]:
     """A new hidden file beside `target`, held as live for as long as it stays open."""
-    path = target.with_name(f"{prefix_for(target)}{os.urandom(6).hex()}{SUFFIX}")
-    file = path.open("x+b")
-    _try_lock(file)
-    return path, file
+    while True:
+        path = target.with_name(f"{prefix_for(target)}{os.urandom(6).hex()}{SUFFIX}")
+        file = path.open("x+b")
+        # Until it is locked, another process can take it for a leftover.
+        if _try_lock(file) and path.exists():
+            return path, file
+        file.close()
+
+
+def publish(path: Path, file: IO[bytes], target: Path) -> None:
+    """Give a partial file its name. It stays open, and so live, until it has it."""
+    file.flush()
+    if sys.platform == "win32":
+        file.close()  # Windows renames no open file.
+    path.replace(target)
 
 
 def clear_leftovers(folder: Path, prefix: str = ".") -> None:
@@ -28,16 +39,23 @@ def clear_leftovers(folder: Path, prefix: str = ".") -> None:
         for path in folder.iterdir():
             if path.name.startswith(prefix) and path.name.endswith(SUFFIX):
                 with suppress(OSError):
-                    with path.open("r+b") as file:
-                        abandoned = _try_lock(file)
-                    if abandoned:
-                        path.unlink()
+                    _remove_if_abandoned(path)
+
+
+def _remove_if_abandoned(path: Path) -> None:
+    if sys.platform == "win32":
+        path.unlink()  # Windows itself refuses to delete a file that is open.
+        return
+    # Opened for writing where that is allowed, because NFS locks no other file.
+    with path.open("r+b" if os.access(path, os.W_OK) else "rb") as file:
+        if _try_lock(file):
+            path.unlink()
 
 
 def _try_lock(file: IO[bytes]) -> bool:
     """False if another process holds the file. The system drops a dead process's locks."""
     if sys.platform == "win32":
-        return True  # Windows itself refuses to delete a file that is open.
+        return True
     import fcntl
 
     try:
