@@ -52,7 +52,7 @@ class Outputs:
         if path.exists() and not path.is_file():
             self._files.append(path.open("wb"))  # /dev/null or a named pipe: nothing to replace
             return self._files[-1]
-        target = path.resolve()
+        target = Path(os.path.realpath(path))  # Path.resolve raises for a link to itself.
         partial.clear_leftovers(target.parent, partial.prefix_for(target))
         temporary, file = partial.create_partial(target)
         self._files.append(file)
@@ -91,7 +91,7 @@ def writing(force: bool) -> Iterator[Outputs]:
         if isinstance(error, BrokenPipeError) or not outputs.paths:
             raise
         raise EmbcliError(
-            f"cannot write {outputs.paths[-1]}: {error.strerror or error}",
+            f"cannot write {' and '.join(map(str, outputs.paths))}: {error.strerror or error}",
             "Nothing was replaced. Check the folder's free space and permissions.",
         ) from error
     finally:

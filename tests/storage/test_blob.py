@@ -50,3 +50,21 @@ def test_packed_tokens_answer_as_a_list_does(repeats):
     assert packed.find(words) == plain.find(words) == [(1, 5), (2,), (7,), (6,), ()] * repeats
     assert list(packed) == tokens
     assert packed.at(range(7, 11)) == ["buckeroo", None, None, None]
+
+
+@pytest.mark.parametrize("read", [lambda table: table.lookup(1), lambda table: table.to_torch()])
+def test_a_source_rewritten_while_it_is_open_is_an_error(tmp_path, read):
+    path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]])
+    os.utime(path, (0, 0))  # The clock may not have ticked by the time of the rewrite.
+    table = embcli.open_table(path)
+    path.write_bytes(path.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(embcli.EmbcliError, match="changed while"):
+        read(table)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="an open file cannot be replaced")
+def test_a_source_replaced_by_a_rename_is_read_to_the_end(tmp_path):
+    path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]])
+    table = embcli.open_table(path)
+    save_table(path, [[5, 6], [7, 8]])
+    assert table.lookup([1]).tolist() == [[3, 4]]
