@@ -22,6 +22,7 @@ class Hub:
         self.requests, self.faults, self.sent = [], [], 0
         self.token = None  # the model is gated, and this opens it
         self.weights_host = None  # another Hub, to which requests for weights are redirected
+        self.has_listing = True  # False for a mirror that serves files alone
         self.after_listing = lambda: None
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
@@ -50,13 +51,16 @@ class _Handler(BaseHTTPRequestHandler):
         )
         listing = re.fullmatch("/api/models/org/model/revision/([^/]+)", self.path)
         file = re.fullmatch("/org/model/resolve/([^/]+)/(.+)", self.path)
+        self.commit = None
+        if listing and not hub.has_listing:
+            return self.send(404)
         if not (listing or file):
             return self.send(401, headers={"X-Error-Code": "RepoNotFound"})
         revision = unquote((listing or file)[1])
         commit = hub.branches.get(revision, revision)
         if commit not in hub.commits:
             return self.send(404, headers={"X-Error-Code": "RevisionNotFound"})
-        files = hub.commits[commit]
+        files, self.commit = hub.commits[commit], commit
         if listing:
             hub.after_listing()
             answer = {"sha": commit, "siblings": [{"rfilename": name} for name in files]}
@@ -66,6 +70,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send(
                 403, echo.encode(), {"X-Error-Code": "GatedRepo", "X-Error-Message": echo}
             )
+        if unquote(file[2]) not in files:
+            return self.send(404, headers={"X-Error-Code": "EntryNotFound"})
         is_weights = file[2].endswith((".safetensors", ".bin"))
         if is_weights and hub.weights_host:
             return self.send(302, headers={"Location": hub.weights_host.url + self.path})
@@ -90,6 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **(headers or {})}.items():
             self.send_header(name, str(value))
+        if self.commit:
+            self.send_header("X-Repo-Commit", self.commit)
         self.end_headers()
         body = body[: len(body) // 2] if cut else body
         self.server.hub.sent += len(body)

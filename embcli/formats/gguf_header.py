@@ -31,7 +31,8 @@ _NUMBERS = {
 _STRING, _ARRAY = 8, 9
 _DEFAULT_ALIGNMENT = 32
 _MOST_RANK = 8
-_WINDOW = 1 << 20
+# The least that is read ahead. It is small, because the file may be on the hub.
+_WINDOW = 32 << 10
 
 
 class TensorRecord(NamedTuple):

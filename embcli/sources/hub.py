@@ -1,12 +1,11 @@
 """`hf:ORG/NAME[/FILE][@REVISION]`: one commit of a model, from the local caches first."""
 
-import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from embcli.core import limits
 from embcli.core.contents import Contents
@@ -17,9 +16,8 @@ from embcli.core.options import OpenOptions
 from embcli.sources import hub_cache
 from embcli.sources.hub_cache import CachedRepository
 from embcli.sources.models import model, model_config, model_vocab
-from embcli.sources.models.folders import Folder, LocalFolder, UnavailableError, stays_inside
+from embcli.sources.models.folders import Folder, LocalFolder, stays_inside
 from embcli.storage.blob import Blob, FileBlob
-from embcli.storage.cache import cached, entry_path
 
 if TYPE_CHECKING:
     from embcli.sources.hub_client import Listing
@@ -72,7 +70,7 @@ class HubFolder(Folder):
         self._listing: Listing | None = None
         commit = self._cache.commit_of(revision)
         if commit is None or not self._is_worth_pinning(commit):
-            self._listing = _listing(self._repository, revision, no_cache)
+            self._listing = self._ask_for_listing(revision)
             commit = self._listing.commit
         self.commit = commit
         self._snapshot = LocalFolder(self._cache.snapshot(commit))
@@ -126,6 +124,11 @@ class HubFolder(Folder):
         url = file_url(self._repository, self.commit, name)
         return Remote(url, self.path_of(name), self._no_cache)
 
+    def _ask_for_listing(self, revision: str) -> "Listing":
+        from embcli.sources.hub_listing import listing_of
+
+        return listing_of(self._repository, revision, self.weights, self._no_cache)
+
     def _is_worth_pinning(self, commit: str) -> bool:
         """A snapshot without what is wanted saves no request, and may be out of date."""
         snapshot = LocalFolder(self._cache.snapshot(commit))
@@ -143,7 +146,7 @@ class HubFolder(Folder):
             return frozenset(filter(stays_inside, recorded))
         if not self._looks_complete():
             try:
-                return frozenset(_listing(self._repository, self.commit, self._no_cache).names)
+                return frozenset(self._ask_for_listing(self.commit).names)
             except EmbcliError:
                 warn("the cached copy may lack files, and the hub cannot be asked", self.name)
         return frozenset([*self._snapshot.names, *model.shards_in(self._snapshot)])
@@ -164,37 +167,3 @@ class HubFolder(Folder):
             return has_merges and is_settled("tokenizer_config.json")
         has_tokens = model_config.vocabulary_sizes(snapshot.read_settings(model.CONFIG))
         return is_settled("tokenizer.json") or not has_tokens
-
-
-def _listing(repository: str, revision: str, no_cache: bool) -> "Listing":
-    """A branch may move, so the hub is asked each time. Its last answer serves when offline."""
-    from embcli.sources.hub_client import Listing, UnreachableError, fetch_listing
-
-    if no_cache:
-        return fetch_listing(repository, revision)
-    key = f"{hub_cache.endpoint()} {repository} {revision}"
-    fresh: Listing | None = None
-
-    def write(out: IO[bytes]) -> None:
-        out.write(json.dumps(fresh or fetch_listing(repository, revision)).encode())
-
-    def kept() -> Listing:
-        entry = cached("hub-listing", f"{PREFIX}{repository}@{revision}", key, write)
-        return Listing(*json.loads(entry.read(0, entry.size)))
-
-    if re.fullmatch(hub_cache.COMMIT, revision):
-        return kept()
-    path = entry_path("hub-listing", key)
-    try:
-        fresh = fetch_listing(repository, revision)
-    except (UnavailableError, UnreachableError) as error:
-        if not path.exists():
-            raise
-        if isinstance(error, UnreachableError):
-            warn(f"{error.message}; using the commit that was last seen")
-        return kept()
-    if kept() != fresh:
-        with suppress(OSError):
-            path.unlink()
-            kept()
-    return fresh

@@ -22,10 +22,23 @@ from embcli.sources.models.folders import UnavailableError, stays_inside
 # Seconds before each new attempt. An attempt that brought some bytes starts the count again.
 RETRY_DELAYS = (0.2, 0.8, 2.0)
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_SIGN_IN = "set HF_TOKEN or run `hf auth login`."
 
 
 class UnreachableError(EmbcliError):
     """Every attempt failed, for a reason that may pass."""
+
+
+class RefusedError(EmbcliError):
+    """The server has no such address, or will not serve it, and gives no better reason."""
+
+    def __init__(self, name: str, status: int) -> None:
+        fault, fix = f"was refused by {_host()}", "Check HF_ENDPOINT."
+        if status in (401, 403, 404):
+            fault = f"was not found on {_host()}, or is private"
+            fix = f"Check the name and any revision. For a private model, {_SIGN_IN}"
+        super().__init__(f"{name} {fault} (HTTP {status})", fix)
+        self.status = status
 
 
 class _AttemptError(Exception):
@@ -37,15 +50,11 @@ class Listing(NamedTuple):
     names: list[str]
 
 
-def fetch_listing(repository: str, revision: str) -> Listing:
+def fetch_listing(repository: str, revision: str, name: str) -> Listing:
     url = f"{endpoint()}/api/models/{repository}/revision/{quote(revision, safe='')}"
-    name = f"hf:{repository}" + ("" if revision == "main" else f"@{revision}")
-    body = bytearray()
-    for chunk in Download(url, name):
-        body += chunk
-        limits.JSON_BYTES.check(len(body), name)
+    body = fetch_small(url, name)
     try:
-        answer = parse_json(bytes(body), name)
+        answer = parse_json(body, name)
         names = [entry["rfilename"] for entry in answer["siblings"]]
         if not re.fullmatch(COMMIT, answer["sha"]):
             raise ValueError
@@ -57,8 +66,16 @@ def fetch_listing(repository: str, revision: str) -> Listing:
         ) from None
 
 
-def file_url(repository: str, commit: str, name: str) -> str:
-    return f"{endpoint()}/{repository}/resolve/{commit}/{quote(name)}"
+def fetch_small(url: str, name: str) -> bytes:
+    body = bytearray()
+    for chunk in Download(url, name):
+        body += chunk
+        limits.JSON_BYTES.check(len(body), name)
+    return bytes(body)
+
+
+def file_url(repository: str, revision: str, name: str) -> str:
+    return f"{endpoint()}/{repository}/resolve/{quote(revision, safe='')}/{quote(name)}"
 
 
 class Download:
@@ -110,7 +127,7 @@ class Download:
                 timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
             ) as response:
                 self._check_status(response)
-                yield from self._body(response, self._first_offset(response))
+                yield from self._body(response)
         except (EmbcliError, _AttemptError):
             raise
         # The HTTP client, and so each exception, differs between huggingface_hub 1 and 2.
@@ -123,16 +140,12 @@ class Download:
             return
         if status in _WORTH_RETRYING:
             raise _AttemptError(f"the server answered HTTP {status}")
-        sign_in = "set HF_TOKEN or run `hf auth login`."
         if code == "GatedRepo":
-            fault, fix = "is gated", f"Accept its terms on its page, then {sign_in}"
+            fault, fix = "is gated", f"Accept its terms on its page, then {_SIGN_IN}"
         elif code == "RevisionNotFound":
             fault, fix = "has no such revision", "Check the branch, tag or commit after the @."
-        elif status in (401, 403, 404):
-            fault = f"was not found on {_host()}, or is private (HTTP {status})"
-            fix = f"Check the name and any revision. For a private model, {sign_in}"
         else:
-            fault, fix = f"was refused by {_host()} (HTTP {status})", "Check HF_ENDPOINT."
+            raise RefusedError(self._name, status)
         raise EmbcliError(f"{self._name} {fault}", fix)
 
     def _first_offset(self, response: Any) -> int:
@@ -159,7 +172,8 @@ class Download:
             raise _AttemptError("the server changed the file's size")
         self.size = size
 
-    def _body(self, response: Any, offset: int) -> Iterator[bytes]:
+    def _body(self, response: Any) -> Iterator[bytes]:
+        offset = self._first_offset(response)
         end = min((end for end in (self._stop, self.size) if end is not None), default=None)
         for chunk in response.iter_bytes():
             wanted = chunk[max(0, self._position - offset) : None if end is None else end - offset]
@@ -170,6 +184,29 @@ class Download:
                 return
         if end is not None and self._position < end:
             raise _AttemptError("the connection closed early")
+
+
+class _Probe(Download):
+    """Yields the commit that the first answer names, and reads none of the file."""
+
+    def _body(self, response: Any) -> Iterator[bytes]:
+        yield (*response.history, response)[0].headers.get("X-Repo-Commit", "").encode()
+
+
+def commit_holding(url: str, name: str) -> str | None:
+    """The commit of the file at `url`, or None if there is no such file."""
+    try:
+        commit = b"".join(_Probe(url, name, 0, 1)).decode()
+    except RefusedError as error:
+        if error.status in (404, 416):  # 416: the file is empty
+            return None
+        raise
+    if not re.fullmatch(COMMIT, commit):
+        raise EmbcliError(
+            f"{name}: {_host()} neither lists the model's files nor names their commit",
+            "Check HF_ENDPOINT, and any proxy or sign-in page in the way.",
+        )
+    return commit
 
 
 def _headers() -> dict[str, str]:

@@ -117,6 +117,28 @@ def test_only_the_shard_with_the_table_is_touched(hub):
     assert not [request for request in hub.requests if "a.safetensors" in request.path]
 
 
+def test_a_mirror_with_no_listing_is_asked_for_the_usual_files(hub, monkeypatch):
+    hub.has_listing = False
+    assert same_bits(row("w3999"), TABLE[3999])
+    assert hub.sent < len(FILES["tokenizer.json"]) + 68_000
+    unpinned = [request.path for request in hub.requests if f"{1:040x}" not in request.path]
+    assert unpinned[1:] == ["/org/model/resolve/main/config.json"]
+
+    hub.push(sharded(FILES, {"a.safetensors": {tiny_models.TABLE: TABLE + 1}}))
+    assert same_bits(row("w3999"), TABLE[3999] + 1)
+    assert same_bits(row("9", source=f"{SOURCE}/a.safetensors"), TABLE[9] + 1)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert same_bits(row("w3999"), TABLE[3999] + 1)
+
+
+def test_a_mirror_with_no_listing_names_a_missing_or_gated_model(hub):
+    hub.has_listing, hub.token = False, "hf_another"
+    run("lookup", SOURCE, "1").fails(f"{SOURCE} is gated")
+    hub.token = None
+    hub.push({"README.md": b"nothing here"})
+    run("lookup", SOURCE, "1").fails(f"{SOURCE} was not found", "HTTP 404")
+
+
 def test_torch_weights_are_downloaded_once_with_a_note(hub):
     weights = tiny_models.torch_bytes({tiny_models.TABLE: torch.from_numpy(TABLE)})
     hub.push({"config.json": FILES["config.json"], "pytorch_model.bin": weights})
@@ -276,4 +298,4 @@ def test_a_gguf_file_is_read_by_ranges(hub, tmp_path):
     tiny_models.write_gguf(tmp_path / "m.gguf", table, [f"token-{n}" for n in range(4000)])
     hub.push({"m.gguf": (tmp_path / "m.gguf").read_bytes()})
     assert same_bits(row("token-3999"), table[3999])
-    assert hub.sent < table.nbytes / 5
+    assert hub.sent < 150_000

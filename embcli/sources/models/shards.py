@@ -9,8 +9,12 @@ from embcli.sources.models.folders import Folder, UnavailableError, stays_inside
 
 
 def read_index(folder: Folder, index: str) -> dict[str, str]:
+    return shard_homes(folder.read_settings(index), folder.path_of(index))
+
+
+def shard_homes(index: object, path: str) -> dict[str, str]:
     """The shard of each tensor."""
-    homes, path = folder.read_settings(index).get("weight_map"), folder.path_of(index)
+    homes = index.get("weight_map") if isinstance(index, dict) else None
     if not homes or not isinstance(homes, dict) or set(map(type, homes.values())) != {str}:
         raise EmbcliError(f"{path} has no weight_map of file names", "Get the file again.")
     for shard in set(homes.values()):
