@@ -89,6 +89,44 @@ def test_a_recommender_lists_its_tables(saved):
     run("lookup", path, "0").fails("user_emb.weight [7, 4] and item_emb.weight [9, 4]")
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("embedding", "embedding_fr"),
+        ("embedding", "embedding2"),
+        ("embedding", "item_embedding"),
+        ("input_embedding", "output_embedding"),
+        ("target_embedding", "context_embedding"),
+        ("word_emb", "french_word_emb"),
+        ("user_emb", "movies"),
+    ],
+)
+def test_a_plainer_name_does_not_win_over_a_second_table(saved, first, second):
+    path = saved(state(**{first: nn.Embedding(7, 4), second: nn.Embedding(9, 4)}))
+    run("lookup", path, "0").fails(f"{first}.weight [7, 4] and {second}.weight [9, 4]")
+    assert embcli.open_table(path, tensor=second).shape == (9, 4)
+
+
+def test_a_table_of_features_is_no_rival(saved):
+    path = saved(state(embedding=nn.Embedding(7, 4), char_embedding=nn.Embedding(9, 4)))
+    assert chosen(path) == "embedding.weight"
+
+
+def test_a_linear_layer_with_no_bias_is_no_table(saved):
+    path = saved(state(fc1=nn.Linear(4, 8), fc2=nn.Linear(8, 2, bias=False)))
+    run("lookup", path, "0").fails("has no token table", "fc2.weight [2, 8]")
+    path = saved(state(words=nn.Embedding(9, 4), fc=nn.Linear(4, 9, bias=False)))
+    assert (chosen(path), chosen(path, "head")) == ("words.weight", "fc.weight")
+
+
+def test_a_recommenders_biases_are_no_head_and_tying_is_unknown(saved):
+    layers = {"users": (7, 4), "films": (9, 4), "user_bias": (7, 1)}
+    path = saved(state(**{name: nn.Embedding(*shape) for name, shape in layers.items()}))
+    report = run("info", path, "--format", "json").ok().json()
+    assert [tensor["name"] for tensor in report["tensors"]] == ["users.weight", "films.weight"]
+    assert report["tied"] is None
+
+
 def test_optimiser_state_and_averaged_copies_are_set_aside(saved):
     model = side(30)
     optimiser = torch.optim.Adam(model.parameters())

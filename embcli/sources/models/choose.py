@@ -49,6 +49,8 @@ def token_candidates(survey: Survey) -> tuple[list[str], str]:
     if len(contents.tensors) == 1 and not any(map(survey.named, ROLES[1:])):
         return list(contents.tensors), "the only tensor"
     stated = model_config.vocabulary_sizes(contents.config)
+    if named and "model_type" not in contents.config:
+        named += _rivals(survey, named)
     sizes = survey.vocabulary_sizes if len(named) > 1 else stated
     if sized := [name for name in named if survey.rows(name) in (None, *sizes)]:
         return sized, "its name, and a row for each token"
@@ -62,16 +64,36 @@ def token_candidates(survey: Survey) -> tuple[list[str], str]:
     return _unnamed_candidates(survey)
 
 
+def _rivals(survey: Survey, named: list[str]) -> list[str]:
+    """In a home-made model, `embedding` has no better claim than `embedding_fr` beside it."""
+    heads = survey.heads(named)
+    outputs = [name for name in survey.named("head") if "emb" in name and name not in heads]
+    says_tokens = any(has_part(name, layouts.OF_TOKENS) for name in named)
+    return [
+        name
+        for name in (*survey.named("other"), *outputs)
+        if not survey.has_bias(name)
+        and not has_part(name, layouts.OF_FEATURES)
+        and (not says_tokens or has_part(name, layouts.OF_TOKENS))
+    ]
+
+
 def _unnamed_candidates(survey: Survey) -> tuple[list[str], str]:
     others = [name for name in survey.named("other") if not survey.has_bias(name)]
-    bare = [name for name in survey.unnamed_matrices if not survey.has_bias(name)]
+    bare = [
+        name
+        for name in survey.unnamed_matrices
+        if not survey.has_bias(name) and not has_part(name, layouts.LINEAR_LAYER)
+    ]
     for pool in (others, bare):
         if sized := [name for name in pool if survey.rows(name) in survey.vocabulary_sizes]:
             return sized, _BY_SIZE
     if "model_type" in survey.contents.config or survey.named("patch") or survey.named("query"):
         return [], ""
     if others:
-        return others, "the only embedding"
+        most = max(survey.rows(name) or 0 for name in others)
+        longer = [name for name in bare if (survey.rows(name) or 0) > most]
+        return others + longer, "the only embedding"
     if len(survey.matrices) == 1 and bare:
         return bare, "the only matrix"
     return bare, "the only matrix with no bias"

@@ -47,7 +47,8 @@ def take_inventory(contents: Contents, chosen: str | None, chosen_role: str) -> 
 
     table = chosen if chosen and chosen_role == "token" else next(iter(tables), None)
     copies = _copies_of(survey, table, [*tables, *heads])
-    return Inventory(items, _tying(survey, table, heads, copies), _parameters(survey, copies))
+    tying = _tying(survey, table, heads, copies) if chosen else Tying(None, "no table is chosen")
+    return Inventory(items, tying, _parameters(survey, copies))
 
 
 def _copies_of(survey: Survey, table: str | None, names: list[str]) -> set[str]:

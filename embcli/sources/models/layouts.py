@@ -56,8 +56,12 @@ NAME_RULES = (
         rf"(?:{_SIDE}_)?(?:{_WORD}_?)?{_EMBEDDING}(?:_{_SIDE})?(?:\.w_e)?"
         rf"|{_EMBEDDING}_(?:text_)?{_WORD}|wte|shared|transformer\.w|emb_(?:layers|luts)\.0",
     ),
-    NameRule("other", rf"(?:\w+_?)?{_EMBEDDING}(?:_\w+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
+    NameRule("other", rf"\w*{_EMBEDDING}(?:_\w+|\d+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
 )
+
+# Names that say what a table's rows are: tokens, or something that goes with them.
+OF_TOKENS = r"\w*(?:word|tok|vocab|wte|shared)\w*"
+OF_FEATURES = r"(?:\w+_)?(?:char|tag|label|class|case|cap|feat|lang|rel|time|speaker)\w*"
 
 # Parts of a name that mark a training run's bookkeeping, and its averaged copy of the weights.
 OPTIMISER_STATE = (
@@ -67,7 +71,10 @@ AVERAGED_COPY = r"(?:\w+_)?(?:ema|swa)(?:_\w+)?|shadow\w*|averaged\w*"
 # Parts that mark a layer inside the network, which is neither a table nor an output head.
 INNER_LAYER = (
     r"(?:weight|bias)_[ih][hr]\w*|\w*(?:att(?:n|ention)|mlp|ffn|feed_forward|lstm|gru|rnn)\w*"
+    r"|_flat_weights|\w+_bias(?:es)?"
 )
+# Parts that mark a linear layer even with no bias. It may be an output head, but is no table.
+LINEAR_LAYER = r"(?:fc|linear|dense|classifier)_?\d*"
 # What a quantised tensor's companions add to its name, or put in place of `weight`.
 QUANTISATION_PARTS = r"(?:weight[._])?(?:scales?(?:_inv)?|scb|absmax|q?zeros?(?:_point)?)"
 
