@@ -80,6 +80,14 @@ def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
     return None
 
 
+def _is_pickle(head: bytes) -> bool:
+    """Protocols 0 and 1 have no signature, but open with a dictionary, a list or a class."""
+    if head[:1] == b"\x80":
+        return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
+    old = rb"\(*(?:\([dl]p[01]\r?\n|[}\]]q[\0\1]|c[\w.]+\r?\n\w+\r?\n(?:p[01]\r?\n|q[\0\1])[()])"
+    return head[:1] in b"(}]c" and re.match(old, head) is not None
+
+
 def refuse_impostor(name: str, head: bytes) -> None:
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
     if text.startswith(b"version https://git-lfs"):
@@ -97,7 +105,7 @@ def refuse_impostor(name: str, head: bytes) -> None:
             f"{name} is a saved web page (HTML), not a table",
             "The download returned a page about the file. Use its direct (raw) link.",
         )
-    if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+    if _is_pickle(head):
         export = (
             "save_word2vec_format() in gensim" if b"gensim" in head else "numpy.save or torch.save"
         )

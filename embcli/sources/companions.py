@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from embcli.core.contents import Contents
-from embcli.core.notices import note, warn
+from embcli.core.notices import Listener, Notice, announce, listening, note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
@@ -14,6 +14,16 @@ from embcli.formats import registry
 from embcli.sources.files import open_blob
 
 _SHEETS = ("tsv", "numbers", "projector")
+
+
+class _Withheld(Listener):
+    """What is said of a companion matters only if it turns out to be used."""
+
+    def __init__(self) -> None:
+        self.notices: list[Notice] = []
+
+    def hear(self, notice: Notice) -> None:
+        self.notices.append(notice)
 
 
 def with_companions(
@@ -52,15 +62,21 @@ def _with_vocabulary(
             return own
         reader = registry.by_name(format_name)
         reading = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
-        vocab = reader.read(open_blob(str(path)), reading).read_vocab(rows)
+        with listening(withheld := _Withheld()):
+            vocab = reader.read(open_blob(str(path)), reading).read_vocab(rows)
         if rows is None:
             return vocab
         if len(vocab) == rows:
+            for notice in withheld.notices:
+                announce(notice)
             note(f"using the tokens in {path}; --vocab names another file")
             return vocab
         # Probably left by another table. Its tokens would label the wrong rows.
-        sizes = f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}"
-        warn(f"not used, as it has {sizes}; pass it as --vocab to use it anyway", str(path))
+        noun, fix = "token", "pass it as --vocab to use it anyway"
+        if format_name == "projector-metadata" and len(vocab) == rows + 1:
+            noun, fix = "label", "one column takes no header, so remove any"
+        sizes = f"{counted(len(vocab), noun)} for {counted(rows, 'row')}"
+        warn(f"not used, as it has {sizes}; {fix}", str(path))
         return own
 
     return replace(contents, read_vocab=cache(read_vocab))

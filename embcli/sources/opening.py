@@ -12,7 +12,7 @@ from embcli.core.dtypes import CastName
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import CastMatrix
-from embcli.core.notices import note, warn
+from embcli.core.notices import Notice, note, recording, warn
 from embcli.core.options import DEFAULT_SEED, InitName, OpenOptions
 from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
@@ -167,13 +167,10 @@ def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
         options.refuse(("vocab_format",), "there is no --vocab")
         vocab = contents.read_vocab(rows)
     else:
-        vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
+        with recording() as said:
+            vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
         if rows is not None and len(vocab) != rows:
-            sizes = f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}"
-            if len(vocab) > rows:
-                warn(f"{sizes}: IDs from {rows} have no row", options.vocab)
-            else:
-                note(f"{sizes}: IDs {len(vocab)} to {rows - 1} have no token", options.vocab)
+            _tell_of_misfit(options.vocab, len(vocab), rows, said)
     if options.tokenizer is None:
         return vocab
     other = _read_vocab(options.tokenizer, None, rows, options)
@@ -196,6 +193,15 @@ def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
             )
             break
     return replace(vocab, tokenizer=other.tokenizer)
+
+
+def _tell_of_misfit(name: str, tokens: int, rows: int, said: list[Notice]) -> None:
+    """A reader that knows the likely cause has given both sizes already."""
+    against = f" for {counted(rows, 'row')}"
+    if tokens < rows:
+        note(f"{counted(tokens, 'token')}{against}: IDs {tokens} to {rows - 1} have no token", name)
+    elif not any(against in notice.message for notice in said):
+        warn(f"{counted(tokens, 'token')}{against}: IDs from {rows} have no row", name)
 
 
 def _read_vocab(

@@ -1,0 +1,32 @@
+"""Files that are not what they seem, or do not fit their table."""
+
+import pickle
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+
+from tests.support import run
+
+
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize(
+    "value", [{"fig": [1.0]}, ["fig"], np.ones((2, 2)), (["fig"], np.ones(2)), OrderedDict(a=1)]
+)
+def test_a_pickle_of_any_protocol_is_named(write, value, protocol):
+    run("show-table", write("v.txt", pickle.dumps(value, protocol))).fails("is a Python pickle")
+
+
+def test_tokens_that_begin_like_a_pickle_are_tokens(write):
+    rows = run("show-table", write("v.txt", "cat\ndog\np0\np1\n")).ok().tsv()
+    assert [row[1] for row in rows[1:]] == ["cat", "dog", "p0", "p1"]
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_header_in_one_column_of_metadata_gets_one_warning(write, is_named):
+    vectors = write("tensors.tsv", "1\t2\n3\t4\n")
+    metadata = write("metadata.tsv", "word\nfig\nyam\n")
+    result = run("show-table", vectors, *(["--vocab", metadata] if is_named else [])).ok()
+    assert result.err.count("warning:") == 1
+    assert "3 labels for 2 rows" in result.err
+    assert result.tsv()[1][1] == ("word" if is_named else "")
