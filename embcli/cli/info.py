@@ -6,7 +6,7 @@ from embcli.analysis.summary import Summary, summarise
 from embcli.cli.flags.declare import flag
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.describe import row_name, table_summary
+from embcli.cli.reports.describe import row_name
 from embcli.core.contents import Contents
 from embcli.core.escapes import display
 from embcli.core.table import Table
@@ -59,10 +59,11 @@ def _report(table: Table, summary: Summary | None, precision: int) -> Report:
     contents, origin = table.contents, table.origin
     inventory = take_inventory(contents, origin.tensor, origin.role)
     data = _data(origin.source, contents, table.vocab, inventory) | _table_data(table, inventory)
-    is_model = len(contents.tensors) > (1 if contents.token_tensor else 0)
+    is_model = len(contents.tensors) > 1 or bool(contents.config and not contents.token_tensor)
+    is_reshaped = origin.tensor is not None and len(contents.tensors[origin.tensor].shape) != 2
     facts: dict[str, Cell] = {"format": contents.format}
-    if is_model:
-        facts["chosen"] = f"{origin.tensor} ({origin.reason})"
+    if is_model or (origin.tensor and not contents.token_tensor):
+        facts |= {"tensor": origin.tensor, "reason": origin.reason}
     facts |= {"rows": f"{table.rows:,}", "dim": f"{table.dim:,}", "dtype": table.dtype}
     if data["bytes"] is not None:
         facts["size"] = byte_size(data["bytes"])
@@ -72,14 +73,30 @@ def _report(table: Table, summary: Summary | None, precision: int) -> Report:
     if summary:
         facts |= _summary_facts(summary, precision)
         data["stats"] = summary._asdict()
-    sections: list[Section] = [_readable(inventory.items)] if is_model else []
+    sections: list[Section] = [_readable(inventory.items)] if is_model or is_reshaped else []
     main = _for_programs(inventory.items, origin.tensor)
     if table.is_fresh:
         fields = {key: cell for key, cell in data.items() if not isinstance(cell, Grid | dict)}
         fields |= data.get("stats", {})
         main = Grid({"field": list(fields), "value": list(fields.values())})
     data["tensors"] = _for_programs(inventory.items, origin.tensor)
-    return Report([*sections, Facts(facts)], f"{table_summary(table)}.", data, main)
+    return Report([*sections, Facts(facts)], _verdict(table), data, main)
+
+
+def _verdict(table: Table) -> str:
+    tokens, spare = len(table.vocab), table.rows - len(table.vocab)
+    if not tokens:
+        hint = " --vocab FILE supplies tokens." if table.origin.role == "token" else ""
+        fit = f"Rows are looked up by ID.{hint}"
+    elif spare > 0:
+        fit = f"{counted(spare, 'row has', 'rows have')} no token, from ID {tokens} on."
+    elif spare < 0:
+        fit = f"{counted(-spare, 'token has', 'tokens have')} no row, from ID {table.rows} on."
+    else:
+        fit = "There is one token for each row."
+    if table.is_fresh:
+        return f"No values are stored: they are fresh, with seed {table.origin.seed}. {fit}"
+    return fit
 
 
 def _without_table(source: str, contents: Contents, why: NoChoiceError) -> Report:
@@ -132,20 +149,12 @@ def _table_data(table: Table, inventory: Inventory) -> dict[str, Any]:
 
 
 def _token_facts(table: Table) -> dict[str, str]:
-    vocab, spare = table.vocab, table.rows - len(table.vocab)
-    if not len(vocab):
-        tokens = "none"
-    elif spare > 0:
-        tokens = f"{len(vocab):,}, so {counted(spare, 'row has', 'rows have')} none"
-    elif spare < 0:
-        tokens = f"{len(vocab):,}, of which {counted(-spare, 'has', 'have')} no row"
-    else:
-        tokens = f"{len(vocab):,}, one for each row"
-    facts = {"tokens": tokens}
+    vocab = table.vocab
+    facts = {"tokens": f"{len(vocab):,}" if len(vocab) else "none"}
     if special := sorted(vocab.special_ids):
         names = TokenColumn.of(vocab, special).readable()
         pairs = zip(names, special, strict=True)
-        facts["special"] = listed([f"{display(name or '')} {index}" for name, index in pairs], 8)
+        facts["special"] = listed([f"{display(name or '')} {index}" for name, index in pairs], 5)
     if table.padding_idx is None:
         return facts | {"padding row": "none"}
     return facts | {

@@ -37,7 +37,7 @@ def test_a_model_on_a_terminal(tmp_path):
     files["tokenizer.json"] = model_files(VALUES)["tokenizer.json"]
     screen = on_terminal("info", write_folder(tmp_path, files), env={"NO_COLOR": "1"}).ok().out
     assert f"token  {TABLE}  8 x 16  512 B" in screen
-    assert "6, so 2 rows have none" in screen
+    assert screen.endswith("2 rows have no token, from ID 6 on.\n")
     assert "multiplies each row by 4.0000" in screen
     assert "384, of which this table is 33.3%" in screen
 
@@ -84,6 +84,17 @@ def test_a_vocabulary_and_word_vectors(write):
     assert picked(info(TINY, "--dim", 5), "rows dim tokens padding_idx tensors") == [4, 5, 4, 0, []]
     report = info(write("v.txt", "fig 1 2\nyam 3 4\n"))
     assert picked(report, "format rows dim tokens tied") == ["glove-text", 2, 2, 2, None]
+
+
+def test_a_lone_tensor_is_not_described_as_a_model(write):
+    screen = run("info", write("t.safetensors", save({"vectors": VALUES}))).ok().out
+    labels = [line.split("  ")[0] for line in screen.splitlines()]
+    assert labels[:3] == ["format", "tensor", "reason"]
+    assert labels[-3:] == [
+        "padding row",
+        "",
+        "Rows are looked up by ID. --vocab FILE supplies tokens.",
+    ]
 
 
 def test_the_table_is_not_scanned_without_stats(tmp_path, monkeypatch):
