@@ -20,6 +20,8 @@ def read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Content
         return read_blob(file, options, as_vocabulary)
     if not options.source_format and (path.name == "config.json" or _is_index(path)):
         return _read_described_model(path, options, as_vocabulary)
+    if not options.source_format and (index := _index_naming(path)):
+        return _read_described_model(index, options, as_vocabulary)
     contents = read_blob(file, options, as_vocabulary)
     if contents.tensors and re.fullmatch(_MODEL_WEIGHTS, path.name):
         return _as_model_weights(contents, path, options)
@@ -37,6 +39,19 @@ def read_folder(source: str, options: OpenOptions, as_vocabulary: bool) -> Conte
 
 def _is_index(path: Path) -> bool:
     return path.name.endswith(".json") and ".index." in path.name
+
+
+def _index_naming(path: Path) -> Path | None:
+    """A shard stands for its model: alone, it would misstate the size and the tying."""
+    whole, is_shard = re.subn(r"-\d+-of-\d+(?=\.(?:safetensors|bin)$)", "", path.name)
+    if not is_shard:
+        return None
+    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.models.shards import read_index
+
+    folder, index = LocalFolder(path.parent), f"{whole}.index.json"
+    is_named = folder.has(index) and path.name in read_index(folder, index).values()
+    return path.with_name(index) if is_named else None
 
 
 def _read_described_model(path: Path, options: OpenOptions, as_vocabulary: bool) -> Contents:

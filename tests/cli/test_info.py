@@ -67,6 +67,14 @@ def test_a_missing_shard_leaves_facts_unknown(tmp_path):
     assert "no shard" in run("info", tmp_path).ok().out
 
 
+def test_a_shard_stands_for_its_model(tmp_path):
+    first, second = (f"model-0000{number}-of-00002.safetensors" for number in (1, 2))
+    shards = {first: {TABLE: VALUES}, second: {"lm_head.weight": VALUES + 1}}
+    write_folder(tmp_path, sharded(model_files(VALUES, tie_word_embeddings=True), shards))
+    for shard in shards:
+        assert picked(info(tmp_path / shard), "tensor tied parameters") == [TABLE, False, 48]
+
+
 def test_candidates_are_listed_when_no_table_can_be_chosen(write):
     path = write("r.safetensors", save({"user_emb.weight": VALUES, "item_emb.weight": VALUES + 1}))
     report = info(path)
