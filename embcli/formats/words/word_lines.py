@@ -36,15 +36,14 @@ def guess_width(file: Blob) -> int:
     start, stop = next(line_chunks(file, 0), (0, 0))
     lines = file.read(start, stop - start).lstrip(LINE_END).split(b"\n", _FIRST_ROWS)[:_FIRST_ROWS]
     rows = [fields for fields in map(fields_of, lines) if fields]
+    limits.WIDTH.check(max(map(len, rows), default=0) - 1, file.name)
     widths = Counter(filter(None, map(_trailing_numbers, rows)))
     if not widths:
         raise EmbcliError(
             f"{file.name} does not begin with rows of a token and its numbers",
             "Check that it is GloVe text, or leave --source-format out.",
         )
-    width = widths.most_common(1)[0][0]
-    limits.WIDTH.check(width, file.name)
-    return width
+    return widths.most_common(1)[0][0]
 
 
 def _trailing_numbers(fields: list[bytes]) -> int:
