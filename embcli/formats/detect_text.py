@@ -23,6 +23,7 @@ from embcli.formats.text_checks import (
     raw_byte_places,
     refuse_binary,
     refuse_lookalike,
+    refuse_markup,
     refuse_prose,
 )
 from embcli.formats.text_lines import Sample, sample_of
@@ -58,10 +59,13 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
         return "projector-metadata"
     if b" #fairseq:overwrite" in sample.head:
         return "fairseq"
-    if found := _word_vectors(sample) or _columns(sample, options, as_vocabulary):
+    if found := _word_vectors(sample):
+        return found
+    refuse_lookalike(sample)
+    refuse_markup(sample, as_vocabulary)
+    if found := _columns(sample, options, as_vocabulary):
         return found
     refuse_binary(head, file.name)
-    refuse_lookalike(sample)
     if not as_vocabulary:
         refuse_prose(sample)
     return "token-list"
@@ -88,7 +92,15 @@ def _word_vectors(sample: Sample) -> str | None:
         return "word2vec-text"
     if numbers < 2 or 2 * sum(map(_ends_after_a_space, rows)) < len(rows):
         return None
-    return "glove-text" if _start_with_tokens(rows) else None
+    return "glove-text" if _start_with_tokens(rows) and not _hold_id_and_count(rows) else None
+
+
+def _hold_id_and_count(rows: list[str]) -> bool:
+    """`the 0 500`: two whole numbers, of which one numbers the rows, are no vector."""
+    numbers = [line.split(maxsplit=3)[1:] for line in rows]
+    if len(rows) < 3 or any(len(pair) != 2 or not all(map(str.isdigit, pair)) for pair in numbers):
+        return False
+    return tuple(map(str, range(len(rows)))) in zip(*numbers, strict=True)
 
 
 def _states_width(header: re.Match[str], rows: list[str]) -> bool:
@@ -179,7 +191,6 @@ def _unrelated(sample: Sample, grid: Grid, options: OpenOptions) -> EmbcliError:
     """Raises a better reason why the columns make no sense, if there is one."""
     refuse_binary(sample.head, sample.name)
     raw_byte_places(sample.lines, sample.name, options)
-    refuse_lookalike(sample)
     if grid.dialect.delimiter != "\t" and not grid.header:
         refuse_prose(sample)
     first = grid.dialect.delimiter.join(grid.header or grid.body[0].cells)

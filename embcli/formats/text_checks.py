@@ -20,6 +20,14 @@ _CUT_SHORT = (
 )
 _KANA = "[\u3041-\u30ff]"
 _SENTENCE = r"\w\S* +\S+ +\S*\w[.!?][\"')]?$|[^\x00-\x7f]{4}[。、，！？]"
+# Ways to write a list in which no line is just a token: what is added, characters that show it,
+# and a pattern whose group is the token.
+_MARKUPS = (
+    ("Python's quotes", "'", r"(?!\"[^']*$)[\[{(]?['\"](.+)['\"](?:: ?[0-9]+)?[,\]})]*"),
+    ("a bullet", " ", r"[-*•] +(.+)"),
+    ("a number and a colon", ":", r"[0-9]+: +(.+)"),
+    ("a number joined to it", ":=\u3000", r"(?![0-9]+:[0-9])(.+?)(?:: ?| ?= ?|\u3000)[0-9]+,?"),
+)
 
 
 def refuse_binary(head: bytes, name: str) -> None:
@@ -107,6 +115,11 @@ def refuse_lookalike(sample: Sample) -> None:
             f"{name} holds the merge rules of a BPE tokenizer, not its vocabulary",
             "Give the vocab.json or tokenizer.json beside it.",
         )
+    if lines[:2] == ["IQ== 0", "Ig== 1"]:
+        raise EmbcliError(
+            f"{name} is tiktoken's list of tokens in base64, which embcli does not read",
+            "Give the model's tokenizer.json.",
+        )
     if len(lines) == 1 and names_a_table(re.split("[,;\t]", lines[0][:200])):
         raise EmbcliError(f"{name} has a header and no rows", "Give a file with rows in it.")
     if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```":
@@ -117,6 +130,22 @@ def refuse_lookalike(sample: Sample) -> None:
             f"{name} holds JSON after other text, {quoted(lines[0])}",
             "Remove what comes before the JSON.",
         )
+
+
+def refuse_markup(sample: Sample, as_vocabulary: bool) -> None:
+    """A list pasted from Python, YAML or Markdown would keep its marks in every token."""
+    lines = [line[:200].strip() for line in sample.filled if line.strip(" []{}")]
+    for what, marks, pattern in _MARKUPS:
+        if len(lines) < 3 or not any(mark in lines[0] for mark in marks):
+            continue
+        found = [re.fullmatch(pattern, line) for line in lines]
+        # In `class: 1`, `class: 2`, the number is part of the token.
+        if all(found) and 2 * len({match[1] for match in found if match}) > len(lines):
+            raise EmbcliError(
+                f"{sample.name}: every token has {what}, as in {quoted(lines[0])}",
+                "Write bare tokens, CSV or JSON. If each whole line is a token, "
+                f"pass --{'vocab' if as_vocabulary else 'source'}-format token-list.",
+            )
 
 
 def refuse_prose(sample: Sample) -> None:

@@ -103,6 +103,15 @@ PROSE = "It was late, and the kettle had long gone cold.\nNobody came to the doo
         ("token,id,count\n", "a header and no rows"),
         ('// saved today\n{"fig": 0, "yam": 1}\n', "JSON after other text"),
         ("```text\nfig\nyam\n```\n", "Markdown fence"),
+        ("```\ntoken,count\nfig,9\nyam,4\n```\n", "Markdown fence"),
+        ("['fig',\n \"don't\",\n 'yam']\n", "Python's quotes"),
+        ("{\n 'fig': 0,\n 'oat': 1,\n 'yam': 2,\n}\n", "Python's quotes"),
+        ("fig: 0\noat: 1\nyam: 2\n", "a number joined to it, as in 'fig: 0'"),
+        ("猫\u30009\n犬\u30004\n鳥\u30001\n", "a number joined"),
+        ("0: fig\n1: oat\n2: yam\n", "a number and a colon"),
+        ("IQ== 0\nIg== 1\nIw== 2\n", "tiktoken"),
+        ("- fig\n- oat\n- yam\n", "a bullet"),
+        ('{"token": "fig"}\n{"token": "yam"}\n', "JSON Lines"),
         ("\t-1.5\n\t-2.5\n", "none is plainly"),
         ("#version: 0.2\nĠ t\nĠ a\n", "merge rules"),
     ],
@@ -110,6 +119,13 @@ PROSE = "It was late, and the kettle had long gone cold.\nNobody came to the doo
 )
 def test_what_is_no_table_is_named(content, cause):
     assert cause in refusal(content)
+
+
+@pytest.mark.parametrize(
+    "text", ["9:30\n10:45\n11:00\n", "len=1\nlen=2\nlen=3\n", "'s\n'n'\n'em\n", "a=1\nb=2\nc\n"]
+)
+def test_tokens_may_look_like_markup(text):
+    assert read(text).tokens == text.split()
 
 
 def test_sentences_may_label_the_rows_of_a_table():

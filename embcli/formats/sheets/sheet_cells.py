@@ -82,7 +82,8 @@ def filled_width(cells: Sequence[str]) -> int:
 
 def split_rows(lines: Iterable[str], dialect: Dialect, name: str, first: int = 1) -> Iterator[Row]:
     """The rows of lines that lack their LF, without the empty rows. `first` numbers the first."""
-    remaining, number, blank = iter(lines), first, f" \t\r{dialect.delimiter}"
+    remaining, number = iter(lines), first
+    blank = " \t\r" if dialect.around == (0, 0) else f" \t\r{dialect.delimiter}"
     for line in remaining:
         if dialect.quoted and '"' in line:
             cells, taken = _quoted_cells(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Literal
 
 from embcli.core import limits
@@ -133,6 +133,9 @@ def one_column_grid(sample: Sample) -> Grid | None:
         for line in lines
         if len(line) > 1
     ]
+    # In a list with a comma after each token, the last often has none.
+    if len(lines) > 2 and all(line[-1] == "," for line in lines[:-1]):
+        marked = [True] * len(marked)
     if not is_named_a_sheet and not (len(marked) == len(lines) > 1 and all(marked)):
         return None
     dialect = Dialect(delimiter, quoted=True)
@@ -142,8 +145,16 @@ def one_column_grid(sample: Sample) -> Grid | None:
         return None
     if not rows or any(filled_width(row.cells) != 1 for row in rows):
         return None
-    if len(rows) > 1 and role_of(rows[0].cells[0]) == "token":
-        return Grid(dialect, rows[0].cells[:1], rows[1:], rows[0].line + 1)
+    # Where no row has an empty cell, a line of `,` is that token and no empty row.
+    if not any(len(line) > 1 and line[-1] == delimiter for line in lines):
+        dialect = dialect._replace(around=(0, 0))
+        rows = list(split_rows(sample.lines, dialect, sample.name))
+    for place, (row, below) in enumerate(pairwise(rows[:_MOST_TITLE_ROWS])):
+        if role_of(row.cells[0]) == "token":
+            return Grid(dialect, row.cells[:1], rows[place + 1 :], row.line + 1)
+        # Only a phrase, or a line set apart, can be a title: `word` is also a word.
+        if " " not in row.cells[0].strip() and below.line == row.line + 1:
+            break
     return Grid(dialect, (), rows, rows[0].line) if any(marked) else None
 
 

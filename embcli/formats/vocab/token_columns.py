@@ -10,6 +10,7 @@ from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
+from embcli.core.wording import counted, listed
 from embcli.formats.sheets.sheet_cells import SPACE, Dialect, are_integers
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
 from embcli.formats.sheets.sheet_grid import Grid, find_grid, one_column_grid
@@ -56,7 +57,9 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
         raise EmbcliError(f"{name}: column {column + 1} holds no tokens", "Fill it in.")
     _warn_of_total(tokens, sheet)
     if grid.header:
+        _warn_of_second_header(sheet, grid, column)
         return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
+    _refuse_numbered_header(sheet, grid)
     numbers = [at for at in (*layout.values, layout.ids) if at is not None and at != column]
     for at in numbers:
         sheet.check_counts(at)
@@ -76,6 +79,27 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
             name,
         )
     return Vocab(TokenList(tokens), name)
+
+
+def _refuse_numbered_header(sheet: Columns, grid: Grid) -> None:
+    first = grid.body[0].cells
+    if grid.dialect.delimiter != "," or first not in (["", "0"], ["0", "1"]):
+        return
+    if not all(map(are_integers, sheet.cells)) and not any(map(_permutation, sheet.cells)):
+        raise EmbcliError(
+            f"{sheet.name}, line {grid.first_line}: {quoted(','.join(first))} may be a row, "
+            "or the header that pandas gives to unnamed columns",
+            "Name the columns, as in `token,count`: in place of that line, or above it.",
+        )
+
+
+def _warn_of_second_header(sheet: Columns, grid: Grid, column: int) -> None:
+    """As `cat a.csv b.csv` leaves one."""
+    other = int(not column)
+    if grid.width > 1 and grid.header[other] in sheet.cells[other]:
+        place = sheet.cells[other].index(grid.header[other])
+        if [cells[place] for cells in sheet.cells] == grid.header:
+            warn(f"line {sheet.lines[place]} repeats the header, but takes an ID", sheet.name)
 
 
 def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
@@ -143,6 +167,10 @@ def _under_header(
         )
     present = [token or None for token in tokens]
     if layout.ids is None:
+        if None in present:
+            empty = [line for line, token in zip(sheet.lines, tokens, strict=True) if not token]
+            takes = counted(len(empty), "empty token takes", "empty tokens each take")
+            note(f"{takes} an ID, as a row with no token (line {listed(empty)})", sheet.name)
         return present
     cells = sheet.cells[layout.ids]
     if not are_integers(cells):

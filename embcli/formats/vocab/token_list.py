@@ -42,12 +42,14 @@ def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
         return _exact(content, file.name, options)
 
     if file.name.lower().endswith(".csv"):
-        return _contents("token-list", text, lambda *given: _unquoted(choose(*given)))
+        return _contents("token-list", text, lambda *given: _from_csv(choose(*given), file.name))
     return _contents("token-list", text, choose)
 
 
-def _unquoted(cells: list[str]) -> list[str]:
-    """A CSV of one column may show its first quote only thousands of lines down."""
+def _from_csv(cells: list[str], name: str) -> list[str]:
+    if len(cells) > 1 and cells[0] == "0" and not cells[1][:1].isdigit():
+        warn("line 1, '0', is read as a token; if pandas wrote it as a header, remove it", name)
+    # A CSV of one column may show its first quote only thousands of lines down.
     if not all(re.fullmatch(r'"(?:[^"]|"")+"', cell) for cell in cells if '"' in cell):
         return cells
     return list(map(unquote, cells))

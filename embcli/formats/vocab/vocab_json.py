@@ -52,6 +52,8 @@ def _parse(data: bytes, name: str) -> Any:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise encoding_error(data, f"{name}, line {line}") from None
+    if re.match(rb"\{[^\n]*\}\r?\n\{", data):
+        raise EmbcliError(f"{name} is JSON Lines, which embcli writes but does not read", _SHAPES)
     value = parse_json(data, name)
     if isinstance(value, dict):
         strings = data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') // 2
@@ -123,7 +125,7 @@ def _is_id(text: str) -> bool:
 
 def _refuse_settings(numbers: list[int], rows: int | None, name: str) -> None:
     """`{"width": 768, "layers": 12}` has the shape of a vocabulary, but not its numbers."""
-    if not numbers or min(numbers) <= 1 or max(numbers) < max(rows or 0, 2 * len(numbers) + 8):
+    if not numbers or min(numbers) <= 0 or max(numbers) < max(rows or 0, 2 * len(numbers) + 8):
         return
     limits.TOKEN_ID.check(max(numbers), name)
     span = f"{min(numbers):,} to {max(numbers):,}"

@@ -32,6 +32,7 @@ AWKWARD = ["[PAD]", '"', ",", ";", "#", "1990", "null", "nan", "new york", "\\",
         "token count\nfig 9\nred yam 4\noat 4\n",
         "word,tag\nfig,N\nred yam,N\noat,N\n",
         '"fig"\n"red yam"\n"oat"\n',
+        "fig,\nred yam,\noat\n",
         "fig,,\nred yam,,\noat,,\n",
     ],
 )
@@ -75,6 +76,36 @@ def test_one_column_has_a_header_only_in_a_sheet():
     assert read("token\nfig\nyam\n", name="v.txt").tokens == ["token", "fig", "yam"]
     assert read('fig\n","\n""""\n', name="v.csv").tokens == ["fig", ",", '"']
     assert read('fig\n,\n"\n', name="v.csv").tokens == ["fig", ",", '"']
+
+
+def test_a_lone_comma_is_a_token_unless_rows_have_empty_cells():
+    assert read("token\nfig\n,\nyam\n", name="v.csv").tokens == ["fig", ",", "yam"]
+    assert read("token,\nfig,\n,\nyam,\n", name="v.csv").tokens == ["fig", "yam"]
+
+
+def test_one_column_may_have_a_title_above_its_header():
+    for title in ("My words\n", "Fruit\n\n", "My words\nSaved in May\n"):
+        assert read(f"{title}word\nfig\nyam\n", name="v.csv").tokens == ["fig", "yam"]
+    assert read("the\nword\nfig\n", name="v.csv").tokens == ["the", "word", "fig"]
+
+
+def test_spaced_ids_and_counts_are_no_vectors():
+    found = read("fig 0 9\nyam 1 4\noat 2 4\n")
+    assert (found.tokens, found.values) == (["fig", "yam", "oat"], None)
+
+
+def test_the_header_that_pandas_makes_up_is_pointed_out():
+    for text in (",0\nfig,9\nyam,4\n", "0,1\nfig,9\nyam,4\n", ",0\n0,fig\n1,yam\n"):
+        assert "pandas" in refusal(text)
+    assert read(",0\nfig,1\nyam,2\n").tokens == ["", "fig", "yam"]
+    assert "pandas" in read("0\nfig\nyam\n", name="v.csv").said
+    assert read("0\n1\nfig\n", name="v.csv").said == ""
+
+
+def test_rows_that_may_be_no_tokens_are_pointed_out():
+    assert "line 3 repeats the header" in read("word,n\nfig,9\nword,n\nyam,4\noat,1\n").said
+    assert read("word,n\nfig,9\nword,4\n").said == ""
+    assert "no token (line 3)" in read("word,n\nfig,9\n,4\n").said
 
 
 def test_one_column_may_be_quoted_only_far_down():

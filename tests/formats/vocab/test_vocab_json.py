@@ -49,6 +49,7 @@ def test_a_repeated_key_keeps_both_ids():
         ('{"fig": 0, "yam": true}', "'yam' is not an ID"),
         ('{"fig": 0, "yam": 1.5}', "'yam' is not an ID"),
         ('{"the": 900, "of": 400}', "counts or settings"),
+        ('{"the": 120, "of": 30, "fig": 1}', "counts or settings"),
         ('["fig", 7]', "item 1"),
         ("[[0.5, 1], [2, 3]]", "item 0"),
         ('[{"id": 0, "token": "fig", "vector": [1]}]', "holds vectors"),
