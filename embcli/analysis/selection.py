@@ -34,9 +34,14 @@ def parse_ranges(text: str, size: int, option: str) -> Ids:
         chosen = range(size)[
             slice(start, stop, step) if single is None else slice(single, single + 1)
         ]
+        if not chosen and (single or start or 0) >= size:
+            raise EmbcliError(
+                f"{option} {part.strip()} is out of range: the table has 0 to {size - 1}",
+                "Counting starts at 0, and -1: is the last.",
+            )
         if not chosen:
             raise EmbcliError(
-                f"{option} {part.strip()} is empty or out of range: the table has 0 to {size - 1}",
+                f"{option} {part.strip()} is empty",
                 "A range stops before its end, so 0:1 is the first alone.",
             )
         parts.append(np.arange(chosen.start, chosen.stop, chosen.step, dtype=np.int64))

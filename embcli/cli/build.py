@@ -60,6 +60,7 @@ class VocabFlags:
             dict.fromkeys(filter(None, map(str.strip, (self.specials or "").split(","))))
         )
         if self.from_corpus:
+            refuse_unused({"--source-format": options.source_format}, "a corpus is running text")
             counting = Counting(self.split or "whitespace", self.min_count or 1, self.max_size)
             return from_corpus(source, options, counting, specials)
         counting_flags = {

@@ -46,6 +46,8 @@ def command(
       embcli compare-onehot hf:openai-community/gpt2 --text "Hello world"
     """
     check_stdin(source, items, has_default=True)
+    if not items:
+        item_flags.refuse_all()
     table = source_flags.open(source)
     to = output.for_report()
     batch = read_batch(table, items, item_flags) if items else _example(table)

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
+
 from embcli.analysis.examples import example_ids
 from embcli.analysis.lookup import real_items
 from embcli.cli.flags.declare import real_number, value, whole_number
@@ -52,6 +54,7 @@ def command(
     if items:
         given = read_batch(table, items, item_flags)
     else:
+        item_flags.refuse_all()
         first, second, third = example_ids(table, 3)
         given = Batch.of([[first, second, third], [first]])
     given.require_rows("padding")
@@ -60,14 +63,14 @@ def command(
         return
     if not len(given.ids):
         raise EmbcliError("there are no items to pad", "Give some, or none at all for an example.")
-    batch, mask = given.padded(table.padding_idx, side, length)
+    batch, is_given = given.padded(table.padding_idx, side, length)
     limits.TORCH_VALUES.check(
-        mask.size * table.dim,
-        f"{mask.size:,} items x {table.dim:,} columns",
+        len(batch.ids) * table.dim,
+        f"{len(batch.ids):,} items x {table.dim:,} columns",
         "Use fewer items or a shorter --length.",
     )
-    mask = mask.copy()
-    mask[mask.copy()] = real_items(table, given.ids)
+    mask = np.zeros_like(is_given)
+    mask[is_given] = real_items(table, given.ids)
     with running_torch():
         from embcli.nn.padding import Step, demonstrate
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,7 +12,7 @@ import numpy as np
 
 from embcli.core.batch import NO_ROW, Batch, positions_within
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted, valid_unicode
+from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
 from embcli.core.notices import note, warn
 from embcli.core.segment import split_text
 from embcli.core.wording import counted, listed
@@ -23,6 +24,7 @@ Missing = Literal["error", "unk", "zero", "skip"]
 Item = int | str
 
 _CARRY_ON = "Carry on with --missing unk, zero or skip."
+_MEANT_AS_IDS = r"[][(),;\"'.+\s\d]*\d[][(),;\"'.\s]*|\[+"
 
 
 class Resolver:
@@ -45,6 +47,7 @@ class Resolver:
         self._lines: Sequence[int] = ()
         self._sequences_seen = 0
         self._missed = 0
+        self._in_text = False
         self._examples: dict[str, None] = {}
 
     def resolve(self, sequences: Sequence[Sequence[Item]], lines: Sequence[int] = ()) -> Batch:
@@ -63,11 +66,18 @@ class Resolver:
     def resolve_text(
         self, sentences: Sequence[str], special: bool = True, lines: Sequence[int] = ()
     ) -> Batch:
-        vocab = self._table.vocab
+        vocab, self._in_text = self._table.vocab, True
+        if any(map(has_raw_bytes, sentences)):
+            warn("the text is not UTF-8; convert it first, as with iconv -f shift_jis -t utf-8")
         if vocab.tokenizer:
             texts = list(map(valid_unicode, sentences))
             return self.resolve(vocab.tokenizer.encode(texts, special), lines)
         self._require_vocab("--text")
+        if vocab.spelling != "plain":
+            note(
+                "these tokens are subwords with no tokenizer, so the text is split at whitespace, "
+                "and not as their model would; --tokenizer supplies one"
+            )
         if self._missing is None and _has_unknown_row(self._table):
             self._missing = "unk"
         return self.resolve([split_text(sentence, vocab) for sentence in sentences], lines)
@@ -91,6 +101,9 @@ class Resolver:
         vocab, distinct = self._table.vocab, list(dict.fromkeys(tokens))
         found = {}
         for token, ids in zip(distinct, vocab.match(distinct), strict=True):
+            # In a sentence, é is a letter, never the byte that a byte-level vocabulary spells so.
+            if self._in_text and has_raw_bytes(vocab.readable(token)):
+                ids = vocab.match([token], readable_first=True)[0]
             # With subwords, each spelling has a vector of its own, so none stands in for another.
             if not ids and not self._table.contents.subwords:
                 ids = vocab.match_normalised(token)
@@ -176,7 +189,11 @@ class Resolver:
         table = self._table
         close = [quoted(text) for text in close_tokens(token, table.vocab)]
         hint = f"Did you mean {listed(close, last='or')}? " if close else ""
-        if len(token.split()) > 1 or table.vocab.tokenizer:
+        if not self._in_text and re.fullmatch(_MEANT_AS_IDS, token[:200]):
+            hint += "The items were read as tokens. For IDs, write plain integers and pass --ids."
+        elif has_raw_bytes(token):
+            hint += "Items must be UTF-8: convert them, as with iconv -f shift_jis -t utf-8."
+        elif not self._in_text and (len(token.split()) > 1 or table.vocab.tokenizer):
             hint += "--text splits text into tokens; --missing unk, zero or skip carries on."
         else:
             hint += _CARRY_ON

@@ -61,8 +61,9 @@ class Vocab:
     def match_normalised(self, text: str) -> tuple[int, ...]:
         """The IDs of the token that equals `text` after Unicode normalisation, canonical first."""
         if not text.isascii():
-            forms = [unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC", "NFKD")]
-            if found := next(filter(None, self.match(forms)), ()):
+            normal = [unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC", "NFKD")]
+            forms = [form for form in normal if form != text]
+            if found := next(filter(None, self.match(forms, self.spelling == "byte-level")), ()):
                 return found
         return self._by_normal_form.get(unicodedata.normalize("NFKC", text), ())
 

@@ -131,3 +131,8 @@ class TestInitFrom:
         run("build", write("v.txt", "x\ny\n"), "-o", out, "--init-from", pretrained).fails(
             "no token"
         )
+
+
+def test_a_corpus_has_no_format(tmp_path):
+    options = ("--from-corpus", "--source-format", "lines", "-o", tmp_path / "t.safetensors")
+    run("build", TINY, *options).fails("--source-format can have no effect")

@@ -83,6 +83,8 @@ def test_ids_flag_refuses_a_token():
     [
         ("1 2\n3\n", [[1, 2], [3]]),
         ("1,2\r\n3", [[1, 2], [3]]),
+        ("1 2\r3\r", [[1, 2], [3]]),
+        ("the\r\ncat\r", [[1], [2]]),
         ("\ufeff1\t2\n", [[1, 2]]),
         ("tensor([[1, 2],\n        [3, 0]])\n", [[1, 2], [3, 0]]),
         ("\nthe\ncat\n", [[1], [2]]),
@@ -189,6 +191,29 @@ def test_text_splits_at_whitespace_and_notes_unknown_words():
 )
 def test_japanese_is_split_by_longest_match(sentence, tokens):
     assert found(SAMPLES / "vocab-ja.txt", "--text", sentence, field="token") == [tokens.split()]
+
+
+def test_text_in_a_byte_level_vocabulary_means_letters_not_bytes(write):
+    source = write("vocab.json", '{"é": 0, "Ã©": 1, "£": 2, "Ġa": 3}')
+    assert found(source, "é") == [[0]]
+    assert found(source, "--text", "é e\u0301 Ġa") == [[1, 1, 3]]
+    run("lookup", source, "--text", "£").fails("unknown token '£'", "--tokenizer")
+
+
+@pytest.mark.parametrize("stdin", ["[\n  1,\n  2\n]\n", "1;2\n", "1.0 2.0\n", "the\n1\n"])
+def test_ids_that_were_read_as_tokens_are_told_so(stdin):
+    run("lookup", TINY, stdin=stdin).fails("read as tokens", "--ids")
+
+
+def test_items_in_another_encoding_are_told_so():
+    source, stdin = SAMPLES / "vocab-ja.txt", "猫\n".encode("shift_jis")
+    run("lookup", source, stdin=stdin).fails("must be UTF-8")
+    assert "not UTF-8" in run("lookup", source, "--text", stdin=stdin).ok().err
+
+
+@pytest.mark.parametrize("command", ["padding", "compare-onehot"])
+def test_an_item_flag_needs_items(command):
+    run(command, TINY, "--text", stdin="the cat\n").fails("--text can have no effect", "or - to")
 
 
 def test_item_flags_that_contradict_each_other():

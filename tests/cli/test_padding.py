@@ -95,3 +95,9 @@ def test_the_verdict_follows_what_happened(pretrained):
 def test_tsv_is_the_table_of_rows():
     header, padding_row, *_ = run("padding", TINY, "--format", "tsv").tsv()
     assert dict(zip(header, padding_row, strict=True))["gradient_without"] == "2.0"
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_row_does_not_hide_the_other_means(tmp_path):
+    source = save_table(tmp_path / "t.safetensors", [[0], [4], [float("inf")]], padding_idx=0)
+    assert "off by up to 2:" in " ".join(run("padding", source, "[[1, 2], [1]]").ok().out.split())

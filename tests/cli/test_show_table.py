@@ -89,3 +89,8 @@ def test_bad_selections_are_named(options, message):
 
 def test_match_needs_tokens():
     run("show-table", "random:3", "--match", "a").fails("--vocab")
+
+
+def test_a_range_is_either_empty_or_out_of_range():
+    run("show-table", TINY, "--rows", "4").fails("4 is out of range", "0 to 3")
+    run("show-table", TINY, "--rows", "2:2").fails("2:2 is empty", "stops before its end")

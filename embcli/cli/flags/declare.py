@@ -87,6 +87,10 @@ class Suffix(NamedTuple):
 class _SectionedCommand(TyperCommand):
     """Plain help with a section for each group."""
 
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        # typer writes {SOURCE}, which reads as a choice.
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
         for parameter in self.get_params(ctx):

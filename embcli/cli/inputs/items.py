@@ -52,6 +52,15 @@ class ItemFlags:
         if self.no_special and not self.text:
             raise EmbcliError("--no-special can have no effect without --text", "Add --text.")
 
+    def refuse_all(self) -> None:
+        """For a command that was given no items, and makes up its own."""
+        given = [name for name, setting in vars(self).items() if setting]
+        if given:
+            raise EmbcliError(
+                f"--{given[0]} can have no effect: no items were given",
+                "Add some, or - to read them from standard input.",
+            )
+
 
 def reads_stdin(items: Sequence[str] | None) -> bool:
     """For a command that has no default items."""

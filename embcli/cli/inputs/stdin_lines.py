@@ -51,4 +51,5 @@ def _whole_lines() -> Iterator[bytes]:
         pending += chunk[end:]
         limits.LINE_BYTES.check(len(pending), f"standard input, line {line}")
     if pending:
-        yield bytes(pending)
+        # No LF follows these, so they are line ends themselves.
+        yield bytes(pending).replace(b"\r", b"\n")

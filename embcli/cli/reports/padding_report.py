@@ -60,9 +60,9 @@ def report(
     table: Table, batch: Batch, mask: Mask, side: str, step: Step, demo: PaddingDemo
 ) -> Report:
     tokens = TokenColumn.of(table.vocab, demo.row_ids)
-    moved = [
-        row_norms(trained.after - demo.before) for trained in (demo.with_idx, demo.without_idx)
-    ]
+    with np.errstate(invalid="ignore", over="ignore"):
+        moved = [row_norms(way.after - demo.before) for way in (demo.with_idx, demo.without_idx)]
+        distances = row_norms(demo.plain_mean - demo.masked_mean)
     # The loss is a sum, so every column of a row has the same gradient.
     gradients = [trained.gradient[:, 0] for trained in (demo.with_idx, demo.without_idx)]
     rows = Grid(
@@ -70,7 +70,6 @@ def report(
             zip(_ROW_COLUMNS, [demo.row_ids, tokens, demo.lookups, *gradients, *moved], strict=True)
         )
     )
-    distances = row_norms(demo.plain_mean - demo.masked_mean)
     data: dict[str, Any] = {
         "padding_idx": table.padding_idx,
         "padding_origin": table.padding.origin,
@@ -206,7 +205,7 @@ def _verdict(table: Table, demo: PaddingDemo, data: dict[str, Any]) -> str:
     fate = "but weight decay moved it" if data["row_moved"] else "and did not move"
     looked_up = f"Row {table.padding_idx} was looked up {counted(int(demo.lookups[0]), 'time')}"
     verdict = f"{looked_up}, got {gradient}, {fate}."
-    if (apart := np.max(data["mean_distance"])) > 0:
+    if (apart := np.fmax.reduce(data["mean_distance"])) > 0:
         why = ": even a zero row counts in the divisor" if data["row_is_zero"] else ""
         verdict += f" A mean without the mask is off by up to {apart:.4g}{why}."
     return verdict
