@@ -80,6 +80,11 @@ def recognise_old_layout(file: Blob) -> bool:
 
 def read(file: Blob, options: OpenOptions) -> Contents:
     header = _header(file)
+    if not header.is_plausible and header.version == _OLD:
+        raise EmbcliError(
+            f"{file.name} is not a fastText .bin or .ftz file",
+            "Leave --source-format out. A .vec file is word2vec text.",
+        )
     if not header.is_plausible:
         raise damaged(file, "its settings make no sense")
     limits.WIDTH.check(header.dim, file.name)

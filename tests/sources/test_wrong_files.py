@@ -30,3 +30,8 @@ def test_a_header_in_one_column_of_metadata_gets_one_warning(write, is_named):
     assert result.err.count("warning:") == 1
     assert "3 labels for 2 rows" in result.err
     assert result.tsv()[1][1] == ("word" if is_named else "")
+
+
+def test_a_vec_file_forced_to_be_a_fasttext_model_is_not_called_damaged(write):
+    path = write("v.vec", "20 2\n" + "fig 1 2\n" * 20)
+    run("lookup", path, "fig", "--source-format", "fasttext-bin").fails("is not a fastText .bin")

@@ -137,10 +137,12 @@ def _shifted_row(piece_id: int) -> int:
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:
-    return Contents("sentencepiece-model", read_vocab=parse(file).vocab_for)
+    return Contents(
+        "sentencepiece-model", read_vocab=lambda rows: parse(file, rows).vocab_for(rows)
+    )
 
 
-def parse(file: Blob) -> Model:
+def parse(file: Blob, rows: int | None = None) -> Model:
     limits.HEADER_BYTES.check(file.size, file.name)
     data = file.read(0, file.size)
     pieces, types, sections = [], [], {}
@@ -154,10 +156,12 @@ def parse(file: Blob) -> Model:
                 types.append(kind)
             else:
                 sections[number] = message
-        # These follow the pieces, and nothing else shows that a file was cut between two of them.
-        if not pieces or not sections.keys() >= {TRAINER, NORMALISER}:
+        # The settings follow the pieces, and show that a file was not cut between two of them.
+        # A model made by hand may have none, and then the table's rows must show it.
+        fits = rows in (len(pieces), len(pieces) + 2)
+        if not pieces or not (fits or sections.keys() >= {TRAINER, NORMALISER}):
             raise ValueError("its pieces or its settings are missing")
-        settings = dict(protobuf.fields(sections[TRAINER]))
+        settings = dict(protobuf.fields(sections.get(TRAINER, b"")))
     except ValueError as error:
         raise EmbcliError(
             f"{file.name} is a damaged SentencePiece model, or is cut short: {error}",

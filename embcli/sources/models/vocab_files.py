@@ -77,7 +77,7 @@ def _from_pieces(
 ) -> StoredVocab:
     from embcli.formats.tokenizer import piece_document, sentencepiece
 
-    model = sentencepiece.parse(file)
+    model = sentencepiece.parse(file, rows)
     if family is None or not family.from_pieces:
         vocab, kind = model.vocab_for(rows), settings.class_name or settings.model_type
         if kind and rows not in (None, len(vocab)):

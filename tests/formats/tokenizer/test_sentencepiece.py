@@ -61,6 +61,16 @@ def test_two_more_rows_than_pieces_is_xlm_roberta(write, tmp_path):
     assert ids[-2] == 3
 
 
+def test_a_model_of_pieces_alone_serves_a_table_that_it_fits(write):
+    pieces = [(b"<unk>", 2), (b"<s>", 3), (b"</s>", 3), (b"fig", 1)]
+    records = [b"\n%c%s\x18%c" % (len(text), text, kind) for text, kind in pieces]
+    path = write("a.model", b"".join(b"\n%c%s" % (len(record), record) for record in records))
+    tokens = list(open_table("random:6", vocab=path).vocab.tokens)
+    assert tokens == ["<s>", "<pad>", "</s>", "<unk>", "fig", "<mask>"]
+    with pytest.raises(EmbcliError, match="cut short"):
+        open_table("random:9", vocab=path)
+
+
 def test_two_added_tokens_do_not_shift_a_model_with_byte_pieces():
     data = trained(model_type="bpe", byte_fallback=True, vocab_size=330)
     assert vocab_of(data, len(reference(data)) + 2).token(0) == "<unk>"
