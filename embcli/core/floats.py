@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embcli.core.dtypes import Values
 
@@ -48,7 +49,7 @@ def join_rows(values: Values, separator: bytes, spelling: NonFinite = PLAIN) -> 
 def _with_separator(text: bytes, separator: bytes) -> bytes:
     """`text.replace(b",", separator)` for one byte, five times as fast where commas are dense."""
     codes = np.frombuffer(text, np.uint8)
-    changes = (codes == ord(",")).view(np.uint8)
+    changes: NDArray[np.uint8] = (codes == ord(",")).view(np.uint8)
     changes *= ord(",") ^ ord(separator)
     changes ^= codes
     return changes.tobytes()
