@@ -50,6 +50,13 @@ class TestChanges:
         report = compare(a, b)
         assert (counts(report), report["equal"], report["top"]) == ({"identical": 300}, True, [])
 
+    @pytest.mark.parametrize("left", [0, 1e-6])
+    def test_wiped_rows_are_changed_and_not_scaled(self, compare, left):
+        a = clean()
+        b = a.copy()
+        b[100:] = clean(200, seed=1) * left
+        assert counts(compare(a, b)) == {"identical": 100, "changed": 200}
+
     def test_top_is_true(self, compare):
         a = clean()
         b = a + clean(seed=1) * np.float32(0.1)

@@ -127,8 +127,9 @@ def _common_factor(
     first = min(pairs.rows, _SAMPLED_ROWS)
     step = max(relative_step(side.dtype, side.read(0, first)) for side in pairs)
     tolerance = max(_RESIDUAL, 2 * step)
-    # A row must have moved along itself, and not merely have moved very little.
-    places = np.flatnonzero((across <= tolerance) & (along > 0) & (2 * across < abs(along - 1)))
+    # A row must have moved along itself, and not merely have moved very little, or been wiped.
+    kept_direction = (across <= tolerance) & (along > tolerance)
+    places = np.flatnonzero(kept_direction & (2 * across < abs(along - 1)))
     if not len(places):
         return None, places
     factors = np.sort(along[places])
