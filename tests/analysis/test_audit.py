@@ -111,6 +111,15 @@ def test_undertrained_keeps_reference_and_special_rows_apart(name):
     assert details["candidates"].values == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize(("rows", "dim"), [(20, 8), (200, 16), (2000, 64)])
+@pytest.mark.parametrize("added", [2, 5])
+def test_rows_that_resizing_put_at_the_mean_are_candidates(rows, dim, added):
+    """As resize_token_embeddings does it: with 1e-9 of the other rows' covariance."""
+    values = clean(rows, dim) + 1
+    new = values.mean(axis=0) + 1e-9**0.5 * clean(added, dim, seed=1)
+    assert found(np.vstack([values, new])) == {"undertrained": list(range(rows, rows + added))}
+
+
 def test_special_tokens_alone_are_a_note():
     tokens = words(2000)
     tokens[1:3] = "[unused0]", "[unused1]"

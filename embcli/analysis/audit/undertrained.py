@@ -21,7 +21,7 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.wording import counted
 
-_CUT = 0.5
+_CUT, _PAIR_CUT = 0.5, 0.01
 _CLUMP, _FEWEST_IN_CLUMP, _FEWEST_ROWS_TO_SEARCH = 10, 3, 30
 _POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
 
@@ -30,6 +30,7 @@ class _Reference(NamedTuple):
     kind: str  # "unused" rows, or a "clump" of ordinary ones
     ids: Ids
     fewest_close: int  # so many must lie close to their mean, or they mark no spot
+    cut: float  # the score below which a row is close
 
 
 def candidate_findings(table: Table, survey: Survey, census: Census) -> Iterator[Finding]:
@@ -38,18 +39,23 @@ def candidate_findings(table: Table, survey: Survey, census: Census) -> Iterator
     if table.origin.role not in ("token", "head") or count < 3:
         return
     cut = min(_CUT, chance.ratio_range(count, table.dim)[0])
-    if cut < survey.step:  # Rounding alone would bring rows that close.
-        return
     unused = _unused_rows(table, census)
-    for reference in _references(table, survey, unused):
-        scores = _scores(table, survey, reference, cut)
+    for reference in _references(table, survey, unused, cut):
+        if reference.cut < survey.step:  # Rounding alone would bring rows that close.
+            return
+        scores = _scores(table, survey, reference)
         if scores is None:
             continue
-        close = np.flatnonzero(survey.live & ~unused & (scores < cut))
-        # Mere copies of one row are already reported as duplicates.
-        if len(close) and (reference.kind == "unused" or np.ptp(scores[close]) > 0):
-            yield _finding(table, reference, close, scores, cut)
+        close = np.flatnonzero(survey.live & ~unused & (scores < reference.cut))
+        if len(close) and (reference.kind == "unused" or not _are_copies(table, close)):
+            yield _finding(table, reference, close, scores)
             return
+
+
+def _are_copies(table: Table, ids: Ids) -> bool:
+    """Those are already reported as duplicates."""
+    rows = table.matrix.rows(spread_over(ids, table.dim))
+    return bool((rows == rows[0]).all())
 
 
 def _unused_rows(table: Table, census: Census) -> Mask:
@@ -58,11 +64,18 @@ def _unused_rows(table: Table, census: Census) -> Mask:
     return unused[: table.rows]
 
 
-def _references(table: Table, survey: Survey, unused: Mask) -> Iterator[_Reference]:
+def _references(table: Table, survey: Survey, unused: Mask, cut: float) -> Iterator[_Reference]:
     if len(ids := np.flatnonzero(unused & survey.live)):
-        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2)
-    if survey.live.sum() >= _FEWEST_ROWS_TO_SEARCH:
-        yield _Reference("clump", _tightest_clump(table, _pool(survey)), _FEWEST_IN_CLUMP)
+        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2, cut)
+    if (count := survey.live.sum()) <= _CLUMP:
+        return
+    pool = _pool(survey)
+    squares = _square_distances(table, pool)
+    if count >= _FEWEST_ROWS_TO_SEARCH:
+        yield _Reference("clump", pool[_tightest(squares, _CLUMP)], _FEWEST_IN_CLUMP, cut)
+    # Resizing starts new rows at almost one spot, and may add only two. Trained rows come in
+    # close pairs too, and luck has the square of the rows to pick from, so this cut is far lower.
+    yield _Reference("clump", pool[_tightest(squares, 2)], 2, min(_PAIR_CUT, cut**2))
 
 
 def _pool(survey: Survey) -> Ids:
@@ -80,19 +93,24 @@ def _pool(survey: Survey) -> Ids:
     return ids[np.unique(places)]
 
 
-def _tightest_clump(table: Table, pool: Ids) -> Ids:
+def _square_distances(table: Table, pool: Ids) -> Floats:
     rows = table.matrix.rows(pool).astype(np.float64)
     rows /= np.abs(rows).max()
-    squares = rows @ rows.T
+    squares: Floats = rows @ rows.T
     lengths = squares.diagonal().copy()
     squares *= -2
     squares += lengths
     squares += lengths[:, None]
-    spreads = [np.partition(row, _CLUMP - 1)[:_CLUMP].sum() for row in squares]
-    return np.sort(pool[np.argsort(squares[np.argmin(spreads)], kind="stable")[:_CLUMP]])
+    return squares
 
 
-def _scores(table: Table, survey: Survey, reference: _Reference, cut: float) -> Floats | None:
+def _tightest(squares: Floats, size: int) -> Ids:
+    """The places of the `size` rows that lie closest together."""
+    spreads = [np.partition(row, size - 1)[:size].sum() for row in squares]
+    return np.sort(np.argsort(squares[np.argmin(spreads)], kind="stable")[:size])
+
+
+def _scores(table: Table, survey: Survey, reference: _Reference) -> Floats | None:
     """Each row's distance to the reference mean, over the median such distance."""
     rows = table.matrix.rows(spread_over(reference.ids, table.dim)).astype(np.float64)
     mean = (rows / len(rows)).sum(axis=0)
@@ -102,7 +120,8 @@ def _scores(table: Table, survey: Survey, reference: _Reference, cut: float) -> 
             return row_norms(block - mean)
 
     # The sample is enough to dismiss a loose reference, which spares a sound table a second pass.
-    if (distances(rows) < cut * middle(distances(survey.sample))).sum() < reference.fewest_close:
+    reach = reference.cut * middle(distances(survey.sample))
+    if (distances(rows) < reach).sum() < reference.fewest_close:
         return None
     scores = np.empty(table.rows)
     for start, part in scan(table.matrix, lambda at, block: (at, distances(block)), "scoring"):
@@ -112,9 +131,7 @@ def _scores(table: Table, survey: Survey, reference: _Reference, cut: float) -> 
         return scores / median if 0 < median < np.inf else None
 
 
-def _finding(
-    table: Table, reference: _Reference, close: Ids, scores: Floats, cut: float
-) -> Finding:
+def _finding(table: Table, reference: _Reference, close: Ids, scores: Floats) -> Finding:
     def ranked(ids: Ids) -> Scored:
         ids = ids[np.argsort(scores[ids], kind="stable")]
         return Scored(ids, scores[ids])
@@ -132,7 +149,7 @@ def _finding(
         "special": ranked(special),
         "reference": ranked(reference.ids),
         "reference_kind": reference.kind,
-        "cut": cut,
+        "cut": reference.cut,
     }
     # A special token that is in use can score as low, so those alone are no cause for a warning.
     return Finding("undertrained", f"{subject} {where}", ids, details, is_only_a_note=not len(ids))

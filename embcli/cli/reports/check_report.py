@@ -100,7 +100,8 @@ def _evidence(table: Table, finding: Finding, full: bool) -> dict[str, str]:
         places = [f"{place['line']} (ID {place['id']})" for place in details["places"][:most]]
         return {"lines": some_of(places, len(details["lines"]))}
     if "columns" in details:
-        return {"columns": some_of(finding.ids[:most].tolist(), len(finding.ids))}
+        columns = [f"d{column}" for column in finding.ids[:most].tolist()]
+        return {"columns": some_of(columns, len(finding.ids))}
     if "reference" in details:
         special, reference = details["special"].ids, details["reference"].ids
         lines = {"special": names(special)} if len(special) else {}
