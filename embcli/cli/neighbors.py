@@ -19,6 +19,7 @@ from embcli.core.batch import NO_ROW
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display
 from embcli.core.matrix import LazyMatrix
+from embcli.core.notices import warn
 from embcli.core.table import Table
 from embcli.output.cells import number
 from embcli.output.emit import emit_rows
@@ -26,6 +27,7 @@ from embcli.output.report import Facts, Grid, RowStream, Section, TokenColumn
 
 _ROWS_A_GRID = 1 << 13
 _MOST_HINTS = 3
+_OTHER_ITEMS = "Choose other items. `embcli lookup` shows their values."
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,13 @@ def command(
         queries = map(
             analogy.applied, read_subjects(table, items, item_flags, search.queries_a_pass)
         )
+    terms = f" {analogy.wording}" if analogy.wording and not terms_alone else ""
+    # A stream carries on past a query with no answer, and so does --missing zero.
+    must_answer = (terms_alone or not reads_stdin(items)) and item_flags.missing != "zero"
+    queries = _checked(table, search, queries, terms, must_answer)
     facts = {"table": table_summary(table), "score": str(metric_flags)}
-    if analogy.wording and not terms_alone:
-        facts["query"] = f"each item {analogy.wording}"
+    if terms:
+        facts["query"] = f"each item{terms}"
     below: list[Section] = []
     if to.format == "table":
         queries = _with_remarks(queries, table, search, to.precision, below)
@@ -131,9 +137,9 @@ class _Analogy:
 
     def _add(self, sign: str, term: Subjects) -> None:
         vectors = self._scaled(term)
-        term.warn_unless(
-            self._table, Prepared.of(vectors, "dot").usable, "the analogy has no answer"
-        )
+        if not (usable := Prepared.of(vectors, "dot").usable).all():
+            cause = term.unusable(self._table, usable)
+            raise EmbcliError(f"{cause}, so the analogy has no answer", _OTHER_ITEMS)
         self._offset += vectors.sum(axis=0) * (1 if sign == "+" else -1)
         self._own_rows += chain.from_iterable(term.own_rows)
         self.wording = " ".join(
@@ -157,11 +163,24 @@ class _Analogy:
         return Subjects(self._offset[None], [None], [name], [self._own_rows])
 
 
+def _checked(
+    table: Table, search: Search, queries: Iterable[Subjects], terms: str, must_answer: bool
+) -> Iterator[Subjects]:
+    """Pass the queries on, and tell of those that can have no neighbours."""
+    for part in queries:
+        usable = Prepared.of(part.vectors, search.metric).usable
+        if not usable.all():
+            cause = part.unusable(table, usable, terms)
+            if must_answer and not usable.any():
+                raise EmbcliError(f"{cause}, so there are no neighbours", _OTHER_ITEMS)
+            warn(f"{cause}, and left out")
+        must_answer = False
+        yield part
+
+
 def _grids(
     table: Table, search: Search, queries: Subjects, bounds: tuple[float, float]
 ) -> Iterator[Grid]:
-    usable = Prepared.of(queries.vectors, search.metric).usable
-    queries.warn_unless(table, usable, "it has no neighbours")
     found = search.nearest(queries.vectors, queries.own_rows)
     wanted = (found.ids != NO_ROW) & (found.scores >= bounds[0]) & (found.scores <= bounds[1])
     places, ranks = np.nonzero(wanted)

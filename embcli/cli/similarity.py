@@ -20,6 +20,7 @@ from embcli.core.batch import Batch
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.notices import warn
 from embcli.core.table import Table
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
@@ -102,7 +103,8 @@ class _Scorer:
 
     def _prepared(self, subjects: Subjects) -> Prepared:
         prepared = Prepared.of(centred(subjects.vectors, self._center), self._metric)
-        subjects.warn_unless(self._table, prepared.usable, "its scores are NaN")
+        if not prepared.usable.all():
+            warn(f"{subjects.unusable(self._table, prepared.usable)}, which gives scores of NaN")
         return prepared
 
 

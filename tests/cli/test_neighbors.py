@@ -112,10 +112,24 @@ def test_center_agrees_with_gensim_on_centred_rows(gensim):
 def test_a_query_with_no_direction_gets_a_warning_and_spoils_no_other(plane):
     result = run("neighbors", plane, "b", "c", "f", "-k", 1)
     assert [row[:4] for row in result.tsv()[1:]] == [["f", "1", "3", "d"]]
-    assert "'b' and 'c' is zero or not finite" in result.err
-    result = run("neighbors", plane, "a", "--minus", "b")
-    assert len(result.tsv()) == 1
-    assert "'b' is zero" in result.err
+    assert "vectors of 'b' and 'c' are zero or not finite" in result.err
+    streamed = run("neighbors", plane, stdin="b\n")
+    assert (len(streamed.tsv()), "'b' is zero" in streamed.err) == (1, True)
+    assert len(run("neighbors", plane, "absent", "--missing", "zero").tsv()) == 1
+
+
+@pytest.mark.parametrize(
+    ("items", "cited"),
+    [
+        (["b"], "'b'"),
+        (["c", "--metric", "dot"], "'c'"),
+        (["a", "--minus", "b"], "'b'"),
+        (["a", "--minus", "a"], "'a' - a"),
+    ],
+)
+def test_arguments_that_have_no_answer_at_all_are_an_error(plane, items, cited):
+    result = run("neighbors", plane, *items).fails(f"the vector of {cited} is zero or not finite")
+    assert result.out == ""
 
 
 @pytest.mark.parametrize(
@@ -124,8 +138,9 @@ def test_a_query_with_no_direction_gets_a_warning_and_spoils_no_other(plane):
 )
 def test_degenerate_tables_with_no_vocabulary(tmp_path, rows, found):
     path = save_table(tmp_path / "t.safetensors", rows)
-    assert [(row["query"], row["id"], row["token"]) for row in neighbors(path, 0)] == found
-    assert "query" in run("neighbors", path, 0, "--center", "--format", "table").ok().out
+    answers = run("neighbors", path, "--format", "json", stdin="0\n").json()
+    assert [(row["query"], row["id"], row["token"]) for row in answers] == found
+    assert "query" in run("neighbors", path, "--center", "--format", "table", stdin="0\n").ok().out
 
 
 def test_a_sentence_is_one_query_without_its_own_words(gensim):

@@ -18,7 +18,7 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display, from_bytes, quoted, to_bytes
 from embcli.core.matrix import block_rows
-from embcli.core.notices import note, warn
+from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import listed
 from embcli.output.report import TokenColumn
@@ -107,11 +107,16 @@ class Subjects:
         """The names as people read them."""
         return [display(name or "") for name in self.names(table).readable()]
 
-    def warn_unless(self, table: Table, usable: NDArray[np.bool_], outcome: str) -> None:
-        if not usable.all():
-            names = self.names(table, np.flatnonzero(~usable).tolist()).readable()
-            cited = listed([quoted(name or "") for name in dict.fromkeys(names)])
-            warn(f"the vector of {cited} is zero or not finite, so {outcome}")
+    def unusable(self, table: Table, usable: NDArray[np.bool_], suffix: str = "") -> str:
+        """The start of a message about the vectors that have no score."""
+        places = np.flatnonzero(~usable).tolist()
+        cited = dict.fromkeys(
+            f"ID {self.ids[at]}{suffix}" if self.tokens[at] is None else quoted(name or "") + suffix
+            for at, name in zip(places, self.names(table, places).readable(), strict=True)
+        )
+        if len(cited) == 1:
+            return f"the vector of {listed([*cited])} is zero or not finite"
+        return f"the vectors of {listed([*cited])} are zero or not finite"
 
 
 def sentence_flags(flags: ItemFlags) -> ItemFlags:
