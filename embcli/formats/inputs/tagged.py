@@ -140,9 +140,10 @@ class _Reader:
             if not fields or fields[0] == "-DOCSTART-":
                 starts_sentence = True
                 continue
+            # A comment may hold the separator, and `#` alone, or a hashtag, may be a word.
+            if text.startswith("#") and (len(fields) != self._width or fields[0].startswith("# ")):
+                continue
             if len(fields) != self._width:
-                if text.startswith("#"):
-                    continue
                 found = counted(len(fields), "field")
                 raise self._error(number, f"{quoted(text)} has {found}, not {self._width}")
             if column is None and self._width > 2:

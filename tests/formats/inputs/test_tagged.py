@@ -113,3 +113,8 @@ def test_damage_gives_sentences_or_an_error(text):
         except EmbcliError:
             continue
         assert all(len(words) == len(tags) > 0 for words, tags in sentences)
+
+
+def test_a_comment_with_a_comma_is_not_a_word():
+    text = "# Tagged in May, by hand\n#,SYM\n#cats,X\n"
+    assert read(text) == [(["#", "#cats"], ["SYM", "X"])]
