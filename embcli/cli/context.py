@@ -3,22 +3,20 @@
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import numpy as np
 import typer
 
 from embcli.analysis.occurrences import covering, find_word
 from embcli.cli.flags.declare import whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.torch_flags import Device, running_torch
+from embcli.cli.reports.context_report import Found, report
 from embcli.core import limits
-from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, require_extra
-from embcli.core.escapes import display, from_bytes, quoted, to_bytes, valid_unicode
+from embcli.core.escapes import from_bytes, quoted, to_bytes, valid_unicode
 from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Grid, Report, Section, TokenColumn
 from embcli.sources.models import model_config
 from embcli.sources.opening import read_source
 
@@ -29,16 +27,6 @@ class _Model(NamedTuple):
     name: str
     config: model_config.Config
     vocab: Vocab
-
-
-class _Found(NamedTuple):
-    sentence: str
-    ids: list[int]
-    places: list[int]
-
-    @property
-    def word_ids(self) -> list[int]:
-        return [self.ids[place] for place in self.places]
 
 
 def command(
@@ -86,7 +74,7 @@ def command(
     with progress("loading the whole model", None, unit=""):
         reader = load_text_model(transformers, source, *model_location(source))
     cosines = follow(transformers, reader, [Occurrence(*one[1:]) for one in found], where)
-    emit_report(_report(model, word, found, cosines), to)
+    emit_report(report(model.name, model.vocab, word, found, cosines), to)
 
 
 def _open_model(source: str) -> _Model:
@@ -119,7 +107,7 @@ def _open_model(source: str) -> _Model:
     return _Model(source, config, vocab)
 
 
-def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None) -> list[_Found]:
+def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None) -> list[Found]:
     from embcli.formats.tokenizer.token_offsets import encode_with_offsets
 
     spans = find_word(word, sentences, occurrence)
@@ -128,7 +116,7 @@ def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None
     for index, (ids, offsets) in enumerate(encoded):
         where = f"sentence {index + 1}"
         _check_length(model, len(ids), where)
-        one = _Found(sentences[index], ids, covering(spans[index], offsets))
+        one = Found(sentences[index], ids, covering(spans[index], offsets))
         if not one.places:
             raise EmbcliError(
                 f"the tokenizer makes no token of {quoted(word)} in {where}", "Try another word."
@@ -152,65 +140,3 @@ def _check_length(model: _Model, length: int, where: str) -> None:
         )
     heads = model_config.setting(config, "num_attention_heads", int) or 8
     limits.ATTENTION_VALUES.check(heads * length**2, where, "Shorten it.")
-
-
-def _report(model: _Model, word: str, found: list[_Found], cosines: Values) -> Report:
-    names = ["table", "embeddings", *(f"layer_{number}" for number in range(1, len(cosines) - 1))]
-    pieces = [TokenColumn.of(model.vocab, one.word_ids) for one in found]
-    places = {
-        "sentence": range(1, len(found) + 1),
-        "pos": [one.places[0] for one in found],
-        "tokens": [" ".join(display(text or "") for text in one.readable()) for one in pieces],
-        "text": [one.sentence for one in found],
-    }
-    first, second = np.triu_indices(len(found), 1)
-    pair_names = [f"{a + 1}~{b + 1}" for a, b in zip(first, second, strict=True)]
-    steps = Grid(
-        {"name": names},
-        cosines[:, first, second],
-        pair_names if len(found) > 2 else ["cosine"],
-        caption="The cosine between the word's vectors, step by step:",
-    )
-    data = {
-        "model": model.name,
-        "word": word,
-        "occurrences": [
-            {
-                "sentence": one.sentence,
-                "positions": one.places,
-                "ids": one.word_ids,
-                "tokens": tokens,
-            }
-            for one, tokens in zip(found, pieces, strict=True)
-        ],
-        "layers": [
-            {"name": name, "cosine": matrix[0, 1], "matrix": matrix}
-            for name, matrix in zip(names, cosines, strict=True)
-        ],
-    }
-    sections: list[Section] = [
-        Facts({"model": model.name, "word": display(word)}),
-        Grid(places),
-        steps,
-    ]
-    return Report(sections, _verdict(word, found, cosines[:, 0, 1]), data, steps)
-
-
-def _verdict(word: str, found: list[_Found], cosines: Values) -> str:
-    first, second = found[:2]
-    start = f"The table gives {quoted(word)} the same vector in sentences 1 and 2."
-    if first.word_ids != second.word_ids:
-        start = (
-            f"Sentences 1 and 2 spell {quoted(word)} with other tokens, so even the rows differ."
-        )
-    if any(len(one.places) > 1 for one in found):
-        start += " A word of several tokens is their mean."
-    if (cosines >= 1 - 1e-6).all():
-        why = ""
-        if first.sentence != second.sentence:
-            why = ": a decoder sees only the words before it, so make those differ"
-        return f"{start} No layer tells the two apart{why}."
-    return (
-        f"{start} Each layer mixes in the other words that it sees, "
-        f"and after the last the cosine is {cosines[-1]:.4f}."
-    )

@@ -17,11 +17,13 @@ from torch import nn
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
-from embcli.core.wording import counted, listed
-from embcli.nn.devices import to_numpy
+from embcli.core.wording import byte_size, counted, listed
+from embcli.nn.devices import memory_bytes, to_numpy
 
 # Parts of a model that no hidden state passes through, so their weights may be absent.
 _UNUSED_PARTS = ("pooler", "sequence_summary")
+# Left to the configuration, the attention could name a kernel to fetch and run.
+_OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 
 class Occurrence(NamedTuple):
@@ -32,7 +34,17 @@ class Occurrence(NamedTuple):
 def load_text_model(transformers: Any, name: str, location: str, commit: str | None) -> nn.Module:
     """The part of a model that reads text: all of it, or its encoder."""
     with _explained(transformers, f"transformers cannot load {name}"):
-        model, loading = _from_pretrained(transformers, location, commit)
+        config = _from_pretrained(transformers.AutoConfig, location, commit, **_OWN_CODE_ONLY)
+        _check_memory(transformers, name, config)
+        model, loading = _from_pretrained(
+            transformers.AutoModel,
+            location,
+            commit,
+            weights_only=True,
+            dtype=torch.float32,
+            output_loading_info=True,
+            **_OWN_CODE_ONLY,
+        )
         reader: nn.Module = getattr(model, "text_model", model)
         if model.config.is_encoder_decoder:
             reader = model.get_encoder()
@@ -55,26 +67,26 @@ def load_text_model(transformers: Any, name: str, location: str, commit: str | N
     return reader.eval()
 
 
-def _from_pretrained(transformers: Any, location: str, commit: str | None) -> Any:
-    def load(local_files_only: bool) -> Any:
-        return transformers.AutoModel.from_pretrained(
-            location,
-            revision=commit,
-            local_files_only=local_files_only,
-            trust_remote_code=False,
-            weights_only=True,
-            # Left to the configuration, this could name a kernel to fetch and run.
-            attn_implementation="eager",
-            dtype=torch.float32,
-            output_loading_info=True,
+def _check_memory(transformers: Any, name: str, config: Any) -> None:
+    """Before any weight is fetched: on the meta device, a model has shapes and no values."""
+    with torch.device("meta"):
+        outline = transformers.AutoModel.from_config(config, **_OWN_CODE_ONLY)
+    needed, memory = 4 * sum(weight.numel() for weight in outline.parameters()), memory_bytes()
+    if memory and needed > memory:
+        raise EmbcliError(
+            f"{name} takes {byte_size(needed)} in float32, "
+            f"and this machine has {byte_size(memory)} of memory",
+            "Name a smaller model. Other commands read only its table.",
         )
 
+
+def _from_pretrained(kind: Any, location: str, commit: str | None, **options: Any) -> Any:
     try:
-        return load(local_files_only=True)
+        return kind.from_pretrained(location, revision=commit, local_files_only=True, **options)
     except OSError:
         if commit is None:
             raise
-        return load(local_files_only=False)
+        return kind.from_pretrained(location, revision=commit, **options)
 
 
 @torch.no_grad()
@@ -119,7 +131,7 @@ def _explained(transformers: Any, failure: str) -> Iterator[None]:
             warnings.simplefilter("ignore")
             yield
     except Exception as error:
-        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+        if isinstance(error, EmbcliError | MemoryError) or "allocate memory" in str(error):
             raise
         if "trust_remote_code" in str(error):
             raise EmbcliError(

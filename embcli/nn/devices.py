@@ -1,5 +1,7 @@
 """Where torch runs."""
 
+import os
+
 import torch
 
 from embcli.core.dtypes import Values
@@ -21,6 +23,15 @@ def resolve_device(name: str) -> torch.device:
             f"Choose from: {', '.join(present)}.",
         )
     return torch.device(name)
+
+
+def memory_bytes() -> int | None:
+    """The machine's own memory, or None where the system does not say."""
+    try:
+        size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return None
+    return size if size > 0 else None
 
 
 def wait_for(device: torch.device) -> None:

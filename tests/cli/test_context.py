@@ -157,3 +157,10 @@ def test_a_repository_s_code_never_runs(bert, tmp_path):
 def test_the_missing_extra_is_named(bert, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     run("context", bert, "bank", "bank", "the bank").fails(".[context]")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not tell its memory this way")
+def test_a_model_larger_than_memory_is_refused_before_it_is_loaded(bert):
+    reconfigure(bert, intermediate_size=10**12)  # 2 layers x (8 + 8 + 1) x 4 bytes for each
+    result = run("context", bert, "bank", "the bank", "river bank")
+    result.fails("takes 136.0 TB in float32", "Name a smaller model.")
