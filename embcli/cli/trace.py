@@ -55,7 +55,8 @@ class ModelFlags:
         tagger_only = {"--tags": self.tags, "--bidirectional": self.bidirectional}
         if self.arch == "transformer":
             refuse_unused(tagger_only, "it belongs to --arch lstm")
-            return EncoderShape(self.layers or _USUAL_ENCODER_LAYERS, self._heads(table.dim))
+            layers = self.layers or _USUAL_ENCODER_LAYERS
+            return EncoderShape(table.dim, layers, self._heads(table.dim))
         refuse_unused({"--heads": self.heads}, "it belongs to --arch transformer")
         if not saved_tagger.has_tagger(table):
             tags = self.tags or _USUAL_TAGS
@@ -103,7 +104,7 @@ def command(
     batch, is_real = _padded(table, read_batch(table, items, item_flags) if items else None)
     if isinstance(model, EncoderShape):
         is_real = _attention_mask(table, batch, is_real)
-    _check_size(table.dim, is_real.shape, model)
+    _check_size(is_real.shape, model)
     seed = DEFAULT_SEED if source_flags.seed is None else source_flags.seed
     with running_torch():
         from embcli.nn.devices import resolve_device
@@ -144,18 +145,19 @@ def _attention_mask(table: Table, batch: Batch, was_given: NDArray[np.bool_]) ->
     return np.where(is_real.any(axis=1, keepdims=True), is_real, was_given)
 
 
-def _check_size(dim: int, batch_shape: tuple[int, ...], model: Model) -> None:
+def _check_size(batch_shape: tuple[int, ...], model: Model) -> None:
     sequences, length = batch_shape
-    if isinstance(model, EncoderShape):
+    shape = model.shape if isinstance(model, TrainedTagger) else model
+    dim = shape.dim
+    if isinstance(shape, EncoderShape):
         # Attention has four dim x dim matrices, and the feed-forward block two of four times that.
-        weights, columns = 12 * dim * dim * model.layers, (3 + model.layers) * dim
+        weights, columns = 12 * dim * dim * shape.layers, (3 + shape.layers) * dim
         limits.ATTENTION_VALUES.check(
-            sequences * model.heads * length**2,
+            sequences * shape.heads * length**2,
             f"{sequences:,} x {length:,} items",
             "Use fewer or shorter sequences.",
         )
     else:
-        shape = model.shape if isinstance(model, TrainedTagger) else model
         weights, columns = weight_count(shape), dim + shape.output_width + shape.tags
     limits.LAYER_VALUES.check(
         weights,

@@ -207,3 +207,14 @@ def test_a_damaged_tagger_is_an_error_and_its_table_still_opens(trained, tmp_pat
     save_file(tensors, path := tmp_path / "damaged.safetensors", metadata)
     run("trace", path).fails("damaged tagger")
     assert run("lookup", path, "cat").tsv() == run("lookup", trained, "cat").tsv()
+
+
+@pytest.mark.parametrize("arch", ["lstm", "transformer"])
+def test_json_gives_the_width(arch):
+    assert trace(TINY, "--dim", 6, "--arch", arch)[0]["dim"] == 6
+
+
+def test_nan_is_not_taken_for_sameness(tmp_path):
+    path = save_table(tmp_path / "nan.safetensors", [[1, 2], [np.nan, 1]])
+    said = " ".join(run("trace", path, 1, 0, 1).ok().out.split())
+    assert "but the embedding stage holds NaN or infinity." in said

@@ -32,6 +32,7 @@ _EXPLANATIONS = {
 
 
 class EncoderShape(NamedTuple):
+    dim: int
     layers: int
     heads: int
 
@@ -172,6 +173,8 @@ class TraceReport:
         for name, distance in self._repeat["distance"].items():
             if distance > 0:
                 return f"{text}, and two that are {distance:.4g} apart after the {name} stage."
+            if np.isnan(distance):
+                return f"{text}, but the {name} stage holds NaN or infinity."
         return f"{text}, and no later stage tells the two apart."
 
 
