@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -13,24 +13,16 @@ from embcli.analysis.evaluate import Matching, WordRows
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.describe import table_summary
+from embcli.cli.reports.evaluate_report import Result, report
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import display
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
-from embcli.core.wording import counted, listed
 from embcli.formats.inputs import word_tests
 from embcli.formats.inputs.word_tests import Analogies, WordPairs
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Grid, Heading, Report, Section
 from embcli.sources.archives import unpack
 from embcli.sources.files import STDIN, open_blob
-
-Result = dict[str, Any]  # a file's part of the JSON
-
-_COUNTS = ("total", "covered", "coverage")
-_COLUMNS = ("file", "kind", "section", *_COUNTS, "spearman", "pearson", "correct", "accuracy")
 
 
 def command(
@@ -81,7 +73,7 @@ def command(
         for name, test in zip(files, tests, strict=True)
     ]
     _suggest_options(table, matching, lines, rows)
-    emit_report(_report(table, matching, results), to)
+    emit_report(report(table, matching, results), to)
 
 
 def _result(
@@ -140,44 +132,3 @@ def _suggest_options(
             more = evaluate.covered(lines, other.rows_of(table, chain.from_iterable(lines))).sum()
             if more > count:
                 note(f"{option} would cover {more:,} of {len(lines):,} lines, not {count:,}")
-
-
-def _report(table: Table, matching: Matching, results: Sequence[Result]) -> Report:
-    sections: list[Section] = [Facts({"table": table_summary(table)})]
-    rows: list[Result] = []
-    for result in results:
-        sections += [Heading(result["file"]), _facts(result)]
-        parts = [part for part in result.get("sections", ()) if part["section"]]
-        if parts:
-            sections.append(_grid(parts, list(parts[0])))
-        rows += [*({**result, **part} for part in parts), result]
-    data = {"source": table.origin.source, **matching._asdict(), "files": results}
-    return Report(sections, " ".join(map(_verdict, results)), data, _grid(rows, _COLUMNS))
-
-
-def _grid(rows: Sequence[Result], columns: Sequence[str]) -> Grid:
-    return Grid({name: [row.get(name) for row in rows] for name in columns})
-
-
-def _facts(result: Result) -> Facts:
-    noun = "pair" if result["kind"] == "pairs" else "question"
-    share = f"{result['covered']:,} of {counted(result['total'], noun)} ({result['coverage']:.1%})"
-    facts = {"coverage": share}
-    if result["missing"]:
-        facts["missing"] = listed(list(map(display, result["missing"])))
-    for name in ("spearman", "pearson", "accuracy"):
-        if name in result:
-            facts[name] = "undefined" if result[name] is None else result[name]
-    return Facts(facts)
-
-
-def _verdict(result: Result) -> str:
-    covered = result["covered"]
-    if result["kind"] == "analogies":
-        if not covered:
-            return "No question has all four of its words in the table."
-        asked = counted(covered, "analogy", "analogies")
-        return f"The table solves {result['correct']:,} of the {asked} that it covers."
-    if result["spearman"] is None:
-        return f"{counted(covered, 'pair')} covered: too few, or too alike, for a correlation."
-    return f"Spearman's correlation is {result['spearman']:.2f} over {counted(covered, 'pair')}."

@@ -142,3 +142,8 @@ def test_encodings_and_tables_with_no_tokens(write, tmp_path):
     run("evaluate", VECTORS, path).fails("line 2", "--file-encoding")
     assert evaluated(VECTORS, path, "--file-encoding", "shift_jis")["missing"] == ["猫", "犬"]
     run("evaluate", save_table(tmp_path / "t.safetensors", [[1]]), PAIRS).fails("--vocab")
+
+
+def test_the_verdict_names_each_of_several_files():
+    said = " ".join(run("evaluate", VECTORS, PAIRS, ANALOGIES).ok().out.split())
+    assert "pairs.tsv: Spearman's correlation is 0.77 over 19 pairs. analogies.txt: The" in said
