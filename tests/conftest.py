@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from tests import support
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
     """One cache for the whole run, away from the user's, and none of the user's settings."""
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EMBCLI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         # PYTHONUNBUFFERED would hide what happens when a pipe closes at the final flush.

@@ -16,6 +16,16 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from embcli.cli.app import run as run_command
+from embcli.core.contents import Padding
+from embcli.core.dtypes import value_type
+from embcli.core.matrix import Matrix
+from embcli.core.table import Table
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.formats import safetensors
+from embcli.storage.outputs import writing
+
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLES = ROOT / "samples"
 TINY = SAMPLES / "tiny.txt"
@@ -59,7 +69,6 @@ def _bytes(data):
 
 def run(*args, stdin=b""):
     """Run a command in this process, which is fast because torch is imported only once."""
-    from embcli.cli.app import run as run_command
 
     out, err = (io.TextIOWrapper(io.BytesIO(), encoding="utf-8") for _ in range(2))
     with (
@@ -145,15 +154,19 @@ def same_bits(actual, expected):
     return np.array_equal(actual, expected, equal_nan=True) and bool(signs.all())
 
 
+class ArrayMatrix(Matrix):
+    """Values in memory. `dtype` names the type that they were stored in."""
+
+    def __init__(self, values, dtype=None):
+        self.shape, self.dtype = values.shape, dtype or values.dtype.name
+        self._values = values.astype(value_type(self.dtype), copy=False)
+
+    def rows(self, ids):
+        return self._values[ids]
+
+
 def save_table(path, values, tokens=None, padding_idx=None):
     """Save values and tokens in embcli's own format."""
-    from embcli.core.contents import Padding
-    from embcli.core.matrix import ArrayMatrix
-    from embcli.core.table import Table
-    from embcli.core.tokens import TokenList
-    from embcli.core.vocab import Vocab
-    from embcli.formats import safetensors
-    from embcli.storage.outputs import writing
 
     values = values if isinstance(values, np.ndarray) else np.array(values, dtype=np.float32)
     table = Table(

@@ -55,18 +55,6 @@ class Matrix(ABC):
         return whole
 
 
-class ArrayMatrix(Matrix):
-    """Values that are already in memory. `dtype` names the type they were stored in."""
-
-    def __init__(self, values: Values, dtype: str | None = None) -> None:
-        self.shape = (values.shape[0], values.shape[1])
-        self.dtype = dtype or values.dtype.name
-        self._values = values.astype(dtypes.value_type(self.dtype), copy=False)
-
-    def rows(self, ids: Ids) -> Values:
-        return self._values[ids]
-
-
 class LazyMatrix(Matrix):
     """A matrix that is costly to make, and so is made only when values are first read."""
 

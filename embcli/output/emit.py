@@ -1,5 +1,6 @@
 """Send rows or a report to standard output or to a file, in the format that was asked for."""
 
+import errno
 import io
 import os
 import sys
@@ -144,8 +145,11 @@ def _send(chunks: Iterable[bytes], to: Destination) -> bool:
     try:
         with _opened(to) as file:
             write_all(file, chunks)
-    except BrokenPipeError:
-        return False
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        if isinstance(error, BrokenPipeError) or (os.name == "nt" and error.errno == errno.EINVAL):
+            return False
+        raise
     return True
 
 

@@ -23,7 +23,7 @@ class Style:
     def of(cls, stream: IO[Any] | None) -> "Style":
         """For a stream, or for a file if there is none. COLUMNS and LINES override a terminal."""
         terminal = stream is not None and stream.isatty()
-        width, lines = os.get_terminal_size(stream.fileno()) if stream and terminal else (0, 0)
+        width, lines = _size_of(stream) if stream and terminal else (0, 0)
         width = _from_environment("COLUMNS") or width or (80 if terminal else _WIDTH_OFF_TERMINAL)
         lines = _from_environment("LINES") or lines
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -31,6 +31,13 @@ class Style:
 
     def paint(self, text: str, look: str) -> str:
         return f"\x1b[{_CODES[look]}m{text}\x1b[0m" if self.colour and text else text
+
+
+def _size_of(terminal: IO[Any]) -> tuple[int, int]:
+    try:
+        return os.get_terminal_size(terminal.fileno())
+    except OSError:  # Windows calls NUL a terminal, but gives it no size.
+        return 0, 0
 
 
 def _from_environment(name: str) -> int:

@@ -11,7 +11,7 @@ _LARGE = 1 << 18
 def write_all(file: IO[bytes], chunks: Iterable[bytes]) -> None:
     """Every chunk is flushed at once, so a program that writes a line and waits gets its answer."""
     behind: threading.Thread | None = None
-    failures: list[OSError] = []
+    failures: list[Exception] = []
 
     def write(chunk: bytes) -> None:
         try:
@@ -19,7 +19,7 @@ def write_all(file: IO[bytes], chunks: Iterable[bytes]) -> None:
             while len(rest):  # An unbuffered stream may take only part.
                 rest = rest[file.write(rest) or 0 :]
             file.flush()
-        except OSError as error:
+        except Exception as error:  # noqa: BLE001 - raised again in the main thread
             failures.append(error)
 
     def catch_up() -> None:

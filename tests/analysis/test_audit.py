@@ -9,11 +9,12 @@ from embcli import open_table
 from embcli.analysis.audit import audit, chance
 from embcli.core import matrix
 from embcli.core.contents import Padding
-from embcli.core.matrix import ArrayMatrix, CastMatrix
+from embcli.core.matrix import CastMatrix
 from embcli.core.table import Origin, Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.nn.build import draw_blocks
+from tests.support import ArrayMatrix
 
 DTYPES = ("float32", "float16", "bfloat16")
 INITS = ("normal", "uniform", "xavier", "transformer")

@@ -7,7 +7,7 @@ import pytest
 from embcli.analysis import neighbors
 from embcli.analysis.neighbors import Search
 from embcli.analysis.scores import Prepared, centred, mean_row, scores_against, typical_cosine
-from embcli.core.matrix import ArrayMatrix
+from tests.support import ArrayMatrix
 
 METRICS = ["cosine", "dot", "euclidean"]
 

@@ -6,7 +6,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 
 _ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
-_FLAT = re.compile(rf"[ \t]*(?:{_ID}(?:[ \t]*,[ \t]*|[ \t]+|$))*")
+# What rules out a flat list. Matching the list itself would take memory for every ID in it.
+_NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
 _CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|array)\("
 _WRAPPED = re.compile(rf"{_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*", re.DOTALL)
 _LIST_START = re.compile(rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]")
@@ -19,7 +20,7 @@ def is_id(text: str) -> bool:
 
 def parse_ids(text: str) -> list[list[int]] | None:
     """The sequences in the text, or None if it is not written as IDs."""
-    if _FLAT.fullmatch(text):
+    if not _NOT_FLAT.search(text):
         return [list(map(int, text.replace(",", " ").split()))]
     call = _WRAPPED.fullmatch(text)
     if call and is_id(call[1]):
