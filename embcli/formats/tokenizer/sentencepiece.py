@@ -20,7 +20,7 @@ from embcli.storage.blob import Blob
 # Field numbers in the model, in a piece, and in the trainer's settings.
 PIECE, TRAINER, NORMALISER = 1, 2, 3
 TEXT, SCORE, TYPE = 1, 2, 3
-_START_ID, _END_ID, _PADDING_ID = 41, 42, 43
+_END_ID, _PADDING_ID = 42, 43
 
 
 class PieceType(IntEnum):
@@ -78,7 +78,6 @@ class Model:
     data: bytes
     pieces: list[str]
     types: list[int]
-    start_id: int | None
     end_id: int | None
     padding_id: int | None
 
@@ -174,7 +173,7 @@ def parse(file: Blob, rows: int | None = None) -> Model:
             return None
         return piece_id if types[piece_id] == PieceType.CONTROL else None
 
-    ids = control_id(_START_ID, 1), control_id(_END_ID, 2), control_id(_PADDING_ID, -1)
+    ids = control_id(_END_ID, 2), control_id(_PADDING_ID, -1)
     return Model(file.name, data, pieces, types, *ids)
 
 
