@@ -1,5 +1,6 @@
 """embcli context"""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -21,6 +22,9 @@ from embcli.sources.models import model_config
 from embcli.sources.opening import read_source
 
 _MOST_SENTENCES = 100
+
+# Keys of config.json that name other files for transformers to load.
+_REDIRECTIONS = ("transformers_weights", "configuration_files")
 
 
 class _Model(NamedTuple):
@@ -91,20 +95,26 @@ def _open_model(source: str) -> _Model:
             f"{source} is not a transformers model: it has no config.json with a model_type",
             "Name a model folder or hf:ORG/NAME. For a bare table, try `trace`.",
         )
-    if config.get("quantization_config"):
+    if _is_quantised(config):
         raise EmbcliError(
             f"{source} is quantised, and loading it may fetch and run other code",
             "Name the model that it was made from.",
         )
-    if "transformers_weights" in config:
-        raise EmbcliError(
-            f"{source} sends transformers to a file of weights that embcli has not checked",
-            "Remove transformers_weights from a copy of its config.json.",
-        )
+    for key in _REDIRECTIONS:
+        if key in config:
+            raise EmbcliError(
+                f"{source} sends transformers to a file that embcli has not checked",
+                f"Remove {key} from a copy of its config.json.",
+            )
     vocab = contents.read_vocab(None)
     if not len(vocab):
         raise EmbcliError(f"{source} has no vocabulary", "Name a language model and its tokenizer.")
     return _Model(source, config, vocab)
+
+
+def _is_quantised(config: Mapping[str, Any]) -> bool:
+    sections = (section for section in config.values() if isinstance(section, dict))
+    return bool(config.get("quantization_config")) or any(map(_is_quantised, sections))
 
 
 def _find(model: _Model, word: str, sentences: list[str], occurrence: int | None) -> list[Found]:

@@ -52,6 +52,8 @@ def command(
         raise EmbcliError(f"{path} is neither .png nor .svg", "End the name in one of them.")
     _check_options(kind, bool(items), bool(neighbors), center, row_flags != RowFlags())
     check_stdin(source, items, has_default=True)
+    if not items:
+        item_flags.refuse_all()
     require_extra("matplotlib", "plot", "plot")
     table = source_flags.open(source, seed_is_used=kind in ("pca", "norms"))
     to = output.for_report()

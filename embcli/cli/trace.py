@@ -98,6 +98,8 @@ def command(
       embcli trace samples/vocab.txt the cat saw the dog --arch transformer
     """
     check_stdin(source, items, has_default=True)
+    if not items:
+        item_flags.refuse_all()
     table = source_flags.open(source, seed_is_used=True)
     to = output.for_report()
     model = model_flags.model_for(table, source_flags.seed)

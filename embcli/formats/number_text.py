@@ -125,8 +125,6 @@ def _parse_bulk(rows: Sequence[bytes], width: int, separator: bytes) -> NDArray[
     import pyarrow.compute as pc
 
     text = b"".join(rows)
-    if b"(" in text:
-        return None
     edges = np.cumsum([0, *map(len, rows)], dtype=np.int64)
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(text)]
     fields = pc.split_pattern(
@@ -138,7 +136,12 @@ def _parse_bulk(rows: Sequence[bytes], width: int, separator: bytes) -> NDArray[
         values = fields.values.view(pa.large_string()).cast(pa.float64())
     except (pa.ArrowInvalid, UnicodeDecodeError):
         return None
-    return np.frombuffer(values.buffers()[1], np.float64, len(values))
+    wide = np.frombuffer(values.buffers()[1], np.float64, len(values))
+    # pyarrow takes more spellings of NaN and infinity than Python does.
+    odd = np.flatnonzero(~np.isfinite(wide).reshape(len(rows), width).all(axis=1)).tolist()
+    if odd and _parse_plain([rows[place] for place in odd], width, separator) is None:
+        return None
+    return wide
 
 
 def _warn_of_overflow(values: Values, rows: Sequence[bytes], name: str) -> None:

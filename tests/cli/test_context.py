@@ -140,6 +140,8 @@ def test_mistakes(bert):
         ({"hidden_size": 16}, "cannot load"),
         ({"quantization_config": {"quant_method": "fp8"}}, "quantised"),
         ({"transformers_weights": "other.safetensors.index.json"}, "has not checked"),
+        ({"configuration_files": ["config.4.0.0.json"]}, "has not checked"),
+        ({"text_config": {"quantization_config": {"quant_method": "fp8"}}}, "quantised"),
     ],
 )
 def test_a_configuration_that_does_not_fit(bert, changes, fragment):

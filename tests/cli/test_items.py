@@ -220,3 +220,8 @@ def test_item_flags_that_contradict_each_other():
     run("lookup", TINY, 1, "--ids", "--tokens").fails("exclude")
     run("lookup", TINY, 1, "--no-special").fails("--text")
     run("lookup", "random:4", "cat").fails("no vocabulary", "--vocab")
+
+
+@pytest.mark.parametrize("command", [["trace"], ["plot", "-o", "unmade.png"]])
+def test_item_flags_need_items(command):
+    run(*command, TINY, "--text").fails("--text", "no items")

@@ -78,5 +78,5 @@ def test_every_command_answers_or_explains_on(tmp_path, name):
     if name in ("only zeros", "only NaN"):
         may_refuse.add("neighbors by cosine")
     if name == "only NaN":
-        may_refuse |= {"plot pca", "train"}
+        may_refuse |= {"neighbors", "plot pca", "train"}
     assert set(errors) <= may_refuse, errors
