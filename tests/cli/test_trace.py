@@ -13,7 +13,7 @@ from embcli.core.tagger import TaggerShape
 from embcli.nn.trace import Tracer
 from tests.support import SAMPLES, TINY, run, same_bits, save_table
 
-ISSUE_ITEMS = (0, 1, 2, 3, 1)
+ITEMS = (0, 1, 2, 3, 1)
 
 
 def trace(*args):
@@ -29,19 +29,19 @@ def test_the_tagger_equals_a_plain_script(layers, both_ways):
     lstm = nn.LSTM(5, 5, layers, batch_first=True, bidirectional=both_ways)
     linear = nn.Linear(10 if both_ways else 5, 3)
     with torch.no_grad():
-        vectors = embedding(torch.tensor([ISSUE_ITEMS]))
+        vectors = embedding(torch.tensor([ITEMS]))
         states = lstm(vectors)[0]
         scores = linear(states)
 
     options = ["--dim", 5, "--seed", 7, "--layers", layers, *["--bidirectional"] * both_ways]
-    data, values = trace(TINY, *ISSUE_ITEMS, *options)
+    data, values = trace(TINY, *ITEMS, *options)
     assert [(s["name"], s["shape"], s["dtype"], s["device"]) for s in data["stages"]] == [
         ("input", [1, 5], "int64", "cpu"),
         ("embedding", [1, 5, 5], "float32", "cpu"),
         ("lstm", [1, 5, 10 if both_ways else 5], "float32", "cpu"),
         ("linear", [1, 5, 3], "float32", "cpu"),
     ]
-    assert values["input"].tolist() == [list(ISSUE_ITEMS)]
+    assert values["input"].tolist() == [list(ITEMS)]
     for name, expected in (("embedding", vectors), ("lstm", states), ("linear", scores)):
         assert same_bits(values[name], expected.numpy())
 
@@ -79,14 +79,14 @@ def test_the_transformer_equals_a_plain_script(dim, heads):
     torch.manual_seed(0)
     embedding = nn.Embedding(4, dim, padding_idx=0)
     layers = [nn.TransformerEncoderLayer(dim, heads, 4 * dim, batch_first=True) for _ in range(2)]
-    ids = torch.tensor([ISSUE_ITEMS])
+    ids = torch.tensor([ITEMS])
     positions = [
         [(math.cos if i % 2 else math.sin)(pos / 10000 ** (i // 2 * 2 / dim)) for i in range(dim)]
         for pos in range(5)
     ]
     states = embedding(ids) * math.sqrt(dim) + torch.tensor(positions)
 
-    data, values = trace(TINY, *ISSUE_ITEMS, "--dim", dim, "--arch", "transformer")
+    data, values = trace(TINY, *ITEMS, "--dim", dim, "--arch", "transformer")
     assert list(values) == ["input", "embedding", "scaled", "positions", "encoder_1", "encoder_2"]
     np.testing.assert_allclose(values["positions"], states.detach(), atol=1e-5)
     for layer in layers:
