@@ -36,11 +36,10 @@ def output_of(command, folder):
         "NO_COLOR": "1",
         "HF_HUB_OFFLINE": "1",
         "COLUMNS": "80",
+        "TQDM_DISABLE": "1",  # Whether a bar appears depends on the machine's speed.
     }
     screen = run_on_terminal(["bash", "-c", command], env=environment, cwd=folder).out
-    # A progress bar draws over itself after a carriage return, and ends by wiping its line.
-    screen = re.sub(r"\r[^\n]*\n(\r[^\n]*?\x1b\[A)+", "", screen)
-    return "".join(line.rpartition("\r")[2].rstrip() + "\n" for line in screen.split("\n")[:-1])
+    return "".join(f"{line.rstrip()}\n" for line in screen.split("\n")[:-1])
 
 
 def matches(shown, actual):

@@ -56,7 +56,7 @@ def command(
         return
     # These need the shape of the whole batch before the first row.
     given = read_batch(table, items, item_flags)
-    batch = given.padded(table.padding_idx)[0] if pad else given
+    batch = given.padded(table.padding_idx)[0] if pad and not pooling else given
     shape = (
         len(batch.lengths),
         *(() if pooling else (int(batch.lengths.max(initial=0)),)),
@@ -67,7 +67,7 @@ def command(
             "the sequences differ in length, so they form no array", "Add --pad or --pool."
         )
     stream = RowStream(
-        _grids(table, [given if pooling else batch], pooling, for_people=to.format == "table"),
+        _grids(table, [batch], pooling, for_people=to.format == "table"),
         total=len(batch.lengths if pooling else batch.ids),
         above=[_shapes(table, batch, pooling)],
         array_shape=shape,

@@ -64,11 +64,10 @@ def command(
     if not len(given.ids):
         raise EmbcliError("there are no items to pad", "Give some, or none at all for an example.")
     batch, is_given = given.padded(table.padding_idx, side, length)
-    limits.TORCH_VALUES.check(
-        len(batch.ids) * table.dim,
-        f"{len(batch.ids):,} items x {table.dim:,} columns",
-        "Use fewer items or a shorter --length.",
-    )
+    size = f"{len(batch.ids):,} items x {table.dim:,} columns"
+    hint = "Use fewer items or a shorter --length."
+    limits.EXPLAINED_ITEMS.check(len(batch.ids), size, hint)
+    limits.TORCH_VALUES.check(len(batch.ids) * table.dim, size, hint)
     mask = np.zeros_like(is_given)
     mask[is_given] = real_items(table, given.ids)
     with running_torch():

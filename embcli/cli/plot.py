@@ -13,6 +13,7 @@ from embcli.cli.inputs.subjects import Center, read_all_subjects
 from embcli.cli.reports.describe import table_summary
 from embcli.cli.reports.plot_kinds import KINDS, Kind, Request
 from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.notices import progress
 from embcli.core.options import DEFAULT_SEED
 from embcli.core.wording import byte_size, counted
 from embcli.output.emit import emit_report
@@ -69,9 +70,10 @@ def command(
     if not request.total:
         raise EmbcliError("there is nothing to draw", "Give some items, or a wider --match.")
     drawing = KINDS[kind](request)
-    from embcli.output.plots import render
+    with progress("drawing", None, unit=""):
+        from embcli.output.plots import render
 
-    picture = render(drawing.picture, file_format)
+        picture = render(drawing.picture, file_format)
     with writing(force) as outputs:
         outputs.create(path).write(picture)
     data = {"output": str(path), "kind": kind, "shown": drawing.shown, "total": drawing.total}

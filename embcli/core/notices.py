@@ -56,7 +56,10 @@ def warn(message: str, about: str | None = None) -> None:
 
 @contextmanager
 def progress(label: str, total: int | None, unit: str = "rows") -> Iterator[Advance]:
-    """Track long work: call the yielded function with each amount done. `unit` may be "B"."""
+    """Track long work: call the yielded function with each amount done.
+
+    `unit` may be "B" for bytes, or "" for work that cannot be counted.
+    """
     with _listeners[-1].progress(label, total, unit) as advance:
         yield advance
 

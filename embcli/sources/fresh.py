@@ -9,6 +9,7 @@ from typing import IO
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import LazyMatrix, Matrix
+from embcli.core.notices import progress
 from embcli.core.options import DEFAULT_DIM, OpenOptions
 from embcli.storage.cache import cached
 from embcli.storage.dense import dense_matrix
@@ -26,8 +27,8 @@ def fresh_matrix(rows: int, seed: int, padding_idx: int | None, options: OpenOpt
     limits.WIDTH.check(dim, f"--dim {dim}", "Use a smaller --dim.")
 
     def draw(file: IO[bytes]) -> None:
-        from embcli.nn.build import draw_blocks
-
+        with progress("starting torch", None, unit=""):
+            from embcli.nn.build import draw_blocks
         for block in draw_blocks((rows, dim), seed, init):
             file.write(block.astype("<f4", copy=False).data)
         if padding_idx is not None:

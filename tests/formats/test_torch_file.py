@@ -166,6 +166,7 @@ def test_a_whole_module_has_the_names_of_its_state_dict(zipped):
     assert read(saved(Tagger(tag_padding=None), zipped)).padding is None
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch cannot make TorchScript")
 def test_torchscript():
     model = Tagger().eval()
     with warnings.catch_warnings():

@@ -112,6 +112,7 @@ def test_a_header_that_claims_a_trillion_rows(write, content, fragment):
         (["lookup", "random:10000000000", 0], limits.FRESH_VALUES),
         (["lookup", "random:1", 0, "--dim", 10**9], limits.WIDTH),
         (["padding", TINY, "--length", 10**10], limits.BATCH_ITEMS),
+        (["padding", TINY, "--length", 4_000_000], limits.EXPLAINED_ITEMS),
         (["trace", TINY, "--tags", 10**9], limits.LAYER_VALUES),
         (["patches", IMAGE, "--size", 10**6], limits.TORCH_VALUES),
     ],
