@@ -7,6 +7,11 @@ import pytest
 from tests import support
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test names: an archive holds the time, and workers must agree on names."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _environment(tmp_path_factory):
     """One cache for the whole run, away from the user's, and none of the user's settings."""
