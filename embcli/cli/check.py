@@ -10,7 +10,7 @@ from embcli.cli.reports import check_report
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.output.emit import emit_report
-from embcli.sources.files import STDIN
+from embcli.sources.files import STDIN_NAMES
 from embcli.sources.models.declared import declared_in
 
 
@@ -41,7 +41,7 @@ def command(
       embcli check my-model/ --strict --ignore undertrained --format json
     """
     ignored = _codes(ignore or [])
-    if {source, input_file} <= {STDIN, "/dev/stdin"}:
+    if {source, input_file} <= STDIN_NAMES:
         raise EmbcliError(
             "the source and --input cannot both be standard input", "Name a file for one of them."
         )

@@ -11,7 +11,7 @@ from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.two_sources import open_both
 from embcli.cli.reports import diff_report
-from embcli.core.options import DEFAULT_SEED
+from embcli.core.options import seed_or_default
 from embcli.output.emit import emit_report
 
 
@@ -51,6 +51,6 @@ def command(
     """
     a, b = open_both((source_a, source_b), shared, (side_a, side_b))
     to = output.for_report()
-    result = diff(a, b, by, atol, DEFAULT_SEED if shared.seed is None else shared.seed)
+    result = diff(a, b, by, atol, seed_or_default(shared.seed))
     emit_report(diff_report.report(a, b, result, top, atol), to)
     return int(result.differs)

@@ -78,7 +78,7 @@ def _report(table: Table, summary: Summary | None, precision: int) -> Report:
     if table.is_fresh:
         fields = {key: cell for key, cell in data.items() if not isinstance(cell, Grid | dict)}
         fields |= data.get("stats", {})
-        main = Grid({"field": list(fields), "value": list(fields.values())})
+        main = Grid.of_fields(fields)
     data["tensors"] = _for_programs(inventory.items, origin.tensor)
     return Report([*sections, Facts(facts)], _verdict(table), data, main)
 

@@ -14,7 +14,7 @@ from embcli.cli.reports.patches_report import Geometry, PatchReport
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName
 from embcli.core.errors import EmbcliError, refuse_unused
-from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED
+from embcli.core.options import DEFAULT_DIM, seed_or_default
 from embcli.formats.inputs.image import read_image
 from embcli.formats.inputs.preprocessor import Preparation, Size
 from embcli.output.emit import emit_report
@@ -85,7 +85,7 @@ def command(
         (picture.height, picture.width), preparation.final_size(picture), kernel, model
     )
     dtype_name = dtype or dtypes.computing_dtype(model.dtype if model else "float32")
-    seed = DEFAULT_SEED if seed is None else seed
+    seed = seed_or_default(seed)
     with running_torch():
         from embcli.nn import patches
         from embcli.nn.devices import resolve_device

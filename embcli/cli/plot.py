@@ -14,7 +14,7 @@ from embcli.cli.reports.describe import table_summary
 from embcli.cli.reports.plot_kinds import KINDS, Kind, Request
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.notices import progress
-from embcli.core.options import DEFAULT_SEED
+from embcli.core.options import seed_or_default
 from embcli.core.wording import byte_size, counted
 from embcli.output.emit import emit_report
 from embcli.output.report import Facts, Grid, Report
@@ -65,7 +65,7 @@ def command(
         row_flags.ids(table),
         mean_row(table.matrix) if center else None,
         neighbors or 0,
-        DEFAULT_SEED if source_flags.seed is None else source_flags.seed,
+        seed_or_default(source_flags.seed),
     )
     if not request.total:
         raise EmbcliError("there is nothing to draw", "Give some items, or a wider --match.")
@@ -81,7 +81,7 @@ def command(
     for code, ids in drawing.data.get("marked", {}).items():
         facts[code] = f"{counted(len(ids), 'row')} marked"
     verdict = f"Wrote {path} ({byte_size(len(picture))})."
-    main = Grid({"field": list(data), "value": list(data.values())})
+    main = Grid.of_fields(data)
     emit_report(Report([Facts(facts)], verdict, {**data, **drawing.data}, main), to)
 
 

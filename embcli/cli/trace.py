@@ -20,7 +20,7 @@ from embcli.core import limits
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError, refuse_unused
 from embcli.core.notices import note
-from embcli.core.options import DEFAULT_SEED
+from embcli.core.options import seed_or_default
 from embcli.core.table import Table
 from embcli.core.tagger import MOST_LAYERS, TaggerShape, TrainedTagger
 from embcli.formats import saved_tagger
@@ -107,7 +107,7 @@ def command(
     if isinstance(model, EncoderShape):
         is_real = _attention_mask(table, batch, is_real)
     _check_size(is_real.shape, model)
-    seed = DEFAULT_SEED if source_flags.seed is None else source_flags.seed
+    seed = seed_or_default(source_flags.seed)
     with running_torch():
         from embcli.nn.devices import resolve_device
         from embcli.nn.trace import Tracer

@@ -17,7 +17,7 @@ from embcli.cli.reports import train_report
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note, warn
-from embcli.core.options import DEFAULT_SEED, OpenOptions
+from embcli.core.options import OpenOptions, seed_or_default
 from embcli.core.table import Table
 from embcli.core.tagger import MOST_LAYERS, TaggerShape
 from embcli.formats import safetensors, saved_tagger
@@ -119,7 +119,7 @@ def command(
     sentences = data_flags.read(data, source_flags.no_cache)
     to = output.for_report()
     _check_path(path, force)
-    seed = DEFAULT_SEED if source_flags.seed is None else source_flags.seed
+    seed = seed_or_default(source_flags.seed)
     sides = tagging.split(sentences, data_flags.held_out, seed, data)
     examples = tagging.encode(table, sentences)
     _check_fit(table, examples, data, data_flags.lowercase)

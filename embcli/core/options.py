@@ -38,5 +38,9 @@ class OpenOptions:
         refuse_unused({flag_of(field): getattr(self, field) for field in fields}, why)
 
 
+def seed_or_default(seed: int | None) -> int:
+    return DEFAULT_SEED if seed is None else seed
+
+
 def flag_of(field: str) -> str:
     return "--" + field.replace("_", "-")

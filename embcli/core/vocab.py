@@ -86,6 +86,11 @@ class Vocab:
         return spelling.guess_spelling([token for token in sample if token])
 
     @cached_property
+    def named_padding_id(self) -> int | None:
+        """The token that pads when nothing declares one."""
+        return self.find_any_case("<pad>", "[pad]")
+
+    @cached_property
     def unknown_id(self) -> int | None:
         if self.declared_unknown_id is not None:
             return self.declared_unknown_id

@@ -1,12 +1,24 @@
-"""What a table has beside its values and tokens, and a format has no place for."""
+"""What a table has and a format has no place for: its number type, padding ID or tokenizer."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from numpy.typing import NDArray
+
+from embcli.core import dtypes
 from embcli.core.notices import note
 from embcli.core.table import Table
 
 # These store what `saved.describe` gives.
 _COMPLETE = ("safetensors", "torch")
+
+
+def blocks_as(table: Table, dtype: str) -> Iterator[NDArray[Any]]:
+    """The bytes to write for each block of rows, with a note if the type is not the table's."""
+    if dtype != table.dtype:
+        note(f"{table.dtype} values are written as {dtype}")
+    return (dtypes.encode(block, dtype) for _, block in table.matrix.blocks("writing"))
 
 
 def note_losses(table: Table, format_name: str, path: Path) -> None:
@@ -15,7 +27,7 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
         note("only the words' vectors are written, so unknown words get none", str(path))
     if format_name in _COMPLETE:
         return
-    if table.padding_idx != table.vocab.find_any_case("<pad>", "[pad]"):
+    if table.padding_idx != table.vocab.named_padding_id:
         row = "none" if table.padding_idx is None else table.padding_idx
         note(f"{format_name} records no padding ID: read it with --padding-idx {row}", str(path))
     if table.vocab.tokenizer:

@@ -18,13 +18,14 @@ from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.matrix import Matrix
-from embcli.core.notices import note, warn
+from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats.embedded_vocab import Candidate, fitting_vocab
+from embcli.formats.losses import blocks_as
 from embcli.formats.strided import Layout, packed_strides, tensor_matrix
 from embcli.storage.blob import Blob
 from embcli.storage.outputs import Outputs
@@ -219,9 +220,8 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     file = outputs.create(path)
     write_vocab(table.vocab, path.with_suffix(""), outputs)
     dtype = "float16" if table.dtype == "float16" else dtypes.value_type(table.dtype).name
-    if dtype != table.dtype:
-        note(f"{table.dtype} values are written as {dtype}")
+    blocks = blocks_as(table, dtype)
     header = {"descr": dtypes.STORAGE[dtype].str, "fortran_order": False, "shape": table.shape}
     np.lib.format.write_array_header_1_0(file, header)
-    for _, block in table.matrix.blocks("writing"):
-        file.write(dtypes.encode(block, dtype).data)
+    for block in blocks:
+        file.write(block.data)

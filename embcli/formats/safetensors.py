@@ -6,7 +6,6 @@ it cannot read a remote one, and its writer needs every tensor in memory.
 
 import json
 from collections.abc import Iterable, Mapping
-from functools import partial
 from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -16,10 +15,10 @@ from embcli.core.contents import Contents, StoredTensor, matrix_shape
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.formats import saved
+from embcli.formats.losses import blocks_as
 from embcli.formats.text import parse_json
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
@@ -138,10 +137,7 @@ def write(
     """Save the table as embcli's own format, with other layers of a model if there are any."""
     file = outputs.create(path)
     dtype = dtypes.computing_dtype(table.dtype)
-    if dtype != table.dtype:
-        note(f"{table.dtype} values are written as {dtype}")
-    encode = partial(dtypes.encode, dtype=dtype)
-    blocks = (encode(block) for _, block in table.matrix.blocks("writing"))
+    blocks = blocks_as(table, dtype)
     tensors = {saved.WEIGHT: _Outgoing(dtype, table.shape, blocks)}
     arrays, metadata = saved.describe(table)
     for name, array in {**(extra_tensors or {}), **arrays}.items():

@@ -18,11 +18,11 @@ from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.formats import pickles, saved
 from embcli.formats.embedded_vocab import fitting_vocab
+from embcli.formats.losses import blocks_as
 from embcli.formats.text import parse_json
 from embcli.formats.torch_survey import Survey
 from embcli.formats.torch_tensors import Storage, TensorReader
@@ -161,13 +161,12 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     """Write `{"weight": tensor}`, which `nn.Embedding.load_state_dict` takes."""
     file = outputs.create(path)
     dtype = dtypes.computing_dtype(table.dtype)
-    if dtype != table.dtype:
-        note(f"{table.dtype} values are written as {dtype}")
+    blocks = blocks_as(table, dtype)
     arrays, metadata = saved.describe(table)
     records: dict[str, Iterable[Any]] = {
         "data.pkl": [_state_dict_pickle(table.shape, dtype)],
         "byteorder": [b"little"],
-        "data/0": (dtypes.encode(block, dtype) for _, block in table.matrix.blocks("writing")),
+        "data/0": blocks,
         "version": [b"3\n"],
         _OWN_METADATA: [json.dumps(metadata).encode()],
         **{name: [array] for name, array in arrays.items()},

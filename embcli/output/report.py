@@ -58,6 +58,10 @@ class Grid:
     json_fields: Mapping[str, Sequence[Cell]] = field(default_factory=dict)  # left out where None
     caption: str = ""  # above the table, for people
 
+    @classmethod
+    def of_fields(cls, fields: Mapping[str, Cell]) -> "Grid":
+        return cls({"field": list(fields), "value": list(fields.values())})
+
     def __len__(self) -> int:
         return len(self.vectors if self.vectors is not None else next(iter(self.columns.values())))
 
@@ -112,9 +116,7 @@ class Report:
     @classmethod
     def of_facts(cls, facts: Facts, verdict: str, data: Mapping[str, Any]) -> "Report":
         """A report with no table of its own, whose TSV is the JSON's names and values."""
-        return cls(
-            [facts], verdict, data, Grid({"field": list(data), "value": list(data.values())})
-        )
+        return cls([facts], verdict, data, Grid.of_fields(data))
 
 
 @dataclass(frozen=True)

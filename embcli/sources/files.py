@@ -17,6 +17,7 @@ from embcli.storage.blob import Blob, FileBlob
 from embcli.storage.scratch import scratch
 
 STDIN = "-"
+STDIN_NAMES = {STDIN, "/dev/stdin"}
 
 
 def open_blob(name: str) -> Blob:

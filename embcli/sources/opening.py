@@ -13,7 +13,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import CastMatrix
 from embcli.core.notices import Notice, note, recording, warn
-from embcli.core.options import DEFAULT_SEED, InitName, OpenOptions
+from embcli.core.options import InitName, OpenOptions, seed_or_default
 from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
@@ -152,7 +152,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
                 f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
             )
     padding = _padding(contents, vocab, rows, options)
-    seed = DEFAULT_SEED if options.seed is None else options.seed
+    seed = seed_or_default(options.seed)
     return Table(
         fresh_matrix(rows, seed, padding.row, options),
         vocab,
@@ -237,7 +237,7 @@ def _padding(contents: Contents | None, vocab: Vocab, rows: int, options: OpenOp
 def _padding_in(vocab: Vocab) -> Padding:
     if vocab.declared_padding_id is not None:
         return Padding(vocab.declared_padding_id, "the tokenizer")
-    row = vocab.find_any_case("<pad>", "[pad]")
+    row = vocab.named_padding_id
     return NO_PADDING if row is None else Padding(row, f"the token {vocab.token(row)}")
 
 

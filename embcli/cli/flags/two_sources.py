@@ -9,7 +9,7 @@ from embcli.cli.flags.source_flags import SourceFlags
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.options import OpenOptions, flag_of
 from embcli.core.table import Table
-from embcli.sources.files import STDIN
+from embcli.sources.files import STDIN, STDIN_NAMES
 from embcli.sources.opening import read_source, table_from
 
 Result = TypeVar("Result")
@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 def open_both(
     sources: tuple[str, str], shared: SourceFlags, own: tuple[SourceFlags, SourceFlags]
 ) -> tuple[Table, Table]:
-    if set(sources) <= {STDIN, "/dev/stdin"}:
+    if set(sources) <= STDIN_NAMES:
         raise EmbcliError("A and B cannot both be standard input", "Name a file for one of them.")
     a, b = (_Side(*side, shared) for side in zip("ab", sources, own, strict=True))
     tables = a.open(), b.open()

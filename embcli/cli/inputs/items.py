@@ -18,8 +18,7 @@ from embcli.core.escapes import from_bytes, quoted, to_bytes, unescape_tsv
 from embcli.core.notices import warn
 from embcli.core.resolve import Missing, Resolver
 from embcli.core.table import Table
-
-STDIN = "-"
+from embcli.sources.files import STDIN, STDIN_NAMES
 
 Items = Annotated[
     list[str] | None,
@@ -71,7 +70,7 @@ def check_stdin(source: str, items: Sequence[str] | None, has_default: bool = Fa
     """Call this before opening the source, which would drain standard input."""
     if not reads_stdin(items) or (has_default and not items):
         return
-    if source in (STDIN, "/dev/stdin"):
+    if source in STDIN_NAMES:
         raise EmbcliError(
             "the source and the items cannot both be standard input", "Give the items as arguments."
         )

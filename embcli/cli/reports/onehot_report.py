@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embcli.cli.reports.describe import padding_remarks, row_labels, row_name, table_summary
+from embcli.cli.reports.row_lists import some_of
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
-from embcli.core.wording import byte_size, counted, listed, shape_text
+from embcli.core.wording import byte_size, counted, shape_text
 from embcli.output.report import Facts, Grid, Heading, Report, Section
 
 if TYPE_CHECKING:
@@ -161,7 +162,7 @@ class OneHotReport:
         return {code: _EXPLANATIONS[code].format(text) for code, text in subjects.items() if text}
 
     def _rows(self, ids: list[int]) -> str:
-        names = listed([*(row_name(self.table, row) for row in ids[:5]), *ids[5:]])
+        names = some_of([row_name(self.table, row) for row in ids[:5]], len(ids))
         return names and f"{'row' if len(ids) == 1 else 'rows'} {names}"
 
     def _verdict(self) -> str:

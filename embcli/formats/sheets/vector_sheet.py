@@ -6,7 +6,6 @@ sheet is parsed once, a batch at a time, and cached as its values, its tokens an
 
 import struct
 from collections.abc import Sequence
-from io import BytesIO
 from typing import IO
 
 from embcli.core import limits
@@ -22,7 +21,7 @@ from embcli.formats.sheets.sheet_layout import Layout, could_start_with_norm, la
 from embcli.formats.sheets.sheet_parser import SheetParser
 from embcli.formats.text import WORTH_CACHING, as_utf8
 from embcli.formats.text_lines import sample_of
-from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.dense import dense_matrix
 from embcli.storage.packed_tokens import PackedTokens
@@ -61,12 +60,9 @@ def read_sheet(
     def build(out: IO[bytes]) -> None:
         out.write(_TRAILER.pack(*SheetParser(text, grid, layout, options).write(out)))
 
-    if text.size < WORTH_CACHING:
-        build(buffer := BytesIO())
-        parsed: Blob = MemoryBlob(buffer.getvalue(), file.name)
-    else:
-        settings = (format_name, options.dtype, options.encoding)
-        parsed = cached_from("sheet", text, settings, build, options.no_cache)
+    settings = (format_name, options.dtype, options.encoding)
+    no_cache = options.no_cache or text.size < WORTH_CACHING
+    parsed = cached_from("sheet", text, settings, build, no_cache)
     return _contents(parsed, format_name, layout.token is not None)
 
 

@@ -4,7 +4,6 @@ Rows vary in length, so the file is walked once. The index is laid out so that a
 one token and its row with a few small reads: a header, the rows' places, then `PackedTokens`.
 """
 
-import io
 import re
 import struct
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats.text import WORTH_CACHING
-from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.blob import Blob
 from embcli.storage.cache import Build, cached_from
 from embcli.storage.dense import read_records
 from embcli.storage.packed_tokens import PackedTokens, TokenPacker
@@ -82,13 +81,10 @@ def places_of_raw_bytes(tokens: Sequence[bytes]) -> list[int]:
 
 
 def derived(kind: str, file: Blob, options: OpenOptions, settings: object, build: Build) -> Blob:
-    """The bytes that `build` makes from the file: in memory if it is small, or else cached."""
-    if file.size < WORTH_CACHING:
-        buffer = io.BytesIO()
-        build(buffer)
-        return MemoryBlob(buffer.getvalue(), file.name)
+    """The bytes that `build` makes from the file, cached unless the file is small."""
+    no_cache = options.no_cache or file.size < WORTH_CACHING
     settings = (settings, options.encoding, options.allow_partial, options.spaces_in_tokens)
-    return cached_from(kind, file, settings, build, options.no_cache)
+    return cached_from(kind, file, settings, build, no_cache)
 
 
 class IndexWriter:
