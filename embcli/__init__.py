@@ -10,20 +10,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from embcli.core.errors import EmbcliError
-    from embcli.core.notices import EmbcliWarning
-    from embcli.core.table import Table
-    from embcli.sources.opening import open_table
+    from embcli.api.lookup import LookupResult as LookupResult
+    from embcli.api.lookup import lookup as lookup
+    from embcli.api.opening import open_source as open_source
+    from embcli.api.opening import open_table as open_table
+    from embcli.core.errors import EmbcliError as EmbcliError
+    from embcli.core.notices import EmbcliWarning as EmbcliWarning
+    from embcli.core.table import Table as Table
+    from embcli.sources.source import Source as Source
 
 __version__ = "0.1.0"
-__all__ = ["EmbcliError", "EmbcliWarning", "Table", "open_table"]
 
-_HOMES = {
-    "EmbcliError": "embcli.core.errors",
-    "EmbcliWarning": "embcli.core.notices",
-    "Table": "embcli.core.table",
-    "open_table": "embcli.sources.opening",
+# The public names, by the module that defines them.
+_EXPORTS = {
+    "api.lookup": ("lookup", "LookupResult"),
+    "api.opening": ("open_source", "open_table"),
+    "core.errors": ("EmbcliError",),
+    "core.notices": ("EmbcliWarning",),
+    "core.table": ("Table",),
+    "sources.source": ("Source",),
 }
+_HOMES = {name: f"embcli.{module}" for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:

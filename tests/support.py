@@ -20,10 +20,11 @@ from embcli.cli.app import run as run_command
 from embcli.core.contents import Padding
 from embcli.core.dtypes import value_type
 from embcli.core.matrix import Matrix
+from embcli.core.messages import as_flags
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.formats import safetensors
+from embcli.formats.safetensors import safetensors_file
 from embcli.storage.outputs import writing
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -173,7 +174,7 @@ def save_table(path, values, tokens=None, padding_idx=None):
         ArrayMatrix(values), Vocab(TokenList(tokens or [])), Padding(padding_idx, "a test")
     )
     with writing(force=True) as outputs:
-        safetensors.write(table, path, outputs)
+        safetensors_file.write(table, path, outputs)
     return path
 
 
@@ -205,3 +206,8 @@ def peak_memory(*args):
     )
     command = [sys.executable, "-c", measure, *EMBCLI, *map(str, args)]
     return 1024 * int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def printed(error):
+    """An error as the command line prints it, with its options spelled as flags."""
+    return as_flags(f"{error.cause}\n{error.fix}")

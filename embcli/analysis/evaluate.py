@@ -16,7 +16,7 @@ from embcli.core.table import Table
 WordRows = dict[str, Sequence[int]]
 
 
-class Matching(NamedTuple):
+class WordMatching(NamedTuple):
     ignore_case: bool = False
     leading_space: bool = False
     within: int | None = None

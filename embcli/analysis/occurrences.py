@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import counted
@@ -25,8 +26,8 @@ def find_word(word: str, sentences: Sequence[str], occurrence: int | None) -> li
     is_repeated = any(len(_whole(word, sentence, re.IGNORECASE)) > 1 for sentence in sentences)
     if occurrence not in (None, 1) and not is_repeated:
         raise EmbcliError(
-            f"--occurrence can have no effect: no sentence has {quoted(word)} twice",
-            "Leave --occurrence out.",
+            f"{option('occurrence')} can have no effect: no sentence has {quoted(word)} twice",
+            f"Leave {option('occurrence')} out.",
         )
     return spans
 
@@ -46,14 +47,14 @@ def _span(word: str, sentence: str, where: str, occurrence: int | None) -> Span:
         span = (exact or any_case)[0]
         note(
             f"{where} has {quoted(word)} {len(any_case)} times; using number "
-            f"{any_case.index(span) + 1}. --occurrence N picks another"
+            f"{any_case.index(span) + 1}. {option('occurrence', 'N')} picks another"
         )
     elif occurrence <= len(any_case):
         span = any_case[occurrence - 1]
     else:
         raise EmbcliError(
             f"{where} has {quoted(word)} only {counted(len(any_case), 'time')}",
-            f"Use an --occurrence from 1 to {len(any_case)}.",
+            f"Use an {option('occurrence')} from 1 to {len(any_case)}.",
         )
     if span not in exact:
         note(f"{where} has the word as {quoted(sentence[slice(*span)])}")

@@ -10,6 +10,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import SelectedMatrix
+from embcli.core.messages import option
 from embcli.core.table import Table
 
 SortKey = Literal["id", "token", "norm"]
@@ -18,14 +19,14 @@ _CHUNK = 1 << 14
 _RANGE = r"([0-9]{1,18})|(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17}))?"
 
 
-def parse_ranges(text: str, size: int, option: str) -> Ids:
+def parse_ranges(text: str, size: int, name: str) -> Ids:
     """`0:10,42` as indexes below `size`. A range is a Python slice, so it stops before its end."""
     parts = []
     for part in text.split(","):
         found = re.fullmatch(_RANGE, part.strip())
         if not found:
             raise EmbcliError(
-                f"{option} {quoted(part)} is not a number or a range",
+                f"{option(name)} {quoted(part)} is not a number or a range",
                 "Write it as 0:10,42. A range stops before its end, and -5: is the last five.",
             )
         single, start, stop, step = (
@@ -36,12 +37,12 @@ def parse_ranges(text: str, size: int, option: str) -> Ids:
         ]
         if not chosen and (single or start or 0) >= size:
             raise EmbcliError(
-                f"{option} {part.strip()} is out of range: the table has 0 to {size - 1}",
+                f"{option(name, part.strip())} is out of range: the table has 0 to {size - 1}",
                 "Counting starts at 0, and -1: is the last.",
             )
         if not chosen:
             raise EmbcliError(
-                f"{option} {part.strip()} is empty",
+                f"{option(name, part.strip())} is empty",
                 "A range stops before its end, so 0:1 is the first alone.",
             )
         parts.append(np.arange(chosen.start, chosen.stop, chosen.step, dtype=np.int64))
@@ -50,12 +51,12 @@ def parse_ranges(text: str, size: int, option: str) -> Ids:
 
 def matching(table: Table, ids: Ids, pattern: str) -> Ids:
     """Those whose token holds the pattern, in its stored or its readable form."""
-    _require_tokens(table, "--match")
+    _require_tokens(table, option("match"))
     try:
         search = re.compile(pattern).search
     except (re.error, OverflowError, RecursionError) as error:
         raise EmbcliError(
-            f"--match {quoted(pattern)} is not a regular expression: {error}",
+            f"{option('match')} {quoted(pattern)} is not a regular expression: {error}",
             r"Put a backslash before a character that is meant literally, as in \[.",
         ) from None
     vocab, plain = table.vocab, table.vocab.spelling == "plain"
@@ -79,16 +80,16 @@ def ordered(table: Table, ids: Ids, key: SortKey | None, reverse: bool) -> Ids:
         norms = all_norms(table.matrix if whole else SelectedMatrix(table.matrix, ids))
         ids = ids[np.argsort(norms, kind="stable")]
     elif key == "token":
-        _require_tokens(table, "--sort token")
+        _require_tokens(table, option("sort", "token"))
         tokens = np.array(table.vocab.tokens.at(ids.tolist()), dtype=object)
         named = np.not_equal(tokens, np.array(None))
         ids = np.concatenate([ids[named][np.argsort(tokens[named], kind="stable")], ids[~named]])
     return ids[::-1] if reverse else ids
 
 
-def _require_tokens(table: Table, option: str) -> None:
+def _require_tokens(table: Table, wanted: str) -> None:
     if not len(table.vocab):
         raise EmbcliError(
-            f"{option} needs tokens, and {table.origin.source} has none",
-            "Supply them with --vocab FILE.",
+            f"{wanted} needs tokens, and {table.origin.source} has none",
+            f"Supply them with {option('vocab', 'FILE')}.",
         )

@@ -12,6 +12,7 @@ from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import valid_unicode
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.resolve import Resolver
 from embcli.core.table import Table
@@ -48,7 +49,7 @@ def encode(table: Table, sentences: Sentences) -> Examples:
     if not len(table.vocab):
         raise EmbcliError(
             f"{table.origin.source} has no vocabulary, so the words cannot be looked up",
-            "Supply tokens with --vocab FILE.",
+            f"Supply tokens with {option('vocab', 'FILE')}.",
         )
     if table.contents.subwords:
         note("a saved table cannot keep subword n-grams, so training does not use them either")
@@ -105,7 +106,7 @@ def split(sentences: Sentences, share: float, seed: int, name: str) -> Split:
     if share and len(kinds) < 2:
         raise EmbcliError(
             f"{name} holds only one distinct sentence, so none can be held out",
-            "Put a blank line after each sentence, or pass --held-out 0.",
+            f"Put a blank line after each sentence, or pass {option('held_out', 0)}.",
         )
     count = min(max(1, round(share * len(kinds))), len(kinds) - 1) if share else 0
     held = np.isin(kind_of, np.random.default_rng(seed).permutation(len(kinds))[:count])

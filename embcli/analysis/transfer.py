@@ -10,6 +10,7 @@ from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, SelectedMatrix, best_for
+from embcli.core.messages import option
 from embcli.core.table import Table
 
 Unknown = Literal["random", "mean", "zero"]
@@ -41,7 +42,8 @@ def transfer(
     if not len(pretrained.vocab) or not len(fresh.vocab):
         bare = pretrained if len(fresh.vocab) else fresh
         raise EmbcliError(
-            f"{bare.origin.source} has no tokens to match", "Supply them with --vocab FILE."
+            f"{bare.origin.source} has no tokens to match",
+            f"Supply them with {option('vocab', 'FILE')}.",
         )
     sources = _pretrained_ids(fresh, pretrained)
     wanted = np.arange(fresh.rows) != fresh.padding_idx

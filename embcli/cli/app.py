@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 
 from embcli import __version__
+from embcli.api.calls import tracking_inputs
 from embcli.cli.flags.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console
-from embcli.storage.blob import tracking_inputs
 
 # Each is the function `command` in the module of that name. Its result is the exit code.
 COMMANDS = (
@@ -112,7 +112,7 @@ def _explain(error: BaseException) -> tuple[str, str | None]:
     if isinstance(error, typer.Abort) and error.__cause__:
         error = error.__cause__
     if isinstance(error, EmbcliError):
-        return error.message, error.hint
+        return error.cause, error.fix
     if isinstance(error, typer.TyperException):
         message = " ".join(error.format_message().split())
         if re.match(r"No such option:? '?-[^-]", message):

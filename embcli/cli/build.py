@@ -11,18 +11,20 @@ from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import ReportFlags
 from embcli.cli.flags.save_flags import SaveFlags
 from embcli.cli.flags.source_flags import SourceFlags
-from embcli.cli.reports.describe import row_name
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError, refuse_unused
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.escapes import display
 from embcli.core.matrix import CastMatrix
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import byte_size, counted, listed
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Report, TokenColumn
+from embcli.output.report import Facts, OldReport, TokenColumn
+from embcli.reports.describe import row_name
 from embcli.sources.new_vocab import Counting, Split, from_corpus, with_specials
-from embcli.sources.opening import load_table, read_source, table_from
+from embcli.sources.schemes import read_contents
+from embcli.sources.source import Source
+from embcli.sources.tables import make_table
 
 _FOR_THE_PRETRAINED = (
     "tensor",
@@ -60,18 +62,18 @@ class VocabFlags:
             dict.fromkeys(filter(None, map(str.strip, (self.specials or "").split(","))))
         )
         if self.from_corpus:
-            refuse_unused({"--source-format": options.source_format}, "a corpus is running text")
+            reject_unused({"source_format": options.source_format}, "a corpus is running text")
             counting = Counting(self.split or "whitespace", self.min_count or 1, self.max_size)
             return from_corpus(source, options, counting, specials)
         counting_flags = {
-            "--min-count": self.min_count,
-            "--max-size": self.max_size,
-            "--split": self.split,
+            "min_count": self.min_count,
+            "max_size": self.max_size,
+            "split": self.split,
         }
-        refuse_unused(counting_flags, "there is no --from-corpus")
-        contents = read_source(source, options)
+        reject_unused(counting_flags, "there is no --from-corpus")
+        contents = read_contents(source, options)
         if contents.tensors and tokens_only:
-            vocab = table_from(
+            vocab = make_table(
                 source, contents, replace(options, seed=None, init=None, dim=None)
             ).vocab
             contents = Contents(contents.format, read_vocab=lambda rows: vocab)
@@ -133,11 +135,11 @@ def command(
     to, options = output.for_report(), source_flags.options
     coverage = None
     if init_from is None:
-        refuse_unused(
-            {"--unknown": unknown, "--init-from-format": init_from_format},
+        reject_unused(
+            {"unknown": unknown, "init_from_format": init_from_format},
             "there is no --init-from",
         )
-        table = table_from(source, vocab_flags.read(source, options, tokens_only=False), options)
+        table = make_table(source, vocab_flags.read(source, options, tokens_only=False), options)
         save.check()
     else:
         fresh, pretrained = _open_both(source, init_from, init_from_format, vocab_flags, options)
@@ -162,7 +164,7 @@ def _open_both(
         no_cache=options.no_cache,
         **{field: getattr(options, field) for field in _FOR_THE_PRETRAINED},
     )
-    pretrained = load_table(init_from, theirs)
+    pretrained = Source.open(init_from, theirs).table()
     if pretrained.is_fresh:
         raise EmbcliError(
             f"--init-from {init_from} holds no vectors",
@@ -175,12 +177,12 @@ def _open_both(
         )
     unset = {field: getattr(OpenOptions, field) for field in _FOR_THE_PRETRAINED}
     ours = replace(options, dim=pretrained.dim, dtype=None, **unset)
-    return table_from(source, vocab_flags.read(source, ours, tokens_only=True), ours), pretrained
+    return make_table(source, vocab_flags.read(source, ours, tokens_only=True), ours), pretrained
 
 
 def _report(
     table: Table, paths: list[Path], options: OpenOptions, coverage: Coverage | None
-) -> Report:
+) -> OldReport:
     size = sum(path.stat().st_size for path in paths)
     init = (options.init or "normal") if table.is_fresh else None
     padding = "none" if table.padding_idx is None else row_name(table, table.padding_idx)
@@ -217,4 +219,4 @@ def _report(
             "missing": len(missing),
             "missing_tokens": list(missing.stored),
         }
-    return Report.of_facts(Facts(facts), f"Saved {listed(paths)} ({byte_size(size)}).", data)
+    return OldReport.of_facts(Facts(facts), f"Saved {listed(paths)} ({byte_size(size)}).", data)

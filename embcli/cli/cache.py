@@ -7,7 +7,7 @@ from embcli.cli.flags.declare import flag
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.core.wording import byte_size, counted
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Grid, Report, Section
+from embcli.output.report import Facts, Grid, OldReport, Section
 from embcli.storage import cache
 
 
@@ -50,4 +50,4 @@ def command(
         "removed": len(removed),
     }
     verdict = f"Removed {amount}." if clear else f"The cache holds {amount}."
-    emit_report(Report([*sections, rows] if entries else sections, verdict, data, rows), to)
+    emit_report(OldReport([*sections, rows] if entries else sections, verdict, data, rows), to)

@@ -5,17 +5,17 @@ from typing import Annotated
 from embcli.analysis.audit import CODES, audit
 from embcli.cli.flags.declare import flag, value
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports import check_report
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.output.emit import emit_report
+from embcli.reports import check_report
 from embcli.sources.files import STDIN_NAMES
 from embcli.sources.models.declared import declared_in
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     input_file: Annotated[
         str | None,
         value("--input", "FILE", "A data set to check too: IDs, or JSON with input_ids, by line."),
@@ -48,7 +48,7 @@ def command(
     table = source_flags.open(source)
     tally = None
     if input_file is not None:
-        from embcli.cli.inputs.id_file import tally_file
+        from embcli.api.items.id_file import tally_file
 
         tally = tally_file(input_file, table.rows, source_flags.no_cache)
     to = output.for_report()

@@ -5,20 +5,21 @@ from typing import Annotated
 from embcli.analysis.examples import example_ids
 from embcli.cli.flags.declare import flag, real_number
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import Device, running_torch
 from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.reports.onehot_report import OneHotReport
+from embcli.cli.inputs.items import given as items_given
 from embcli.core import limits
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.table import Table
 from embcli.core.wording import byte_size
 from embcli.output.emit import emit_report
+from embcli.reports.onehot_report import OneHotReport
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     max_norm: Annotated[
         float | None,
@@ -47,7 +48,7 @@ def command(
     """
     check_stdin(source, items, has_default=True)
     if not items:
-        item_flags.refuse_all()
+        items_given(items, item_flags).reject_options()
     table = source_flags.open(source)
     to = output.for_report()
     batch = read_batch(table, items, item_flags) if items else _example(table)

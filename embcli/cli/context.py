@@ -10,7 +10,6 @@ from embcli.analysis.occurrences import covering, find_word
 from embcli.cli.flags.declare import whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.torch_flags import Device, running_torch
-from embcli.cli.reports.context_report import Found, report
 from embcli.core import limits
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.escapes import from_bytes, quoted, to_bytes, valid_unicode
@@ -18,8 +17,9 @@ from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.output.emit import emit_report
+from embcli.reports.context_report import Found, report
 from embcli.sources.models import model_config
-from embcli.sources.opening import read_source
+from embcli.sources.schemes import read_contents
 
 _MOST_SENTENCES = 100
 
@@ -31,6 +31,7 @@ class _Model(NamedTuple):
     name: str
     config: model_config.Config
     vocab: Vocab
+    location: tuple[str, str | None]
 
 
 def command(
@@ -71,12 +72,11 @@ def command(
     with running_torch():
         from embcli.nn.context import Occurrence, follow, load_text_model
         from embcli.nn.devices import resolve_device
-        from embcli.sources.hub import model_location
 
         where = resolve_device(device)
         transformers = require_extra("transformers", "context", "embcli context")
     with progress("loading the whole model", None, unit=""):
-        reader = load_text_model(transformers, source, *model_location(source))
+        reader = load_text_model(transformers, source, *model.location)
     cosines = follow(transformers, reader, [Occurrence(*one[1:]) for one in found], where)
     emit_report(report(model.name, model.vocab, word, found, cosines), to)
 
@@ -88,9 +88,9 @@ def _open_model(source: str) -> _Model:
             f"{source} is a file, and `context` runs a whole model",
             "Name a folder that holds config.json, or hf:ORG/NAME. For a bare table, try `trace`.",
         )
-    contents = read_source(source, OpenOptions())
+    contents = read_contents(source, OpenOptions())
     config = contents.config
-    if "model_type" not in config or contents.format == "gguf":
+    if "model_type" not in config or contents.format == "gguf" or not contents.folder:
         raise EmbcliError(
             f"{source} is not a transformers model: it has no config.json with a model_type",
             "Name a model folder or hf:ORG/NAME. For a bare table, try `trace`.",
@@ -109,7 +109,7 @@ def _open_model(source: str) -> _Model:
     vocab = contents.read_vocab(None)
     if not len(vocab):
         raise EmbcliError(f"{source} has no vocabulary", "Name a language model and its tokenizer.")
-    return _Model(source, config, vocab)
+    return _Model(source, config, vocab, contents.folder.for_transformers())
 
 
 def _is_quantised(config: Mapping[str, Any]) -> bool:

@@ -8,19 +8,19 @@ import numpy as np
 from embcli.cli.flags.output_flags import ReportFlags
 from embcli.cli.flags.row_flags import RowFlags
 from embcli.cli.flags.save_flags import SaveFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.describe import row_name, table_summary
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.tokens import SelectedTokens
 from embcli.core.wording import byte_size, listed
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Report
+from embcli.output.report import Facts, OldReport
+from embcli.reports.describe import row_name, table_summary
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     *,
     save: SaveFlags,
     row_flags: RowFlags,
@@ -67,7 +67,7 @@ def _selected(whole: Table, row_flags: RowFlags) -> Table:
     return table
 
 
-def _report(whole: Table, table: Table, format_name: str, paths: list[Path]) -> Report:
+def _report(whole: Table, table: Table, format_name: str, paths: list[Path]) -> OldReport:
     size = sum(path.stat().st_size for path in paths)
     facts = {
         "table": table_summary(whole),
@@ -87,4 +87,4 @@ def _report(whole: Table, table: Table, format_name: str, paths: list[Path]) -> 
         "padding_idx": table.padding_idx,
         "bytes": size,
     }
-    return Report.of_facts(Facts(facts), f"Saved {listed(paths)} ({byte_size(size)}).", data)
+    return OldReport.of_facts(Facts(facts), f"Saved {listed(paths)} ({byte_size(size)}).", data)

@@ -10,9 +10,9 @@ from embcli.cli.flags.declare import Suffix, real_number, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.two_sources import open_both
-from embcli.cli.reports import diff_report
 from embcli.core.options import seed_or_default
 from embcli.output.emit import emit_report
+from embcli.reports import diff_report
 
 
 def command(

@@ -9,24 +9,24 @@ import numpy as np
 import typer
 
 from embcli.analysis import evaluate
-from embcli.analysis.evaluate import Matching, WordRows
+from embcli.analysis.evaluate import WordMatching, WordRows
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.evaluate_report import Result, report
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
-from embcli.formats.inputs import word_tests
-from embcli.formats.inputs.word_tests import Analogies, WordPairs
+from embcli.formats.datasets import word_tests
+from embcli.formats.datasets.word_tests import Analogies, WordPairs
 from embcli.output.emit import emit_report
+from embcli.reports.evaluate_report import Result, report
 from embcli.sources.archives import unpack
 from embcli.sources.files import STDIN, open_blob
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Word pairs with scores, or analogies.")
     ],
@@ -65,7 +65,7 @@ def command(
             f"evaluate needs tokens, and {source} has none", "Supply them with --vocab FILE."
         )
     to = output.for_report()
-    matching = Matching(ignore_case, leading_space, within)
+    matching = WordMatching(ignore_case, leading_space, within)
     lines = [line for test in tests for line in test.words]
     rows = matching.rows_of(table, chain.from_iterable(lines))
     results = [
@@ -121,7 +121,7 @@ def _analogies(table: Table, test: Analogies, rows: WordRows, within: int | None
 
 
 def _suggest_options(
-    table: Table, matching: Matching, lines: Sequence[Sequence[str]], rows: WordRows
+    table: Table, matching: WordMatching, lines: Sequence[Sequence[str]], rows: WordRows
 ) -> None:
     count = int(evaluate.covered(lines, rows).sum())
     others = {"--ignore-case": matching._replace(ignore_case=True)}

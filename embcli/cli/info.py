@@ -5,8 +5,7 @@ from typing import Annotated, Any
 from embcli.analysis.summary import Summary, summarise
 from embcli.cli.flags.declare import flag
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.describe import row_name
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.contents import Contents
 from embcli.core.escapes import display
 from embcli.core.table import Table
@@ -14,17 +13,19 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import byte_size, counted, listed
 from embcli.output.cells import number
 from embcli.output.emit import emit_report
-from embcli.output.report import Cell, Facts, Grid, Report, Section, TokenColumn
+from embcli.output.report import Cell, Facts, Grid, OldReport, Section, TokenColumn
+from embcli.reports.describe import row_name
 from embcli.sources.models import model_config
 from embcli.sources.models.choose import NoChoiceError
 from embcli.sources.models.inventory import Inventory, Item, take_inventory
-from embcli.sources.opening import read_source, table_from
+from embcli.sources.schemes import read_contents
+from embcli.sources.tables import make_table
 
 _YES_OR_NO = {True: "yes", False: "no", None: "unknown"}
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     *,
     stats: Annotated[
         bool, flag("--stats", "Also scan the table, for its norms and its range of values.")
@@ -43,9 +44,9 @@ def command(
       embcli info checkpoint.pt --tensor position --stats --format json
     """
     options = source_flags.options
-    contents = read_source(source, options)
+    contents = read_contents(source, options)
     try:
-        table = table_from(source, contents, options)
+        table = make_table("standard input" if source == "-" else source, contents, options)
     except NoChoiceError as error:
         if options.tensor or stats:
             raise
@@ -55,7 +56,7 @@ def command(
     emit_report(_report(table, summarise(table.matrix) if stats else None, to.precision), to)
 
 
-def _report(table: Table, summary: Summary | None, precision: int) -> Report:
+def _report(table: Table, summary: Summary | None, precision: int) -> OldReport:
     contents, origin = table.contents, table.origin
     inventory = take_inventory(contents, origin.tensor, origin.role)
     data = _data(origin.source, contents, table.vocab, inventory) | _table_data(table, inventory)
@@ -80,7 +81,7 @@ def _report(table: Table, summary: Summary | None, precision: int) -> Report:
         fields |= data.get("stats", {})
         main = Grid.of_fields(fields)
     data["tensors"] = _for_programs(inventory.items, origin.tensor)
-    return Report([*sections, Facts(facts)], _verdict(table), data, main)
+    return OldReport([*sections, Facts(facts)], _verdict(table), data, main)
 
 
 def _verdict(table: Table) -> str:
@@ -99,15 +100,15 @@ def _verdict(table: Table) -> str:
     return fit
 
 
-def _without_table(source: str, contents: Contents, why: NoChoiceError) -> Report:
+def _without_table(source: str, contents: Contents, why: NoChoiceError) -> OldReport:
     inventory, vocab = take_inventory(contents, None, ""), contents.read_vocab(None)
-    data = _data(source, contents, vocab, inventory) | {"reason": why.message}
+    data = _data(source, contents, vocab, inventory) | {"reason": why.cause}
     data["tensors"] = main = _for_programs(inventory.items, None)
     facts = {"format": contents.format, "tokens": f"{len(vocab):,}" if len(vocab) else "none"}
     if inventory.parameters is not None:
         facts["parameters"] = f"{inventory.parameters:,}"
-    return Report(
-        [_readable(inventory.items), Facts(facts)], f"{why.message}. {why.hint}", data, main
+    return OldReport(
+        [_readable(inventory.items), Facts(facts)], f"{why.cause}. {why.fix}", data, main
     )
 
 

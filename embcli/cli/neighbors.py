@@ -11,10 +11,9 @@ from embcli.analysis.neighbors import Search
 from embcli.analysis.scores import Prepared, Scores, centred, typical_cosine, unit_rows
 from embcli.cli.flags.declare import flag, real_number, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, reads_stdin
 from embcli.cli.inputs.subjects import MetricFlags, Subjects, read_argument, read_subjects
-from embcli.cli.reports.describe import padding_remarks, table_summary
 from embcli.core.batch import NO_ROW
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display
@@ -24,6 +23,7 @@ from embcli.core.table import Table
 from embcli.output.cells import number
 from embcli.output.emit import emit_rows
 from embcli.output.report import Facts, Grid, RowStream, Section, TokenColumn
+from embcli.reports.describe import padding_remarks, table_summary
 
 _ROWS_A_GRID = 1 << 13
 _MOST_HINTS = 3
@@ -65,7 +65,7 @@ class QueryFlags:
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     *,
     query_flags: QueryFlags,

@@ -8,18 +8,19 @@ from embcli.analysis.examples import example_ids
 from embcli.analysis.lookup import real_items
 from embcli.cli.flags.declare import real_number, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import running_torch
 from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.reports import padding_report
+from embcli.cli.inputs.items import given as items_given
 from embcli.core import limits
 from embcli.core.batch import Batch, Side
 from embcli.core.errors import EmbcliError
 from embcli.output.emit import emit_report
+from embcli.reports import padding_report
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     side: Annotated[Side, value("--side", "SIDE", "Pad on the right or the left.")] = "right",
     length: Annotated[
@@ -54,7 +55,7 @@ def command(
     if items:
         given = read_batch(table, items, item_flags)
     else:
-        item_flags.refuse_all()
+        items_given(items, item_flags).reject_options()
         first, second, third = example_ids(table, 3)
         given = Batch.of([[first, second, third], [first]])
     given.require_rows("padding")

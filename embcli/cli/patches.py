@@ -10,16 +10,16 @@ from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import Seed
 from embcli.cli.flags.torch_flags import Device, running_torch
-from embcli.cli.reports.patches_report import Geometry, PatchReport
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName
-from embcli.core.errors import EmbcliError, refuse_unused
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.options import DEFAULT_DIM, seed_or_default
-from embcli.formats.inputs.image import read_image
-from embcli.formats.inputs.preprocessor import Preparation, Size
+from embcli.formats.images.image import read_image
+from embcli.formats.images.preprocessor import Preparation, Size
 from embcli.output.emit import emit_report
+from embcli.reports.patches_report import Geometry, PatchReport
 from embcli.sources.files import STDIN, open_blob
-from embcli.sources.models.vision import VisionModel
+from embcli.sources.vision.model import VisionModel
 
 _USUAL_PATCH_SIZE = 16
 
@@ -67,14 +67,14 @@ def command(
         raise EmbcliError("the image and the model cannot both be standard input", "Name a file.")
     picture = read_image(open_blob(image))
     if source is None:
-        refuse_unused({"--tensor": tensor}, "there is no --model")
+        reject_unused({"tensor": tensor}, "there is no --model")
         model, preparation = None, Preparation()
         kernel: tuple[int, ...] = (dim or DEFAULT_DIM, 3, *[patch_size or _USUAL_PATCH_SIZE] * 2)
     else:
         model = VisionModel.open(source, tensor, no_cache)
-        unused = {"--patch-size": patch_size, "--dim": dim}
-        refuse_unused(
-            unused if model.takes_features else {**unused, "--seed": seed},
+        unused = {"patch_size": patch_size, "dim": dim}
+        reject_unused(
+            unused if model.takes_features else {**unused, "seed": seed},
             f"{source} has its own weights",
         )
         preparation, kernel = model.preparation(), model.kernel_shape

@@ -7,22 +7,23 @@ from embcli.analysis.scores import mean_row
 from embcli.cli.flags.declare import value, whole_number
 from embcli.cli.flags.output_flags import Force, ReportFlags
 from embcli.cli.flags.row_flags import RowFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.inputs.items import ItemFlags, Items, check_stdin
+from embcli.cli.inputs.items import given as items_given
 from embcli.cli.inputs.subjects import Center, read_all_subjects
-from embcli.cli.reports.describe import table_summary
-from embcli.cli.reports.plot_kinds import KINDS, Kind, Request
+from embcli.cli.plot_kinds import KINDS, Kind, Request
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.notices import progress
 from embcli.core.options import seed_or_default
 from embcli.core.wording import byte_size, counted
 from embcli.output.emit import emit_report
-from embcli.output.report import Facts, Grid, Report
+from embcli.output.report import Facts, Grid, OldReport
+from embcli.reports.describe import table_summary
 from embcli.storage.outputs import check_output, writing
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     *,
     path: Annotated[Path, value("--output", "FILE", "The picture: a .png or an .svg.", "-o")],
@@ -54,7 +55,7 @@ def command(
     _check_options(kind, bool(items), bool(neighbors), center, row_flags != RowFlags())
     check_stdin(source, items, has_default=True)
     if not items:
-        item_flags.refuse_all()
+        items_given(items, item_flags).reject_options()
     require_extra("matplotlib", "plot", "plot")
     table = source_flags.open(source, seed_is_used=kind in ("pca", "norms"))
     to = output.for_report()
@@ -82,7 +83,7 @@ def command(
         facts[code] = f"{counted(len(ids), 'row')} marked"
     verdict = f"Wrote {path} ({byte_size(len(picture))})."
     main = Grid.of_fields(data)
-    emit_report(Report([Facts(facts)], verdict, {**data, **drawing.data}, main), to)
+    emit_report(OldReport([Facts(facts)], verdict, {**data, **drawing.data}, main), to)
 
 
 def _check_options(kind: Kind, items: bool, neighbors: bool, center: bool, rows: bool) -> None:

@@ -11,18 +11,18 @@ from embcli.analysis.selection import SortKey, ordered, parse_ranges
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.row_flags import RowFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.reports.describe import padding_remarks, table_summary
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.dtypes import Ids
 from embcli.core.matrix import Matrix, best_for
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.output.emit import emit_rows
 from embcli.output.report import Column, Facts, Grid, RowStream, TokenColumn
+from embcli.reports.describe import padding_remarks, table_summary
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     *,
     row_flags: RowFlags,
     columns: Annotated[
@@ -52,7 +52,7 @@ def command(
         output.mind_table_only("--heatmap", to)
     if norm:
         output.mind_table_only("--norm", to, ("table", "tsv", "csv", "json", "jsonl", "markdown"))
-    shown_columns = None if columns is None else parse_ranges(columns, table.dim, "--columns")
+    shown_columns = None if columns is None else parse_ranges(columns, table.dim, "columns")
     selected = row_flags.ids(table)
     if not len(selected):
         note("no token matches")

@@ -8,14 +8,14 @@ import numpy as np
 
 from embcli.analysis.lookup import spans
 from embcli.analysis.scores import Metric, Prepared, centred, scores_against
+from embcli.api.items import id_syntax
+from embcli.api.items.stdin_lines import Lines, stdin_lines
+from embcli.api.items.written import WrittenItemReader
 from embcli.cli.flags.declare import flag
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
-from embcli.cli.inputs import id_syntax
-from embcli.cli.inputs.items import ItemFlags, ItemReader, Items, check_stdin, reads_stdin
-from embcli.cli.inputs.stdin_lines import Lines, stdin_lines
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, given, reads_stdin
 from embcli.cli.inputs.subjects import MetricFlags, Subjects, read_all_subjects, sentence_flags
-from embcli.cli.reports.describe import table_summary
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
@@ -27,10 +27,11 @@ from embcli.core.wording import counted
 from embcli.formats.sheets.sheet_cells import fields
 from embcli.output.emit import emit_rows
 from embcli.output.report import Column, Facts, Grid, RowStream, TokenColumn
+from embcli.reports.describe import table_summary
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     pairs: Annotated[
         bool, flag("--pairs", "Score the two items on each line of standard input.")
@@ -113,7 +114,7 @@ class _PairReader:
 
     def __init__(self, table: Table, flags: ItemFlags) -> None:
         self._table, self._flags = table, sentence_flags(flags)
-        self._items: ItemReader | None = None
+        self._items: WrittenItemReader | None = None
 
     def read(self) -> Iterator[tuple[Subjects, Subjects]]:
         for lines in stdin_lines():
@@ -159,7 +160,7 @@ class _PairReader:
         if self._items is None:
             if not (are_ids or self._flags.ids or self._flags.text):
                 self._flags = replace(self._flags, tokens=True)
-            self._items = ItemReader(self._table, self._flags)
+            self._items = WrittenItemReader(self._table, given(None, self._flags).options)
         if not (are_ids or self._flags.tokens or self._flags.text):
             raise EmbcliError(
                 f"{where}: {quoted(text)} is not two IDs", "If the pairs are tokens, pass --tokens."

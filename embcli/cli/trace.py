@@ -11,20 +11,21 @@ from embcli.analysis.lookup import real_items
 from embcli.cli.flags.declare import value, whole_number
 from embcli.cli.flags.model_flags import Bidirectional, weight_count
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import Device, running_torch
 from embcli.cli.inputs.items import ItemFlags, Items, check_stdin, read_batch
-from embcli.cli.reports.describe import row_name
-from embcli.cli.reports.trace_report import EncoderShape, TraceReport
+from embcli.cli.inputs.items import given as items_given
 from embcli.core import limits
 from embcli.core.batch import Batch
-from embcli.core.errors import EmbcliError, refuse_unused
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.notices import note
 from embcli.core.options import seed_or_default
 from embcli.core.table import Table
 from embcli.core.tagger import MOST_LAYERS, TaggerShape, TrainedTagger
-from embcli.formats import saved_tagger
+from embcli.formats.safetensors import saved_tagger
 from embcli.output.emit import emit_report
+from embcli.reports.describe import row_name
+from embcli.reports.trace_report import EncoderShape, TraceReport
 
 _USUAL_TAGS, _USUAL_ENCODER_LAYERS, _MOST_USUAL_HEADS = 3, 2, 8
 
@@ -52,17 +53,17 @@ class ModelFlags:
     ] = None
 
     def model_for(self, table: Table, seed: int | None) -> Model:
-        tagger_only = {"--tags": self.tags, "--bidirectional": self.bidirectional}
+        tagger_only = {"tags": self.tags, "bidirectional": self.bidirectional}
         if self.arch == "transformer":
-            refuse_unused(tagger_only, "it belongs to --arch lstm")
+            reject_unused(tagger_only, "it belongs to --arch lstm")
             layers = self.layers or _USUAL_ENCODER_LAYERS
             return EncoderShape(table.dim, layers, self._heads(table.dim))
-        refuse_unused({"--heads": self.heads}, "it belongs to --arch transformer")
+        reject_unused({"heads": self.heads}, "it belongs to --arch transformer")
         if not saved_tagger.has_tagger(table):
             tags = self.tags or _USUAL_TAGS
             return TaggerShape(table.dim, tags, self.layers or 1, self.bidirectional)
-        refuse_unused(
-            {"--layers": self.layers, **tagger_only, "--seed": seed},
+        reject_unused(
+            {"layers": self.layers, **tagger_only, "seed": seed},
             f"{table.origin.source} holds a trained tagger",
         )
         return saved_tagger.restore(table)
@@ -78,7 +79,7 @@ class ModelFlags:
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     items: Items = None,
     device: Device = "cpu",
     *,
@@ -99,7 +100,7 @@ def command(
     """
     check_stdin(source, items, has_default=True)
     if not items:
-        item_flags.refuse_all()
+        items_given(items, item_flags).reject_options()
     table = source_flags.open(source, seed_is_used=True)
     to = output.for_report()
     model = model_flags.model_for(table, source_flags.seed)

@@ -1,6 +1,5 @@
 """embcli train"""
 
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -11,18 +10,18 @@ from embcli.analysis import tagging
 from embcli.cli.flags.declare import flag, real_number, value, whole_number
 from embcli.cli.flags.model_flags import Bidirectional, weight_count
 from embcli.cli.flags.output_flags import Force, ReportFlags
-from embcli.cli.flags.source_flags import Source, SourceFlags
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import Device, running_torch
-from embcli.cli.reports import train_report
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions, seed_or_default
 from embcli.core.table import Table
 from embcli.core.tagger import MOST_LAYERS, TaggerShape
-from embcli.formats import safetensors, saved_tagger
-from embcli.formats.inputs.tagged import Sentence, read_tagged
+from embcli.formats.datasets.tagged import Sentence, read_tagged
+from embcli.formats.safetensors import safetensors_file, saved_tagger
 from embcli.output.emit import emit_report
+from embcli.reports import train_report
 from embcli.sources.archives import unpack
 from embcli.sources.files import STDIN, open_blob
 from embcli.storage.outputs import Outputs, check_output, writing
@@ -58,10 +57,7 @@ class DataFlags:
             sentences = read_tagged(unpack(open_blob(data), options), options, self.tag_column)
         except EmbcliError as error:
             # The shared readers name the options of a source, and DATA has its own.
-            texts = (error.message, error.hint or "")
-            raise EmbcliError(
-                *(re.sub(r"--(encoding|member)\b", r"--data-\1", text) for text in texts)
-            ) from error
+            raise error.renaming(encoding="data_encoding", member="data_member") from error
         if self.lowercase:
             return [Sentence([word.lower() for word in words], tags) for words, tags in sentences]
         return sentences
@@ -90,7 +86,7 @@ class TrainingFlags:
 
 
 def command(
-    source: Source,
+    source: SourceArgument,
     data: Annotated[
         str, typer.Argument(metavar="DATA", help="CoNLL-U, or a token and a tag on each line.")
     ],
@@ -144,7 +140,7 @@ def command(
     outcome = Training(table, examples, settings, where).run(sides)
     trained = replace(table, matrix=outcome.matrix)
     with writing(force) as outputs:
-        safetensors.write(trained, path, outputs, *saved_tagger.describe(outcome.tagger))
+        safetensors_file.write(trained, path, outputs, *saved_tagger.describe(outcome.tagger))
     corpus = train_report.Corpus(sentences, sides, examples.unknown_words)
     emit_report(train_report.report(table, corpus, settings, outcome, path), to)
 

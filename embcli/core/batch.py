@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
 
 if TYPE_CHECKING:
     from embcli.core.table import Table
@@ -109,8 +110,9 @@ class Batch:
         length = longest if length is None else length
         if length < longest:
             raise EmbcliError(
-                f"--length {length} is shorter than the longest sequence, of {longest} items",
-                f"Padding never cuts a sequence: use --length {longest} or more.",
+                f"{option('length', length)} is shorter than the longest sequence, of "
+                f"{longest} items",
+                f"Padding never cuts a sequence: use {option('length', longest)} or more.",
             )
         limits.BATCH_ITEMS.check(
             length * len(self.lengths), "the batch", "Pad fewer or shorter sequences at a time."
@@ -120,7 +122,7 @@ class Batch:
         if padding_idx is None and not mask.all():
             raise EmbcliError(
                 "the sequences need padding, but this table has no padding row",
-                "Choose one with --padding-idx N.",
+                f"Choose one with {option('padding_idx', 'N')}.",
             )
         places = np.flatnonzero(mask)
         ids = np.full(mask.size, padding_idx or 0, dtype=np.int64)
@@ -134,7 +136,8 @@ class Batch:
         if (self.ids == NO_ROW).any():
             raise EmbcliError(
                 f"{purpose} needs an ID for every item, and some items have no row",
-                "Use tokens from the vocabulary, or --missing unk or --missing skip.",
+                f"Use tokens from the vocabulary, or {option('missing', 'unk')} or "
+                f"{option('missing', 'skip')}.",
             )
 
     def _words_in(self, span: slice) -> dict[int, str]:

@@ -1,13 +1,19 @@
 """What a reader finds in a source, before one table is chosen from it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embcli.core.dtypes import Values
 from embcli.core.matrix import Matrix
 from embcli.core.vocab import Vocab
+
+if TYPE_CHECKING:
+    from embcli.sources.folders import Folder
+    from embcli.storage.blob import Blob
 
 
 class Padding(NamedTuple):
@@ -17,6 +23,14 @@ class Padding(NamedTuple):
     origin: str
 
 
+class Location(NamedTuple):
+    """The bytes of a file that hold a tensor."""
+
+    file: str
+    offset: int
+    size: int
+
+
 @dataclass(frozen=True)
 class StoredTensor:
     """A tensor of any rank, known from a header. Nothing is read until `open` is called."""
@@ -24,10 +38,18 @@ class StoredTensor:
     shape: tuple[int, ...]
     dtype: str
     stored_bytes: int
-    open: Callable[[], Matrix]  # its shape is matrix_shape(shape)
+    open: Callable[[], Matrix] = field(repr=False)  # its shape is matrix_shape(shape)
+    # Its stored bytes, if they are one run, row by row and little-endian.
+    open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
+
+    @property
+    def location(self) -> Location | None:
+        """None for a tensor that is parsed from text, computed, or stored in several pieces."""
+        stored = self.open_bytes() if self.open_bytes else None
+        return Location(stored.name, stored.position_in_file(), stored.size) if stored else None
 
     @classmethod
-    def of(cls, matrix: Matrix, stored_bytes: int) -> "StoredTensor":
+    def of(cls, matrix: Matrix, stored_bytes: int) -> StoredTensor:
         return cls(matrix.shape, matrix.dtype, stored_bytes, lambda: matrix)
 
     def to_array(self) -> Values:
@@ -63,5 +85,5 @@ class Contents:
     metadata: Mapping[str, str] = field(default_factory=dict)
     # The vector of a word that has no row, for formats that can make one.
     subwords: Callable[[str], Values] | None = None
-    # The bytes of a small file beside a model's weights, or None if there is no such file.
-    read_beside: Callable[[str], bytes | None] = lambda name: None
+    # The model's folder, which holds its other files.
+    folder: Folder | None = None

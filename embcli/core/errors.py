@@ -1,35 +1,54 @@
-"""The errors that embcli raises for trouble a user can mend."""
+"""The errors that embcli raises for problems that a user can fix."""
 
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
 
+from embcli.core.messages import as_keywords, option, options_in, with_options_renamed
+
 
 class EmbcliError(Exception):
-    """Bad usage or bad input. `message` names the cause and `hint` the fix."""
+    """Bad usage or bad input. `message` names the cause, and `hint` the fix.
+
+    Both name options as Python keywords, and `options` lists those. To quote this error in another
+    message, use `cause` and `fix`, in which the options are not spelled out yet.
+    """
 
     def __init__(self, message: str, hint: str | None = None) -> None:
-        super().__init__(message, hint)
-        self.message = message
-        self.hint = hint
+        self.cause, self.fix = message, hint
+        self.message, self.hint = as_keywords(message), hint and as_keywords(hint)
+        super().__init__(self.message, self.hint)
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return options_in(f"{self.cause} {self.fix}")
+
+    def renaming(self, **new_names: str) -> "EmbcliError":
+        """The same error about a second input, which has options of its own."""
+        fix = self.fix and with_options_renamed(self.fix, new_names)
+        return EmbcliError(with_options_renamed(self.cause, new_names), fix)
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Subclasses take other arguments, and an error must survive the trip from a worker process.
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class UnusedOptionError(EmbcliError):
     """An option that can have no effect. It is refused, so that nobody believes it had one."""
 
-    def __init__(self, flag: str, why: str) -> None:
-        super().__init__(f"{flag} can have no effect: {why}", f"Leave {flag} out.")
-        self.flag, self.why = flag, why
+    def __init__(self, name: str, why: str) -> None:
+        super().__init__(f"{option(name)} can have no effect: {why}", f"Leave {option(name)} out.")
+        self.name, self.why = name, why
 
 
-def refuse_unused(options: Mapping[str, object], why: str) -> None:
-    """Refuse the first of these flags that was given, with a value other than None or False."""
-    for flag, given in options.items():
-        if given is not None and given is not False:
-            raise UnusedOptionError(flag, why)
+def reject_unused(options: Mapping[str, object], why: str) -> None:
+    """Raise an error for the first of these options whose value is neither None nor False."""
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise UnusedOptionError(name, why)
 
 
 def require_extra(module: str, extra: str, purpose: str) -> ModuleType:

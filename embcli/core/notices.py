@@ -1,9 +1,17 @@
-"""Notes, warnings and progress. Any layer announces them; only the listener prints."""
+"""Notes, warnings and progress. Any layer announces them, and a listener decides what to show.
 
+The listener belongs to the running call, through a context variable, so calls on different threads
+never hear each other. `threads.ordered_map` passes it on to its workers.
+"""
+
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Literal, NamedTuple
+
+from embcli.core.messages import as_keywords
 
 Advance = Callable[[int], None]
 
@@ -13,9 +21,10 @@ class EmbcliWarning(UserWarning):
 
 
 class Notice(NamedTuple):
-    level: Literal["note", "warning"]
+    # A guess is printed as a note. Python shows no notes, so there it is raised as a warning.
+    level: Literal["note", "guess", "warning"]
     message: str
-    # The file's name stands apart, so that a cached notice can be replayed under another name.
+    # The file's name is kept apart, so that a cached notice can be replayed under another name.
     about: str | None = None
 
     def __str__(self) -> str:
@@ -23,30 +32,43 @@ class Notice(NamedTuple):
 
 
 class Listener:
-    """The library's behaviour: warnings become Python warnings, and the rest is dropped."""
+    """The library's behaviour: warnings and guesses become Python warnings. Notes are dropped."""
 
     def hear(self, notice: Notice) -> None:
-        if notice.level == "warning":
-            warnings.warn(str(notice), EmbcliWarning, stacklevel=4)
+        if notice.level != "note":
+            warnings.warn(as_keywords(str(notice)), EmbcliWarning, stacklevel=_depth_of_caller())
 
     @contextmanager
     def progress(self, label: str, total: int | None, unit: str) -> Iterator[Advance]:
         yield lambda amount: None
 
 
-_listeners = [Listener()]
-_recordings: list[list[Notice]] = []
+def _depth_of_caller() -> int:
+    """The `stacklevel` that makes a warning point at the user's own line."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("embcli", "contextlib")):
+        frame, depth = frame.f_back, depth + 1
+    return depth
+
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_recordings: ContextVar[tuple[list[Notice], ...]] = ContextVar("recordings", default=())
 
 
 def announce(notice: Notice) -> None:
-    for recorded in _recordings:
+    for recorded in _recordings.get():
         recorded.append(notice)
-    _listeners[-1].hear(notice)
+    (_listener.get() or Listener()).hear(notice)
 
 
 def note(message: str, about: str | None = None) -> None:
     """Say something that is normal but worth knowing."""
     announce(Notice("note", message, about))
+
+
+def note_guess(message: str, about: str | None = None) -> None:
+    """Say which of several readings was taken, where a wrong one would change the answer."""
+    announce(Notice("guess", message, about))
 
 
 def warn(message: str, about: str | None = None) -> None:
@@ -60,24 +82,25 @@ def progress(label: str, total: int | None, unit: str = "rows") -> Iterator[Adva
 
     `unit` may be "B" for bytes, or "" for work that cannot be counted.
     """
-    with _listeners[-1].progress(label, total, unit) as advance:
+    with (_listener.get() or Listener()).progress(label, total, unit) as advance:
         yield advance
 
 
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    _listeners.append(listener)
+    token = _listener.set(listener)
     try:
         yield
     finally:
-        _listeners.pop()
+        _listener.reset(token)
 
 
 @contextmanager
 def recording() -> Iterator[list[Notice]]:
     """Collect the notices announced inside the block. The listener still hears them."""
-    _recordings.append([])
+    recorded: list[Notice] = []
+    token = _recordings.set((*_recordings.get(), recorded))
     try:
-        yield _recordings[-1]
+        yield recorded
     finally:
-        _recordings.pop()
+        _recordings.reset(token)

@@ -1,11 +1,12 @@
-"""How to open a source. Each field is the command-line option of the same name."""
+"""How to open a source. Each field is the keyword, and the option, of the same name."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from embcli.core.dtypes import CastName
-from embcli.core.errors import refuse_unused
+from embcli.core.errors import reject_unused
+from embcli.core.vocab import Vocab
 
 InitName = Literal["normal", "uniform", "xavier", "transformer"]
 
@@ -23,8 +24,8 @@ class OpenOptions:
     padding_idx: int | Literal["none"] | None = None
     dtype: CastName | None = None
     tensor: str | None = None
-    vocab: str | None = None
-    tokenizer: str | None = None
+    vocab: str | Vocab | None = None
+    tokenizer: str | Vocab | None = None
     source_format: str | None = None
     vocab_format: str | None = None
     encoding: str | None = None
@@ -33,14 +34,10 @@ class OpenOptions:
     spaces_in_tokens: bool = False
     no_cache: bool = False
 
-    def refuse(self, fields: Iterable[str], why: str) -> None:
-        """An error if any of these options was given."""
-        refuse_unused({flag_of(field): getattr(self, field) for field in fields}, why)
+    def reject(self, names: Iterable[str], why: str) -> None:
+        """Raise an error if any of these options was given."""
+        reject_unused({name: getattr(self, name) for name in names}, why)
 
 
 def seed_or_default(seed: int | None) -> int:
     return DEFAULT_SEED if seed is None else seed
-
-
-def flag_of(field: str) -> str:
-    return "--" + field.replace("_", "-")

@@ -13,6 +13,7 @@ import numpy as np
 from embcli.core.batch import NO_ROW, Batch, positions_within
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
+from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.segment import split_text
 from embcli.core.wording import counted, listed
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 Missing = Literal["error", "unk", "zero", "skip"]
 Item = int | str
 
-_CARRY_ON = "Carry on with --missing unk, zero or skip."
+_CARRY_ON = f"Carry on with {option('missing', 'unk')}, zero or skip."
 _MEANT_AS_IDS = r"[][(),;\"'.+\s\d]*\d[][(),;\"'.\s]*|\[+"
 
 
@@ -39,9 +40,10 @@ class Resolver:
             raise EmbcliError(f"missing={missing!r} is not one of {listed(get_args(Missing))}")
         if missing == "unk" and not _has_unknown_row(table):
             raise EmbcliError(
-                f"--missing unk needs an unknown token such as <unk>, and {table.origin.source} "
+                f"{option('missing', 'unk')} needs an unknown token such as <unk>, and "
+                f"{table.origin.source} "
                 "has none",
-                "Use --missing zero or --missing skip.",
+                f"Use {option('missing', 'zero')} or {option('missing', 'skip')}.",
             )
         self._table, self._missing = table, missing
         self._lines: Sequence[int] = ()
@@ -72,11 +74,11 @@ class Resolver:
         if vocab.tokenizer:
             texts = list(map(valid_unicode, sentences))
             return self.resolve(vocab.tokenizer.encode(texts, special), lines)
-        self._require_vocab("--text")
+        self._require_vocab(option("text", True))
         if vocab.spelling != "plain":
             note(
                 "these tokens are subwords with no tokenizer, so the text is split at whitespace, "
-                "and not as their model would; --tokenizer supplies one"
+                f"and not as their model would; {option('tokenizer')} supplies one"
             )
         if self._missing is None and _has_unknown_row(self._table):
             self._missing = "unk"
@@ -119,7 +121,8 @@ class Resolver:
         if not len(self._table.vocab):
             raise EmbcliError(
                 f"{self._table.origin.source} has no vocabulary, so {wanted} cannot be looked up",
-                f"Give IDs from 0 to {self._table.rows - 1}, or supply tokens with --vocab FILE.",
+                f"Give IDs from 0 to {self._table.rows - 1}, or supply tokens with "
+                f"{option('vocab', 'FILE')}.",
             )
 
     def _settle_missing(self, batch: Batch, items: list[Item], wanted: list[int]) -> Batch:
@@ -173,7 +176,7 @@ class Resolver:
         elif token_id < 0:
             hint = f"As in torch, an ID never counts from the end. {_CARRY_ON}"
         elif table.vocab.tokens.find([str(token_id)])[0]:
-            hint = f"For the token '{token_id}', pass --tokens."
+            hint = f"For the token '{token_id}', pass {option('tokens', True)}."
         else:
             hint = _CARRY_ON
         named = "" if token is None else f" ({quoted(token)})"
@@ -190,16 +193,32 @@ class Resolver:
         close = [quoted(text) for text in close_tokens(token, table.vocab)]
         hint = f"Did you mean {listed(close, last='or')}? " if close else ""
         if not self._in_text and re.fullmatch(_MEANT_AS_IDS, token[:200]):
-            hint += "The items were read as tokens. For IDs, write plain integers and pass --ids."
+            hint += (
+                "The items were read as tokens. For IDs, write plain integers and pass "
+                f"{option('ids', True)}."
+            )
         elif has_raw_bytes(token):
             hint += "Items must be UTF-8: convert them, as with iconv -f shift_jis -t utf-8."
         elif not self._in_text and (len(token.split()) > 1 or table.vocab.tokenizer):
-            hint += "--text splits text into tokens; --missing unk, zero or skip carries on."
+            hint += (
+                f"{option('text', True)} splits text into tokens; {option('missing', 'unk')}, "
+                "zero or skip carries on."
+            )
         else:
             hint += _CARRY_ON
         return EmbcliError(
             f"unknown token {quoted(token)} {where} is not in {table.origin.source}", hint
         )
+
+
+def as_item(item: object) -> int | str:
+    if isinstance(item, str):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if isinstance(item, list | tuple | np.ndarray):
+        raise EmbcliError("the sequences differ in length", "Pad them, or look them up one by one.")
+    raise EmbcliError(f"{item!r} is neither an ID nor a token", "Pass integers or strings.")
 
 
 def _has_unknown_row(table: Table) -> bool:

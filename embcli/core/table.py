@@ -12,12 +12,14 @@ from embcli.core.contents import Contents, Padding
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, SelectedMatrix
-from embcli.core.resolve import Missing, Resolver
+from embcli.core.resolve import Missing, Resolver, as_item
 from embcli.core.tokens import SelectedTokens
 from embcli.core.vocab import Vocab
 
 if TYPE_CHECKING:
     import torch
+
+    from embcli.sources.source import Source
 
 NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
 
@@ -39,6 +41,7 @@ class Table:
     padding: Padding = NO_PADDING
     origin: Origin = field(default_factory=lambda: Origin("the table"))
     contents: Contents = field(default_factory=lambda: Contents("memory"))
+    source: Source | None = None  # through which its other tables and its files are reached
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,7 +77,7 @@ class Table:
         As with `nn.Embedding`, the result has the shape of `items`, with the width added.
         """
         nested = np.array(items.tolist() if hasattr(items, "tolist") else items, dtype=object)
-        flat = [_as_item(item) for item in nested.flat]
+        flat = [as_item(item) for item in nested.flat]
         if missing == "skip" and nested.ndim != 1:
             raise EmbcliError("missing='skip' needs a flat list", "Use 'zero' to keep the shape.")
         resolver = Resolver(self, missing)
@@ -118,13 +121,3 @@ class Table:
             )
         padding = Padding(renumbered(self.padding_idx), self.padding.origin)
         return replace(self, matrix=SelectedMatrix(self.matrix, ids), vocab=vocab, padding=padding)
-
-
-def _as_item(item: object) -> int | str:
-    if isinstance(item, str):
-        return item
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return int(item)
-    if isinstance(item, list | tuple | np.ndarray):
-        raise EmbcliError("the sequences differ in length", "Pad them, or look them up one by one.")
-    raise EmbcliError(f"{item!r} is neither an ID nor a token", "Pass integers or strings.")

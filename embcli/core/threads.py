@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -31,7 +32,8 @@ def ordered_map(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterat
     running: deque[Future[Result]] = deque()
     try:
         for task in chain(first, remaining):
-            running.append(pool.submit(work, task))
+            # The copied context carries the caller's listener and open files to the worker.
+            running.append(pool.submit(copy_context().run, work, task))
             if len(running) > threads + 1:
                 yield running.popleft().result()
         while running:

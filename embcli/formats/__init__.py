@@ -1,1 +1,1 @@
-"""One module per file format, its reader beside its writer."""
+"""Readers and writers, in a folder for each family of formats. `registry` lists them."""

@@ -45,7 +45,7 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
         if head.startswith(signature):
             return name
     if head.startswith(b"PK\x03\x04"):
-        from embcli.formats.zips import zip_format
+        from embcli.formats.archives.zips import zip_format
 
         return zip_format(file)
     if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
@@ -53,7 +53,7 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
     refuse_impostor(file.name, head)
     if unsigned := _unsigned_binary_format(file, head):
         return unsigned
-    from embcli.formats.detect_text import detect_text
+    from embcli.formats.text.detect import detect_text
 
     return detect_text(file, options, as_vocabulary)
 
@@ -74,7 +74,7 @@ def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
 
         return "word2vec-binary" if word_binary.recognise(file) else None
     if head[2:4] == b"\0\0" and head[6:8] == b"\0\0":
-        from embcli.formats import fasttext
+        from embcli.formats.fasttext import reader as fasttext
 
         return "fasttext-bin" if fasttext.recognise_old_layout(file) else None
     return None

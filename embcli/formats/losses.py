@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from embcli.core import dtypes
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
 
@@ -29,6 +30,13 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
         return
     if table.padding_idx != table.vocab.named_padding_id:
         row = "none" if table.padding_idx is None else table.padding_idx
-        note(f"{format_name} records no padding ID: read it with --padding-idx {row}", str(path))
+        note(
+            f"{format_name} records no padding ID: read it with {option('padding_idx', row)}",
+            str(path),
+        )
     if table.vocab.tokenizer:
-        note(f"{format_name} holds no tokenizer: for --text, pass --tokenizer", str(path))
+        note(
+            f"{format_name} holds no tokenizer: for {option('text', True)}, pass "
+            f"{option('tokenizer')}",
+            str(path),
+        )

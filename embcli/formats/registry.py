@@ -44,7 +44,9 @@ _COUNTED = (*_TEXT, "allow_partial")
 _SPACED = (*_COUNTED, "spaces_in_tokens")
 
 FORMATS = (
-    Format("safetensors", "safetensors.read", "safetensors.write"),
+    Format(
+        "safetensors", "safetensors.safetensors_file.read", "safetensors.safetensors_file.write"
+    ),
     Format(
         "word2vec-text",
         "words.word_text.read_word2vec",
@@ -66,11 +68,11 @@ FORMATS = (
         _COUNTED,
         ("word2vec-bin",),
     ),
-    Format("fasttext-bin", "fasttext.read", obeys=_TEXT, aliases=("fasttext", "ftz")),
-    Format("npy", "npy.read", "npy.write"),
-    Format("npz", "npy.read_npz"),
-    Format("torch", "torch_file.read", "torch_file.write"),
-    Format("gguf", "gguf.read"),
+    Format("fasttext-bin", "fasttext.reader.read", obeys=_TEXT, aliases=("fasttext", "ftz")),
+    Format("npy", "arrays.npy.read", "arrays.npy.write"),
+    Format("npz", "arrays.npy.read_npz"),
+    Format("torch", "torch.torch_file.read", "torch.torch_file.write"),
+    Format("gguf", "gguf.reader.read"),
     Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT),
     Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT),
     Format("numbers", "sheets.vector_sheet.read_numbers", obeys=_TEXT),

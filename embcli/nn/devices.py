@@ -7,6 +7,7 @@ import torch
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 
 
 def resolve_device(name: str) -> torch.device:
@@ -19,7 +20,8 @@ def resolve_device(name: str) -> torch.device:
         ]
     if name not in present:
         raise EmbcliError(
-            f"--device {quoted(name)} is not available here, with torch {torch.__version__}",
+            f"{option('device')} {quoted(name)} is not available here, with torch "
+            f"{torch.__version__}",
             f"Choose from: {', '.join(present)}.",
         )
     return torch.device(name)

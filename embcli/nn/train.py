@@ -24,6 +24,7 @@ from embcli.analysis.tagging import NO_TAG, Examples, Split
 from embcli.analysis.trained_matrix import TrainedMatrix
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
 from embcli.core.notices import Advance, progress
 from embcli.core.table import Table
 from embcli.core.tagger import TaggerShape, TrainedTagger
@@ -129,7 +130,7 @@ class Training:
             count = int((step.targets != NO_TAG).sum())
             total, words = total + loss.item() * count, words + count
             if not isfinite(total):
-                raise EmbcliError("the loss is no longer finite", "Use a smaller --lr.")
+                raise EmbcliError("the loss is no longer finite", f"Use a smaller {option('lr')}.")
             advance(1)
         return total / words
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from embcli.core.escapes import display, visible
-from embcli.output.report import Cell, Column, TokenColumn
+from embcli.core.messages import as_flags
+from embcli.output.report import Cell, Column, Grid, Histogram, TokenColumn
 
 # From here on a number's digits are no easier to read than its exponent.
 _HUGE = 1e7
@@ -33,13 +35,20 @@ def cell_text(cell: Cell, precision: int) -> str:
         return number(float(cell), precision)
     if isinstance(cell, list | tuple | np.ndarray):
         return "[" + ", ".join(cell_text(item, precision) for item in cell) + "]"
-    return visible(str(cell))
+    return visible(as_flags(cell) if isinstance(cell, str) else str(cell))
 
 
 def column_text(column: Column, precision: int) -> Sequence[str]:
     if isinstance(column, TokenColumn):
         return ["" if text is None else display(text) for text in column.readable()]
     return [cell_text(cell, precision) for cell in column]
+
+
+def histogram_grid(histogram: Histogram, precision: int) -> Grid:
+    edges = [number(float(edge), precision) for edge in histogram.edges]
+    return Grid(
+        {"range": [f"{low} to {high}" for low, high in pairwise(edges)], "count": histogram.counts}
+    )
 
 
 def is_numeric(column: Column) -> bool:

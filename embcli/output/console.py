@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from embcli.core.escapes import visible
+from embcli.core.messages import as_flags
 from embcli.core.notices import Advance, Listener, Notice
 from embcli.output.style import Style
 
@@ -27,7 +28,7 @@ class Console(Listener):
     def hear(self, notice: Notice) -> None:
         if not self.quiet and notice not in self._heard:
             self._heard.add(notice)
-            self._say(notice.level, [str(notice)])
+            self._say("warning" if notice.level == "warning" else "note", [str(notice)])
 
     def error(self, message: str, hint: str | None = None) -> None:
         self._say("error", [message, hint] if hint else [message])
@@ -59,7 +60,7 @@ class Console(Listener):
 
     def _say(self, level: str, lines: list[str]) -> None:
         label = Style.of(sys.stderr).paint(f"{level}:", _LOOKS[level])
-        self._write(f"{label} " + "".join(f"{visible(line)}\n" for line in lines))
+        self._write(f"{label} " + "".join(f"{visible(as_flags(line))}\n" for line in lines))
 
     def _write(self, text: str) -> None:
         for bar in self._bars:

@@ -7,6 +7,7 @@ import numpy as np
 
 from embcli.core.escapes import escape_tsv, guard_csv, to_bytes
 from embcli.core.floats import join_rows
+from embcli.core.messages import as_flags
 from embcli.output.report import Cell, Column, Grid, TokenColumn
 
 
@@ -63,4 +64,4 @@ def _cell(cell: Cell, dialect: Dialect) -> str:
         return str(cell)
     if isinstance(cell, list | tuple | np.ndarray):
         return dialect.escape(" ".join(map(str, cell)))
-    return dialect.escape(str(cell))
+    return dialect.escape(as_flags(cell) if isinstance(cell, str) else str(cell))

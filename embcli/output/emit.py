@@ -8,17 +8,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, hex_escape, to_bytes
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.output import delimited
-from embcli.output.report import Grid, Report, RowStream
+from embcli.output.report import FormatName, Grid, OldReport, Renderable, Report, RowStream, View
 from embcli.output.style import DEFAULT_PRECISION, Style
 from embcli.output.write_behind import write_all
-
-FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,50 @@ class Destination:
         style = Style.of(sys.stdout if self.path is None else None)
         return replace(style, precision=self.precision, full=self.full)
 
+    @property
+    def view(self) -> View:
+        return View(self.format, self.precision, self.full, self.style.rows)
 
-def emit_rows(stream: RowStream, to: Destination) -> bool:
-    """False if the reader went away before the end, which is no failure."""
-    if to.is_terminal:
-        return _send(_row_chunks(stream, to), to)
+
+def check_output(path: Path, force: bool) -> None:
+    from embcli.storage import outputs
+
+    outputs.check_output(path, force)
+
+
+def emit(result: Renderable, to: Destination) -> None:
+    """A reader that goes away before the end, as `head` does, is no failure."""
+    _send(chunks(result, to.view, to), to)
+
+
+def chunks(result: Renderable, view: View, to: Destination | None = None) -> Iterable[bytes]:
+    """The bytes of a result. Rows are read as the bytes are taken, so memory stays flat."""
+    shown, to = result.render(view), to or Destination(view.format)
+    if isinstance(shown, Report):
+        return _report_chunks(shown, result, to)
+    return _row_chunks(shown if to.is_terminal else replace(shown, grids=_with_progress(shown)), to)
+
+
+def emit_rows(stream: RowStream, to: Destination) -> None:
+    """For commands that have no library function yet."""
+    _send(
+        _row_chunks(
+            stream if to.is_terminal else replace(stream, grids=_with_progress(stream)), to
+        ),
+        to,
+    )
+
+
+def emit_report(old: OldReport, to: Destination) -> None:
+    """For commands that have no library function yet."""
+    _send(_report_chunks(Report(old.sections, old.verdict, old.main), old.data, to), to)
+
+
+def _with_progress(stream: RowStream) -> Iterator[Grid]:
     with progress("writing", stream.total) as advance:
-
-        def counted() -> Iterator[Grid]:
-            for grid in stream.grids:
-                yield grid
-                advance(len(grid))
-
-        return _send(_row_chunks(replace(stream, grids=counted()), to), to)
-
-
-def emit_report(report: Report, to: Destination) -> None:
-    _send(_report_chunks(report, to), to)
+        for grid in stream.grids:
+            yield grid
+            advance(len(grid))
 
 
 def _row_chunks(stream: RowStream, to: Destination) -> Iterable[bytes]:
@@ -78,13 +104,13 @@ def _row_chunks(stream: RowStream, to: Destination) -> Iterable[bytes]:
     )
 
 
-def _report_chunks(report: Report, to: Destination) -> Iterable[bytes]:
+def _report_chunks(report: Report, result: object, to: Destination) -> Iterable[bytes]:
     if to.format in delimited.DIALECTS:
         return _delimited([report.main], to)
     if to.format in ("json", "jsonl"):
         from embcli.output.json_text import dump
 
-        return [dump(report.data) + b"\n"]
+        return [dump(result) + b"\n"]
     if to.format == "markdown":
         from embcli.output import markdown
 
@@ -126,7 +152,7 @@ def _npy(stream: RowStream) -> Iterator[bytes]:
 
     for index, grid in enumerate(stream.grids):
         if grid.vectors is None or stream.array_shape is None:
-            raise EmbcliError("these rows are not an array", "Use --format tsv or json.")
+            raise EmbcliError("these rows are not an array", f"Use {option('format')} tsv or json.")
         if index == 0:
             header = io.BytesIO()
             facts = {
@@ -139,7 +165,7 @@ def _npy(stream: RowStream) -> Iterator[bytes]:
         yield grid.vectors.tobytes()
 
 
-def _send(chunks: Iterable[bytes], to: Destination) -> bool:
+def _send(chunks: Iterable[bytes], to: Destination) -> None:
     if to.is_terminal and to.format != "table":
         chunks = (_defused(chunk, to.format) for chunk in chunks)
     try:
@@ -147,10 +173,11 @@ def _send(chunks: Iterable[bytes], to: Destination) -> bool:
             write_all(file, chunks)
     except OSError as error:
         # Windows reports a closed pipe as an invalid argument.
-        if isinstance(error, BrokenPipeError) or (os.name == "nt" and error.errno == errno.EINVAL):
-            return False
-        raise
-    return True
+        is_closed = isinstance(error, BrokenPipeError) or (
+            os.name == "nt" and error.errno == errno.EINVAL
+        )
+        if not is_closed:
+            raise
 
 
 @contextmanager

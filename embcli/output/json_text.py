@@ -1,6 +1,7 @@
 """Rows and reports as JSON that any parser takes: no NaN literal, no lone surrogate."""
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import orjson
 
 from embcli.core import floats
 from embcli.core.escapes import has_raw_bytes, to_bytes, valid_unicode
+from embcli.core.messages import as_flags
+from embcli.output.records import Records, json_fields, readable_key
 from embcli.output.report import Column, Grid, TokenColumn
 
 
@@ -39,9 +42,9 @@ def _add_column(rows: list[dict[str, Any]], name: str, column: Column) -> None:
             row[name] = _plain(cell)
         return
     for row, token, text in zip(rows, column.stored, column.readable(), strict=True):
-        row[name] = _plain(token)
+        row[name] = token and valid_unicode(token)
         if text != token:
-            row["text" if name == "token" else f"{name}_text"] = _plain(text)
+            row[readable_key(name)] = text and valid_unicode(text)
         if token and has_raw_bytes(token):
             row[f"{name}_hex"] = to_bytes(token).hex()
 
@@ -50,13 +53,19 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, str):
-        return valid_unicode(value)
+        return valid_unicode(as_flags(value))
     if isinstance(value, float | np.number | np.bool_ | np.ndarray):
         return _numbers(np.asarray(value))
     if isinstance(value, Grid):
         return [orjson.Fragment(row) for row in row_objects(value)]
     if isinstance(value, TokenColumn):
-        return _plain(value.stored)
+        return [token and valid_unicode(token) for token in value.stored]
+    if isinstance(value, Records):
+        return _plain(value.grid)
+    if is_dataclass(value):
+        return _plain(json_fields(value))
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
     if isinstance(value, Mapping):
         return {_plain(str(key)): _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value]

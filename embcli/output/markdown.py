@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 from embcli.core.escapes import visible
-from embcli.output.cells import cell_text, column_text, fixed, is_numeric, number
+from embcli.core.messages import as_flags
+from embcli.output.cells import cell_text, column_text, fixed, histogram_grid, is_numeric
 from embcli.output.report import Facts, Grid, Heading, Histogram, Report, Section
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
@@ -15,7 +15,7 @@ def escape(text: str) -> str:
     return re.sub(
         r"[\\`*_\[\]|~$&<>]|^#",
         lambda found: _ENTITIES.get(found[0], "\\" + found[0]),
-        visible(text),
+        visible(as_flags(text)),
     )
 
 
@@ -57,15 +57,9 @@ def _section(section: Section, precision: int) -> Iterator[str]:
         if section.caption:
             yield escape(section.caption) + "\n\n"
         yield from table_text(
-            [_bins(section, precision) if isinstance(section, Histogram) else section], precision
+            [histogram_grid(section, precision) if isinstance(section, Histogram) else section],
+            precision,
         )
-
-
-def _bins(histogram: Histogram, precision: int) -> Grid:
-    edges = [number(float(edge), precision) for edge in histogram.edges]
-    return Grid(
-        {"range": [f"{low} to {high}" for low, high in pairwise(edges)], "count": histogram.counts}
-    )
 
 
 def _row(cells: Iterable[str]) -> str:

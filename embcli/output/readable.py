@@ -1,8 +1,9 @@
 """Reports and rows as text for people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from embcli.core.escapes import visible
+from embcli.core.messages import as_flags
 from embcli.core.wording import listed
 from embcli.output.cells import cell_text, number
 from embcli.output.report import Facts, Grid, Heading, Histogram, Report, RowStream, Section
@@ -19,16 +20,19 @@ def report_text(report: Report, style: Style) -> Iterator[str]:
     yield _joined([style.paint(line, "bold") for line in _wrapped(report.verdict, style)])
 
 
-def stream_text(stream: RowStream, style: Style) -> Iterator[str]:
-    pages = _all_pages(stream) if style.full else _first_page(stream, style.rows)
+def stream_text(
+    stream: RowStream, style: Style, reword: Callable[[Section], Section] = lambda section: section
+) -> Iterator[str]:
+    pages = _all_pages(stream) if style.full else [first_rows(stream, style.rows)]
     for index, (grids, total) in enumerate(pages):
-        yield from _sections(stream.above, style) if index == 0 else ["\n"]
+        yield from _sections([*map(reword, stream.above)], style) if index == 0 else ["\n"]
         yield _joined(_table(grids, total, style, stream.heatmap))
     for section in stream.below:
-        yield "\n" + _joined(_lines(section, style))
+        yield "\n" + _joined(_lines(reword(section), style))
 
 
-def _first_page(stream: RowStream, most: int) -> Iterator[tuple[list[Grid], int]]:
+def first_rows(stream: RowStream, most: int) -> tuple[list[Grid], int]:
+    """The grids of the first rows, and how many rows there are in all."""
     kept: list[Grid] = []
     seen = 0
     for grid in stream.grids:
@@ -37,7 +41,7 @@ def _first_page(stream: RowStream, most: int) -> Iterator[tuple[list[Grid], int]
         seen += len(grid)
         if seen >= most and stream.total is not None:
             break
-    yield kept, seen if stream.total is None else stream.total
+    return kept, seen if stream.total is None else stream.total
 
 
 def _all_pages(stream: RowStream) -> Iterator[tuple[list[Grid], int]]:
@@ -75,7 +79,7 @@ def _table(grids: list[Grid], total: int, style: Style, heatmap: bool = False) -
     shown = sum(map(len, grids))
     if shown < total:
         cuts.insert(0, f"{shown:,} of {total:,} rows")
-    left_out = f"Showing {listed(cuts)}; --full shows all." if cuts else ""
+    left_out = f"Showing {listed(cuts)}; {style.way_to_all}." if cuts else ""
     return [
         *_wrapped(grids[0].caption, style),
         *lines,
@@ -113,7 +117,7 @@ def _wrapped(text: str, style: Style, indent: int = 0) -> list[str]:
     """Wrap at spaces by displayed width, which textwrap does not know."""
     width = min(style.width, _PROSE_WIDTH) - indent
     lines: list[str] = []
-    for word in visible(text).split(" ") if text else []:
+    for word in visible(as_flags(text)).split(" ") if text else []:
         if lines and text_width(f"{lines[-1]} {word}") <= width:
             lines[-1] += f" {word}"
         else:

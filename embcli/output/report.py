@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Values
 from embcli.core.vocab import Vocab
+from embcli.output.style import DEFAULT_PRECISION
+
+FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
 
 # int, float, bool, str or None, a numpy scalar, or a list of those.
 Cell = Any
@@ -106,16 +109,24 @@ Section = str | Heading | Facts | Grid | Histogram
 
 @dataclass(frozen=True)
 class Report:
-    """The answer of a report command, once for people and once for programs."""
+    """A report command's answer in words and tables. Its JSON comes from the result itself."""
 
     sections: Sequence[Section]
     verdict: str
-    data: Mapping[str, Any]  # the JSON object; may hold numpy arrays, and Grids as arrays of rows
-    main: Grid  # what TSV and CSV give
+    main: Grid  # what TSV, CSV and to_pandas() give
+
+
+@dataclass(frozen=True)
+class OldReport:
+    """For commands that have no library function yet."""
+
+    sections: Sequence[Section]
+    verdict: str
+    data: Mapping[str, Any]
+    main: Grid
 
     @classmethod
-    def of_facts(cls, facts: Facts, verdict: str, data: Mapping[str, Any]) -> "Report":
-        """A report with no table of its own, whose TSV is the JSON's names and values."""
+    def of_facts(cls, facts: Facts, verdict: str, data: Mapping[str, Any]) -> "OldReport":
         return cls([facts], verdict, data, Grid.of_fields(data))
 
 
@@ -132,3 +143,23 @@ class RowStream:
     below: Sequence[Section] = ()  # for people; read after the grids, so it may grow as they go
     array_shape: tuple[int, ...] | None = None  # of the vectors in an npy file
     heatmap: bool = False
+
+
+@dataclass(frozen=True)
+class View:
+    """How an answer is about to be shown."""
+
+    format: FormatName
+    precision: int = DEFAULT_PRECISION
+    full: bool = False  # cut nothing to fit
+    screen_rows: int = 20  # how many rows a table for people shows
+
+    @property
+    def is_for_people(self) -> bool:
+        return self.format in ("table", "markdown")
+
+
+class Renderable(Protocol):
+    """A result of the library."""
+
+    def render(self, view: View) -> Report | RowStream: ...

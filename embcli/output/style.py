@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import IO, Any
 
+from embcli.core.messages import option
+
 DEFAULT_PRECISION = 4
 _WIDTH_OFF_TERMINAL = 100
 _FEWEST_ROWS = 20
@@ -18,6 +20,7 @@ class Style:
     colour: bool
     precision: int = DEFAULT_PRECISION
     full: bool = False  # cut nothing to fit
+    way_to_all: str = f"{option('full', True)} shows all"
 
     @classmethod
     def of(cls, stream: IO[Any] | None) -> "Style":

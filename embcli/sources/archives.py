@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
-from embcli.formats.archive_marks import archive_kind
+from embcli.formats.archives.signatures import archive_kind
 from embcli.storage.blob import Blob
 
 _MOST_LAYERS = 4
@@ -47,9 +48,7 @@ def unpack(file: Blob, options: OpenOptions) -> Blob:
     if wanted is not None and passed:
         raise _choice_error(passed, outermost.name, wanted)
     if wanted is not None:
-        raise UnusedOptionError(
-            "--member", f"{outermost.name} is not a zip or tar archive of files"
-        )
+        raise UnusedOptionError("member", f"{outermost.name} is not a zip or tar archive of files")
     return file
 
 
@@ -57,7 +56,7 @@ def _packing(file: Blob) -> str | None:
     head = file.head(512)
     kind = archive_kind(head)
     if kind == "zip":
-        from embcli.formats.zips import is_table_container
+        from embcli.formats.archives.zips import is_table_container
 
         return None if is_table_container(file) else kind
     return kind
@@ -91,5 +90,5 @@ def _choice_error(members: list[Member], name: str, wanted: str | None) -> Embcl
     lack = "" if wanted is None else f" has no single member {quoted(wanted)}; it"
     return EmbcliError(
         f"{name}{lack} holds {counted(len(members), 'file')}: {names}",
-        "Choose one with --member NAME.",
+        f"Choose one with {option('member', 'NAME')}.",
     )

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from embcli.core.contents import Contents
+from embcli.core.messages import option
 from embcli.core.notices import Listener, Notice, announce, listening, note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
@@ -69,10 +70,10 @@ def _with_vocabulary(
         if len(vocab) == rows:
             for notice in withheld.notices:
                 announce(notice)
-            note(f"using the tokens in {path}; --vocab names another file")
+            note(f"using the tokens in {path}; {option('vocab')} names another file")
             return vocab
         # Probably left by another table. Its tokens would label the wrong rows.
-        noun, fix = "token", "pass it as --vocab to use it anyway"
+        noun, fix = "token", f"pass it as {option('vocab')} to use it anyway"
         if format_name == "projector-metadata" and len(vocab) == rows + 1:
             noun, fix = "label", "one column takes no header, so remove any"
         sizes = f"{counted(len(vocab), noun)} for {counted(rows, 'row')}"
@@ -94,7 +95,7 @@ def _with_tokenizer_files(
         return contents
     if options.encoding or not other.is_file():
         return contents
-    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.folders import LocalFolder
     from embcli.sources.models.model import CONFIG
     from embcli.sources.models.model_vocab import read_model_vocab
 

@@ -7,24 +7,37 @@ from pathlib import Path
 from typing import IO
 
 from embcli.core import limits
+from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import LazyMatrix, Matrix
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import DEFAULT_DIM, OpenOptions
 from embcli.storage.cache import cached
 from embcli.storage.dense import dense_matrix
 
+RANDOM = "random"
+
+
+def read_random(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    options.reject(("source_format", "member"), f"{name} is not a file")
+    return Contents(RANDOM)
+
 
 def fresh_matrix(rows: int, seed: int, padding_idx: int | None, options: OpenOptions) -> Matrix:
     dim, init = DEFAULT_DIM if options.dim is None else options.dim, options.init or "normal"
     if dim < 1:
-        raise EmbcliError(f"--dim {dim} leaves no columns", "Use a width of 1 or more.")
+        raise EmbcliError(f"{option('dim', dim)} leaves no columns", "Use a width of 1 or more.")
     if not 0 <= seed < 1 << 64:
-        raise EmbcliError(f"--seed {seed} is out of range", "Use a seed from 0 to 2^64 - 1.")
+        raise EmbcliError(
+            f"{option('seed', seed)} is out of range", "Use a seed from 0 to 2^64 - 1."
+        )
     limits.FRESH_VALUES.check(
-        rows * dim, f"{rows:,} rows x --dim {dim}", "Use a smaller --dim or fewer rows."
+        rows * dim,
+        f"{rows:,} rows x {option('dim', dim)}",
+        f"Use a smaller {option('dim')} or fewer rows.",
     )
-    limits.WIDTH.check(dim, f"--dim {dim}", "Use a smaller --dim.")
+    limits.WIDTH.check(dim, option("dim", dim), f"Use a smaller {option('dim')}.")
 
     def draw(file: IO[bytes]) -> None:
         with progress("starting torch", None, unit=""):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from embcli.core.contents import Contents
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.sources.files import STDIN, open_blob, read_blob
@@ -14,7 +15,14 @@ _MODEL_WEIGHTS = (
 )
 
 
-def read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+def read_path(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    if source == STDIN or not Path(source).is_dir():
+        return _read_file(source, options, as_vocabulary)
+    options.reject(("source_format", "member"), f"{source} is not a file")
+    return _read_folder(source, options, as_vocabulary)
+
+
+def _read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     path, file = Path(source), open_blob(source)
     if source == STDIN or file.path is None:
         return read_blob(file, options, as_vocabulary)
@@ -30,8 +38,8 @@ def read_file(source: str, options: OpenOptions, as_vocabulary: bool) -> Content
     return with_companions(contents, path, options, as_vocabulary)
 
 
-def read_folder(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    from embcli.sources.models.folders import LocalFolder
+def _read_folder(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    from embcli.sources.folders import LocalFolder
     from embcli.sources.models.model import read_model
 
     return read_model(LocalFolder(Path(source)), options, as_vocabulary)
@@ -46,7 +54,7 @@ def _index_naming(path: Path) -> Path | None:
     whole, is_shard = re.subn(r"-\d+-of-\d+(?=\.(?:safetensors|bin)$)", "", path.name)
     if not is_shard:
         return None
-    from embcli.sources.models.folders import LocalFolder
+    from embcli.sources.folders import LocalFolder
     from embcli.sources.models.shards import read_index
 
     folder, index = LocalFolder(path.parent), f"{whole}.index.json"
@@ -55,8 +63,8 @@ def _index_naming(path: Path) -> Path | None:
 
 
 def _read_described_model(path: Path, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    from embcli.sources.folders import LocalFolder
     from embcli.sources.models import model
-    from embcli.sources.models.folders import LocalFolder
 
     folder = LocalFolder(path.parent)
     if path.name == model.CONFIG:
@@ -65,13 +73,13 @@ def _read_described_model(path: Path, options: OpenOptions, as_vocabulary: bool)
 
 
 def _as_model_weights(weights: Contents, path: Path, options: OpenOptions) -> Contents:
+    from embcli.sources.folders import LocalFolder
     from embcli.sources.models import model
-    from embcli.sources.models.folders import LocalFolder
     from embcli.sources.models.model_vocab import has_vocabulary
 
     folder = LocalFolder(path.parent)
     contents = model.with_model_files(weights, folder, options)
     is_doubtful = contents is not weights and not folder.has(model.CONFIG)
     if is_doubtful and options.vocab is None and has_vocabulary(folder):
-        note("using the vocabulary in its folder; --vocab names another", str(path))
+        note(f"using the vocabulary in its folder; {option('vocab')} names another", str(path))
     return contents

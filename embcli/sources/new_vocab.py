@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
@@ -27,11 +28,11 @@ def from_corpus(
     source: str, options: OpenOptions, counting: Counting, specials: Sequence[str]
 ) -> Contents:
     """The specials, then the commonest tokens first. Ties go in order of first appearance."""
-    from embcli.formats.inputs.corpus import count_tokens
+    from embcli.formats.datasets.corpus import count_tokens
 
     if counting.max_size is not None and counting.max_size <= len(specials):
         raise EmbcliError(
-            f"--max-size {counting.max_size} leaves no room beside the special tokens",
+            f"{option('max_size', counting.max_size)} leaves no room beside the special tokens",
             "The size includes the specials: raise it.",
         )
     counts = count_tokens(unpack(open_blob(source), options), options, counting.split)
@@ -43,7 +44,7 @@ def from_corpus(
     if not common:
         raise EmbcliError(
             f"no token occurs {counted(counting.min_count, 'time')} or more in {source}",
-            "Lower --min-count, or give more text.",
+            f"Lower {option('min_count')}, or give more text.",
         )
     tokens = [*specials, *common][: counting.max_size]
     vocab = Vocab(
@@ -64,7 +65,7 @@ def with_specials(vocab: Vocab, specials: Sequence[str]) -> Vocab:
         return vocab
     shift = len(added)
     if vocab.tokenizer:
-        note(f"--specials moves every ID up by {shift}, so the tokenizer is left out")
+        note(f"{option('specials')} moves every ID up by {shift}, so the tokenizer is left out")
 
     def moved(token_id: int | None) -> int | None:
         return None if token_id is None else token_id + shift

@@ -12,7 +12,7 @@ from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
 from embcli.core.notices import progress
-from embcli.formats.text import WORTH_CACHING
+from embcli.formats.text.decoding import WORTH_CACHING
 from embcli.storage.blob import Blob, MemoryBlob
 from embcli.storage.cache import cached_from
 

@@ -6,14 +6,11 @@ shrinks kills the process.
 
 import io
 import os
-import stat
-import sys
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,27 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from embcli.core.errors import EmbcliError
-
-# For each running command, the device and inode of every file that it has opened to read.
-_inputs: list[set[tuple[int, int]]] = []
-
-
-@contextmanager
-def tracking_inputs() -> Iterator[None]:
-    """Remember standard input and the files opened inside the block, so no output replaces one."""
-    _inputs.append(set())
-    with suppress(AttributeError, OSError, ValueError):
-        status = os.fstat(sys.stdin.fileno())
-        if stat.S_ISREG(status.st_mode):
-            _inputs[-1].add((status.st_dev, status.st_ino))
-    try:
-        yield
-    finally:
-        _inputs.pop()
-
-
-def is_input(status: os.stat_result) -> bool:
-    return any((status.st_dev, status.st_ino) in inputs for inputs in _inputs)
+from embcli.storage import open_files
 
 
 class Blob(ABC):
@@ -101,6 +78,10 @@ class Blob(ABC):
     def part(self, offset: int, size: int, name: str | None = None) -> "Blob":
         return _Part(self, offset, size, name or self.name)
 
+    def position_in_file(self) -> int:
+        """Where these bytes start in the file that `name` names."""
+        return 0
+
     def stream(self) -> io.BufferedReader:
         """A seekable file object with a position of its own, for libraries that want one."""
         return io.BufferedReader(_Stream(self), 1 << 16)
@@ -127,6 +108,7 @@ class FileBlob(Blob):
         self._lock = threading.Lock()
         self._modified: int | None = None  # of an input, which another program may write to
         weakref.finalize(self, file.close)
+        open_files.add_open(self)
 
     @classmethod
     def open(cls, path: str | Path, name: str | None = None) -> "FileBlob":
@@ -136,9 +118,11 @@ class FileBlob(Blob):
         status = os.fstat(file.fileno())
         blob.path, blob.identity = Path(path), _identity(status)
         blob._modified = status.st_mtime_ns
-        for inputs in _inputs:
-            inputs.add((status.st_dev, status.st_ino))
+        open_files.add_input(Path(path), status)
         return blob
+
+    def close(self) -> None:
+        self._file.close()
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         while len(buffer):
@@ -150,13 +134,18 @@ class FileBlob(Blob):
 
     def gather(self, offsets: Sequence[int], size: int) -> bytes:
         if hasattr(os, "pread"):
-            # One call for each, where the general way takes five.
-            descriptor = self._file.fileno()
+            # pread needs one system call for each row.
+            descriptor = self._descriptor()
             data = b"".join([os.pread(descriptor, size, offset) for offset in offsets])
             if len(data) == size * len(offsets):
                 self._require_unchanged()
                 return data
         return super().gather(offsets, size)
+
+    def _descriptor(self) -> int:
+        if self._file.closed:
+            raise EmbcliError(f"{self.name} has been closed", "Open it again.")
+        return self._file.fileno()
 
     def _require_unchanged(self) -> None:
         """New bytes under the old header or index would be a wrong answer that looks right."""
@@ -173,7 +162,7 @@ class FileBlob(Blob):
 
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(self._file.fileno(), [buffer[: 1 << 30]], offset)
+            return os.preadv(self._descriptor(), [buffer[: 1 << 30]], offset)
         with self._lock:
             self._file.seek(offset)
             data = self._file.read(min(len(buffer), 1 << 24))
@@ -201,6 +190,9 @@ class _Part(Blob):
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         self._whole.fill(buffer, self._offset + offset)
+
+    def position_in_file(self) -> int:
+        return self._whole.position_in_file() + self._offset
 
     def gather(self, offsets: Sequence[int], size: int) -> bytes:
         return self._whole.gather([self._offset + offset for offset in offsets], size)

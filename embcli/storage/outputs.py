@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import IO
 
 from embcli.core.errors import EmbcliError
-from embcli.storage import blob, partial
+from embcli.core.messages import option
+from embcli.storage import open_files, partial
 
 
 def check_output(path: Path, force: bool) -> None:
@@ -18,14 +19,17 @@ def check_output(path: Path, force: bool) -> None:
             raise EmbcliError(f"cannot write {path}: no folder {path.parent}", "Create it first.")
         return
     status = path.stat()
-    if blob.is_input(status):
+    if open_files.is_input(status):
         raise EmbcliError(
-            f"cannot write {path}: it is a source of this command", "Choose another name for -o."
+            f"cannot write {path}: it is a source of this command",
+            f"Choose another name for {option('output')}.",
         )
     if stat.S_ISDIR(status.st_mode):
-        raise EmbcliError(f"cannot write {path}: it is a folder", "Give -o the name of a file.")
+        raise EmbcliError(
+            f"cannot write {path}: it is a folder", f"Give {option('output')} the name of a file."
+        )
     if stat.S_ISREG(status.st_mode) and not force:
-        raise EmbcliError(f"{path} already exists", "Pass --force to replace it.")
+        raise EmbcliError(f"{path} already exists", f"Pass {option('force', True)} to replace it.")
 
 
 def refuse_stale(*companions: Path) -> None:
@@ -33,7 +37,7 @@ def refuse_stale(*companions: Path) -> None:
     for path in filter(Path.exists, companions):
         raise EmbcliError(
             f"{path} would be taken for the tokens of this table, and does not hold them",
-            "Remove it, or choose another name for -o.",
+            f"Remove it, or choose another name for {option('output')}.",
         )
 
 

@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from torch import nn
 
 from embcli.core.errors import EmbcliError
-from embcli.formats.inputs.image import read_image
+from embcli.formats.images.image import read_image
 from embcli.storage.blob import MemoryBlob
 from tests import make_samples
 from tests.support import SAMPLES, TINY, run

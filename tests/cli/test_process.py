@@ -69,7 +69,7 @@ def test_a_fault_of_embclis_own_is_exit_2(monkeypatch, error):
     def fail(*args):
         raise error
 
-    monkeypatch.setattr("embcli.cli.flags.source_flags.load_table", fail)
+    monkeypatch.setattr("embcli.sources.source.read_contents", fail)
     result = run("lookup", TINY, 0)
     assert result.code == 2
     assert "surprise" in result.err

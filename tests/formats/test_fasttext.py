@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from embcli import EmbcliError, EmbcliWarning, open_table
-from embcli.formats import fasttext, fasttext_ngrams
+from embcli.formats.fasttext import ngrams as fasttext_ngrams
+from embcli.formats.fasttext import reader as fasttext
 from embcli.storage.blob import MemoryBlob
 from tests.formats.damage import cuts_accepted, mutations_refused
 from tests.support import imported_by, run, same_bits

@@ -9,8 +9,8 @@ from gguf import GGMLQuantizationType as Kind
 from sentencepiece import sentencepiece_model_pb2
 
 from embcli import EmbcliError, EmbcliWarning, open_table
-from embcli.formats import gguf_header
-from embcli.formats.gguf import TYPES
+from embcli.formats.gguf import header as gguf_header
+from embcli.formats.gguf.reader import TYPES
 from tests.formats.damage import cuts_accepted, mutations_refused
 from tests.formats.pieces import TEXTS, trained
 from tests.formats.pieces import reference as piece_reference
@@ -249,7 +249,7 @@ def test_text_as_sentencepiece_splits_it(tmp_path, model):
     ours = tokenizer_in(tmp_path / "a.gguf", piece_keys(data, model))
     expected = piece_reference(data).encode(TEXTS, add_bos=model == "llama", add_eos=model == "t5")
     assert ours.encode(TEXTS, special=True) == expected
-    with pytest.raises(EmbcliError, match=r"(?s)special token '</s>'.*--tokenizer"):
+    with pytest.raises(EmbcliError, match=r"(?s)special token '</s>'.*tokenizer="):
         ours.encode(["fig</s>"], special=True)
 
 

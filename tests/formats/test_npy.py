@@ -6,7 +6,8 @@ import pytest
 
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.core.options import OpenOptions
-from embcli.formats import npy, strided, zips
+from embcli.formats.archives import zips
+from embcli.formats.arrays import npy, strided
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import writing
 from tests.formats.damage import cuts_accepted, mutations_refused
@@ -79,7 +80,7 @@ def test_objects_are_refused_as_a_pickle(write):
 def test_untyped_halves_need_to_be_named(write):
     halves = (VALUES.view(np.uint32) >> 16).astype("<u2")
     path = write("a.npy", npy_bytes(halves.view("V2")))
-    with pytest.raises(EmbcliError, match="--dtype bfloat16"):
+    with pytest.raises(EmbcliError, match='dtype="bfloat16"'):
         open_table(path)
     values = open_table(path, dtype="bfloat16").matrix.to_array()
     assert np.array_equal(values.view(np.uint32), halves.astype(np.uint32) << 16)

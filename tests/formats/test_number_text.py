@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from embcli import EmbcliError
-from embcli.formats.number_text import choose_dtype, is_number, parse_rows, sample_ids, try_rows
+from embcli.formats.text.number_text import (
+    choose_dtype,
+    is_number,
+    parse_rows,
+    sample_ids,
+    try_rows,
+)
 from tests.formats.word_support import heard
 from tests.support import same_bits
 

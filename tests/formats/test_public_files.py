@@ -38,7 +38,7 @@ def opened(path, expected):
     if expected.get("encoding", "utf-8") != "utf-8":
         options["encoding"] = expected["encoding"]
     if "error" in expected:
-        with pytest.raises(EmbcliError, match=r"(?s)\b3\b.*\b1\b.*--allow-partial"):
+        with pytest.raises(EmbcliError, match=r"(?s)\b3\b.*\b1\b.*allow_partial=True"):
             open_table(path)
         options["allow_partial"] = True
     with warnings.catch_warnings(record=True) as caught:

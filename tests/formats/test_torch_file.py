@@ -15,7 +15,7 @@ from torch import nn
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.core import limits
 from embcli.core.options import OpenOptions
-from embcli.formats import pickles, torch_file
+from embcli.formats.torch import pickles, torch_file
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import writing
 from tests.formats.damage import cuts_accepted, is_refused, mutations_refused

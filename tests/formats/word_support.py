@@ -4,6 +4,7 @@ import struct
 import time
 
 from embcli import open_table
+from embcli.core.messages import as_flags
 from embcli.core.notices import Listener, listening, recording
 
 
@@ -15,7 +16,7 @@ class _Silent(Listener):
 def heard(work):
     """The result of `work()`, and each distinct note and warning that it gave."""
     with listening(_Silent()), recording() as notices:
-        return work(), list(dict.fromkeys(notice.message for notice in notices))
+        return work(), list(dict.fromkeys(as_flags(notice.message) for notice in notices))
 
 
 def load(path, **options):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import embcli
-from embcli.sources import hub_client
-from embcli.sources.hub import model_location
+from embcli.sources.hub import client as hub_client
+from embcli.sources.hub.folder import model_location
 from tests import tiny_models
 from tests.hub_server import Hub
 from tests.support import imported_by, run, same_bits, spawn

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import embcli
-from embcli.sources.hub import model_location
+from embcli.sources.hub.folder import model_location
 from tests.support import run, same_bits, save_table
 from tests.tiny_models import (
     TABLE,

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import embcli
-from embcli.formats import saved
+from embcli.formats.safetensors import saved
 from tests.support import run, same_bits
 from tests.trust import promises
 

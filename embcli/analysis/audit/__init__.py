@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from embcli.analysis.audit import duplicates, settings, undertrained, values
 from embcli.analysis.audit.findings import CODES, Finding
 from embcli.analysis.audit.settings import Declared
-from embcli.analysis.audit.survey import Survey, survey_of
+from embcli.analysis.audit.survey import TableStatistics, survey_of
 from embcli.analysis.audit.tokens import census_of, token_findings
 from embcli.core.table import Table
 
@@ -15,7 +15,7 @@ __all__ = ["CODES", "Audit", "Declared", "Finding", "audit"]
 
 @dataclass(frozen=True)
 class Audit:
-    survey: Survey
+    survey: TableStatistics
     findings: list[Finding]  # at most one for each code, the gravest first
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Groups
-from embcli.analysis.audit.survey import Survey
+from embcli.analysis.audit.survey import TableStatistics
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import SelectedMatrix
@@ -38,7 +38,7 @@ def digest(data: bytes | memoryview) -> bytes:
     return blake2b(data, digest_size=8).digest()
 
 
-def row_findings(table: Table, survey: Survey) -> Iterator[Finding]:
+def row_findings(table: Table, survey: TableStatistics) -> Iterator[Finding]:
     slack = 1e-11 if table.dim > _ONE_SUM else 0.0
     suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms), slack)
     if not len(suspects):

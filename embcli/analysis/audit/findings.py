@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids
+from embcli.core.messages import option
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -38,7 +39,8 @@ CODES = {
         "warning", "Save the configuration, the tokenizer and the weights together, from one model."
     ),
     "zero-rows": Code(
-        "warning", "Initialise or train them. If one is the padding row, pass --padding-idx."
+        "warning",
+        f"Initialise or train them. If one is the padding row, pass {option('padding_idx')}.",
     ),
     "duplicate-rows": Code(
         "warning", "A model cannot tell them apart. Train them, or start each from its own values."

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.analysis.audit.survey import Floats, Survey
+from embcli.analysis.audit.survey import Floats, TableStatistics
 from embcli.core.dtypes import Ids
 
 _MOST_BINS = 8
@@ -20,7 +20,7 @@ class Norms(NamedTuple):
     edges: Floats
 
 
-def spread_of_norms(survey: Survey) -> Norms | None:
+def spread_of_norms(survey: TableStatistics) -> Norms | None:
     norms = np.sort(survey.norms[~np.isnan(survey.norms)])
     if not len(norms):
         return None

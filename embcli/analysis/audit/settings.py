@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from embcli.analysis.audit.findings import Finding
-from embcli.analysis.audit.survey import Survey
+from embcli.analysis.audit.survey import TableStatistics
 from embcli.core.table import Table
 from embcli.core.wording import listed
 
@@ -20,7 +20,7 @@ class Declared:
     padding_id: int | None = None
 
 
-def padding_findings(table: Table, survey: Survey) -> Iterator[Finding]:
+def padding_findings(table: Table, survey: TableStatistics) -> Iterator[Finding]:
     row = table.padding_idx
     if row is None:
         return

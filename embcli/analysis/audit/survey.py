@@ -26,7 +26,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLED = 4096, 1 << 21, 8
 
 
 @dataclass(frozen=True)
-class Survey:
+class TableStatistics:
     norms: Floats  # NaN for a row that holds NaN or infinity
     zero: Mask  # zero or next to it
     # The rows that statistics rest on: finite, not zero, and not the padding row.
@@ -55,7 +55,7 @@ def spread_over(ids: Ids, width: int) -> Ids:
     return ids if len(ids) <= most else ids[np.arange(most) * len(ids) // most]
 
 
-def survey_of(table: Table) -> Survey:
+def survey_of(table: Table) -> TableStatistics:
     sample = _sample(table)
     centroid = usual_mean(sample)
     norms, along = np.empty(table.rows), np.empty(table.rows)
@@ -76,7 +76,7 @@ def survey_of(table: Table) -> Survey:
     live &= ~zero
     with np.errstate(over="ignore"):
         column_ranges = highs - lows
-    return Survey(
+    return TableStatistics(
         norms,
         zero,
         live,

@@ -12,7 +12,7 @@ import numpy as np
 
 from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Scored
-from embcli.analysis.audit.survey import Floats, Mask, Survey, spread_over
+from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, spread_over
 from embcli.analysis.audit.tokens import Census
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import middle
@@ -33,7 +33,7 @@ class _Reference(NamedTuple):
     cut: float  # the score below which a row is close
 
 
-def candidate_findings(table: Table, survey: Survey, census: Census) -> Iterator[Finding]:
+def candidate_findings(table: Table, survey: TableStatistics, census: Census) -> Iterator[Finding]:
     count = int(survey.live.sum())
     # Neighbouring positions resemble each other by design, and no tokenizer skips one.
     if table.origin.role not in ("token", "head") or count < 3:
@@ -64,7 +64,9 @@ def _unused_rows(table: Table, census: Census) -> Mask:
     return unused[: table.rows]
 
 
-def _references(table: Table, survey: Survey, unused: Mask, cut: float) -> Iterator[_Reference]:
+def _references(
+    table: Table, survey: TableStatistics, unused: Mask, cut: float
+) -> Iterator[_Reference]:
     if len(ids := np.flatnonzero(unused & survey.live)):
         yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2, cut)
     if (count := survey.live.sum()) <= _CLUMP:
@@ -78,7 +80,7 @@ def _references(table: Table, survey: Survey, unused: Mask, cut: float) -> Itera
     yield _Reference("clump", pool[_tightest(squares, 2)], 2, min(_PAIR_CUT, cut**2))
 
 
-def _pool(survey: Survey) -> Ids:
+def _pool(survey: TableStatistics) -> Ids:
     """The rows nearest the centroid, by distance or by cosine, and the shortest."""
     ids = np.flatnonzero(survey.live)
     norms, along = survey.norms[ids], survey.along_centroid[ids]
@@ -110,7 +112,7 @@ def _tightest(squares: Floats, size: int) -> Ids:
     return np.sort(np.argsort(squares[np.argmin(spreads)], kind="stable")[:size])
 
 
-def _scores(table: Table, survey: Survey, reference: _Reference) -> Floats | None:
+def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> Floats | None:
     """Each row's distance to the reference mean, over the median such distance."""
     rows = table.matrix.rows(spread_over(reference.ids, table.dim)).astype(np.float64)
     mean = (rows / len(rows)).sum(axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Scored
-from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, Survey
+from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, TableStatistics
 from embcli.analysis.robust import middle
 from embcli.core.table import Table
 from embcli.core.wording import counted
@@ -19,19 +19,19 @@ _DEVIATIONS = 6 * 1.4826
 _FLOAT16_SMALLEST = 2.0**-24  # also the step of torch's uniform numbers
 
 
-def value_findings(table: Table, survey: Survey) -> Iterator[Finding]:
+def value_findings(table: Table, survey: TableStatistics) -> Iterator[Finding]:
     for check in (_non_finite, _zero_rows, _norm_outliers, _dead_columns):
         if finding := check(table, survey):
             yield finding
 
 
-def _non_finite(table: Table, survey: Survey) -> Finding | None:
+def _non_finite(table: Table, survey: TableStatistics) -> Finding | None:
     ids = np.flatnonzero(np.isnan(survey.norms))
     message = f"{counted(len(ids), 'row holds', 'rows hold')} NaN or infinity"
     return Finding("non-finite", message, ids) if len(ids) else None
 
 
-def _zero_rows(table: Table, survey: Survey) -> Finding | None:
+def _zero_rows(table: Table, survey: TableStatistics) -> Finding | None:
     ids = np.flatnonzero(survey.zero)
     ids = ids[ids != table.padding_idx]
     if not len(ids):
@@ -46,7 +46,7 @@ def _zero_rows(table: Table, survey: Survey) -> Finding | None:
     return Finding("zero-rows", f"{counted(len(ids), 'row is', 'rows are')} {how}", ids)
 
 
-def _norm_outliers(table: Table, survey: Survey) -> Finding | None:
+def _norm_outliers(table: Table, survey: TableStatistics) -> Finding | None:
     norms, median = survey.norms, survey.median_norm
     if survey.live.sum() < 3:
         return None
@@ -74,7 +74,7 @@ def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, floa
     return min(lowest, 1 / shorter), max(highest, longer)
 
 
-def _dead_columns(table: Table, survey: Survey) -> Finding | None:
+def _dead_columns(table: Table, survey: TableStatistics) -> Finding | None:
     rows, ranges = int(survey.live.sum()), survey.column_ranges
     # A few rows may agree in some column by luck.
     luck = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, survey.step))
@@ -87,7 +87,7 @@ def _dead_columns(table: Table, survey: Survey) -> Finding | None:
     return Finding("dead-columns", message, ids, {"columns": ids})
 
 
-def _usual_spread(survey: Survey) -> float:
+def _usual_spread(survey: TableStatistics) -> float:
     """The interquartile range of the median column, among those that have one."""
     rows = np.sort(survey.sample[:: 1 + len(survey.sample) // 512], axis=0)
     if not len(rows):

@@ -11,6 +11,7 @@ from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, SelectedMatrix
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.table import Table
 
@@ -68,8 +69,9 @@ def match_rows(a: Table, b: Table, by: By | None) -> Matching:
     bare = [table for table in (a, b) if not len(table.vocab)]
     if by == "token" and bare:
         raise EmbcliError(
-            f"--by token needs tokens, and {bare[0].origin.source} has none",
-            f"Supply them with --vocab-{'a' if bare[0] is a else 'b'} FILE, or use --by id.",
+            f"{option('by', 'token')} needs tokens, and {bare[0].origin.source} has none",
+            f"Supply them with {option('vocab_a' if bare[0] is a else 'vocab_b', 'FILE')}, "
+            f"or use {option('by', 'id')}.",
         )
     if by == "id" or bare:
         ids = np.arange(min(a.rows, b.rows))

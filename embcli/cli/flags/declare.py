@@ -61,6 +61,11 @@ def _check_range(number: float, least: float, most: float) -> None:
         raise typer.BadParameter(f"it must be {bound}, and is {number}")
 
 
+def keywords(*groups: Any) -> dict[str, Any]:
+    """The options of these groups, as the keywords of a library function."""
+    return {name: given for group in groups for name, given in vars(group).items()}
+
+
 def _console_flag(name: str, help: str, *aliases: str) -> Any:
     def apply(context: typer.Context, given: bool) -> None:
         if given:

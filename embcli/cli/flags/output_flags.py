@@ -8,7 +8,8 @@ from typing import Annotated
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
-from embcli.output.emit import Destination, FormatName
+from embcli.output.emit import Destination
+from embcli.output.report import FormatName
 from embcli.output.style import DEFAULT_PRECISION
 
 Force = Annotated[bool, flag("--force", "Replace the output file if it exists.")]
@@ -43,7 +44,7 @@ class ReportFlags:
     full: Annotated[bool, flag("--full", "Cut nothing to fit the terminal.")] = False
 
     def for_report(self) -> Destination:
-        """Call this after opening the inputs and before the work: a mistake then costs nothing."""
+        """Call this before the work, so that a mistake costs nothing."""
         return self._destination("table", arrays=False)
 
     def for_rows(self, arrays: bool = False) -> Destination:
@@ -71,7 +72,7 @@ class ReportFlags:
     def _destination(self, usual: FormatName, arrays: bool) -> Destination:
         path, force = self._file() or (None, False)
         if path:
-            from embcli.storage.outputs import check_output
+            from embcli.output.emit import check_output
 
             check_output(path, force)
         name = self.format or (_implied_by(path, usual) if path else usual)

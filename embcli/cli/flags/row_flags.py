@@ -27,6 +27,6 @@ class RowFlags:
         ids = (
             np.arange(table.rows, dtype=np.int64)
             if everything
-            else parse_ranges(str(self.rows), table.rows, "--rows")
+            else parse_ranges(str(self.rows), table.rows, "rows")
         )
         return ids if self.match is None else matching(table, ids, self.match)

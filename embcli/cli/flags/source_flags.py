@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
+from embcli.api.opening import table_of
 from embcli.cli.flags.declare import flag, parse_whole, value, whole_number
 from embcli.core.dtypes import CastName
 from embcli.core.notices import note
 from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName, OpenOptions
 from embcli.core.table import Table
-from embcli.sources.opening import load_table
 
-Source = Annotated[
+SourceArgument = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
@@ -111,4 +111,4 @@ class SourceFlags:
 
     def open(self, source: str, seed_is_used: bool = False) -> Table:
         """`seed_is_used` says that the command is random too, so a stored table may take --seed."""
-        return load_table(source, self.options, seed_is_used)
+        return table_of(source, asdict(self), seed_is_used)

@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.core.errors import EmbcliError, UnusedOptionError
-from embcli.core.options import OpenOptions, flag_of
+from embcli.core.messages import option
+from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.files import STDIN, STDIN_NAMES
-from embcli.sources.opening import read_source, table_from
+from embcli.sources.schemes import read_contents
+from embcli.sources.tables import make_table
 
 Result = TypeVar("Result")
 
@@ -25,11 +27,12 @@ def open_both(
     # The seed always has a use: it picks the samples.
     if unused := _given(shared).keys() - {"seed", *a.shared, *b.shared}:
         field = min(unused)
-        flag = flag_of(field)
         raise (
             a.refusals.get(field)
             or b.refusals.get(field)
-            or UnusedOptionError(flag, f"{flag}-a and {flag}-b override it")
+            or UnusedOptionError(
+                field, f"{option(field + '_a')} and {option(field + '_b')} override it"
+            )
         )
     return tables
 
@@ -47,10 +50,11 @@ class _Side:
     def open(self) -> Table:
         source = self._source
         is_stream = source == STDIN or Path(source).is_fifo()
-        contents = self._offering(lambda options: read_source(source, options), not is_stream)
+        contents = self._offering(lambda options: read_contents(source, options), not is_stream)
 
         def choose(options: OpenOptions) -> Table:
-            return table_from(source, contents, options, seed_is_used="seed" not in self._own)
+            name = "standard input" if source == STDIN else source
+            return make_table(name, contents, options, seed_is_used="seed" not in self._own)
 
         def choose_the_only(options: OpenOptions) -> Table:
             try:
@@ -70,14 +74,17 @@ class _Side:
             try:
                 return attempt(OpenOptions(**self.shared, **self._own))
             except UnusedOptionError as error:
-                flag, field = error.flag, error.flag.removeprefix("--").replace("-", "_")
+                field = error.name
                 if field in self._own:
-                    raise UnusedOptionError(f"{flag}-{self._letter}", error.why) from None
+                    raise UnusedOptionError(f"{field}_{self._letter}", error.why) from None
                 if field not in self.shared:
                     raise
                 if not may_repeat:
-                    hint = f"Give it to the other side alone, as {flag}-a or {flag}-b."
-                    raise EmbcliError(error.message, hint) from None
+                    hint = (
+                        f"Give it to the other side alone, as {option(field + '_a')} or "
+                        f"{option(field + '_b')}."
+                    )
+                    raise EmbcliError(error.cause, hint) from None
                 self._withdraw(field, error)
 
     def _withdraw(self, field: str, error: EmbcliError) -> None:

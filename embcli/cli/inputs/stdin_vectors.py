@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.cli.inputs.stdin_lines import Lines, stdin_lines
+from embcli.api.items.stdin_lines import Lines, stdin_lines
 from embcli.cli.inputs.subjects import Subjects
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Values

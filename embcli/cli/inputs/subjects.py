@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from embcli.analysis.lookup import pool
 from embcli.analysis.scores import Metric, mean_row
+from embcli.api.items.written import WrittenItemReader
 from embcli.cli.flags.declare import flag, value
-from embcli.cli.inputs.items import ItemFlags, ItemReader, read_batches, reads_stdin
-from embcli.cli.inputs.stdin_lines import stdin_lines
+from embcli.cli.inputs.items import ItemFlags, given, read_batches
 from embcli.core import limits
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
@@ -126,8 +126,8 @@ def sentence_flags(flags: ItemFlags) -> ItemFlags:
 
 def read_argument(table: Table, argument: str, flags: ItemFlags) -> Subjects:
     """The value of an option, where a dash is a token and not standard input."""
-    reader = ItemReader(table, sentence_flags(flags))
-    batch = reader.from_arguments([argument])
+    reader = WrittenItemReader(table, given(None, sentence_flags(flags)).options)
+    batch = reader.from_arguments([from_bytes(to_bytes(argument))])
     reader.finish()
     if flags.text:
         return Subjects.of_sentences(table, batch, [argument])
@@ -152,13 +152,7 @@ def read_subjects(
 def _sentences(
     table: Table, items: Sequence[str] | None, flags: ItemFlags
 ) -> Iterator[tuple[Batch, Sequence[str]]]:
-    reader = ItemReader(table, sentence_flags(flags))
-    if items and not reads_stdin(items):
-        yield reader.from_arguments(items), [from_bytes(to_bytes(item)) for item in items]
-    else:
-        for lines in stdin_lines():
-            yield reader.from_lines(lines) or Batch.of([]), lines.texts
-    reader.finish()
+    return given(items, sentence_flags(flags)).batches_with_text(table)
 
 
 def read_all_subjects(table: Table, items: Sequence[str] | None, flags: ItemFlags) -> Subjects:

@@ -21,9 +21,9 @@ from embcli.formats.sheets.sheet_cells import is_integer, is_number
 from embcli.formats.sheets.sheet_grid import find_grid
 from embcli.formats.sheets.sheet_layout import layout_of
 from embcli.formats.sheets.vector_sheet import read_sheet
-from embcli.formats.text import as_utf8, warn_of_raw_bytes
-from embcli.formats.text_checks import raw_byte_places, refuse_binary
-from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
+from embcli.formats.text.checks import raw_byte_places, refuse_binary
+from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
+from embcli.formats.text.lines import check_token_lengths, exact_lines, sample_of
 from embcli.storage.blob import Blob
 from embcli.storage.outputs import Outputs, refuse_stale
 

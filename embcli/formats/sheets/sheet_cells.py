@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
-from embcli.formats.number_text import NUMBER_PATTERN
+from embcli.formats.text.number_text import NUMBER_PATTERN
 
 SPACE = " "
 _NUMBER = re.compile(NUMBER_PATTERN)
@@ -16,7 +16,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _FIELD = re.compile(r"[^ \t]+")
 
 
-class Dialect(NamedTuple):
+class SheetDialect(NamedTuple):
     delimiter: str  # SPACE stands for any run of spaces and tabs
     quoted: bool = False
     # Where the token may hold the delimiter: how many cells come before it, and how many after.
@@ -80,7 +80,9 @@ def filled_width(cells: Sequence[str]) -> int:
     return width
 
 
-def split_rows(lines: Iterable[str], dialect: Dialect, name: str, first: int = 1) -> Iterator[Row]:
+def split_rows(
+    lines: Iterable[str], dialect: SheetDialect, name: str, first: int = 1
+) -> Iterator[Row]:
     """The rows of lines that lack their LF, without the empty rows. `first` numbers the first."""
     remaining, number = iter(lines), first
     blank = " \t\r" if dialect.around == (0, 0) else f" \t\r{dialect.delimiter}"
@@ -98,7 +100,7 @@ def split_rows(lines: Iterable[str], dialect: Dialect, name: str, first: int = 1
         number += 1
 
 
-def _split(line: str, dialect: Dialect) -> list[str]:
+def _split(line: str, dialect: SheetDialect) -> list[str]:
     line, delimiter = line.rstrip("\r"), dialect.delimiter
     if dialect.around is None:
         return fields(line) if delimiter == SPACE else line.split(delimiter)
@@ -117,7 +119,7 @@ def _split(line: str, dialect: Dialect) -> list[str]:
     return cells
 
 
-def _quoted_cells(lines: Iterator[str], dialect: Dialect, where: str) -> tuple[list[str], int]:
+def _quoted_cells(lines: Iterator[str], dialect: SheetDialect, where: str) -> tuple[list[str], int]:
     """The cells of one row, and how many lines it took."""
     import csv
 

@@ -7,12 +7,22 @@ from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.wording import counted
-from embcli.formats.sheets.sheet_cells import SPACE, Dialect, are_integers, filled_width, split_rows
-from embcli.formats.sheets.sheet_grid import Grid
+from embcli.formats.sheets.sheet_cells import (
+    SPACE,
+    SheetDialect,
+    are_integers,
+    filled_width,
+    split_rows,
+)
+from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.vocab import fairseq
 
-_AS_A_LIST = "Mend that line, or pass --source-format token-list if each whole line is a token."
+_AS_A_LIST = (
+    f"Mend that line, or pass {option('source_format', 'token-list')} if each whole line is "
+    "a token."
+)
 _OR_A_TITLE = "Mend that line. If it is a title, put a header such as `token,count` under it."
 # Counts are not used, so any way of grouping their digits will do.
 _COUNT = r"\s*[-+]?(?:[0-9.](?:[-+0-9.,'eE]|\s(?=[0-9]))*|(?i:nan|inf|infinity))\s*"
@@ -35,7 +45,7 @@ class Columns(NamedTuple):
                 )
 
 
-def read_columns(lines: list[str], grid: Grid, width: int, token: int, name: str) -> Columns:
+def read_columns(lines: list[str], grid: SheetGrid, width: int, token: int, name: str) -> Columns:
     """`lines` is the whole file, and `token` the column that may hold the delimiter."""
     body, dialect = lines[grid.first_line - 1 : len(lines) - (not lines[-1])], grid.dialect
     if (flat := _split_at_once(body, dialect, width)) is not None:
@@ -44,12 +54,12 @@ def read_columns(lines: list[str], grid: Grid, width: int, token: int, name: str
         if dialect.delimiter == SPACE:
             body = [line.rstrip("\r").removesuffix(fairseq.FLAG) for line in body]
         if dialect.around is None and _leaves_tokens_bare(body, dialect, width, token):
-            dialect = Dialect(dialect.delimiter, around=(token, width - token - 1))
+            dialect = SheetDialect(dialect.delimiter, around=(token, width - token - 1))
         numbers, flat = _split_each(body, grid, dialect, width, token, name)
     return Columns(name, numbers, [flat[at::width] for at in range(width)])
 
 
-def _split_at_once(lines: list[str], dialect: Dialect, width: int) -> list[str] | None:
+def _split_at_once(lines: list[str], dialect: SheetDialect, width: int) -> list[str] | None:
     """The cells, row after row, of lines that are all alike and need no care. Otherwise None."""
     delimiter = dialect.delimiter
     if set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
@@ -64,7 +74,7 @@ def _split_at_once(lines: list[str], dialect: Dialect, width: int) -> list[str] 
 
 
 def _split_each(
-    lines: list[str], grid: Grid, dialect: Dialect, width: int, token: int, name: str
+    lines: list[str], grid: SheetGrid, dialect: SheetDialect, width: int, token: int, name: str
 ) -> tuple[list[int], list[str]]:
     numbers: list[int] = []
     # One flat list: millions of small ones would keep the garbage collector busy.
@@ -83,7 +93,7 @@ def _split_each(
     return numbers, flat
 
 
-def _leaves_tokens_bare(lines: list[str], dialect: Dialect, width: int, token: int) -> bool:
+def _leaves_tokens_bare(lines: list[str], dialect: SheetDialect, width: int, token: int) -> bool:
     """Whether the delimiter or a quote stands as a token with no quotes, as print() leaves it."""
     mark = re.escape(dialect.delimiter)
     before = f"(?:[0-9.-]+{mark}){{{token}}}"

@@ -12,8 +12,8 @@ from embcli.core.errors import EmbcliError
 from embcli.formats.sheets.column_names import names_a_table, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
-    Dialect,
     Row,
+    SheetDialect,
     commonest,
     fields,
     filled_width,
@@ -23,7 +23,7 @@ from embcli.formats.sheets.sheet_cells import (
     split_rows,
     trailing_numbers,
 )
-from embcli.formats.text_lines import Sample
+from embcli.formats.text.lines import Sample
 
 Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
 
@@ -37,8 +37,8 @@ _SEPARATOR_LINE = r'(?i)"?sep=([,;|\t])"?[,;\t]*'
 
 
 @dataclass(frozen=True)
-class Grid:
-    dialect: Dialect
+class SheetGrid:
+    dialect: SheetDialect
     header: Sequence[str]  # empty if there is none
     body: Sequence[Row]  # the first rows of data
     first_line: int  # of the data
@@ -87,7 +87,7 @@ def _is_vector(cell: str) -> bool:
     return is_marked and len(start) > 1 and all(map(is_number, start))
 
 
-def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> Grid | None:
+def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> SheetGrid | None:
     """The likeliest way in which the sample has two or more columns, if there is one."""
     lines, first = sample.lines, 1
     if lines and (declared := re.fullmatch(_SEPARATOR_LINE, lines[0])):
@@ -120,7 +120,7 @@ def _is_too_long_for_a_row(line: str, sample: Sample) -> bool:
     return False
 
 
-def one_column_grid(sample: Sample) -> Grid | None:
+def one_column_grid(sample: Sample) -> SheetGrid | None:
     """Tokens alone, as a spreadsheet saves them: quoted, before empty cells, or under a name.
 
     A first line of `token` could be a token, so that takes the file's suffix to decide.
@@ -138,7 +138,7 @@ def one_column_grid(sample: Sample) -> Grid | None:
         marked = [True] * len(marked)
     if not is_named_a_sheet and not (len(marked) == len(lines) > 1 and all(marked)):
         return None
-    dialect = Dialect(delimiter, quoted=True)
+    dialect = SheetDialect(delimiter, quoted=True)
     try:
         rows = list(split_rows(sample.lines, dialect, sample.name))
     except EmbcliError:
@@ -151,33 +151,33 @@ def one_column_grid(sample: Sample) -> Grid | None:
         rows = list(split_rows(sample.lines, dialect, sample.name))
     for place, (row, below) in enumerate(pairwise(rows[:_MOST_TITLE_ROWS])):
         if role_of(row.cells[0]) == "token":
-            return Grid(dialect, row.cells[:1], rows[place + 1 :], row.line + 1)
+            return SheetGrid(dialect, row.cells[:1], rows[place + 1 :], row.line + 1)
         # Only a phrase, or a line set apart, can be a title: `word` is also a word.
         if " " not in row.cells[0].strip() and below.line == row.line + 1:
             break
-    return Grid(dialect, (), rows, rows[0].line) if any(marked) else None
+    return SheetGrid(dialect, (), rows, rows[0].line) if any(marked) else None
 
 
-def single_values_grid(sample: Sample) -> Grid | None:
+def single_values_grid(sample: Sample) -> SheetGrid | None:
     """A table of width one with nothing beside its numbers."""
-    rows = list(split_rows(sample.lines, Dialect("\t"), sample.name))
+    rows = list(split_rows(sample.lines, SheetDialect("\t"), sample.name))
     if len(rows) > 1 and not is_numeric(rows[0].cells[0]):
         rows = rows[1:]
     return (
-        Grid(Dialect("\t"), (), rows, rows[0].line)
+        SheetGrid(SheetDialect("\t"), (), rows, rows[0].line)
         if rows and is_numeric(rows[0].cells[0])
         else None
     )
 
 
-def _dialect(lines: Sequence[str], delimiter: str) -> Dialect:
+def _dialect(lines: Sequence[str], delimiter: str) -> SheetDialect:
     filled = [line for line in lines if line.strip(" \t")]
     if delimiter == "\t":
         # A quote in TSV is a token like any other, unless the writer quoted every row.
         is_quoted = (re.search(r'(^|\t)"[^\t]+"(\t|$)', line) for line in filled)
-        return Dialect("\t", len(filled) > 1 and all(is_quoted))
+        return SheetDialect("\t", len(filled) > 1 and all(is_quoted))
     if delimiter != SPACE:
-        return Dialect(delimiter, quoted=True)
+        return SheetDialect(delimiter, quoted=True)
     after = commonest(trailing_numbers(line, 2) for line in filled)
     rows = [cells for line in filled if (cells := fields(line[:200]))]
     numbered = sum(
@@ -185,10 +185,10 @@ def _dialect(lines: Sequence[str], delimiter: str) -> Dialect:
         for cells in rows
     )
     before = int(2 * numbered >= len(rows))
-    return Dialect(SPACE, around=(before, after) if after < 2 and before + after else None)
+    return SheetDialect(SPACE, around=(before, after) if after < 2 and before + after else None)
 
 
-def _sample_rows(lines: Sequence[str], dialect: Dialect, first: int) -> Iterator[Row]:
+def _sample_rows(lines: Sequence[str], dialect: SheetDialect, first: int) -> Iterator[Row]:
     """Quotes that do not pair up are the reader's to judge, so the rest is split without them."""
     try:
         yield from list(split_rows(lines, dialect, "", first))
@@ -197,10 +197,10 @@ def _sample_rows(lines: Sequence[str], dialect: Dialect, first: int) -> Iterator
             try:
                 yield from split_rows([line], dialect, "", number)
             except EmbcliError:
-                yield from split_rows([line], Dialect(dialect.delimiter), "", number)
+                yield from split_rows([line], SheetDialect(dialect.delimiter), "", number)
 
 
-def _under_names(rows: list[Row], dialect: Dialect) -> Grid | None:
+def _under_names(rows: list[Row], dialect: SheetDialect) -> SheetGrid | None:
     """The grid under a header, which may have titles above it. Plain names outrank a guess."""
     usual = commonest(filled_width(row.cells) for row in reversed(rows))
     tops = rows[: min(_MOST_TITLE_ROWS, len(rows) - 1)]
@@ -215,12 +215,12 @@ def _under_names(rows: list[Row], dialect: Dialect) -> Grid | None:
     # R leaves out the name of its column of row names.
     if len(names) + 1 == usual and all(role_of(name) == "dimension" for name in names):
         names = ["", *names]
-    grid = Grid(dialect, names, body, body[0].line)
+    grid = SheetGrid(dialect, names, body, body[0].line)
     fitting = sum(len(row.cells) >= len(names) for row in body)
     return grid if 2 * fitting >= len(body) and _is_header(grid) else None
 
 
-def _is_header(grid: Grid) -> bool:
+def _is_header(grid: SheetGrid) -> bool:
     names = grid.header
     if any(map(is_numeric, names)):
         return _numbers_its_columns(grid)
@@ -233,7 +233,7 @@ def _is_header(grid: Grid) -> bool:
     return has_numbers or any(role_of(name) == "token" for name in names[:8])
 
 
-def _numbers_its_columns(grid: Grid) -> bool:
+def _numbers_its_columns(grid: SheetGrid) -> bool:
     """Whether the row is `token,0,1,2`, as pandas names the columns of an array."""
     names = [name.strip() for name in grid.header]
     numbered = list(filter(is_numeric, names))
@@ -261,9 +261,9 @@ def _titles_above_vectors(rows: list[Row]) -> int:
     return 0
 
 
-def _without_names(rows: list[Row], dialect: Dialect) -> Grid | None:
+def _without_names(rows: list[Row], dialect: SheetDialect) -> SheetGrid | None:
     rows = rows[_titles_above_vectors(rows) :]
     if 2 * sum(filled_width(row.cells) > 1 for row in rows) <= len(rows):
         return None
-    grid = Grid(dialect, (), rows, rows[0].line)
+    grid = SheetGrid(dialect, (), rows, rows[0].line)
     return grid if grid.width > 1 else None

@@ -19,7 +19,6 @@ from embcli.core.escapes import (
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
-from embcli.formats import number_text
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
@@ -28,12 +27,13 @@ from embcli.formats.sheets.sheet_cells import (
     is_numeric,
     split_rows,
 )
-from embcli.formats.sheets.sheet_grid import Grid
-from embcli.formats.sheets.sheet_layout import Layout
+from embcli.formats.sheets.sheet_grid import SheetGrid
+from embcli.formats.sheets.sheet_layout import SheetLayout
 from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
-from embcli.formats.text import warn_of_raw_bytes
-from embcli.formats.text_checks import raw_byte_places
-from embcli.formats.text_lines import check_token_lengths, line_batches
+from embcli.formats.text import number_text
+from embcli.formats.text.checks import raw_byte_places
+from embcli.formats.text.decoding import warn_of_raw_bytes
+from embcli.formats.text.lines import check_token_lengths, line_batches
 from embcli.storage.blob import Blob
 from embcli.storage.packed_tokens import TokenPacker
 
@@ -45,7 +45,9 @@ _FLOAT32_RANGE = (1e-45, 3.4028235e38)
 
 
 class SheetParser:
-    def __init__(self, text: Blob, grid: Grid, layout: Layout, options: OpenOptions) -> None:
+    def __init__(
+        self, text: Blob, grid: SheetGrid, layout: SheetLayout, options: OpenOptions
+    ) -> None:
         self._text, self._grid, self._layout, self._options = text, grid, layout, options
         self._name, first = text.name, layout.values[0]
         self._is_packed = grid.kinds[first] == "vector"

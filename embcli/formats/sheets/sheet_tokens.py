@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from embcli.core.escapes import escape_tsv, guard_csv, unescape_tsv, unguard_csv
-from embcli.formats.sheets.sheet_cells import SPACE, Dialect, unquote
+from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, unquote
 
 _TELLING = re.compile(r"""[\\"\0\r\udc80-\udcff]|^['\s=+\-@\ufeff]""")
 
@@ -18,7 +18,7 @@ def telling_cells(cells: Iterable[str]) -> list[str]:
 
 
 def choose_undoing(
-    telling: list[str], dialect: Dialect, is_own: bool
+    telling: list[str], dialect: SheetDialect, is_own: bool
 ) -> Callable[[str], str] | None:
     """What turns each cell into its token, or None if the cells are the tokens."""
     if is_own:

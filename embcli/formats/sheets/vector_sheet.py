@@ -12,15 +12,16 @@ from embcli.core import limits
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
-from embcli.formats.sheets.sheet_grid import DELIMITERS, Grid, find_grid, single_values_grid
-from embcli.formats.sheets.sheet_layout import Layout, could_start_with_norm, layout_of
+from embcli.formats.sheets.sheet_grid import DELIMITERS, SheetGrid, find_grid, single_values_grid
+from embcli.formats.sheets.sheet_layout import SheetLayout, could_start_with_norm, layout_of
 from embcli.formats.sheets.sheet_parser import SheetParser
-from embcli.formats.text import WORTH_CACHING, as_utf8
-from embcli.formats.text_lines import sample_of
+from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
+from embcli.formats.text.lines import sample_of
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.dense import dense_matrix
@@ -69,18 +70,18 @@ def read_sheet(
 def _no_numbers(name: str, format_name: str) -> EmbcliError:
     return EmbcliError(
         f"{name} has no columns of numbers when it is read as {format_name}",
-        "Leave --source-format out, to have the format told from the content.",
+        f"Leave {option('source_format')} out, to have the format told from the content.",
     )
 
 
-def _layout(grid: Grid, format_name: str, name: str) -> Layout:
+def _layout(grid: SheetGrid, format_name: str, name: str) -> SheetLayout:
     if format_name == "numbers":
-        return Layout("vectors", None, None, list(range(grid.width)))
+        return SheetLayout("vectors", None, None, list(range(grid.width)))
     layout = layout_of(grid)
     if layout.token is not None and not grid.header and grid.kinds[layout.token] == "integer":
         note(
             f"column {layout.token + 1} holds whole numbers and is read as tokens; "
-            "--source-format numbers reads every column as values",
+            f"{option('source_format', 'numbers')} reads every column as values",
             name,
         )
     if layout.is_own and not grid.header and could_start_with_norm(grid, layout):

@@ -10,6 +10,7 @@ from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.escapes import from_bytes
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
@@ -57,7 +58,8 @@ class SentencePieceTokenizer:
         except (IndexError, OSError, RuntimeError, ValueError) as error:
             raise EmbcliError(
                 f"the tokenizer of {self.name} failed: {error}",
-                "Pass another with --tokenizer, or give tokens or IDs in place of --text.",
+                f"Pass another with {option('tokenizer')}, or give tokens or IDs in place of "
+                f"{option('text', True)}.",
             ) from error
         return [[*before, *map(self.row_of, ids), *after] for ids in encoded]
 
@@ -66,7 +68,9 @@ class SentencePieceTokenizer:
 
     @cached_property
     def _processor(self) -> Any:
-        package = require_extra("sentencepiece", "sentencepiece", f"--text with {self.name}")
+        package = require_extra(
+            "sentencepiece", "sentencepiece", f"{option('text', True)} with {self.name}"
+        )
         return package.SentencePieceProcessor(model_proto=self.load_model())
 
 

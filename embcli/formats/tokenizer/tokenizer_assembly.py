@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.formats.tokenizer.tokenizer_families import Family, Settings, Step
 
 Document = dict[str, Any]
@@ -37,7 +38,7 @@ def parse_merges(text: str, name: str) -> list[tuple[str, str]]:
         elif line.strip() and not line.startswith("#version"):
             raise EmbcliError(
                 f"{name}, line {number}: {quoted(line)} is not a pair of tokens",
-                "Get the file again, or pass another tokenizer with --tokenizer.",
+                f"Get the file again, or pass another tokenizer with {option('tokenizer')}.",
             )
     return merges
 

@@ -15,12 +15,13 @@ from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, to_bytes
+from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.spelling import Spelling
 from embcli.core.tokens import TokenList, Tokens
 from embcli.core.vocab import Vocab
-from embcli.formats.text import as_utf8, parse_json
+from embcli.formats.text.decoding import as_utf8, parse_json
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
@@ -152,7 +153,7 @@ def _place_added(tokens: list[str | None], added: Sequence[Any], name: str) -> l
         more = f" (and {len(strays) - 1:,} more)" if len(strays) > 1 else ""
         warn(
             f"the added token {quoted(content)} has ID {token_id}, which does not follow on{more}: "
-            f"the tokenizer, and so --text, gives it ID {known[content]}",
+            f"the tokenizer, and so {option('text', True)}, gives it ID {known[content]}",
             name,
         )
     return new_ids

@@ -7,6 +7,7 @@ from typing import Any
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
+from embcli.core.messages import option
 
 
 class JsonTokenizer:
@@ -43,5 +44,6 @@ class JsonTokenizer:
         except BaseException as error:  # The library raises plain Exception, or panics.
             raise EmbcliError(
                 f"the tokenizer of {self._name} failed: {visible(str(error)[:200])}",
-                "Pass another with --tokenizer, or give tokens or IDs in place of --text.",
+                f"Pass another with {option('tokenizer')}, or give tokens or IDs in place of "
+                f"{option('text', True)}.",
             ) from error

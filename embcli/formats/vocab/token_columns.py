@@ -6,19 +6,20 @@ from collections.abc import Sequence
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted
+from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
-from embcli.formats.sheets.sheet_cells import SPACE, Dialect, are_integers
+from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
-from embcli.formats.sheets.sheet_grid import Grid, find_grid, one_column_grid
-from embcli.formats.sheets.sheet_layout import Layout, layout_of
+from embcli.formats.sheets.sheet_grid import SheetGrid, find_grid, one_column_grid
+from embcli.formats.sheets.sheet_layout import SheetLayout, layout_of
 from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
-from embcli.formats.text import as_utf8, warn_of_raw_bytes
-from embcli.formats.text_checks import raw_byte_places
-from embcli.formats.text_lines import check_token_lengths, line_end, sample_of
+from embcli.formats.text.checks import raw_byte_places
+from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
+from embcli.formats.text.lines import check_token_lengths, line_end, sample_of
 from embcli.formats.vocab import fairseq
 from embcli.formats.vocab.token_ids import place_tokens
 from embcli.storage.blob import Blob
@@ -38,7 +39,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
 
 def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
     text = as_utf8(file, options)
-    grid = Grid(Dialect(SPACE, around=(0, 1)), (), [], first_line=1)
+    grid = SheetGrid(SheetDialect(SPACE, around=(0, 1)), (), [], first_line=1)
 
     def read_vocab(rows: int | None) -> Vocab:
         sheet = read_columns(_lines(text), grid, 2, 0, text.name)
@@ -48,7 +49,7 @@ def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
     return Contents("fairseq", read_vocab=read_vocab)
 
 
-def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vocab:
+def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) -> Vocab:
     layout, name, lines = layout_of(grid), text.name, _lines(text)
     column = _token_column(grid, layout)
     sheet = read_columns(lines, grid, grid.width, column, name)
@@ -71,17 +72,17 @@ def _vocab(text: Blob, grid: Grid, rows: int | None, options: OpenOptions) -> Vo
     if could_be_fairseq and fairseq.fits(tokens, rows, lines):
         return fairseq.vocab(tokens, rows, name)
     if numbers:
-        flag = "--source-format" if rows is None else "--vocab-format"
+        as_fairseq = option("source_format" if rows is None else "vocab_format", "fairseq")
         note(
             f"column {numbers[0] + 1} is read as {'counts' if are_counts else 'scores'}, and "
             "IDs follow the rows from 0"
-            + (f"; for fairseq's dict.txt, pass {flag} fairseq" if could_be_fairseq else ""),
+            + (f"; for fairseq's dict.txt, pass {as_fairseq}" if could_be_fairseq else ""),
             name,
         )
     return Vocab(TokenList(tokens), name)
 
 
-def _refuse_numbered_header(sheet: Columns, grid: Grid) -> None:
+def _refuse_numbered_header(sheet: Columns, grid: SheetGrid) -> None:
     first = grid.body[0].cells
     if grid.dialect.delimiter != "," or first not in (["", "0"], ["0", "1"]):
         return
@@ -93,7 +94,7 @@ def _refuse_numbered_header(sheet: Columns, grid: Grid) -> None:
         )
 
 
-def _warn_of_second_header(sheet: Columns, grid: Grid, column: int) -> None:
+def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None:
     """As `cat a.csv b.csv` leaves one."""
     other = int(not column)
     if grid.width > 1 and grid.header[other] in sheet.cells[other]:
@@ -115,7 +116,7 @@ def _lines(text: Blob) -> list[str]:
     return from_bytes(data).split(line_end(data).decode())
 
 
-def _token_column(grid: Grid, layout: Layout) -> int:
+def _token_column(grid: SheetGrid, layout: SheetLayout) -> int:
     if layout.token is not None:
         return layout.token
     numbered = [
@@ -125,7 +126,7 @@ def _token_column(grid: Grid, layout: Layout) -> int:
 
 
 def _unwrapped(
-    sheet: Columns, column: int, grid: Grid, layout: Layout, lines: list[str]
+    sheet: Columns, column: int, grid: SheetGrid, layout: SheetLayout, lines: list[str]
 ) -> list[str]:
     """The tokens without what their writer put around them: escapes, quotes or padding."""
     cells, delimiter = sheet.cells[column], grid.dialect.delimiter
@@ -157,7 +158,7 @@ def _checked(
 
 
 def _under_header(
-    tokens: list[str], sheet: Columns, grid: Grid, layout: Layout, rows: int | None
+    tokens: list[str], sheet: Columns, grid: SheetGrid, layout: SheetLayout, rows: int | None
 ) -> Sequence[str | None]:
     if grid.width == 1 and rows == len(tokens) + 1:
         return [grid.header[0], *tokens]

@@ -7,15 +7,16 @@ from pathlib import Path
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, to_bytes
+from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
 from embcli.formats.sheets.sheet_cells import unquote
-from embcli.formats.text import as_utf8, warn_of_raw_bytes
-from embcli.formats.text_checks import raw_byte_places, refuse_prose
-from embcli.formats.text_lines import check_token_lengths, exact_lines, sample_of
+from embcli.formats.text.checks import raw_byte_places, refuse_prose
+from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
+from embcli.formats.text.lines import check_token_lengths, exact_lines, sample_of
 from embcli.storage.blob import Blob, MemoryBlob
 from embcli.storage.outputs import Outputs, refuse_stale
 
@@ -89,7 +90,7 @@ def _forgiving(content: str, name: str, options: OpenOptions) -> list[str]:
         blank = [number for number, line in enumerate(lines, 1) if not line]
         note(
             f"skipped {counted(len(blank), 'blank line')} (line {listed(blank)}), which moves "
-            "later IDs; --source-format lines gives every line an ID",
+            f"later IDs; {option('source_format', 'lines')} gives every line an ID",
             name,
         )
         lines = list(filter(None, lines))

@@ -11,9 +11,9 @@ from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.formats.text import as_utf8, parse_json, warn_of_raw_bytes
-from embcli.formats.text_checks import encoding_error
-from embcli.formats.text_lines import check_token_lengths
+from embcli.formats.text.checks import encoding_error
+from embcli.formats.text.decoding import as_utf8, parse_json, warn_of_raw_bytes
+from embcli.formats.text.lines import check_token_lengths
 from embcli.formats.vocab.token_ids import place_tokens
 from embcli.storage.blob import Blob
 

@@ -47,7 +47,7 @@ def _end_of_line(file: Blob, offset: int) -> int:
     return stop
 
 
-class Lines:
+class LineBlock:
     """A run of whole lines, measured without a loop over them. Offsets count from its start.
 
     A line that starts with a separator, or whose first field is long, gets an empty first field.

@@ -15,13 +15,14 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
 from embcli.core.matrix import Matrix
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
-from embcli.formats.number_text import is_number
-from embcli.formats.text import codec_name, warn_of_raw_bytes
+from embcli.formats.text.decoding import codec_name, warn_of_raw_bytes
+from embcli.formats.text.number_text import is_number
 from embcli.formats.words import word_index
-from embcli.formats.words.word_index import Header, IndexWriter, WordIndex
+from embcli.formats.words.word_index import CountHeader, IndexWriter, WordIndex
 from embcli.storage.blob import Blob
 from embcli.storage.dense import read_records
 
@@ -85,7 +86,7 @@ class _BinaryMatrix(Matrix):
 
 
 class _Indexer:
-    def __init__(self, file: Blob, header: Header, encoding: str) -> None:
+    def __init__(self, file: Blob, header: CountHeader, encoding: str) -> None:
         self._file, self._header, self._encoding = file, header, encoding
         self._vector_bytes = 4 * header.width
         self._end = header.size  # of the last whole row
@@ -183,7 +184,8 @@ class _Indexer:
             raise EmbcliError(
                 f"{self._file.name}: the token of ID {first_id + len(recoded)} "
                 f"is not valid {self._encoding}",
-                "Name the file's real encoding with --encoding, or leave it out to keep the bytes.",
+                f"Name the file's real encoding with {option('encoding')}, or leave it out to "
+                "keep the bytes.",
             ) from None
         return recoded
 
@@ -195,7 +197,8 @@ class _Indexer:
         return EmbcliError(
             f"{self._file.name}: {surplus} the last row (ID {row}, "
             f"{quoted(from_bytes(self._previous))}), which is misread if its token holds a space",
-            "Export the vectors again, as text, or pass --allow-partial to ignore those bytes.",
+            f"Export the vectors again, as text, or pass {option('allow_partial', True)} to "
+            "ignore those bytes.",
         )
 
     def _out_of_step(self, row: int, previous: bytes) -> EmbcliError:

@@ -15,11 +15,12 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes
 from embcli.core.matrix import Matrix
+from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
-from embcli.formats.text import WORTH_CACHING
+from embcli.formats.text.decoding import WORTH_CACHING
 from embcli.storage.blob import Blob
 from embcli.storage.cache import Build, cached_from
 from embcli.storage.dense import read_records
@@ -28,10 +29,13 @@ from embcli.storage.packed_tokens import PackedTokens, TokenPacker
 _SIZES = struct.Struct("<3q")  # rows, width, bytes of places
 _HEADER = re.compile(rb"\s*([0-9]{1,30})[ \t]+([0-9]{1,30})[ \t\r]*(?:\n|\Z)")
 _WEIGHT = "weight"
-_GO_ON = "Get the file again, or pass --allow-partial to go on with the rows that are there."
+_GO_ON = (
+    f"Get the file again, or pass {option('allow_partial', True)} to go on with the rows that "
+    "are there."
+)
 
 
-class Header(NamedTuple):
+class CountHeader(NamedTuple):
     """The first line of word2vec's text and binary forms."""
 
     rows: int
@@ -39,17 +43,17 @@ class Header(NamedTuple):
     size: int  # in bytes
 
 
-def parse_header(head: bytes) -> Header | None:
+def parse_header(head: bytes) -> CountHeader | None:
     found = _HEADER.match(head)
-    return Header(int(found[1]), int(found[2]), found.end()) if found else None
+    return CountHeader(int(found[1]), int(found[2]), found.end()) if found else None
 
 
-def read_header(file: Blob) -> Header:
+def read_header(file: Blob) -> CountHeader:
     header = parse_header(file.head(1024))
     if header is None:
         raise EmbcliError(
             f"{file.name}, line 1: not a word2vec header, which is a row count and a width",
-            "For text with no header, pass --source-format glove-text.",
+            f"For text with no header, pass {option('source_format', 'glove-text')}.",
         )
     if not header.width:
         raise EmbcliError(f"{file.name}, line 1: the header gives a width of 0", "Mend the header.")

@@ -16,15 +16,16 @@ from embcli.core import limits
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted
+from embcli.core.messages import option
 from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
-from embcli.formats.number_text import is_number
-from embcli.formats.text import warn_of_raw_bytes
+from embcli.formats.text.decoding import warn_of_raw_bytes
+from embcli.formats.text.number_text import is_number
 from embcli.formats.words import word_index
-from embcli.formats.words.line_fields import LINE_END, Lines, fields_of, line_at, line_chunks
-from embcli.formats.words.word_index import Header, IndexWriter
+from embcli.formats.words.line_fields import LINE_END, LineBlock, fields_of, line_at, line_chunks
+from embcli.formats.words.word_index import CountHeader, IndexWriter
 from embcli.storage.blob import Blob
 
 _FIRST_ROWS = 100
@@ -41,7 +42,7 @@ def guess_width(file: Blob) -> int:
     if not widths:
         raise EmbcliError(
             f"{file.name} does not begin with rows of a token and its numbers",
-            "Check that it is GloVe text, or leave --source-format out.",
+            f"Check that it is GloVe text, or leave {option('source_format')} out.",
         )
     return widths.most_common(1)[0][0]
 
@@ -62,7 +63,7 @@ class _Rows:
 
 
 class LineIndexer:
-    def __init__(self, file: Blob, header: Header | None, options: OpenOptions) -> None:
+    def __init__(self, file: Blob, header: CountHeader | None, options: OpenOptions) -> None:
         self._file, self._options = file, options
         self._start = header.size if header else 0
         self._promised = header.rows if header else None
@@ -90,7 +91,7 @@ class LineIndexer:
 
     def _find_rows(self, span: tuple[int, int]) -> tuple[int, _Rows]:
         start, stop = span
-        lines = Lines(self._file, start, stop)
+        lines = LineBlock(self._file, start, stop)
         rows = _Rows(lines.first_fields, np.stack([lines.second_starts, lines.ends], 1) + start)
         usual = (lines.field_counts == self._width + 1) & (lines.second_starts > lines.starts + 1)
         if usual.all():
@@ -131,7 +132,8 @@ class LineIndexer:
         if not self._options.spaces_in_tokens:
             raise EmbcliError(
                 f"{self._where(offset)}: a row with no token; was it a space or a line end?",
-                "Mend that line, or pass --spaces-in-tokens to take its blank start as the token.",
+                f"Mend that line, or pass {option('spaces_in_tokens', True)} to take its blank "
+                "start as the token.",
             )
         values_at = len(line) - len(line.lstrip(b" \t"))
         return line[: values_at - 1], values_at, True
@@ -168,7 +170,9 @@ class LineIndexer:
         if misfits == rows > 0 and self._promised is not None:
             _, start, stop = self._first["misfit"]
             found = len(fields_of(file.read(start, stop - start)))
-            other = ", or pass --spaces-in-tokens if the surplus is part of each token"
+            other = (
+                f", or pass {option('spaces_in_tokens', True)} if the surplus is part of each token"
+            )
             raise EmbcliError(
                 f"{self._where(start)}: {counted(found, 'value')}, "
                 f"where the header gives a width of {self._width:,}, which no row has",

@@ -14,14 +14,15 @@ from embcli.core.contents import Contents
 from embcli.core.dtypes import Ids, Values, encode
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, block_rows
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
-from embcli.formats import number_text
-from embcli.formats.text import as_utf8
+from embcli.formats.text import number_text
+from embcli.formats.text.decoding import as_utf8
 from embcli.formats.words import word_index
 from embcli.formats.words.line_fields import LINE_END, fields_of, line_at
-from embcli.formats.words.word_index import Header, WordIndex
+from embcli.formats.words.word_index import CountHeader, WordIndex
 from embcli.formats.words.word_lines import LineIndexer
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
@@ -39,7 +40,9 @@ def read_glove(file: Blob, options: OpenOptions) -> Contents:
     return _read("glove-text", _with_line_feeds(as_utf8(file, options), options), None, options)
 
 
-def _read(format_name: str, text: Blob, header: Header | None, options: OpenOptions) -> Contents:
+def _read(
+    format_name: str, text: Blob, header: CountHeader | None, options: OpenOptions
+) -> Contents:
     def build(out: IO[bytes]) -> None:
         LineIndexer(text, header, options).write(out)
 
@@ -128,7 +131,10 @@ class _TextMatrix(Matrix):
         faults = (number_text.row_fault(fields_of(text), width) for text in texts)
         place, (fault, hint) = next((place, found) for place, found in enumerate(faults) if found)
         if len(fields_of(texts[place])) > width:
-            hint = "Mend that line, or pass --spaces-in-tokens if the surplus is part of its token."
+            hint = (
+                f"Mend that line, or pass {option('spaces_in_tokens', True)} if the surplus is "
+                "part of its token."
+            )
         line = line_at(self._text, int(places[place, 0]))
         return EmbcliError(f"{self._text.name}, line {line}: {fault}", hint)
 

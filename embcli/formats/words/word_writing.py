@@ -18,20 +18,24 @@ from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, to_bytes
 from embcli.core.floats import join_rows
+from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted
-from embcli.formats import number_text
-from embcli.formats.archive_marks import archive_kind
+from embcli.formats.archives.signatures import archive_kind
 from embcli.formats.detect import detect
+from embcli.formats.text import number_text
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import Outputs
 
 _TOKENS_A_BATCH = 1 << 14
 _NAMES = {" ": "a space", "\t": "a tab", "\n": "a line end", "\r": "a line end", "\0": "a NUL"}
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WAY_ROUND = "Use --to safetensors, which holds any token, or leave it out with --rows or --match."
+_WAY_ROUND = (
+    f"Use {option('to', 'safetensors')}, which holds any token, or leave it out with "
+    f"{option('rows')} or {option('match')}."
+)
 
 
 class _Form(NamedTuple):
@@ -50,7 +54,8 @@ def _as_float32(block: Values) -> list[bytes]:
     if block.dtype != stored.dtype and not np.array_equal(block, stored, equal_nan=True):
         raise EmbcliError(
             "word2vec-binary holds float32, and some of these values need more digits",
-            "Pass --dtype float32 to round them, or use --to word2vec-text.",
+            f"Pass {option('dtype', 'float32')} to round them, or use "
+            f"{option('to', 'word2vec-text')}.",
         )
     return [row.tobytes() for row in stored]
 
@@ -66,7 +71,7 @@ def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
         raise EmbcliError(
             f"glove-text cannot begin with the token {quoted(first)}: "
             "it would be taken for a byte order mark or the start of an archive",
-            "Use --to word2vec-text, which begins with a header.",
+            f"Use {option('to', 'word2vec-text')}, which begins with a header.",
         )
     _write(table, path, outputs, _Form("glove-text", " \t\n\r", False, _as_text))
     _note_precision(table, path)
@@ -95,13 +100,15 @@ def _check_tokens(table: Table, form: _Form) -> None:
     if not len(tokens):
         raise EmbcliError(
             f"{form.name} needs a token for each row, and {table.origin.source} has no tokens",
-            "Supply them with --vocab FILE, or use --to npy or --to safetensors.",
+            f"Supply them with {option('vocab', 'FILE')}, or use {option('to', 'npy')} or "
+            f"{option('to', 'safetensors')}.",
         )
     if len(tokens) > table.rows:
         raise EmbcliError(
             f"{form.name} cannot hold {counted(len(tokens) - table.rows, 'token')} with no row, "
             f"from {quoted(table.vocab.token(table.rows) or '')} (ID {table.rows})",
-            f"Use --to safetensors, or leave them out with --rows 0:{table.rows}.",
+            f"Use {option('to', 'safetensors')}, or leave them out with {option('rows')} "
+            f"0:{table.rows}.",
         )
     forbidden = re.compile(f"[{form.forbidden}]")
     hashes = np.empty(table.rows, np.int64)
@@ -126,10 +133,10 @@ def _check_token(
 ) -> None:
     if token is None:
         is_tail = token_id and not any(islice(table.vocab.tokens, token_id, None))
-        rows = f"--rows 0:{token_id}" if is_tail else "--match ."
+        rows = f"{option('rows')} 0:{token_id}" if is_tail else f"{option('match')} ."
         raise EmbcliError(
             f"{format_name} needs a token for each row, and ID {token_id} has none",
-            f"Use --to safetensors, or keep only the rows with tokens: {rows}",
+            f"Use {option('to', 'safetensors')}, or keep only the rows with tokens: {rows}",
         )
     if not token:
         fault = "it is empty"
@@ -164,7 +171,8 @@ def _warn_if_mistaken(start: MemoryBlob, format_name: str) -> None:
         is_clear = False
     if not is_clear:
         warn(
-            f"it could pass for another format: pass --source-format {format_name} to read it",
+            f"it could pass for another format: pass {option('source_format', format_name)} "
+            "to read it",
             start.name,
         )
 
@@ -174,4 +182,7 @@ def _note_precision(table: Table, path: Path) -> None:
     if dtypes.value_type(table.dtype) == np.float64:
         sample = table.matrix.rows(np.array(number_text.sample_ids(*table.shape), np.int64))
         if number_text.choose_dtype(_as_text(sample), None) == "float32":
-            note("text records no type: pass --dtype float64 to read it as it was", str(path))
+            note(
+                f"text records no type: pass {option('dtype', 'float64')} to read it as it was",
+                str(path),
+            )

@@ -6,11 +6,12 @@ from typing import NamedTuple
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
-from embcli.core.notices import note, warn
+from embcli.core.messages import option
+from embcli.core.notices import note, note_guess, warn
 from embcli.core.wording import counted, listed, shape_text
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.layouts import ROLES, Role
-from embcli.sources.models.roles import Survey, has_part, rule_for, same_values
+from embcli.sources.models.roles import TensorRoles, has_part, rule_for, same_values
 
 _BY_SIZE = "it has a row for each token"
 
@@ -29,72 +30,76 @@ def choose_tensor(source: str, contents: Contents, wanted: str | None) -> Choice
     """`wanted` is a role or a tensor's name. None asks for the token table."""
     if contents.token_tensor and wanted in (None, "token", contents.token_tensor):
         return Choice(contents.token_tensor, "token", "the file says so")
-    survey = Survey(contents)
+    checkpoint = TensorRoles(contents)
     if wanted is None or (wanted == "token" and wanted not in contents.tensors):
-        choice = _token_table(source, survey)
+        choice = _token_table(source, checkpoint)
     elif wanted in ROLES and wanted not in contents.tensors:
-        choice = _by_role(source, survey, wanted)
+        choice = _by_role(source, checkpoint, wanted)
     else:
-        choice = _by_name(source, survey, wanted)
+        choice = _by_name(source, checkpoint, wanted)
     _check_not_quantised(source, contents, choice.tensor, wanted not in (None, *ROLES))
     return choice
 
 
-def token_candidates(survey: Survey) -> tuple[list[str], str]:
+def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
     """The tensors that may be the token table, by the best evidence there is, and that evidence."""
-    contents = survey.contents
+    contents = checkpoint.contents
     if contents.token_tensor:
         return [contents.token_tensor], "the file says so"
-    named = [name for name in survey.named("token") if not survey.has_bias(name)]
-    if len(contents.tensors) == 1 and not any(map(survey.named, ROLES[1:])):
+    named = [name for name in checkpoint.named("token") if not checkpoint.has_bias(name)]
+    if len(contents.tensors) == 1 and not any(map(checkpoint.named, ROLES[1:])):
         return list(contents.tensors), "the only tensor"
     stated = model_config.vocabulary_sizes(contents.config)
     if named and "model_type" not in contents.config:
-        named += _rivals(survey, named)
-    sizes = survey.vocabulary_sizes if len(named) > 1 else stated
-    if sized := [name for name in named if survey.rows(name) in (None, *sizes)]:
+        named += _rivals(checkpoint, named)
+    sizes = checkpoint.vocabulary_sizes if len(named) > 1 else stated
+    if sized := [name for name in named if checkpoint.rows(name) in (None, *sizes)]:
         return sized, "its name, and a row for each token"
     # A table may have spare rows. One with too few yields to any tensor that has just enough.
-    too_short = all((survey.rows(name) or 0) < min(stated, default=0) for name in named)
-    if named and not (too_short and _unnamed_candidates(survey)[1] == _BY_SIZE):
+    too_short = all((checkpoint.rows(name) or 0) < min(stated, default=0) for name in named)
+    if named and not (too_short and _unnamed_candidates(checkpoint)[1] == _BY_SIZE):
         return named, "its name"
-    heads = survey.named("head")
+    heads = checkpoint.named("head")
     if tied := [name for name in heads if _stands_for_table(contents, name)]:
         return tied, "it is tied to the token table, which is not stored apart"
-    return _unnamed_candidates(survey)
+    return _unnamed_candidates(checkpoint)
 
 
-def _rivals(survey: Survey, named: list[str]) -> list[str]:
+def _rivals(checkpoint: TensorRoles, named: list[str]) -> list[str]:
     """In a home-made model, `embedding` has no better claim than `embedding_fr` beside it."""
-    heads = survey.heads(named)
-    outputs = [name for name in survey.named("head") if "emb" in name and name not in heads]
+    heads = checkpoint.heads(named)
+    outputs = [name for name in checkpoint.named("head") if "emb" in name and name not in heads]
     says_tokens = any(has_part(name, layouts.OF_TOKENS) for name in named)
     return [
         name
-        for name in (*survey.named("other"), *outputs)
-        if not survey.has_bias(name)
+        for name in (*checkpoint.named("other"), *outputs)
+        if not checkpoint.has_bias(name)
         and not has_part(name, layouts.OF_FEATURES)
         and (not says_tokens or has_part(name, layouts.OF_TOKENS))
     ]
 
 
-def _unnamed_candidates(survey: Survey) -> tuple[list[str], str]:
-    others = [name for name in survey.named("other") if not survey.has_bias(name)]
+def _unnamed_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
+    others = [name for name in checkpoint.named("other") if not checkpoint.has_bias(name)]
     bare = [
         name
-        for name in survey.unnamed_matrices
-        if not survey.has_bias(name) and not has_part(name, layouts.LINEAR_LAYER)
+        for name in checkpoint.unnamed_matrices
+        if not checkpoint.has_bias(name) and not has_part(name, layouts.LINEAR_LAYER)
     ]
     for pool in (others, bare):
-        if sized := [name for name in pool if survey.rows(name) in survey.vocabulary_sizes]:
+        if sized := [name for name in pool if checkpoint.rows(name) in checkpoint.vocabulary_sizes]:
             return sized, _BY_SIZE
-    if "model_type" in survey.contents.config or survey.named("patch") or survey.named("query"):
+    if (
+        "model_type" in checkpoint.contents.config
+        or checkpoint.named("patch")
+        or checkpoint.named("query")
+    ):
         return [], ""
     if others:
-        most = max(survey.rows(name) or 0 for name in others)
-        longer = [name for name in bare if (survey.rows(name) or 0) > most]
+        most = max(checkpoint.rows(name) or 0 for name in others)
+        longer = [name for name in bare if (checkpoint.rows(name) or 0) > most]
         return others + longer, "the only embedding"
-    if len(survey.matrices) == 1 and bare:
+    if len(checkpoint.matrices) == 1 and bare:
         return bare, "the only matrix"
     return bare, "the only matrix with no bias"
 
@@ -109,36 +114,40 @@ def _stands_for_table(contents: Contents, head: str) -> bool:
     )
 
 
-def _token_table(source: str, survey: Survey) -> Choice:
-    candidates, reason = token_candidates(survey)
+def _token_table(source: str, checkpoint: TensorRoles) -> Choice:
+    candidates, reason = token_candidates(checkpoint)
     if not candidates:
-        raise _nothing_for(source, survey, "token")
-    choice = _single(source, survey, candidates, "token", reason)
-    if survey.role_of(choice.tensor) != "token" and len(survey.matrices) > 1:
-        note(f"using {quoted(choice.tensor, 200)} as the token table: {choice.reason}", source)
+        raise _nothing_for(source, checkpoint, "token")
+    choice = _single(source, checkpoint, candidates, "token", reason)
+    if checkpoint.role_of(choice.tensor) != "token" and len(checkpoint.matrices) > 1:
+        note_guess(
+            f"using {quoted(choice.tensor, 200)} as the token table: {choice.reason}", source
+        )
     return choice
 
 
-def _by_role(source: str, survey: Survey, role: Role) -> Choice:
-    tables = token_candidates(survey)[0] if role == "head" else []
-    candidates = survey.heads(tables) if role == "head" else survey.named(role)
+def _by_role(source: str, checkpoint: TensorRoles, role: Role) -> Choice:
+    tables = token_candidates(checkpoint)[0] if role == "head" else []
+    candidates = checkpoint.heads(tables) if role == "head" else checkpoint.named(role)
     if candidates:
-        return _single(source, survey, candidates, role, f"--tensor {role}")
-    if tables and model_config.ties_head(survey.contents.config):
+        return _single(source, checkpoint, candidates, role, option("tensor", role))
+    if tables and model_config.ties_head(checkpoint.contents.config):
         note("no output head is stored: the configuration ties it to the token table", source)
-        return _single(source, survey, tables, role, "the head is tied to the token table")
-    raise _nothing_for(source, survey, role)
+        return _single(source, checkpoint, tables, role, "the head is tied to the token table")
+    raise _nothing_for(source, checkpoint, role)
 
 
-def _by_name(source: str, survey: Survey, wanted: str) -> Choice:
-    tensors = survey.contents.tensors
+def _by_name(source: str, checkpoint: TensorRoles, wanted: str) -> Choice:
+    tensors = checkpoint.contents.tensors
     spellings = (wanted, f"{wanted}.weight")
     endings = tuple(f".{spelling}" for spelling in spellings)
     names = [name for name in spellings if name in tensors][:1] or [
         name for name in tensors if name.endswith(endings)
     ]
     if len(names) > 1:
-        raise _unclear(f"{source} has {len(names)} tensors named {quoted(wanted)}", survey, names)
+        raise _unclear(
+            f"{source} has {len(names)} tensors named {quoted(wanted)}", checkpoint, names
+        )
     if not names:
         from difflib import get_close_matches
 
@@ -146,73 +155,88 @@ def _by_name(source: str, survey: Survey, wanted: str) -> Choice:
         hint = f"Did you mean {listed(close, last='or')}? " if close else ""
         raise EmbcliError(
             f"{source} has no tensor named {quoted(wanted, 200)}",
-            f"{hint}--tensor takes a name from `embcli info`, or {listed(ROLES, 6, 'or')}.",
+            f"{hint}{option('tensor')} takes a name from `embcli info`, or "
+            f"{listed(ROLES, 6, 'or')}.",
         )
-    role = _role_of_named(survey, names[0])
+    role = _role_of_named(checkpoint, names[0])
     if role == "token":
-        _check_vocabulary_is_its_own(source, survey, names[0])
-    return Choice(names[0], role, "named by --tensor")
+        _check_vocabulary_is_its_own(source, checkpoint, names[0])
+    return Choice(names[0], role, f"named by {option('tensor')}")
 
 
-def _check_vocabulary_is_its_own(source: str, survey: Survey, name: str) -> None:
+def _check_vocabulary_is_its_own(source: str, checkpoint: TensorRoles, name: str) -> None:
     """A folder holds one tokenizer, even where an encoder and a decoder have a table each."""
-    others = [other for other in survey.named("token") if survey.rows(other) != survey.rows(name)]
-    tokens = len(survey.contents.read_vocab(survey.rows(name))) if others else 0
-    owners = [other for other in others if survey.rows(other) == tokens]
+    others = [
+        other
+        for other in checkpoint.named("token")
+        if checkpoint.rows(other) != checkpoint.rows(name)
+    ]
+    tokens = len(checkpoint.contents.read_vocab(checkpoint.rows(name))) if others else 0
+    owners = [other for other in others if checkpoint.rows(other) == tokens]
     if owners:
         warn(
             f"its {counted(tokens, 'token')} fit {quoted(owners[0], 200)}, and may not be this "
-            "table's; --vocab names others",
+            f"table's; {option('vocab')} names others",
             source,
         )
 
 
-def _role_of_named(survey: Survey, name: str) -> Role:
-    role = survey.role_of(name)
+def _role_of_named(checkpoint: TensorRoles, name: str) -> Role:
+    role = checkpoint.role_of(name)
     if role not in (None, "other"):
         return role or "other"
-    tables = token_candidates(survey)[0]
+    tables = token_candidates(checkpoint)[0]
     if name in tables:
         return "token"
-    return "head" if name in survey.heads(tables) else "other"
+    return "head" if name in checkpoint.heads(tables) else "other"
 
 
-def _single(source: str, survey: Survey, names: list[str], role: Role, reason: str) -> Choice:
+def _single(
+    source: str, checkpoint: TensorRoles, names: list[str], role: Role, reason: str
+) -> Choice:
     """The one table among `names`, once averaged copies and tied copies are set aside."""
     live = [name for name in names if not has_part(name, layouts.AVERAGED_COPY)] or names
-    present = [name for name in live if survey.tensor(name)] or live[:1]
+    present = [name for name in live if checkpoint.tensor(name)] or live[:1]
     # The shortest path is the owner of a shared table: `shared`, not `encoder.embed_tokens`.
     first, *rest = sorted(present, key=lambda name: name.count("."))
-    tensors = survey.contents.tensors
+    tensors = checkpoint.contents.tensors
     if not all(same_values(tensors[first], tensors[name]) for name in rest):
         what = "tables that could be the token table" if role == "token" else f"{role} tables"
-        raise _unclear(f"{source} has {len(present)} {what}", survey, present)
+        raise _unclear(f"{source} has {len(present)} {what}", checkpoint, present)
     if rest:
         reason += f"; {counted(len(rest), 'tied copy holds', 'tied copies hold')} the same values"
     for name in names:
         if name not in present:
             why = "its shard is not here" if name in live else "it is an averaged copy"
-            note(f"using {quoted(first, 200)} and not {quoted(name, 200)}: {why}", source)
+            note_guess(f"using {quoted(first, 200)} and not {quoted(name, 200)}: {why}", source)
     return Choice(first, role, reason)
 
 
-def _described(survey: Survey, names: list[str]) -> str:
-    tensors = [(visible(name), survey.tensor(name)) for name in names]
+def _described(checkpoint: TensorRoles, names: list[str]) -> str:
+    tensors = [(visible(name), checkpoint.tensor(name)) for name in names]
     return listed([f"{n} {shape_text(t.shape)}" if t else n for n, t in tensors], 8)
 
 
-def _unclear(what: str, survey: Survey, names: list[str]) -> NoChoiceError:
-    return NoChoiceError(f"{what}: {_described(survey, names)}", "Choose one with --tensor NAME.")
+def _unclear(what: str, checkpoint: TensorRoles, names: list[str]) -> NoChoiceError:
+    return NoChoiceError(
+        f"{what}: {_described(checkpoint, names)}", f"Choose one with {option('tensor', 'NAME')}."
+    )
 
 
-def _nothing_for(source: str, survey: Survey, role: Role) -> NoChoiceError:
-    roles = [other for other in ROLES if other != role and survey.named(other)]
+def _nothing_for(source: str, checkpoint: TensorRoles, role: Role) -> NoChoiceError:
+    roles = [other for other in ROLES if other != role and checkpoint.named(other)]
     if roles:
-        hint = f"Choose a table that it has with --tensor {listed(roles, last='or')}."
-    elif matrices := survey.named("other") or survey.matrices:
-        hint = f"Name a tensor with --tensor, such as {_described(survey, matrices[:3])}."
+        hint = f"Choose a table that it has with {option('tensor')} {listed(roles, last='or')}."
+    elif matrices := checkpoint.named("other") or checkpoint.matrices:
+        hint = (
+            f"Name a tensor with {option('tensor')}, such as "
+            f"{_described(checkpoint, matrices[:3])}."
+        )
     else:
-        hint = "It holds no matrix. `embcli info` lists its tensors, and --tensor takes any."
+        hint = (
+            f"It holds no matrix. `embcli info` lists its tensors, and {option('tensor')} "
+            "takes any."
+        )
     what = "output head" if role == "head" else f"{role} table"
     return NoChoiceError(f"{source} has no {what}", hint)
 
@@ -233,7 +257,8 @@ def _check_not_quantised(source: str, contents: Contents, name: str, by_name: bo
     if scales and not by_name:
         raise NoChoiceError(
             f"{source} is quantised: {codes}, to be scaled by {quoted(scales[0], 200)}",
-            f"Open an unquantised or GGUF copy. --tensor {visible(name)} shows the raw codes.",
+            f"Open an unquantised or GGUF copy. {option('tensor', visible(name))} shows the "
+            "raw codes.",
         )
     if scales:
         warn(f"{codes}, shown without their scale, {quoted(scales[0], 200)}", source)

@@ -7,13 +7,14 @@ from functools import cache
 from embcli.core.contents import Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
+from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
-from embcli.formats import saved
+from embcli.formats.safetensors import saved
 from embcli.sources.files import read_blob
+from embcli.sources.folders import Folder
 from embcli.sources.models import model_config
-from embcli.sources.models.folders import Folder
 from embcli.sources.models.model_vocab import has_vocabulary, read_model_vocab
 from embcli.sources.models.shards import ShardedTensors, read_index
 
@@ -75,7 +76,7 @@ def with_model_files(weights: Contents, folder: Folder, options: OpenOptions) ->
         config=config or weights.config,
         padding=weights.padding if padding_id is None else Padding(padding_id, CONFIG),
         read_vocab=cache(read_vocab),
-        read_beside=folder.read_small,
+        folder=folder,
     )
 
 
@@ -105,7 +106,7 @@ def _weights_name(folder: Folder) -> str:
             f"{folder.name} holds several files of weights: {listed([*map(visible, names)])}",
             f"Name one, as in {visible(folder.path_of(names[0]))}",
         )
-    hint = "To use its vocabulary, pass it as --vocab, or name the vocabulary file."
+    hint = f"To use its vocabulary, pass it as {option('vocab')}, or name the vocabulary file."
     raise EmbcliError(
         f"{folder.name} holds no weights: no safetensors, torch or GGUF file",
         hint if has_vocabulary(folder) else "Name a model folder, or a file.",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.formats.tokenizer import tokenizer_assembly as assembly
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
@@ -13,7 +14,10 @@ from embcli.formats.tokenizer.tokenizer_families import Family, flag
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.sources.models.tokenizer_settings import TokenizerSettings
 
-_ADVICE = "Pass a tokenizer.json with --tokenizer, or give tokens or IDs in place of --text."
+_ADVICE = (
+    f"Pass a tokenizer.json with {option('tokenizer')}, or give tokens or IDs in place of "
+    f"{option('text', True)}."
+)
 
 
 class Parts(NamedTuple):
@@ -39,7 +43,7 @@ class ModelTokenizer:
         try:
             return self._json
         except EmbcliError as error:
-            warn(f"the tokenizer is left out: {error.message}")
+            warn(f"the tokenizer is left out: {error.cause}")
             return None
 
     @cached_property

@@ -9,8 +9,8 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import Tokens
 from embcli.core.vocab import Vocab
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
+from embcli.sources.folders import Folder
 from embcli.sources.models import model_config, vocab_files
-from embcli.sources.models.folders import Folder
 from embcli.sources.models.model_config import Config
 from embcli.sources.models.model_tokenizer import ModelTokenizer, Parts, UnknownTokenizer
 from embcli.sources.models.tokenizer_settings import TokenizerSettings

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from embcli.core.contents import Contents, StoredTensor
+from embcli.sources.folders import UnavailableError
 from embcli.sources.models import layouts, model_config
-from embcli.sources.models.folders import UnavailableError
 from embcli.sources.models.layouts import NameRule, Role
 
 # A name with none of these letters matches no rule, which spares most tensors the full test.
@@ -54,7 +54,7 @@ def same_values(first: StoredTensor, second: StoredTensor) -> bool:
     )
 
 
-class Survey:
+class TensorRoles:
     """A checkpoint's tensors by role. A shape is asked for only once a name looks right."""
 
     def __init__(self, contents: Contents) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.sources.models.folders import Folder, UnavailableError, stays_inside
+from embcli.sources.folders import Folder, UnavailableError, stays_inside
 
 
 def read_index(folder: Folder, index: str) -> dict[str, str]:

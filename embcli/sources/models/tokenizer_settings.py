@@ -10,7 +10,7 @@ from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer import tokenizer_families as families
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
 from embcli.formats.tokenizer.tokenizer_families import Family
-from embcli.sources.models.folders import Folder
+from embcli.sources.folders import Folder
 from embcli.sources.models.model_config import Config
 
 SETTINGS_FILE = "tokenizer_config.json"

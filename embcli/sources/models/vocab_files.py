@@ -6,17 +6,18 @@ from functools import partial
 from typing import NamedTuple
 
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats import registry
 from embcli.formats.detect import refuse_impostor
-from embcli.formats.text import parse_json
+from embcli.formats.text.decoding import parse_json
 from embcli.formats.tokenizer import tokenizer_assembly, tokenizer_families
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
 from embcli.formats.tokenizer.tokenizer_families import Family
-from embcli.sources.models.folders import Folder
+from embcli.sources.folders import Folder
 from embcli.sources.models.tokenizer_settings import TokenizerSettings
 from embcli.storage.blob import Blob
 
@@ -83,7 +84,7 @@ def _from_pieces(
         if kind and rows not in (None, len(vocab)):
             warn(
                 f"these are SentencePiece's own IDs, and {quoted(kind)} may number its rows "
-                "otherwise; pass its tokenizer.json as --vocab to be sure",
+                f"otherwise; pass its tokenizer.json as {option('vocab')} to be sure",
                 file.name,
             )
         return StoredVocab(vocab)

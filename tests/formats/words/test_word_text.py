@@ -72,7 +72,7 @@ def test_a_surplus_number_needs_the_option(write):
     table, notices = heard(lambda: open_table(path))
     assert notices == ["1 row has the wrong width and cannot be read: 'route' on line 3"]
     assert table.lookup(["fig"]).tolist() == [[1, 2]]
-    with pytest.raises(EmbcliError, match=r"line 3: 3 values(?s:.*)--spaces-in-tokens"):
+    with pytest.raises(EmbcliError, match=r"line 3: 3 values(?s:.*)spaces_in_tokens=True"):
         table.lookup([1])
     assert load(path, spaces_in_tokens=True)[:2] == (["fig", "route 66"], [[1, 2], [3, 4]])
 
@@ -105,7 +105,7 @@ def test_cut_and_repeated_tokens_keep_their_rows(write):
 )
 def test_a_cut_file_needs_allow_partial(write, text, message, kept):
     path = write("v", text)
-    with pytest.raises(EmbcliError, match=f"{message}(?s:.*)--allow-partial"):
+    with pytest.raises(EmbcliError, match=f"{message}(?s:.*)allow_partial=True"):
         load(path)
     tokens, _, notices = load(path, allow_partial=True)
     assert tokens == kept

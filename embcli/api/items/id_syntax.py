@@ -1,0 +1,83 @@
+"""IDs as people write them: `0 1 2`, `0,1,2`, `[[0, 1], [2, 3]]` or `tensor([[0, 1]])`."""
+
+import re
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+
+_ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
+# What rules out a flat list. Matching the list itself would take memory for every ID in it.
+_NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
+_CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|array)\("
+_WRAPPED = re.compile(rf"{_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*", re.DOTALL)
+_LIST_START = re.compile(rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]")
+_PIECE = re.compile(r"[][()]|[^][()\s,]+")
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(_ID, text) is not None
+
+
+def parse_ids(text: str) -> list[list[int]] | None:
+    """The sequences in the text, or None if it is not written as IDs."""
+    if not _NOT_FLAT.search(text):
+        return [list(map(int, text.replace(",", " ").split()))]
+    call = _WRAPPED.fullmatch(text)
+    if call and is_id(call[1]):
+        return [[int(call[1])]]
+    sequences = _parse_lists(call[1] if call else text)
+    if sequences is None and _LIST_START.match(text):
+        cut = (
+            "Python left part of it out (...): paste the result of .tolist()."
+            if "..." in text
+            else None
+        )
+        raise EmbcliError(
+            f"{quoted(text)} is not a list of IDs, or a list of such lists",
+            cut
+            or f"Write it as '[[0, 1], [2, 3]]'. If it is a token, pass {option('tokens', True)}.",
+        )
+    return sequences
+
+
+def parse_plain_lines(lines: list[str]) -> list[list[int]] | None:
+    """A quick way through lines that hold only digits and spaces, as most piped IDs do."""
+    if re.search(r"[^0-9 \t\n]|\b0[0-9]|[0-9]{19}", "\n".join(lines)):
+        return None
+    return [list(map(int, line.split())) for line in lines]
+
+
+def starts_a_longer_list(line: str, known_to_be_ids: bool) -> bool:
+    """Whether a line leaves a pasted list open, so that the next line continues it."""
+    looks_like_ids = known_to_be_ids or _LIST_START.match(line) is not None
+    return looks_like_ids and open_brackets(line) > 0
+
+
+def open_brackets(text: str) -> int:
+    return text.count("[") + text.count("(") - text.count("]") - text.count(")")
+
+
+def _parse_lists(text: str) -> list[list[int]] | None:
+    """Each innermost list is a sequence. Commas are optional, as numpy prints none."""
+    sequences: list[list[int]] = []
+    depth, id_depths, previous = 0, set(), ""
+    for piece in _PIECE.findall(text):
+        if piece in ("[", "("):
+            depth += 1
+        elif piece in ("]", ")"):
+            if previous in ("[", "("):
+                sequences.append([])
+                id_depths.add(depth)
+            depth -= 1
+        elif depth and is_id(piece):
+            if previous in ("[", "("):
+                sequences.append([])
+            sequences[-1].append(int(piece))
+            id_depths.add(depth)
+        else:
+            return None
+        if not 0 <= depth <= 2:
+            return None
+        previous = piece
+    return sequences if depth == 0 and len(id_depths) == 1 else None

@@ -1,0 +1,37 @@
+"""The shared keywords, for type checkers and editors. Nothing imports this at run time."""
+
+from typing import Any, Literal, TypedDict
+
+from embcli.core.dtypes import CastName
+from embcli.core.options import InitName
+from embcli.core.resolve import Missing
+
+
+class SourceKeywords(TypedDict, total=False):
+    """The fields of `OpenOptions`."""
+
+    dim: int | None
+    seed: int | None
+    init: InitName | None
+    padding_idx: int | Literal["none"] | None
+    dtype: CastName | None
+    tensor: str | None
+    vocab: Any
+    tokenizer: Any
+    source_format: str | None
+    vocab_format: str | None
+    encoding: str | None
+    member: str | None
+    allow_partial: bool
+    spaces_in_tokens: bool
+    no_cache: bool
+
+
+class ItemKeywords(SourceKeywords, total=False):
+    """The fields of `ItemOptions` too."""
+
+    ids: bool
+    tokens: bool
+    text: bool | str | list[str]
+    no_special: bool
+    missing: Missing | None

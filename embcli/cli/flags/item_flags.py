@@ -1,0 +1,34 @@
+"""The ITEMS argument, and the options that say how to read it."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from embcli.cli.flags.declare import flag, value
+from embcli.core.resolve import Missing
+
+ItemArguments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[ITEMS]...", help="IDs, tokens, or with --text sentences. - reads standard input."
+    ),
+]
+
+
+@dataclass(frozen=True)
+class ItemFlags:
+    SECTION = "Items"
+
+    ids: Annotated[bool, flag("--ids", "The items are IDs.")] = False
+    tokens: Annotated[bool, flag("--tokens", "The items are tokens, even 1990.")] = False
+    text: Annotated[bool, flag("--text", "Each item is a sentence, to be split into tokens.")] = (
+        False
+    )
+    no_special: Annotated[
+        bool, flag("--no-special", "With --text, add no tokens such as [CLS].")
+    ] = False
+    missing: Annotated[
+        Missing | None,
+        value("--missing", "HOW", "For an item with no row: error, unk, zero or skip."),
+    ] = None

@@ -1,1 +1,0 @@
-"""Results, put into words and tables for `embcli.output`."""

@@ -1,0 +1,209 @@
+"""Tagged sentences: CoNLL-U, or a token and a tag on each line with a blank line between sentences.
+
+Read by hand, so that both kinds share one set of checks and every error names its line.
+"""
+
+import csv
+import re
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from embcli.core import limits
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
+from embcli.core.messages import option
+from embcli.core.notices import note, warn
+from embcli.core.options import OpenOptions
+from embcli.core.wording import counted, listed
+from embcli.formats.text.checks import encoding_error, refuse_binary
+from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.lines import line_batches
+from embcli.storage.blob import Blob
+
+_CONLLU_COLUMNS, _UPOS = 10, 4
+_CONLLU_ID = r"[0-9]{1,9}(?:[-.][0-9]{1,9})?"
+_HEADER = r"(?i)(?:token|word|form|text)s?\n(?:[ux]?pos|(?:[ux]?pos[ _]?)?(?:tag|label)s?)"
+_SAMPLED_LINES = 200
+_ENOUGH_TO_REPEAT_TAGS = 100  # words
+_LAYOUTS = "Give CoNLL-U, or a token and a tag on each line with a blank line after each sentence."
+
+
+class Sentence(NamedTuple):
+    words: list[str]
+    tags: list[str]
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+class _Word(NamedTuple):
+    line: int
+    form: str
+    tag: str
+    starts_sentence: bool
+
+
+def read_tagged(file: Blob, options: OpenOptions, tag_column: int | None = None) -> list[Sentence]:
+    """`tag_column` counts from 1, and is needed where a line offers several tags."""
+    text = as_utf8(file, options)
+    refuse_binary(text.head(1 << 14), text.name)
+    lines = _lines(text, options)
+    start = list(islice(lines, _SAMPLED_LINES))
+    filled = [line.text for line in start if line.text.strip()]
+    sample = [line for line in filled if not line.startswith("#")] or filled
+    separator, width = _layout(sample)
+    first_cells = [_split(line, separator)[:1] for line in sample]
+    numbered = sum(bool(re.fullmatch(_CONLLU_ID, "".join(cell))) for cell in first_cells)
+    reader = _Reader(file.name, separator, width, chain(start, lines))
+    is_conllu = width > 3 and 2 * numbered > len(sample)
+    words = reader.conllu(tag_column or _UPOS) if is_conllu else reader.pairs(tag_column)
+    return _sentences(words, file.name)
+
+
+def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
+    for number, data in enumerate(chain.from_iterable(line_batches(text, "reading")), 1):
+        # Files that were joined keep a byte order mark at each seam, and DOS ends one with ^Z.
+        line = from_bytes(data).lstrip("\ufeff").rstrip("\r\x1a")
+        if has_raw_bytes(line) and options.encoding is None:
+            raise encoding_error(data, f"{text.name}, line {number}")
+        yield _Line(number, line)
+
+
+def _layout(sample: list[str]) -> tuple[str, int]:
+    """The separator that splits most lines alike, and into how many fields."""
+    best = (0, "\t", 2)
+    for separator in "\t,;| ":
+        widths = Counter(len(_split(line, separator)) for line in sample)
+        for width, count in widths.items():
+            if width > 1 and count > best[0]:
+                best = (count, separator, width)
+    return best[1:]
+
+
+def _split(line: str, separator: str) -> list[str]:
+    """The fields of a line, less the empty ones at its end."""
+    if separator == " ":
+        return re.findall("[^ \t]+", line)
+    # A tab-separated `"` is a word, so a field counts as quoted only if its quotes are whole.
+    fields = line.split(separator)
+    if '"' in line and (separator != "\t" or re.search(r'(?:^|\t)"(?:[^"\t]|"")+"(?:\t|$)', line)):
+        try:
+            fields = next(csv.reader([line], delimiter=separator, strict=True))
+        except csv.Error:
+            fields = line.split(separator)
+    fields = [field.strip(" ") for field in fields]
+    if separator == "\t":
+        return list(filter(None, fields))  # Several tabs may line a column up.
+    while fields and not fields[-1]:
+        fields.pop()
+    return fields
+
+
+class _Reader:
+    def __init__(self, name: str, separator: str, width: int, lines: Iterable[_Line]) -> None:
+        self._name, self._separator, self._width, self._lines = name, separator, width, lines
+
+    def conllu(self, column: int) -> Iterator[_Word]:
+        previous = 0
+        for number, text in self._lines:
+            fields = _split(text, self._separator)
+            if not fields or fields[0].startswith("#"):
+                continue
+            if not re.fullmatch(_CONLLU_ID, fields[0]):
+                raise self._error(number, f"{quoted(fields[0])} is not a CoNLL-U word number")
+            # `1-2` spells out words that follow on their own lines, and `3.1` is not in the text.
+            if not fields[0].isdigit():
+                continue
+            if len(fields) != _CONLLU_COLUMNS:
+                found = counted(len(fields), "column")
+                raise self._error(number, f"{found}, where CoNLL-U has {_CONLLU_COLUMNS}")
+            if int(fields[0]) not in (1, previous + 1):
+                raise self._error(number, f"word {fields[0]} follows word {previous}")
+            previous, tag = int(fields[0]), self._tag(number, fields, column)
+            if tag == "_":
+                raise self._error(
+                    number,
+                    f"{quoted(fields[1])} has no tag in column {column}",
+                    f"Tag it, or choose another column with {option('tag_column')}.",
+                )
+            yield _Word(number, fields[1], tag, previous == 1)
+
+    def pairs(self, column: int | None) -> Iterator[_Word]:
+        starts_sentence = is_first = True
+        for number, text in self._lines:
+            fields = _split(text, self._separator)
+            if not fields or fields[0] == "-DOCSTART-":
+                starts_sentence = True
+                continue
+            # A comment may hold the separator, and `#` alone, or a hashtag, may be a word.
+            if text.startswith("#") and (len(fields) != self._width or fields[0].startswith("# ")):
+                continue
+            if len(fields) != self._width:
+                found = counted(len(fields), "field")
+                raise self._error(number, f"{quoted(text)} has {found}, not {self._width}")
+            if column is None and self._width > 2:
+                raise self._error(
+                    number,
+                    f"{quoted(text)} has {self._width} fields, not a token and a tag",
+                    "If the first is the token, name the tag's column with "
+                    f"{option('tag_column', 'N')}.",
+                )
+            tag = self._tag(number, fields, column or 2)
+            if is_first and re.fullmatch(_HEADER, f"{fields[0]}\n{tag}"):
+                note(f"line {number} is taken as a header", self._name)
+            else:
+                yield _Word(number, fields[0], tag, starts_sentence)
+                starts_sentence = False
+            is_first = False
+
+    def _tag(self, number: int, fields: list[str], column: int) -> str:
+        if column > len(fields):
+            raise self._error(
+                number,
+                f"there is no column {column}",
+                f"Use a {option('tag_column')} up to {len(fields)}.",
+            )
+        return fields[column - 1].strip()
+
+    def _error(self, number: int, fault: str, hint: str = _LAYOUTS) -> EmbcliError:
+        return EmbcliError(f"{self._name}, line {number}: {fault}", hint)
+
+
+def _sentences(words: Iterable[_Word], name: str) -> list[Sentence]:
+    sentences: list[Sentence] = []
+    first_lines: dict[str, int] = {}
+    for count, word in enumerate(words, 1):
+        where = f"{name}, line {word.line}"
+        if not word.form or not word.tag:
+            raise EmbcliError(f"{where}: the {'tag' if word.form else 'token'} is empty", _LAYOUTS)
+        limits.TOKEN_BYTES.check(max(len(word.form), len(word.tag)), where)
+        limits.TAGGED_WORDS.check(count, name, "Train on a part of it.")
+        if word.starts_sentence:
+            sentences.append(Sentence([], []))
+        sentences[-1].words.append(sys.intern(word.form))
+        sentences[-1].tags.append(sys.intern(word.tag))
+        first_lines.setdefault(word.tag, word.line)
+    if not sentences:
+        raise EmbcliError(f"{name} holds no tagged words", _LAYOUTS)
+    _mind_stray_tags(Counter(tag for _, tags in sentences for tag in tags), first_lines, name)
+    return sentences
+
+
+def _mind_stray_tags(counts: Counter[str], first_lines: dict[str, int], name: str) -> None:
+    """A slip of the hand, or a title above the data, reads as one more class to learn."""
+    spellings: dict[str, str] = {}
+    for tag, _ in counts.most_common():
+        plain = unicodedata.normalize("NFKC", tag).casefold().rstrip(".") or tag
+        if (usual := spellings.setdefault(plain, tag)) != tag:
+            line = first_lines[tag]
+            warn(f"line {line}: the tags {quoted(tag)} and {quoted(usual)} count as two", name)
+            return
+    once = [f"{quoted(tag)} (line {first_lines[tag]})" for tag in counts if counts[tag] == 1]
+    if once and counts.total() >= _ENOUGH_TO_REPEAT_TAGS:
+        note(f"{counted(len(once), 'tag occurs', 'tags occur')} only once: {listed(once, 3)}", name)

@@ -1,0 +1,1 @@
+"""fastText's .bin and .ftz models."""

@@ -1,0 +1,174 @@
+"""GGUF, whole or in shards. Quantised rows are decoded by the gguf package, as they are read."""
+
+import re
+from functools import cache, partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.core.contents import Contents, StoredTensor, matrix_shape
+from embcli.core.dtypes import Values
+from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.escapes import quoted
+from embcli.core.matrix import Matrix
+from embcli.core.notices import warn
+from embcli.core.options import OpenOptions
+from embcli.core.wording import counted
+from embcli.formats.gguf.header import GgufHeader, TensorRecord, damaged
+from embcli.formats.gguf.vocab import read_vocab
+from embcli.storage.blob import Blob, FileBlob
+from embcli.storage.dense import RecordMatrix, dense_matrix
+
+_TOKEN_TENSOR = "token_embd.weight"
+_SHARD_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})(\.gguf)", re.IGNORECASE | re.DOTALL)
+
+
+class TensorType(NamedTuple):
+    name: str
+    block_values: int
+    block_bytes: int
+
+
+# Kept here so that a header can be listed and checked without the package.
+TYPES = {
+    0: TensorType("float32", 1, 4),
+    1: TensorType("float16", 1, 2),
+    2: TensorType("Q4_0", 32, 18),
+    3: TensorType("Q4_1", 32, 20),
+    6: TensorType("Q5_0", 32, 22),
+    7: TensorType("Q5_1", 32, 24),
+    8: TensorType("Q8_0", 32, 34),
+    10: TensorType("Q2_K", 256, 84),
+    11: TensorType("Q3_K", 256, 110),
+    12: TensorType("Q4_K", 256, 144),
+    13: TensorType("Q5_K", 256, 176),
+    14: TensorType("Q6_K", 256, 210),
+    15: TensorType("Q8_K", 256, 292),
+    16: TensorType("IQ2_XXS", 256, 66),
+    17: TensorType("IQ2_XS", 256, 74),
+    18: TensorType("IQ3_XXS", 256, 98),
+    19: TensorType("IQ1_S", 256, 50),
+    20: TensorType("IQ4_NL", 32, 18),
+    21: TensorType("IQ3_S", 256, 110),
+    22: TensorType("IQ2_S", 256, 82),
+    23: TensorType("IQ4_XS", 256, 136),
+    24: TensorType("int8", 1, 1),
+    25: TensorType("int16", 1, 2),
+    26: TensorType("int32", 1, 4),
+    27: TensorType("int64", 1, 8),
+    28: TensorType("float64", 1, 8),
+    29: TensorType("IQ1_M", 256, 56),
+    30: TensorType("bfloat16", 1, 2),
+    34: TensorType("TQ1_0", 256, 54),
+    35: TensorType("TQ2_0", 256, 66),
+    39: TensorType("MXFP4", 32, 17),
+    40: TensorType("NVFP4", 64, 36),
+    41: TensorType("Q1_0", 128, 18),
+}
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    shards, missing = _shards(GgufHeader(file))
+    tensors: dict[str, StoredTensor] = {}
+    for shard in shards:
+        for record in shard.tensors:
+            if record.name in tensors:
+                raise damaged(shard.file, f"two tensors are called {quoted(record.name)}")
+            tensors[record.name] = _tensor(shard, record)
+    if missing:
+        absent = f"{file.name} is part of a set that lacks {counted(missing, 'shard')}"
+        if _TOKEN_TENSOR not in tensors and options.tensor not in tensors:
+            raise EmbcliError(
+                f"{absent}, and the table is not in the rest",
+                "Put all the shards in one folder, with names that end like -00001-of-00003.gguf.",
+            )
+        warn(f"{absent}, so some tensors or the vocabulary may be missing")
+    first = shards[0]
+    config = dict(first.scalars)
+    if isinstance(config.get("general.architecture"), str):
+        config["model_type"] = config["general.architecture"]
+    vocab = cache(partial(read_vocab, first))
+    token_tensor = _TOKEN_TENSOR if _TOKEN_TENSOR in tensors else None
+    return Contents("gguf", tensors, lambda rows: vocab(), token_tensor, config=config)
+
+
+def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
+    """The shards that can be found, in order, and how many cannot. The first has the keys."""
+    count, path = given.scalars.get("split.count"), given.file.path
+    if type(count) is not int or count < 2:
+        return [given], 0
+    name = _SHARD_NAME.fullmatch(path.name) if path else None
+    if not path or not name or int(name[3]) != count:
+        return [given], count - 1
+    shards = []
+    for number in range(1, count + 1):
+        beside = path.with_name(f"{name[1]}-{number:05}-of-{name[3]}{name[4]}")
+        if beside != path and not beside.is_file():
+            continue
+        try:
+            shard = given if beside == path else GgufHeader(FileBlob.open(beside))
+        except OSError as error:
+            raise EmbcliError(
+                f"cannot read {beside}: {error.strerror}", "Check its permissions."
+            ) from error
+        if (shard.scalars.get("split.no"), shard.scalars.get("split.count")) != (number - 1, count):
+            raise EmbcliError(
+                f"{beside} is not shard {number} of {count}", "Give the shards their own names."
+            )
+        shards.append(shard)
+    return shards, count - len(shards)
+
+
+def _tensor(header: GgufHeader, record: TensorRecord) -> StoredTensor:
+    where, shape = f"{quoted(record.name)} in {header.file.name}", record.shape
+    kind = TYPES.get(record.type_id)
+    # A type we do not know matters only if that tensor is the one asked for.
+    if kind is None:
+        name = f"GGUF type {record.type_id}"
+        return StoredTensor(shape, name, 0, partial(_refuse, where, name, "Upgrade embcli"))
+    if (shape[-1] if shape else 1) % kind.block_values:
+        raise damaged(header.file, f"the rows of {quoted(record.name)} are not whole blocks")
+    size = prod(shape) // kind.block_values * kind.block_bytes
+    data = header.file.part(header.data_start + record.offset, size)
+
+    def open_matrix() -> Matrix:
+        if kind.block_values == 1:
+            return dense_matrix(data, matrix_shape(shape), kind.name, header.big_endian)
+        if header.big_endian:
+            # Some tools swap the bytes of the scales inside a block, and some leave them.
+            return _refuse(where, f"big-endian {kind.name}", "Use the little-endian file")
+        rows, width = matrix_shape(shape)
+        row_bytes = width // kind.block_values * kind.block_bytes
+        decode = partial(_dequantise, record.type_id, where, width)
+        return RecordMatrix(data, (rows, width), kind.name, row_bytes, decode)
+
+    return StoredTensor(shape, kind.name, size, open_matrix)
+
+
+def _dequantise(type_id: int, where: str, width: int, records: NDArray[np.uint8]) -> Values:
+    if not records.size:
+        return np.empty((len(records), width), np.float32)
+    name = TYPES[type_id].name
+    package = require_extra("gguf", "gguf", f"reading {name} values")
+    try:
+        with np.errstate(all="ignore"):
+            # As one long row, which the package would otherwise take sixteen rows at a time.
+            values: Values = package.dequantize(
+                records.reshape(1, -1), package.GGMLQuantizationType[name]
+            )
+    except (KeyError, NotImplementedError):
+        raise _undecodable(where, name, "Upgrade the gguf package") from None
+    return values.reshape(len(records), width)
+
+
+def _refuse(where: str, type_name: str, remedy: str) -> Matrix:
+    raise _undecodable(where, type_name, remedy)
+
+
+def _undecodable(where: str, type_name: str, remedy: str) -> EmbcliError:
+    return EmbcliError(
+        f"{where} holds {type_name} values, which cannot be decoded",
+        f"{remedy}, or use another quantisation of the model.",
+    )

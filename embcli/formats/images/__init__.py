@@ -1,0 +1,1 @@
+"""Images, and a vision model's settings for preparing them."""

@@ -1,1 +1,0 @@
-"""Files that commands read beside a table: text, test sets and images."""

@@ -1,0 +1,1 @@
+"""safetensors, which is also the format of embcli's own saved tables."""

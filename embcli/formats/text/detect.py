@@ -1,0 +1,202 @@
+"""Tell the text formats apart, from the first lines."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.options import OpenOptions
+from embcli.formats.sheets.column_names import names_a_table
+from embcli.formats.sheets.sheet_cells import (
+    SPACE,
+    commonest,
+    fields,
+    is_integer,
+    is_number,
+    is_numeric,
+    trailing_numbers,
+)
+from embcli.formats.text.checks import (
+    raw_byte_places,
+    refuse_binary,
+    refuse_lookalike,
+    refuse_markup,
+    refuse_prose,
+)
+from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.lines import Sample, sample_of
+from embcli.storage.blob import Blob
+
+if TYPE_CHECKING:
+    from embcli.formats.sheets.sheet_grid import SheetGrid
+
+_STRING = rb'"(?:[^"\\\n]|\\.)*"'
+# More than the first bracket, because BERT's list starts with `[PAD]`.
+_JSON_START = (
+    rb"\s*(?:(?:\[\s*)?\{\s*%s\s*:|(?:\[\s*){1,2}(?:%s|null|-?[0-9][-+.0-9eE]*)\s*[,\]]"
+    rb"|(?:\{ *\}|\[ *\])\s*$)" % (_STRING, _STRING)
+)
+_BRACKETED_TOKEN = rb"\[[^\n,]*\][^\n]*\n\s*[^\s\]]"
+_TOKENIZER_KEY = rb'"(?:added_tokens"\s*:\s*\[|model"\s*:\s*\{|pre_tokenizer"\s*:\s*[{n])'
+_VECTOR_IN_A_CELL = r'[^0-9][,;]"?\[?-?[0-9]*\.[0-9]+,?$'
+
+
+def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
+    text = as_utf8(file, options)
+    head = text.head(16 << 10)
+    if head.lstrip()[:1] in (b"{", b"[") and _is_json(head):
+        return "tokenizer-json" if re.search(_TOKENIZER_KEY, head) else "vocab-json"
+    sample = sample_of(text)
+    if not sample.filled and sample.is_whole and not as_vocabulary:
+        raise EmbcliError(
+            f"{file.name} is empty but for blank lines",
+            "Give a vocabulary or a table with rows in it.",
+        )
+    # Nothing inside a list of labels shows that it is the projector's, with escapes to undo.
+    if file.name.endswith("metadata.tsv"):
+        return "projector-metadata"
+    if b" #fairseq:overwrite" in sample.head:
+        return "fairseq"
+    if found := _word_vectors(sample):
+        return found
+    refuse_lookalike(sample)
+    refuse_markup(sample, as_vocabulary)
+    if found := _columns(sample, options, as_vocabulary):
+        return found
+    refuse_binary(head, file.name)
+    if not as_vocabulary:
+        refuse_prose(sample)
+    return "token-list"
+
+
+def _is_json(head: bytes) -> bool:
+    if not re.match(rb'[\s\[{]*["0-9n\]}-]', head):
+        return False
+    return bool(re.match(_JSON_START, head)) and not re.match(_BRACKETED_TOKEN, head)
+
+
+def _word_vectors(sample: Sample) -> str | None:
+    lines = sample.filled[:50]
+    if not any(" " in line or "\t" in line for line in lines):
+        return None
+    header = re.fullmatch(r"[ \t]*([0-9]+)[ \t]+([0-9]+)[ \t]*", lines[0])
+    rows = lines[1:] if header else lines
+    numbers = commonest(trailing_numbers(line, 2) for line in rows)
+    if header and (
+        numbers > 1
+        or _states_width(header, rows)
+        or _heads_short_rows(header, rows, numbers, sample)
+    ):
+        return "word2vec-text"
+    if numbers < 2 or 2 * sum(map(_ends_after_a_space, rows)) < len(rows):
+        return None
+    return "glove-text" if _start_with_tokens(rows) and not _hold_id_and_count(rows) else None
+
+
+def _hold_id_and_count(rows: list[str]) -> bool:
+    """`the 0 500`: two whole numbers, of which one numbers the rows, are no vector."""
+    numbers = [line.split(maxsplit=3)[1:] for line in rows]
+    if len(rows) < 3 or any(len(pair) != 2 or not all(map(str.isdigit, pair)) for pair in numbers):
+        return False
+    return tuple(map(str, range(len(rows)))) in zip(*numbers, strict=True)
+
+
+def _states_width(header: re.Match[str], rows: list[str]) -> bool:
+    """Whether the rows have that many values, even if those are written wrongly."""
+    values = commonest(len(fields(line)) - 1 for line in rows)
+    return values > 1 and header[2] == str(values)
+
+
+def _heads_short_rows(header: re.Match[str], rows: list[str], numbers: int, sample: Sample) -> bool:
+    """Whether two integers are word2vec's header, or a token such as 1990 with its count."""
+    if "\t" in header[0]:
+        return False
+    has_words = any(not is_number(fields(line)[0]) for line in rows)
+    if header[2] == "1" and numbers == 1:
+        return header[1] == str(len(rows)) or (has_words and header[1] != "0")
+    was_cut_early = len(rows) == 1 and has_words and not sample.head.endswith(b"\n")
+    return was_cut_early or not rows
+
+
+def _ends_after_a_space(line: str) -> bool:
+    """Whether spaces alone come before the last field."""
+    rest = line.rstrip(" \t").rpartition("\t")[2]
+    return " " in rest.lstrip(" ")
+
+
+def _start_with_tokens(rows: list[str]) -> bool:
+    """Spaced numbers may also be a bare matrix, have names above, or fill one cell of a CSV."""
+    starts = [fields(line.lstrip(" \t")[:400])[:8] for line in rows]
+    if names_a_table(starts[0]) and not any(map(is_number, starts[0])):
+        return False
+    if 2 * sum(bool(re.search(_VECTOR_IN_A_CELL, cells[0])) for cells in starts) > len(rows):
+        return False
+    while len(starts) > 1 and starts[0][0].startswith("#") and not is_number(starts[0][-1]):
+        starts = starts[1:]
+    tokens = [cells[0] for cells in starts]
+    if not all(map(is_numeric, tokens)):
+        return True
+    values = [cell for cells in starts for cell in cells[1:]]
+    are_labels = all(map(is_integer, tokens)) and len(set(tokens)) == len(tokens)
+    return are_labels and 2 * sum(map(is_integer, values)) < len(values)
+
+
+def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str | None:
+    lines = sample.filled
+    divided = sum(map(bool, map(re.compile('[ \t,;|"]').search, lines)))
+    if 3 * divided < len(lines) and "sv" not in sample.name[-8:].lower():
+        return None
+    if _are_grouped_numbers(lines):
+        return None
+    from embcli.formats.sheets.sheet_grid import find_grid, one_column_grid
+    from embcli.formats.sheets.sheet_layout import layout_of
+
+    grid = find_grid(sample)
+    if grid is None:
+        is_metadata = as_vocabulary and sample.name.endswith(".tsv")
+        return "token-columns" if not is_metadata and one_column_grid(sample) else None
+    layout, delimiter = layout_of(grid), grid.dialect.delimiter
+    if layout.holds == "vectors" and not (as_vocabulary and grid.width == 2 and not grid.header):
+        if layout.token is None and not grid.header:
+            return "projector" if delimiter == "\t" else "numbers"
+        return "tsv" if delimiter in ("\t", SPACE) else "csv"
+    if layout.holds != "unrelated":
+        return _vocabulary_format(sample, grid, grid.column(layout.token or 0), as_vocabulary)
+    if as_vocabulary and delimiter == "\t":
+        return "projector-metadata"
+    if delimiter == SPACE or (as_vocabulary and not grid.header):
+        return None
+    raise _unrelated(sample, grid, options)
+
+
+def _are_grouped_numbers(lines: list[str]) -> bool:
+    """`1,000` is one token: no cell of a CSV is written 000."""
+    grouped = (re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})*", line) for line in lines)
+    return all(grouped) and any(",0" in line for line in lines)
+
+
+def _vocabulary_format(
+    sample: Sample, grid: SheetGrid, tokens: list[str], as_vocabulary: bool
+) -> str | None:
+    if not as_vocabulary and 2 * sum(token.count(" ") > 2 for token in tokens) > len(tokens):
+        refuse_prose(sample)
+    # In `class 1`, `class 2`, the number is part of the token.
+    are_phrases = len(tokens) > 2 and 2 * len(set(tokens)) <= len(tokens)
+    return None if are_phrases and grid.dialect.delimiter == SPACE else "token-columns"
+
+
+def _unrelated(sample: Sample, grid: SheetGrid, options: OpenOptions) -> EmbcliError:
+    """Raises a better reason why the columns make no sense, if there is one."""
+    refuse_binary(sample.head, sample.name)
+    raw_byte_places(sample.lines, sample.name, options)
+    if grid.dialect.delimiter != "\t" and not grid.header:
+        refuse_prose(sample)
+    first = grid.dialect.delimiter.join(grid.header or grid.body[0].cells)
+    return EmbcliError(
+        f"{sample.name} has columns, but none is plainly the tokens: it begins {quoted(first)}",
+        f"Name that column `token` in a header, or pass {option('source_format')}: "
+        "token-columns (a vocabulary), csv or tsv (vectors), token-list (whole lines).",
+    )

@@ -1,0 +1,1 @@
+"""Checkpoints written by torch.save, read without running their pickle."""

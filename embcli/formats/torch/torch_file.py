@@ -1,0 +1,223 @@
+"""torch's .pt, .pth, .bin and .ckpt, in the zip form and the older one.
+
+Read and written by hand. `torch.load` either runs code from the file or refuses ordinary training
+checkpoints, takes two seconds to import, and `torch.save` needs the whole table in memory.
+"""
+
+import json
+import pickle
+import struct
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile, ZipInfo
+
+from embcli.core import dtypes, limits
+from embcli.core.contents import Contents, StoredTensor
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.formats.archives.zips import Zip
+from embcli.formats.arrays.embedded_vocab import fitting_vocab
+from embcli.formats.losses import blocks_as
+from embcli.formats.safetensors import saved
+from embcli.formats.text.decoding import parse_json
+from embcli.formats.torch import pickles
+from embcli.formats.torch.search import CheckpointSearch
+from embcli.formats.torch.tensors import Storage, TensorReader
+from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.dense import dense_matrix
+from embcli.storage.outputs import Outputs
+
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+# Records of embcli's own, which torch passes over. They hold what a saved table does.
+_OWN_METADATA = "embcli.json"
+_OWN_PREFIX = "embcli."
+_STORAGE_NAMES = {
+    "float64": "Double",
+    "float32": "Float",
+    "float16": "Half",
+    "bfloat16": "BFloat16",
+}
+# torch starts each record on such a boundary, so that a mapped tensor is aligned.
+_ALIGNMENT = 64
+
+
+def read(file: Blob, options: OpenOptions) -> Contents:
+    return (_read_zip if file.head(2) == b"PK" else _read_legacy)(file, options)
+
+
+def _read_zip(file: Blob, options: OpenOptions) -> Contents:
+    archive = Zip(file, options.no_cache)
+    folder = archive.torch_folder()
+    if folder is None:
+        raise _damaged(file, "it has no data.pkl")
+
+    def record(name: str) -> bytes:
+        limits.PICKLE_BYTES.check(archive.sizes.get(f"{folder}/{name}", 0), file.name)
+        return archive.read(f"{folder}/{name}") if f"{folder}/{name}" in archive.sizes else b""
+
+    def reference(part: str, stored: Any) -> Storage:
+        storage = Storage.parse(stored)
+        member = f"{folder}/{part}/{storage.key}"
+        if archive.sizes.get(member, -1) < storage.size:
+            raise _damaged(file, f"its record {quoted(member)} is missing or too short")
+        return replace(storage, key=member)
+
+    big_endian = record("byteorder") == b"big"
+    survey = CheckpointSearch(
+        TensorReader(file.name, lambda storage: archive.member(storage.key), big_endian, options)
+    )
+    # A frozen TorchScript module keeps its weights among its constants.
+    for part, prefix in (("data", ""), ("constants", "constants")):
+        if pickled := record(f"{part}.pkl"):
+            root, _ = pickles.load(MemoryBlob(pickled, file.name), 0, partial(reference, part))
+            survey.search(root, prefix)
+    contents = _contents(survey, file.name)
+    if own := record(_OWN_METADATA):
+        return _restore(contents, parse_json(own, file.name), archive, folder, file)
+    return contents
+
+
+def _restore(contents: Contents, metadata: Any, archive: Zip, folder: str, file: Blob) -> Contents:
+    if not isinstance(metadata, dict) or {type(text) for text in metadata.values()} != {str}:
+        raise _damaged(file, f"{_OWN_METADATA} is not a map of strings")
+    if saved.VERSION_KEY not in metadata:
+        raise _damaged(file, f"{_OWN_METADATA} has no version")
+    own = {
+        member.partition("/")[2]: archive.member(member)
+        for member in archive.sizes
+        if member.startswith(f"{folder}/{_OWN_PREFIX}")
+    }
+    arrays = {
+        name: StoredTensor.of(dense_matrix(blob, (1, blob.size), "uint8"), blob.size)
+        for name, blob in own.items()
+    }
+    contents = replace(contents, tensors={**contents.tensors, **arrays}, metadata=metadata)
+    return saved.restore(contents, own.__getitem__, file.name)
+
+
+def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
+    """Five pickles (magic, version, system, the object, storage keys), then each storage."""
+    storages: dict[str, Storage] = {}
+
+    def reference(stored: Any) -> Any:
+        if stored[0] == "module":  # a class, saved with its source code
+            return stored[1]
+        storage = Storage.parse(stored)
+        storages.setdefault(storage.key, storage)
+        return storage
+
+    magic, offset = pickles.load(file)
+    if magic != _LEGACY_MAGIC:
+        raise EmbcliError(
+            f"{file.name} is not a torch file", f"Leave {option('source_format')} out."
+        )
+    values = []
+    for _ in range(4):
+        value, offset = pickles.load(file, offset, reference)
+        values.append(value)
+    *_, root, keys = values
+    if type(keys) is not list or {key if type(key) is str else 0 for key in keys} != {*storages}:
+        raise _damaged(file, "its list of storages does not match its tensors")
+    starts = {}
+    for key in keys:
+        starts[key] = offset + 8
+        offset += 8 + storages[key].size
+    file.require(0, offset)
+
+    def bytes_of(storage: Storage) -> Blob:
+        start, whole = starts[storage.key], storages[storage.key]
+        if int.from_bytes(file.read(start - 8, 8), "little") != whole.count:
+            raise _damaged(file, "a storage is not the size that its tensor states")
+        return file.part(start, whole.size)
+
+    # This form is little-endian whatever machine wrote it.
+    survey = CheckpointSearch(TensorReader(file.name, bytes_of, False, options))
+    survey.search(root)
+    return _contents(survey, file.name)
+
+
+def _contents(survey: CheckpointSearch, name: str) -> Contents:
+    tensors = survey.tensors
+    if not tensors:
+        raise EmbcliError(f"{name} is a torch file with no tensors in it", "Name a checkpoint.")
+    is_bare = list(tensors) == [saved.WEIGHT] and len(tensors[saved.WEIGHT].shape) == 2
+    return Contents(
+        "torch",
+        tensors,
+        lambda rows: fitting_vocab(survey.vocabularies, rows, name),
+        saved.WEIGHT if is_bare else None,
+        survey.padding,
+        survey.config,
+    )
+
+
+def _damaged(file: Blob, fault: str) -> EmbcliError:
+    return EmbcliError(f"{file.name} is a damaged torch file: {fault}", "Get the file again.")
+
+
+def write(table: Table, path: Path, outputs: Outputs) -> None:
+    """Write `{"weight": tensor}`, which `nn.Embedding.load_state_dict` takes."""
+    file = outputs.create(path)
+    dtype = dtypes.computing_dtype(table.dtype)
+    blocks = blocks_as(table, dtype)
+    arrays, metadata = saved.describe(table)
+    records: dict[str, Iterable[Any]] = {
+        "data.pkl": [_state_dict_pickle(table.shape, dtype)],
+        "byteorder": [b"little"],
+        "data/0": blocks,
+        "version": [b"3\n"],
+        _OWN_METADATA: [json.dumps(metadata).encode()],
+        **{name: [array] for name, array in arrays.items()},
+    }
+    with ZipFile(file, "w") as archive:
+        for name, chunks in records.items():
+            info = _aligned(f"archive/{name}", archive.start_dir)
+            with archive.open(info, "w", force_zip64=True) as member:
+                for chunk in chunks:
+                    member.write(chunk)
+
+
+def _aligned(name: str, offset: int) -> ZipInfo:
+    """A member whose header, written at `offset`, is padded as torch pads it."""
+    info = ZipInfo(name)
+    local_header, zip64_sizes, field_header = 30, 20, 4
+    padding = -(offset + local_header + len(name) + zip64_sizes + field_header) % _ALIGNMENT
+    info.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding
+    return info
+
+
+def _state_dict_pickle(shape: tuple[int, int], dtype: str) -> bytes:
+    """By instruction, because the pickle module writes only names that it can import."""
+
+    def text(value: str) -> bytes:
+        return pickle.BINUNICODE + struct.pack("<I", len(value)) + value.encode()
+
+    def number(value: int) -> bytes:
+        return pickle.LONG1 + struct.pack("<Bq", 8, value)
+
+    def name(module: str, attribute: str) -> bytes:
+        return pickle.GLOBAL + f"{module}\n{attribute}\n".encode()
+
+    def together(*parts: bytes) -> bytes:
+        return pickle.MARK + b"".join(parts) + pickle.TUPLE
+
+    rows, width = shape
+    class_ = name("torch", f"{_STORAGE_NAMES[dtype]}Storage")
+    storage = together(text("storage"), class_, text("0"), text("cpu"), number(rows * width))
+    arguments = together(
+        storage + pickle.BINPERSID,
+        number(0),
+        together(number(rows), number(width)),
+        together(number(width), number(1)),
+        pickle.NEWFALSE,  # requires_grad
+        name("collections", "OrderedDict") + pickle.EMPTY_TUPLE + pickle.REDUCE,  # hooks
+    )
+    tensor = name("torch._utils", "_rebuild_tensor_v2") + arguments + pickle.REDUCE
+    entry = text(saved.WEIGHT) + tensor + pickle.SETITEM
+    return pickle.PROTO + b"\x02" + pickle.EMPTY_DICT + entry + pickle.STOP

@@ -1,0 +1,39 @@
+"""Tables and rows as several commands present them."""
+
+from collections.abc import Sequence
+
+from embcli.core.dtypes import Ids
+from embcli.core.escapes import display
+from embcli.core.table import Table
+from embcli.output.report import Column, TokenColumn
+
+PADDING_REMARK = "(padding)"
+
+
+def table_summary(table: Table) -> str:
+    """`4 x 5 float32, fresh from samples/tiny.txt with seed 0`."""
+    size, origin = f"{table.rows:,} x {table.dim:,} {table.dtype}", table.origin
+    if table.is_fresh:
+        return f"{size}, fresh from {origin.source} with seed {origin.seed}"
+    named = len(table.contents.tensors) > 1
+    return f"{size}, {f'{origin.tensor} in' if named else 'from'} {origin.source}"
+
+
+def row_name(table: Table, token_id: int) -> str:
+    """`0 (<pad>)`, or the ID alone where it has no token."""
+    token = table.vocab.token(token_id)
+    return (
+        str(token_id)
+        if token is None
+        else f"{token_id} ({display(table.vocab.readable(token, token_id))})"
+    )
+
+
+def row_labels(table: Table, ids: Ids) -> dict[str, Column]:
+    """The columns `id` and `token`."""
+    return {"id": ids, "token": TokenColumn.of(table.vocab, ids)}
+
+
+def padding_remarks(table: Table, ids: Sequence[int | None]) -> list[str]:
+    padding = -1 if table.padding_idx is None else table.padding_idx
+    return [PADDING_REMARK if token_id == padding else "" for token_id in ids]

@@ -1,0 +1,24 @@
+"""A few rows out of many, named in a sentence."""
+
+from collections.abc import Sequence
+
+from embcli.core.escapes import display
+from embcli.core.table import Table
+from embcli.core.wording import listed
+from embcli.reports.describe import row_name
+
+_LONGEST_TOKEN = 32
+
+
+def short_name(table: Table, row: int) -> str:
+    """As `row_name`, with a long token cut."""
+    token = table.vocab.token(row)
+    if token is None or len(token) <= _LONGEST_TOKEN:
+        return row_name(table, row)
+    return f"{row} ({display(table.vocab.readable(token, row)[:_LONGEST_TOKEN])}…)"
+
+
+def some_of(shown: Sequence[object], total: int) -> str:
+    """`a, b and 7 more`, without the others having to be named first."""
+    rest = [f"{total - len(shown):,} more"] if total > len(shown) else []
+    return listed([*shown, *rest], len(shown) + 1)

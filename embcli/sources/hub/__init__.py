@@ -1,0 +1,1 @@
+"""Models on the Hugging Face hub, and the local cache of them."""

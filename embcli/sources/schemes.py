@@ -1,0 +1,33 @@
+"""Names that are not paths. A new scheme is one line here.
+
+A scheme's reader is `read(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents`.
+Its module is imported only when the scheme is used.
+"""
+
+from importlib import import_module
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.options import OpenOptions
+
+# How a name starts, and its reader as "module.function" under embcli.sources.
+SCHEMES = {
+    "random:": "fresh.read_random",
+    "hf:": "hub.folder.read_hub_model",
+}
+_LOCAL = "local.read_path"
+
+
+def has_scheme(name: str) -> bool:
+    return name.startswith(tuple(SCHEMES))
+
+
+def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
+    """Everything that a source holds, with no table chosen yet."""
+    if not name:
+        raise EmbcliError("the source's name is empty", "Name a file, a folder or hf:ORG/NAME.")
+    reader = next((reader for start, reader in SCHEMES.items() if name.startswith(start)), _LOCAL)
+    module, function = reader.rsplit(".", 1)
+    read = getattr(import_module(f"embcli.sources.{module}"), function)
+    contents: Contents = read(name, options, as_vocabulary)
+    return contents

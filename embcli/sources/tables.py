@@ -1,0 +1,188 @@
+"""From what a source holds to one Table: its values, its vocabulary and its padding row."""
+
+import re
+from dataclasses import replace
+
+from embcli.core import limits
+from embcli.core.contents import Contents, Padding
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.matrix import CastMatrix
+from embcli.core.messages import option
+from embcli.core.notices import Notice, note, recording, warn
+from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.table import NO_PADDING, Origin, Table
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted
+from embcli.formats import registry
+from embcli.sources.schemes import read_contents
+
+_RANDOM = "random"
+
+
+def make_table(
+    name: str, contents: Contents, options: OpenOptions, seed_is_used: bool = False
+) -> Table:
+    _reject_unused_options(options, contents.format, name)
+    if contents.tensors:
+        fresh_only = ("dim", "init") if seed_is_used else ("dim", "init", "seed")
+        options.reject(fresh_only, f"{name} is a stored table, which has its own values")
+        table = _stored_table(name, contents, options)
+    else:
+        options.reject(("tensor",), f"{name} holds no tensors")
+        table = _fresh_table(name, contents, options)
+    if options.dtype in (None, table.dtype):
+        return table
+    matrix = CastMatrix(table.matrix, str(options.dtype))
+    if subwords := table.contents.subwords:
+        contents = replace(table.contents, subwords=lambda word: matrix.cast(subwords(word)))
+        table = replace(table, contents=contents)
+    return replace(table, matrix=matrix)
+
+
+def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
+    from embcli.sources.models.choose import choose_tensor
+
+    tensor, role, reason = choose_tensor(name, contents, options.tensor)
+    matrix = contents.tensors[tensor].open()
+    rows, dim = matrix.shape
+    if not rows or not dim:
+        raise EmbcliError(
+            f"{name} holds an empty table, {rows} x {dim}", "Give a table with values in it."
+        )
+    limits.WIDTH.check(dim, name)
+    by_token = role in ("token", "head")
+    vocab = _vocab(contents if by_token else Contents(contents.format), rows, options)
+    declares_padding = role == "token" or (options.vocab is not None and not by_token)
+    padding = _padding(
+        contents if role == "token" else None, vocab if declares_padding else Vocab(), rows, options
+    )
+    return Table(matrix, vocab, padding, Origin(name, tensor, role, reason), contents)
+
+
+def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
+    from embcli.sources.fresh import fresh_matrix
+
+    if contents.format == _RANDOM:
+        size = re.fullmatch(f"{_RANDOM}:([1-9][0-9]{{0,30}})", name)
+        if not size:
+            raise EmbcliError(f"{name} does not give a number of rows", "Write it as random:100.")
+        rows = int(size[1])
+        vocab = _vocab(contents, rows, options)
+    else:
+        options.reject(("vocab",), f"{name} is itself a vocabulary")
+        vocab = _vocab(contents, None, options)
+        rows = len(vocab)
+        if not rows:
+            raise EmbcliError(
+                f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
+            )
+    padding = _padding(contents, vocab, rows, options)
+    seed = seed_or_default(options.seed)
+    return Table(
+        fresh_matrix(rows, seed, padding.row, options),
+        vocab,
+        padding,
+        Origin(name, seed=seed),
+        contents,
+    )
+
+
+def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
+    if options.vocab is None:
+        options.reject(("vocab_format",), f"there is no {option('vocab')}")
+        vocab = contents.read_vocab(rows)
+    else:
+        with recording() as said:
+            vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
+        if rows is not None and len(vocab) != rows:
+            _warn_if_sizes_differ(_name_of(options.vocab), len(vocab), rows, said)
+    if options.tokenizer is None:
+        return vocab
+    other = _read_vocab(options.tokenizer, None, rows, options)
+    if other.tokenizer is None:
+        raise EmbcliError(
+            f"{option('tokenizer', _name_of(options.tokenizer))} holds a vocabulary but no "
+            "tokenizer",
+            "Pass a tokenizer.json, a SentencePiece model, a model folder or hf:ORG/NAME.",
+        )
+    if not len(vocab):
+        return other
+    for token_id, (ours, theirs) in enumerate(zip(vocab.tokens, other.tokens, strict=False)):
+        if (
+            ours
+            and theirs
+            and vocab.readable(ours).strip(" #") != other.readable(theirs).strip(" #")
+        ):
+            warn(
+                f"ID {token_id} is {quoted(theirs)} here and {quoted(ours)} in the table",
+                _name_of(options.tokenizer),
+            )
+            break
+    return replace(vocab, tokenizer=other.tokenizer)
+
+
+def _name_of(source: str | Vocab) -> str:
+    return source if isinstance(source, str) else source.origin or "the vocabulary"
+
+
+def _warn_if_sizes_differ(name: str, tokens: int, rows: int, said: list[Notice]) -> None:
+    """A reader that knows the likely cause has given both sizes already."""
+    against = f" for {counted(rows, 'row')}"
+    if tokens < rows:
+        note(f"{counted(tokens, 'token')}{against}: IDs {tokens} to {rows - 1} have no token", name)
+    elif not any(against in notice.message for notice in said):
+        warn(f"{counted(tokens, 'token')}{against}: IDs from {rows} have no row", name)
+
+
+def _read_vocab(
+    source: str | Vocab, format_name: str | None, rows: int | None, options: OpenOptions
+) -> Vocab:
+    if isinstance(source, Vocab):
+        return source
+    own = OpenOptions(
+        source_format=format_name, encoding=options.encoding, no_cache=options.no_cache
+    )
+    vocab = read_contents(source, own, as_vocabulary=True).read_vocab(rows)
+    if not len(vocab):
+        raise EmbcliError(f"{source} holds no tokens", "Pass a vocabulary file or a tokenizer.")
+    return vocab
+
+
+def _padding(contents: Contents | None, vocab: Vocab, rows: int, options: OpenOptions) -> Padding:
+    chosen = options.padding_idx
+    if chosen == "none":
+        return Padding(None, option("padding_idx", "none"))
+    if chosen is not None:
+        if not -rows <= chosen < rows:
+            raise EmbcliError(
+                f"{option('padding_idx', chosen)} is out of range: the table has IDs 0 to "
+                f"{rows - 1}",
+                "Use one of those, a negative number to count from the end, or none.",
+            )
+        return Padding(chosen % rows, option("padding_idx"))
+    padding = (contents and contents.padding) or _padding_in(vocab)
+    if padding.row is not None and not 0 <= padding.row < rows:
+        warn(f"padding ID {padding.row}, from {padding.origin}, has no row, so no row pads")
+        return Padding(None, f"{padding.origin} gives ID {padding.row}, which has no row")
+    return padding
+
+
+def _padding_in(vocab: Vocab) -> Padding:
+    if vocab.declared_padding_id is not None:
+        return Padding(vocab.declared_padding_id, "the tokenizer")
+    row = vocab.named_padding_id
+    return NO_PADDING if row is None else Padding(row, f"the token {vocab.token(row)}")
+
+
+def _reject_unused_options(options: OpenOptions, format_name: str, name: str) -> None:
+    optional = {field for format_ in registry.FORMATS for field in format_.obeys}
+    obeyed = {
+        field
+        for format_ in registry.FORMATS
+        if format_.name == format_name
+        for field in format_.obeys
+    }
+    if isinstance(options.vocab, str) or isinstance(options.tokenizer, str):
+        obeyed.add("encoding")
+    options.reject(sorted(optional - obeyed), f"{name} is read as {format_name}")

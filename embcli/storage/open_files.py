@@ -1,0 +1,68 @@
+"""The files that a call or a source has opened: to list them, close them and never replace one."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from embcli.storage.blob import FileBlob
+
+_collecting: ContextVar[tuple[OpenFiles, ...]] = ContextVar("open files", default=())
+
+
+class OpenFiles:
+    def __init__(self) -> None:
+        self.inputs: dict[Path, os.stat_result] = {}  # as each was when it was opened
+        self._blobs: weakref.WeakSet[FileBlob] = weakref.WeakSet()
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Add each file that is opened inside the block."""
+        token = _collecting.set((*_collecting.get(), self))
+        try:
+            yield
+        finally:
+            _collecting.reset(token)
+
+    def share(self) -> None:
+        """Count these as inputs of the running call, though an earlier call opened them."""
+        for path, status in list(self.inputs.items()):
+            add_input(path, status)
+
+    def close(self) -> None:
+        for blob in list(self._blobs):
+            blob.close()
+
+
+def add_open(blob: FileBlob) -> None:
+    for files in _collecting.get():
+        files._blobs.add(blob)
+
+
+def add_input(path: Path, status: os.stat_result) -> None:
+    for files in _collecting.get():
+        files.inputs[path] = status
+
+
+def is_input(status: os.stat_result) -> bool:
+    inputs = (known for files in _collecting.get() for known in files.inputs.values())
+    return any(os.path.samestat(status, known) for known in inputs)
+
+
+@contextmanager
+def tracking_inputs() -> Iterator[None]:
+    """Remember standard input and the files opened inside the block, so no output replaces one."""
+    with OpenFiles().collecting():
+        with suppress(AttributeError, OSError, ValueError):
+            status = os.fstat(sys.stdin.fileno())
+            if stat.S_ISREG(status.st_mode):
+                add_input(Path("-"), status)
+        yield

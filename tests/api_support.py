@@ -1,0 +1,39 @@
+"""Compare a library function with its command."""
+
+import json
+
+from tests.support import run
+
+
+def without_timings(data):
+    if isinstance(data, dict):
+        return {key: without_timings(item) for key, item in data.items() if "seconds" not in key}
+    return list(map(without_timings, data)) if isinstance(data, list) else data
+
+
+def assert_same_as_command(result, *arguments, stdin=b""):
+    """The same JSON, attributes that follow it, and text, HTML and a data frame that render."""
+    printed = run(*arguments, "--format", "json", stdin=stdin).json()
+    assert without_timings(json.loads(result.to_json())) == without_timings(printed)
+    _assert_attributes_follow(result, printed)
+    text, html = str(result), result._repr_html_()
+    assert text.strip()
+    assert "<table" in html or "<p>" in html
+    assert "\\ufdd0" not in text + html, "an option was not spelled"
+    header = run(*arguments, "--format", "tsv", stdin=stdin).out.partition("\n")[0].split("\t")
+    assert len(result.to_pandas().columns) == len(header)
+
+
+def _assert_attributes_follow(value, data):
+    if isinstance(data, dict):
+        for key, item in data.items():
+            part = value[key] if isinstance(value, dict) else getattr(value, key)
+            _assert_attributes_follow(part, item)
+    elif isinstance(data, list):
+        assert len(value) == len(data)
+        for part, item in zip(value, data[:3], strict=False):
+            _assert_attributes_follow(part, item)
+    elif isinstance(value, str):
+        assert "\ufdd0" not in value, "wrap text that names an option in Message"
+    elif isinstance(data, int) or data is None:
+        assert value == data
