@@ -12,6 +12,7 @@ from tests import examples
 from tests.support import ROOT
 
 DOCS = ROOT / "docs"
+REFERENCE = DOCS / "reference"
 
 
 def text_of(page):
@@ -47,41 +48,51 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_readme_lists_every_page():
-    readme = text_of(ROOT / "README.md")
-    assert [page.name for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+def test_every_page_is_listed():
+    lists = text_of(ROOT / "README.md").replace("(docs/", "(") + text_of(DOCS / "README.md")
+    pages = [page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md")]
+    assert [page for page in pages if f"({page})" not in lists] == []
 
 
-def test_the_command_reference_has_every_option_and_no_other():
-    def options_in(text):
-        return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]", text))
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]", text))
 
-    _, *parts = re.split(r"^### (.*)\n", text_of(DOCS / "commands.md"), flags=re.MULTILINE)
-    sections = {
-        name: body.partition("\n## ")[0] for name, body in zip(parts[::2], parts[1::2], strict=True)
+
+def declared_options():
+    commands = typer.main.get_command(make_app()).commands
+    return {
+        name: options_in(" ".join(" ".join(option.opts) for option in command.params))
+        for name, command in commands.items()
     }
-    shared = options_in("".join(body for name, body in sections.items() if name not in COMMANDS))
-    everywhere = {"--help"}
-    for name, command in typer.main.get_command(make_app()).commands.items():
-        declared = options_in(" ".join(" ".join(option.opts) for option in command.params))
-        visible = {option for option in declared if not option.endswith(("-a", "-b"))}
-        assert visible - shared - options_in(sections[name]) == set(), name
-        assert options_in(sections[name]) - declared == set(), name
-        everywhere |= declared
-    assert shared - everywhere == set()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_commands_page_has_all_its_options(name):
+    visible = {option for option in declared_options()[name] if not option.endswith(("-a", "-b"))}
+    pages = text_of(REFERENCE / "options.md") + text_of(REFERENCE / f"{name}.md")
+    assert visible - options_in(pages) == set()
+
+
+def test_the_reference_names_no_option_that_does_not_exist():
+    everywhere = {"--help", "--install-completion"}.union(*declared_options().values())
+    for name in ("options", *COMMANDS):
+        prose = re.sub(r"```.*?```", "", text_of(REFERENCE / f"{name}.md"), flags=re.DOTALL)
+        assert options_in(prose) - everywhere == set(), name
 
 
 def test_every_format_and_limit_is_documented():
-    page = text_of(DOCS / "sources.md")
+    page = text_of(REFERENCE / "sources.md")
     assert [format_.name for format_ in registry.FORMATS if f"`{format_.name}`" not in page] == []
     for limit in vars(limits).values():
         if isinstance(limit, limits.Limit):
             assert f"| {limit.name} | {limit.most:,} {limit.unit} |".lower() in page.lower()
 
 
-def test_the_python_example_runs(monkeypatch):
-    (script,) = re.findall(r"```python\n(.*?)```", text_of(DOCS / "commands.md"), re.DOTALL)
-    monkeypatch.chdir(ROOT)
+@pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
+def test_the_python_examples_run(monkeypatch, tmp_path):
+    scripts = re.findall(r"```python\n(.*?)```", text_of(REFERENCE / "python.md"), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
     names = {}
-    exec(script, names)
+    for script in scripts:
+        exec(script, names)
     assert names["layer"].padding_idx == 0

@@ -26,6 +26,10 @@ def open_blob(name: str) -> Blob:
         if sys.stdin is None or sys.stdin.isatty():
             raise EmbcliError("`-` reads standard input, and nothing is piped in", "Name a file.")
         return _spooled(sys.stdin.buffer, "standard input")
+    if name.startswith("sample:"):
+        from embcli.sources.samples import sample_path
+
+        return FileBlob.open(sample_path(name), name)
     path = Path(name)
     if name.endswith(partial.SUFFIX):
         raise EmbcliError(
@@ -55,6 +59,11 @@ def read_blob(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> 
     file = unpack(file, options)
     name = options.source_format or detect(file, options, as_vocabulary)
     return registry.by_name(name).read(file, options)
+
+
+def read_lone_file(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    """A file with no other files beside it."""
+    return read_blob(open_blob(name), options, as_vocabulary)
 
 
 def _spooled(stream: IO[bytes], name: str) -> Blob:

@@ -13,6 +13,7 @@ from embcli.core.options import OpenOptions
 # How a name starts, and its reader as "module.function" under embcli.sources.
 SCHEMES = {
     "random:": "fresh.read_random",
+    "sample:": "files.read_lone_file",
     "hf:": "hub.folder.read_hub_model",
 }
 _LOCAL = "local.read_path"
