@@ -12,6 +12,7 @@ from embcli.core.matrix import Matrix
 from embcli.core.vocab import Vocab
 
 if TYPE_CHECKING:
+    from embcli.core.metadata import RowMetadata
     from embcli.sources.folders import Folder
     from embcli.storage.blob import Blob
 
@@ -87,3 +88,5 @@ class Contents:
     subwords: Callable[[str], Values] | None = None
     # The model's folder, which holds its other files.
     folder: Folder | None = None
+    # Columns that describe each row, such as the other columns of a Parquet file.
+    row_metadata: RowMetadata | None = None

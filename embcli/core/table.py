@@ -19,6 +19,7 @@ from embcli.core.vocab import Vocab
 if TYPE_CHECKING:
     import torch
 
+    from embcli.core.metadata import RowMetadata
     from embcli.sources.source import Source
 
 NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
@@ -42,6 +43,7 @@ class Table:
     origin: Origin = field(default_factory=lambda: Origin("the table"))
     contents: Contents = field(default_factory=lambda: Contents("memory"))
     source: Source | None = None  # through which its other tables and its files are reached
+    row_metadata: RowMetadata | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,4 +122,6 @@ class Table:
                 declared_spelling=vocab.spelling,
             )
         padding = Padding(renumbered(self.padding_idx), self.padding.origin)
-        return replace(self, matrix=SelectedMatrix(self.matrix, ids), vocab=vocab, padding=padding)
+        matrix = SelectedMatrix(self.matrix, ids)
+        metadata = self.row_metadata and self.row_metadata.select(ids)
+        return replace(self, matrix=matrix, vocab=vocab, padding=padding, row_metadata=metadata)

@@ -57,7 +57,8 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     padding = _padding(
         contents if role == "token" else None, vocab if declares_padding else Vocab(), rows, options
     )
-    return Table(matrix, vocab, padding, Origin(name, tensor, role, reason), contents)
+    origin = Origin(name, tensor, role, reason)
+    return Table(matrix, vocab, padding, origin, contents, row_metadata=contents.row_metadata)
 
 
 def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
