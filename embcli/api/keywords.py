@@ -20,6 +20,9 @@ class SourceKeywords(TypedDict, total=False):
     tokenizer: Any
     source_format: str | None
     vocab_format: str | None
+    vector_column: str | None
+    token_column: str | None
+    id_column: str | None
     encoding: str | None
     member: str | None
     allow_partial: bool

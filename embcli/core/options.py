@@ -12,6 +12,8 @@ InitName = Literal["normal", "uniform", "xavier", "transformer"]
 
 DEFAULT_DIM = 8
 DEFAULT_SEED = 0
+# When a vocabulary file is given, these name its columns, and not those of the source.
+VOCAB_COLUMN_OPTIONS = ("token_column", "id_column")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class OpenOptions:
     tokenizer: str | Vocab | None = None
     source_format: str | None = None
     vocab_format: str | None = None
+    vector_column: str | None = None
+    token_column: str | None = None
+    id_column: str | None = None
     encoding: str | None = None
     member: str | None = None
     allow_partial: bool = False

@@ -42,6 +42,8 @@ class Format(NamedTuple):
 _TEXT = ("encoding",)
 _COUNTED = (*_TEXT, "allow_partial")
 _SPACED = (*_COUNTED, "spaces_in_tokens")
+_COLUMNS = ("vector_column", "token_column", "id_column")
+_VOCAB_COLUMNS = ("encoding", "token_column", "id_column")
 
 FORMATS = (
     Format(
@@ -73,16 +75,18 @@ FORMATS = (
     Format("npz", "arrays.npy.read_npz"),
     Format("torch", "torch.torch_file.read", "torch.torch_file.write"),
     Format("gguf", "gguf.reader.read"),
-    Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT),
-    Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT),
+    Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT + _COLUMNS),
+    Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT + _COLUMNS),
     Format("numbers", "sheets.vector_sheet.read_numbers", obeys=_TEXT),
     Format("projector", "sheets.projector.read", "sheets.projector.write", _TEXT),
-    Format("projector-metadata", "sheets.projector.read_metadata", obeys=_TEXT),
+    Format("projector-metadata", "sheets.projector.read_metadata", obeys=(*_TEXT, "token_column")),
     Format("token-list", "vocab.token_list.read_forgiving", obeys=_TEXT),
     Format("lines", "vocab.token_list.read_exact", obeys=_TEXT),
-    Format("token-columns", "vocab.token_columns.read", obeys=_TEXT, aliases=("token-count",)),
+    Format(
+        "token-columns", "vocab.token_columns.read", obeys=_VOCAB_COLUMNS, aliases=("token-count",)
+    ),
     Format("fairseq", "vocab.token_columns.read_fairseq", obeys=_TEXT),
-    Format("vocab-json", "vocab.vocab_json.read", obeys=_TEXT, aliases=("json",)),
+    Format("vocab-json", "vocab.vocab_json.read", obeys=_VOCAB_COLUMNS, aliases=("json",)),
     Format("tokenizer-json", "tokenizer.tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
     Format("sentencepiece-model", "tokenizer.sentencepiece.read", aliases=("sentencepiece",)),
 )

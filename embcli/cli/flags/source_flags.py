@@ -91,6 +91,16 @@ class SourceFlags:
     vocab_format: Annotated[
         str | None, value("--vocab-format", "NAME", "Read --vocab as this format.")
     ] = None
+    vector_column: Annotated[
+        str | None,
+        value("--vector-column", "NAME", "The column of vectors, or several: x,y,z or 'emb_*'."),
+    ] = None
+    token_column: Annotated[
+        str | None, value("--token-column", "NAME", "The column of tokens, also in --vocab.")
+    ] = None
+    id_column: Annotated[
+        str | None, value("--id-column", "NAME", "The column of IDs, also in --vocab.")
+    ] = None
     encoding: Annotated[
         str | None, value("--encoding", "NAME", "For text that is not UTF-8, such as shift_jis.")
     ] = None
@@ -101,7 +111,7 @@ class SourceFlags:
         bool, flag("--allow-partial", "Use the rows of a file that is cut short.")
     ] = False
     spaces_in_tokens: Annotated[
-        bool, flag("--spaces-in-tokens", "Take a row's surplus numbers as part of its token.")
+        bool, flag("--spaces-in-tokens", "Allow tokens with spaces that end in a number: route 66.")
     ] = False
     no_cache: Annotated[bool, flag("--no-cache", "Neither read nor write embcli's cache.")] = False
 
