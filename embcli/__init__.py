@@ -10,6 +10,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from embcli.api.diff import DiffResult as DiffResult
+    from embcli.api.diff import diff as diff
     from embcli.api.lookup import LookupResult as LookupResult
     from embcli.api.lookup import lookup as lookup
     from embcli.api.opening import open_source as open_source
@@ -23,6 +25,7 @@ __version__ = "0.1.0"
 
 # The public names, by the module that defines them.
 _EXPORTS = {
+    "api.diff": ("diff", "DiffResult"),
     "api.lookup": ("lookup", "LookupResult"),
     "api.opening": ("open_source", "open_table"),
     "core.errors": ("EmbcliError",),

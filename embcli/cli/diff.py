@@ -4,15 +4,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.analysis.diff import diff
-from embcli.analysis.diff.matching import By
-from embcli.cli.flags.declare import Suffix, real_number, value, whole_number
+from embcli.api.diff import By, diff
+from embcli.cli.flags.declare import Suffix, keywords, real_number, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
-from embcli.cli.flags.two_sources import open_both
-from embcli.core.options import seed_or_default
-from embcli.output.emit import emit_report
-from embcli.reports import diff_report
+from embcli.output.emit import emit
 
 
 def command(
@@ -49,8 +45,9 @@ def command(
       embcli diff samples/vocab.txt trained.safetensors --dim 16
       embcli diff model/ model/ --dtype-b bfloat16 --atol 0.01
     """
-    a, b = open_both((source_a, source_b), shared, (side_a, side_b))
-    to = output.for_report()
-    result = diff(a, b, by, atol, seed_or_default(shared.seed))
-    emit_report(diff_report.report(a, b, result, top, atol), to)
-    return int(result.differs)
+    to, options = output.for_report(), keywords(shared)
+    for letter, side in zip("ab", (side_a, side_b), strict=True):
+        options |= {f"{name}_{letter}": given for name, given in keywords(side).items()}
+    result = diff(source_a, source_b, by=by, atol=atol, top=top, **options)
+    emit(result, to)
+    return int(not result.equal)

@@ -24,7 +24,7 @@ class Diff:
         return bool(len(matching.moved)) or self.changes.count(State.IDENTICAL) < matching.count
 
 
-def diff(a: Table, b: Table, by: By | None = None, atol: float = 0.0, seed: int = 0) -> Diff:
+def compare(a: Table, b: Table, by: By | None = None, atol: float = 0.0, seed: int = 0) -> Diff:
     matching = match_rows(a, b, by)
     a, b = (replace(table, matrix=best_for(table.matrix, matching.count)) for table in (a, b))
     pairs = matching.pairs(a.matrix, b.matrix)
