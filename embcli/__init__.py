@@ -10,6 +10,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from embcli.api.check import CheckFinding as CheckFinding
+    from embcli.api.check import CheckResult as CheckResult
+    from embcli.api.check import check as check
     from embcli.api.diff import DiffResult as DiffResult
     from embcli.api.diff import diff as diff
     from embcli.api.lookup import LookupResult as LookupResult
@@ -25,6 +28,7 @@ __version__ = "0.1.0"
 
 # The public names, by the module that defines them.
 _EXPORTS = {
+    "api.check": ("check", "CheckFinding", "CheckResult"),
     "api.diff": ("diff", "DiffResult"),
     "api.lookup": ("lookup", "LookupResult"),
     "api.opening": ("open_source", "open_table"),

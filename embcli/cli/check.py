@@ -2,16 +2,11 @@
 
 from typing import Annotated
 
-from embcli.analysis.audit import CODES, audit
-from embcli.cli.flags.declare import flag, value
+from embcli.api.check import check
+from embcli.cli.flags.declare import flag, keywords, value
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
-from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted
-from embcli.output.emit import emit_report
-from embcli.reports import check_report
-from embcli.sources.files import STDIN_NAMES
-from embcli.sources.models.declared import declared_in
+from embcli.output.emit import emit
 
 
 def command(
@@ -40,37 +35,14 @@ def command(
       embcli check my-model/ --input train.jsonl.gz
       embcli check my-model/ --strict --ignore undertrained --format json
     """
-    ignored = _codes(ignore or [])
-    if {source, input_file} <= STDIN_NAMES:
-        raise EmbcliError(
-            "the source and --input cannot both be standard input", "Name a file for one of them."
-        )
-    table = source_flags.open(source)
-    tally = None
-    if input_file is not None:
-        from embcli.api.items.id_file import tally_file
-
-        tally = tally_file(input_file, table.rows, source_flags.no_cache)
     to = output.for_report()
-    result = audit(
-        table, declared_in(table.contents.config), ignored, tally.findings() if tally else []
+    result = check(
+        source,
+        input=input_file,
+        strict=strict,
+        ignore=ignore or (),
+        full=to.full,
+        **keywords(source_flags),
     )
-    failing = ("error", "warning") if strict else ("error",)
-    passed = not any(finding.severity in failing for finding in result.findings)
-    run = check_report.Run(passed, strict, ignored, tally, to.full)
-    emit_report(check_report.report(table, result, run), to)
-    return 0 if passed else 1
-
-
-def _codes(given: list[str]) -> list[str]:
-    codes = [code.strip() for text in given for code in text.split(",")]
-    for code in codes:
-        if code not in CODES:
-            from difflib import get_close_matches
-
-            close = get_close_matches(code, CODES, 1)
-            raise EmbcliError(
-                f"--ignore: no finding has the code {quoted(code)}",
-                f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(CODES)}.",
-            )
-    return [code for code in CODES if code in codes]
+    emit(result, to)
+    return 0 if result.passed else 1

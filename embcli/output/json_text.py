@@ -62,10 +62,10 @@ def _plain(value: Any) -> Any:
         return [token and valid_unicode(token) for token in value.stored]
     if isinstance(value, Records):
         return _plain(value.grid)
-    if is_dataclass(value):
-        return _plain(json_fields(value))
     if hasattr(value, "_asdict"):
         return _plain(value._asdict())
+    if is_dataclass(value):
+        return _plain(json_fields(value))
     if isinstance(value, Mapping):
         return {_plain(str(key)): _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value]

@@ -1,88 +1,57 @@
 """The report of `embcli check`: a summary, the findings, and a verdict."""
 
-from collections.abc import Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-from embcli.analysis.audit import CODES, Audit, Finding
-from embcli.analysis.audit.findings import SEVERITIES, Groups, Scored
-from embcli.analysis.audit.inputs import InputTally
-from embcli.analysis.audit.overview import Norms, spread_of_norms
-from embcli.analysis.scores import typical_cosine
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from embcli.analysis.audit import Finding
 from embcli.core.dtypes import Ids
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
-from embcli.output.report import Facts, Grid, Heading, Histogram, OldReport, Section, TokenColumn
+from embcli.output.report import Facts, Grid, Heading, Histogram, Report, Section, TokenColumn, View
 from embcli.reports.describe import table_summary
 from embcli.reports.row_lists import short_name, some_of
 
-# Without --full: for people, and for programs, which always get every ID.
+if TYPE_CHECKING:
+    from embcli.api.check_result import CheckResult
+
 _MOST_SHOWN, _MOST_GROUPS, _MOST_RANKED, _MOST_TOKENS = 5, 3, 8, 50_000
-_VALUE_NAMES = {"outliers": "norm"}
+_COLUMNS = ("severity", "code", "count", "message", "advice", "ids", "tensor")
 
 
-class Run(NamedTuple):
-    passed: bool
-    strict: bool
-    ignored: Sequence[str]
-    tally: InputTally | None
-    full: bool
-
-
-def report(table: Table, result: Audit, run: Run) -> OldReport:
-    findings, survey = result.findings, result.survey
-    norms, cosine = spread_of_norms(survey), typical_cosine(table.matrix)
-    low, high = survey.value_range or (None, None)
-    summary = {
-        "min": low,
-        "max": high,
-        "mean_cosine": cosine,
-        "norm_min": norms and norms.least,
-        "norm_median": norms and norms.median,
-        "norm_max": norms and norms.most,
-        "norm_histogram": norms and {"counts": norms.counts, "edges": norms.edges},
-    }
-    counts = {kind: sum(found.severity == kind for found in findings) for kind in SEVERITIES}
-    data = {
-        "source": table.origin.source,
-        "rows": table.rows,
-        "dim": table.dim,
-        "dtype": table.dtype,
-        "summary": summary,
-        "input_ids_checked": run.tally and run.tally.total,
-        "ignored": run.ignored,
-        # Made as they are written, so that a report for people never pays for them.
-        "findings": (_as_json(table, finding, run.full) for finding in findings),
-        **{f"{kind}s": count for kind, count in counts.items()},
-        "passed": run.passed,
-    }
-    sections = _summary(table, summary, norms, run)
-    for finding in findings:
-        facts = {"found": finding.message, **_evidence(table, finding, run.full)}
+def report(result: CheckResult, view: View) -> Report:
+    sections = _summary(result)
+    for each in result.findings if view.is_for_people else ():
+        table, finding = each._table, each._found
+        facts = {"found": finding.message, **_evidence(table, finding, view.full)}
         sections += [
             Heading(f"{finding.severity}: {finding.code}"),
             Facts({**facts, "advice": finding.advice}),
-            *_ranking(table, finding, run.full),
+            *_ranking(table, finding, view.full),
         ]
-    fields = ("severity", "code", "count", "message", "advice", "ids")
-    main = Grid({name: [getattr(finding, name) for finding in findings] for name in fields})
-    return OldReport(sections, _verdict(counts, run), data, main)
+    found = [each._found for each in result.findings]
+    main = Grid({name: [getattr(finding, name) for finding in found] for name in _COLUMNS})
+    return Report(sections, _verdict(result), main)
 
 
-def _summary(table: Table, summary: dict[str, Any], norms: Norms | None, run: Run) -> list[Section]:
-    facts: dict[str, Any] = {"table": table_summary(table)}
-    if norms:
-        facts["norms"] = f"{norms.least:.4g} to {norms.most:.4g}, median {norms.median:.4g}"
-    if summary["min"] is not None:
-        facts["values"] = f"{summary['min']:.4g} to {summary['max']:.4g}"
-    if summary["mean_cosine"] is not None:
-        facts["mean cosine"] = summary["mean_cosine"]
-    if run.tally:
-        facts["input"] = f"{counted(run.tally.total, 'ID')} in {run.tally.name}"
-    if norms is None or len(norms.counts) < 2:
+def _summary(result: CheckResult) -> list[Section]:
+    summary, histogram = result.summary, result.summary.norm_histogram
+    facts: dict[str, Any] = {"table": table_summary(result._table)}
+    if histogram:
+        facts["norms"] = (
+            f"{summary.norm_min:.4g} to {summary.norm_max:.4g}, median {summary.norm_median:.4g}"
+        )
+    if summary.min is not None:
+        facts["values"] = f"{summary.min:.4g} to {summary.max:.4g}"
+    if summary.mean_cosine is not None:
+        facts["mean cosine"] = summary.mean_cosine
+    if result.input_ids_checked is not None:
+        facts["input"] = f"{counted(result.input_ids_checked, 'ID')} in {result._input_name}"
+    if histogram is None or len(histogram.counts) < 2:
         return [Facts(facts)]
-    return [Facts(facts), Histogram(norms.counts.tolist(), norms.edges, "Rows by norm:")]
+    return [Facts(facts), Histogram(histogram.counts.tolist(), histogram.edges, "Rows by norm:")]
 
 
 def _evidence(table: Table, finding: Finding, full: bool) -> dict[str, str]:
@@ -116,53 +85,25 @@ def _evidence(table: Table, finding: Finding, full: bool) -> dict[str, str]:
 
 
 def _ranking(table: Table, finding: Finding, full: bool) -> list[Section]:
-    for key in ("candidates", "outliers"):
-        scored = finding.details.get(key)
-        if scored and len(scored.ids):
-            grid = _scored_grid(table, key, scored, None if full else _MOST_RANKED)
-            columns = {
-                name: column
-                for name, column in grid.columns.items()
-                if name != "token" or len(table.vocab)
-            }
-            cut = f"The first {len(grid)} of {len(scored.ids):,}; {option('full', True)} shows all:"
-            return [Grid(columns, caption=cut if len(grid) < len(scored.ids) else "")]
-    return []
+    scored = finding.details.get("candidates") or finding.details.get("outliers")
+    if not scored or not len(scored.ids):
+        return []
+    ids = scored.ids[: None if full else _MOST_RANKED]
+    tokens = {"token": TokenColumn.of(table.vocab, ids)} if len(table.vocab) else {}
+    cut = f"The first {len(ids)} of {len(scored.ids):,}; {option('full', True)} shows all:"
+    columns = {"id": ids, **tokens, scored.name: scored.values[: len(ids)]}
+    return [Grid(columns, caption=cut if len(ids) < len(scored.ids) else "")]
 
 
-def _scored_grid(table: Table, key: str, scored: Scored, most: int | None) -> Grid:
-    ids = scored.ids[:most]
-    values = {_VALUE_NAMES.get(key, "score"): scored.values[:most]}
-    return Grid({"id": ids, "token": TokenColumn.of(table.vocab, ids), **values})
-
-
-def _as_json(table: Table, finding: Finding, full: bool) -> dict[str, Any]:
-    most = None if full else _MOST_TOKENS
-    named = finding.ids[:most] if CODES[finding.code].ids_are_rows else finding.ids[:0]
-    fields = {
-        "code": finding.code,
-        "severity": finding.severity,
-        "count": finding.count,
-        "message": finding.message,
-        "advice": finding.advice,
-        "ids": finding.ids,
-        "tokens": TokenColumn.of(table.vocab, named),
-    }
-    for key, detail in finding.details.items():
-        if isinstance(detail, Scored):
-            fields[key] = _scored_grid(table, key, detail, most)
-        else:
-            fields[key] = islice(detail.each(), most) if isinstance(detail, Groups) else detail
-    return fields
-
-
-def _verdict(counts: dict[Any, int], run: Run) -> str:
+def _verdict(result: CheckResult) -> str:
+    counts = {"error": result.errors, "warning": result.warnings, "note": result.notes}
     found = listed([counted(count, kind) for kind, count in counts.items() if count])
-    if not run.passed:
-        because = "" if counts["error"] else f" under {option('strict', True)}"
+    if not result.passed:
+        because = "" if result.errors else f" under {option('strict', True)}"
         verdict = f"Failed{because}: {found}."
-    elif counts["warning"]:
+    elif result.warnings:
         verdict = f"Passed, with {found}. {option('strict', True)} would fail."
     else:
         verdict = f"Passed, with {found}." if found else "Passed, with no findings."
-    return verdict + (f" Ignored: {listed(run.ignored, len(CODES))}." if run.ignored else "")
+    ignored = result.ignored
+    return verdict + (f" Ignored: {listed(ignored, len(ignored))}." if ignored else "")

@@ -79,8 +79,8 @@ def test_exit_codes(faulty):
 
 def test_tsv_has_a_row_for_each_finding(faulty):
     header, *rows = run("check", faulty, "--ignore", "non-finite", "--format", "tsv").tsv()
-    assert header == ["severity", "code", "count", "message", "advice", "ids"]
-    assert [(row[1], row[-1]) for row in rows] == [("zero-rows", "7"), ("duplicate-rows", "20 30")]
+    assert header == ["severity", "code", "count", "message", "advice", "ids", "tensor"]
+    assert [(row[1], row[5]) for row in rows] == [("zero-rows", "7"), ("duplicate-rows", "20 30")]
 
 
 def test_the_report_fits_a_terminal_and_escapes_tokens(tmp_path):
@@ -199,7 +199,7 @@ def test_torch_is_not_imported(sound):
 
 
 def test_the_manual_has_every_code():
-    page = (ROOT / "docs/audit.md").read_text()
+    page = (ROOT / "docs/reference/check.md").read_text()
     assert [code for code in CODES if f"| `{code}` | {CODES[code].severity} |" not in page] == []
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from embcli.analysis.audit import duplicates, settings, undertrained, values
-from embcli.analysis.audit.findings import CODES, Finding
-from embcli.analysis.audit.settings import Declared
-from embcli.analysis.audit.survey import TableStatistics, survey_of
-from embcli.analysis.audit.tokens import census_of, token_findings
+from embcli.analysis.audit.findings import SEVERITIES, Finding
+from embcli.analysis.audit.inputs import InputTally
+from embcli.analysis.audit.model_facts import Declared
+from embcli.analysis.audit.registry import CHECKS, CODES
+from embcli.analysis.audit.subject import Subject
+from embcli.analysis.audit.survey import TableStatistics
 from embcli.core.table import Table
 
 __all__ = ["CODES", "Audit", "Declared", "Finding", "audit"]
@@ -16,29 +17,17 @@ __all__ = ["CODES", "Audit", "Declared", "Finding", "audit"]
 @dataclass(frozen=True)
 class Audit:
     survey: TableStatistics
-    findings: list[Finding]  # at most one for each code, the gravest first
+    findings: list[Finding]  # at most one for each code, errors first
 
 
 def audit(
     table: Table,
     declared: Declared | None = None,
     ignore: Collection[str] = (),
-    more: Collection[Finding] = (),
+    tally: InputTally | None = None,
 ) -> Audit:
-    """`declared` is the configuration's word, and `more` what was found outside the table."""
+    """`declared` is what the configuration says, and `tally` what a data set holds."""
     table = replace(table, matrix=table.matrix.for_scanning())
-    survey, census = survey_of(table), census_of(table)
-    found = [
-        *more,
-        *values.value_findings(table, survey),
-        *token_findings(table, census),
-        *settings.padding_findings(table, survey),
-        *settings.mismatch_findings(table, declared or Declared()),
-    ]
-    # These two may read the table again, so they are not run only to be thrown away.
-    if "duplicate-rows" not in ignore:
-        found += duplicates.row_findings(table, survey)
-    if "undertrained" not in ignore:
-        found += undertrained.candidate_findings(table, survey, census)
-    kept = [finding for finding in found if finding.code not in ignore]
-    return Audit(survey, sorted(kept, key=lambda finding: finding.rank))
+    subject = Subject(table, declared or Declared(), tally)
+    found = [each for check in CHECKS if check.code not in ignore for each in check.run(subject)]
+    return Audit(subject.survey, sorted(found, key=lambda each: SEVERITIES.index(each.severity)))

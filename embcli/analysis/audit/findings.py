@@ -1,72 +1,20 @@
-"""What an audit can find. Scripts depend on the codes, so they never change."""
+"""What a check is, and what it reports. Scripts depend on the codes, so they never change."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids
-from embcli.core.messages import option
+
+if TYPE_CHECKING:
+    from embcli.analysis.audit.subject import Subject
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-
-
-class Code(NamedTuple):
-    severity: Severity
-    advice: str
-    ids_are_rows: bool = True
-
-
-CODES = {
-    "non-finite": Code(
-        "error",
-        "Go back to an earlier checkpoint, or initialise these rows again. "
-        "If a cast to float16 did it, use bfloat16.",
-    ),
-    "tokens-beyond-table": Code(
-        "error",
-        "Resize the table, as model.resize_token_embeddings(len(tokenizer)) does, "
-        "or use the tokenizer that it was trained with.",
-    ),
-    "bad-input-ids": Code(
-        "error", "Tokenise the data again with this table's tokenizer, or resize the table."
-    ),
-    "config-mismatch": Code(
-        "warning", "Save the configuration, the tokenizer and the weights together, from one model."
-    ),
-    "zero-rows": Code(
-        "warning",
-        f"Initialise or train them. If one is the padding row, pass {option('padding_idx')}.",
-    ),
-    "duplicate-rows": Code(
-        "warning", "A model cannot tell them apart. Train them, or start each from its own values."
-    ),
-    "duplicate-tokens": Code(
-        "warning", "Text reaches only one ID of each. Rename or remove the others."
-    ),
-    "norm-outliers": Code(
-        "warning", "See whether they were initialised at another scale, or diverged in training."
-    ),
-    "dead-columns": Code(
-        "warning",
-        "They carry nothing. See whether the table was padded, pruned or badly converted.",
-        ids_are_rows=False,
-    ),
-    "undertrained": Code(
-        "warning", "Keep these tokens out of inputs, or train them before you rely on them."
-    ),
-    "rows-without-token": Code(
-        "note", "Usual where a table is rounded up in size. Never generate these IDs."
-    ),
-    "padding-not-zero": Code("note", "Usual in a pretrained table. Mask padding when you pool."),
-    "padding-is-eos": Code(
-        "note", "Mask labels by position, not by ID, or the model never learns to stop."
-    ),
-}
 
 
 class Groups(NamedTuple):
@@ -86,40 +34,77 @@ class Groups(NamedTuple):
         members = ids[shared][np.argsort(leaders, kind="stable")]
         return cls(members, np.unique(leaders, return_counts=True)[1])
 
+    def where(self, kept: NDArray[np.bool_]) -> "Groups":
+        return Groups(self.members[np.repeat(kept, self.sizes)], self.sizes[kept])
+
+    def holding(self, ids: Ids) -> "Groups":
+        """The groups with a member among `ids`, which are all members."""
+        if len(ids) == len(self.members):
+            return self
+        starts = np.cumsum(self.sizes) - self.sizes
+        return self.where(np.logical_or.reduceat(np.isin(self.members, ids), starts))
+
     def each(self) -> Iterator[Ids]:
         edges = np.append(0, np.cumsum(self.sizes))
         return (self.members[start:stop] for start, stop in pairwise(edges))
 
 
 class Scored(NamedTuple):
-    """Rows with a number each, the most telling first."""
+    """Rows with a number each, the most extreme first."""
 
     ids: Ids
     values: NDArray[np.float64]
+    name: str = "score"  # of the number
 
 
 @dataclass(frozen=True)
 class Finding:
-    code: str
-    message: str
+    """A check gives the IDs, the wording and any details. `Check.run` fills in the rest."""
+
     ids: Ids  # ascending
+    # The message, or a function that makes it from the IDs, so that it stays true if some go.
+    wording: str | Callable[[Ids], str]
     # What only this code has, by JSON key: Groups, Scored, arrays and plain values.
     details: Mapping[str, Any] = field(default_factory=dict)
     stated_count: int | None = None  # where the IDs are not what is counted
     is_only_a_note: bool = False
+    tensor: str | None = None  # by default, that of the audited table
+    advice: str = ""  # by default, that of the check
+    code: str = ""
+    severity: Severity = "note"
+
+    @property
+    def message(self) -> str:
+        return self.wording if isinstance(self.wording, str) else self.wording(self.ids)
 
     @property
     def count(self) -> int:
         return len(self.ids) if self.stated_count is None else self.stated_count
 
-    @property
-    def severity(self) -> Severity:
-        return "note" if self.is_only_a_note else CODES[self.code].severity
 
-    @property
-    def advice(self) -> str:
-        return CODES[self.code].advice
+Finder = Callable[["Subject"], Iterable[Finding]]
 
-    @property
-    def rank(self) -> tuple[int, int]:
-        return SEVERITIES.index(self.severity), list(CODES).index(self.code)
+
+class Check(NamedTuple):
+    code: str
+    severity: Severity
+    advice: str
+    find: Finder
+    ids_are_rows: bool
+
+    def run(self, subject: "Subject") -> Iterator[Finding]:
+        for finding in self.find(subject):
+            yield replace(
+                finding,
+                code=self.code,
+                severity="note" if finding.is_only_a_note else self.severity,
+                advice=finding.advice or self.advice,
+                tensor=finding.tensor or subject.table.origin.tensor,
+            )
+
+
+def check(
+    code: str, severity: Severity, advice: str, ids_are_rows: bool = True
+) -> Callable[[Finder], Check]:
+    """Make a check of a function that yields findings. List the check in `registry.py` too."""
+    return lambda find: Check(code, severity, advice, find, ids_are_rows)

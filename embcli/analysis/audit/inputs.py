@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from embcli.analysis.audit.findings import Finding
+from embcli.analysis.audit.findings import Finding, check
+from embcli.analysis.audit.subject import Subject
 from embcli.core.dtypes import Ids
 from embcli.core.wording import counted
 
@@ -61,4 +62,13 @@ class InputTally:
             f"of {self.name}"
         )
         details = {"lines": lines, "occurrences": self._occurrences, "places": self._places}
-        return [Finding("bad-input-ids", message, self._ids, details)]
+        return [Finding(self._ids, message, details)]
+
+
+@check(
+    "bad-input-ids",
+    "error",
+    "Tokenise the data again with this table's tokenizer, or resize the table.",
+)
+def bad_input_ids(subject: Subject) -> list[Finding]:
+    return subject.tally.findings() if subject.tally else []

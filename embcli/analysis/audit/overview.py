@@ -5,29 +5,41 @@ from typing import NamedTuple
 import numpy as np
 
 from embcli.analysis.audit.survey import Floats, TableStatistics
+from embcli.analysis.scores import typical_cosine
 from embcli.core.dtypes import Ids
+from embcli.core.table import Table
 
 _MOST_BINS = 8
 
 
-class Norms(NamedTuple):
-    """Of the finite rows."""
-
-    least: float
-    median: float
-    most: float
+class NormHistogram(NamedTuple):
     counts: Ids
-    edges: Floats
+    edges: Floats  # one more than the counts
 
 
-def spread_of_norms(survey: TableStatistics) -> Norms | None:
+class Summary(NamedTuple):
+    """Of the finite values and rows. A figure is None where there are none."""
+
+    min: float | None = None
+    max: float | None = None
+    mean_cosine: float | None = None
+    norm_min: float | None = None
+    norm_median: float | None = None
+    norm_max: float | None = None
+    norm_histogram: NormHistogram | None = None
+
+
+def summary_of(table: Table, survey: TableStatistics) -> Summary:
+    low, high = survey.value_range or (None, None)
+    cosine = typical_cosine(table.matrix)
     norms = np.sort(survey.norms[~np.isnan(survey.norms)])
     if not len(norms):
-        return None
+        return Summary(low, high, cosine)
     edges = _edges(norms)
     below = np.searchsorted(norms, edges[1:-1])
     median = norms[(len(norms) - 1) // 2] / 2 + norms[len(norms) // 2] / 2
-    return Norms(norms[0], median, norms[-1], np.diff([0, *below, len(norms)]), edges)
+    histogram = NormHistogram(np.diff([0, *below, len(norms)]), edges)
+    return Summary(low, high, cosine, float(norms[0]), float(median), float(norms[-1]), histogram)
 
 
 def _edges(ordered: Floats) -> Floats:

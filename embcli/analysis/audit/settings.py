@@ -1,37 +1,41 @@
 """Whether the configuration, the tokenizer and the tensor agree, and how the table pads."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import numpy as np
 
-from embcli.analysis.audit.findings import Finding
-from embcli.analysis.audit.survey import TableStatistics
+from embcli.analysis.audit.findings import Finding, check
+from embcli.analysis.audit.model_facts import Declared
+from embcli.analysis.audit.subject import Subject
 from embcli.core.table import Table
 from embcli.core.wording import listed
 
 
-@dataclass(frozen=True)
-class Declared:
-    """What a configuration says of the token table. One fitting value of each kind is enough."""
-
-    sizes: frozenset[int] = frozenset()
-    widths: Mapping[str, int] = field(default_factory=dict)  # by key
-    padding_id: int | None = None
+@check("padding-not-zero", "note", "Usual in a pretrained table. Mask padding when you pool.")
+def padding_not_zero(subject: Subject) -> Iterator[Finding]:
+    row = subject.table.padding_idx
+    if row is not None and (norm := subject.survey.norms[row]) > 0:
+        yield Finding(np.array([row]), f"the padding row has norm {norm:.4g}")
 
 
-def padding_findings(table: Table, survey: TableStatistics) -> Iterator[Finding]:
-    row = table.padding_idx
-    if row is None:
-        return
-    ids, norm = np.array([row]), survey.norms[row]
-    if norm > 0:
-        yield Finding("padding-not-zero", f"the padding row has norm {norm:.4g}", ids)
-    if row == table.vocab.end_id:
-        yield Finding("padding-is-eos", "the padding token is also the end token", ids)
+@check(
+    "padding-is-eos",
+    "note",
+    "Mask labels by position, not by ID, or the model never learns to stop.",
+)
+def padding_is_eos(subject: Subject) -> Iterator[Finding]:
+    row = subject.table.padding_idx
+    if row is not None and row == subject.table.vocab.end_id:
+        yield Finding(np.array([row]), "the padding token is also the end token")
 
 
-def mismatch_findings(table: Table, declared: Declared) -> Iterator[Finding]:
+@check(
+    "config-mismatch",
+    "warning",
+    "Save the configuration, the tokenizer and the weights together, from one model.",
+)
+def config_mismatch(subject: Subject) -> Iterator[Finding]:
+    table, declared = subject.table, subject.declared
     if table.origin.role not in ("token", "head"):
         return
     problems = []
@@ -53,7 +57,7 @@ def mismatch_findings(table: Table, declared: Declared) -> Iterator[Finding]:
     if problems:
         disputed = np.array([row for row in ids if abs(row) < 2**63], np.int64)
         details = {"mismatches": problems}
-        yield Finding("config-mismatch", "; ".join(problems), disputed, details, len(problems))
+        yield Finding(disputed, "; ".join(problems), details, len(problems))
 
 
 def _padding_claims(table: Table, declared: Declared) -> dict[str, int]:

@@ -1,90 +1,52 @@
-"""One pass over the vocabulary: missing, surplus, repeated and reserved tokens."""
+"""Faults in the vocabulary: tokens with no row, rows with no token, and repeated tokens."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from embcli.analysis.audit.duplicates import digest, sharing_a_key
-from embcli.analysis.audit.findings import Finding, Groups
-from embcli.analysis.audit.survey import Mask
+from embcli.analysis.audit.findings import Finding, check
+from embcli.analysis.audit.subject import Subject
 from embcli.core.dtypes import Ids
-from embcli.core.escapes import to_bytes
-from embcli.core.notices import progress
-from embcli.core.spelling import stored_forms
-from embcli.core.table import Table
-from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 
-_CHUNK = 1 << 14
-_RESERVED = re.compile(
-    r"\[unused_?\d+\]|<unused_?\d+>|<\|reserved[^|]*\|>|<reserved_?\d+>|madeupword\d+"
+
+@check(
+    "tokens-beyond-table",
+    "error",
+    "Resize the table, as model.resize_token_embeddings(len(tokenizer)) does, "
+    "or use the tokenizer that it was trained with.",
 )
-_RESERVED_HINTS = ("unused", "reserved", "madeupword")
-# The bytes that UTF-8 never uses, as a token holds them.
-_IMPOSSIBLE_BYTES = [chr(0xDC00 + byte) for byte in (0xC0, 0xC1, *range(0xF5, 0x100))]
+def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
+    rows = subject.table.rows
+
+    def wording(ids: Ids) -> str:
+        tokens = counted(len(ids), "token has", "tokens have")
+        return f"{tokens} no row: the table ends at ID {rows - 1}"
+
+    if len(beyond := rows + np.flatnonzero(subject.census.has_token[rows:])):
+        yield Finding(beyond, wording)
 
 
-@dataclass(frozen=True)
-class Census:
-    has_token: Mask  # for each ID of the table or the vocabulary, whichever is longer
-    reserved: Ids  # tokens that no text produces
-    repeated: Groups
+@check(
+    "rows-without-token",
+    "note",
+    "Usual where a table is rounded up in size. Never generate these IDs.",
+)
+def rows_without_token(subject: Subject) -> Iterator[Finding]:
+    table = subject.table
+    if len(table.vocab) and len(bare := np.flatnonzero(~subject.census.has_token[: table.rows])):
+        yield Finding(bare, lambda ids: f"{counted(len(ids), 'row has', 'rows have')} no token")
 
 
-def census_of(table: Table) -> Census:
-    vocab = table.vocab
-    has_token = np.zeros(max(table.rows, len(vocab)), np.bool_)
-    hashes = np.empty(len(vocab), np.int64)
-    reserved = [np.array(_impossible_bytes(vocab), np.int64)]
-    with progress("reading tokens", len(vocab), "tokens") as advance:
-        for start in range(0, len(vocab), _CHUNK):
-            stop = min(start + _CHUNK, len(vocab))
-            tokens = vocab.tokens.at(range(start, stop))
-            hashes[start:stop] = np.fromiter(map(hash, tokens), np.int64, len(tokens))
-            has_token[start:stop] = None not in tokens or [token is not None for token in tokens]
-            reserved.append(start + _reserved_places(tokens))
-            advance(len(tokens))
-    suspects = sharing_a_key(hashes)
-    return Census(
-        has_token, np.concatenate(reserved), _repeated(vocab, suspects[has_token[suspects]])
-    )
+@check(
+    "duplicate-tokens", "warning", "Text reaches only one ID of each. Rename or remove the others."
+)
+def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
+    groups = subject.census.repeated
 
+    def wording(ids: Ids) -> str:
+        tokens = counted(len(groups.holding(ids).sizes), "token appears", "tokens appear")
+        return f"{tokens} more than once, at {counted(len(ids), 'ID')}"
 
-def token_findings(table: Table, census: Census) -> Iterator[Finding]:
-    if not len(table.vocab):
-        return
-    if len(beyond := table.rows + np.flatnonzero(census.has_token[table.rows :])):
-        tokens = counted(len(beyond), "token has", "tokens have")
-        message = f"{tokens} no row: the table ends at ID {table.rows - 1}"
-        yield Finding("tokens-beyond-table", message, beyond)
-    if len(bare := np.flatnonzero(~census.has_token[: table.rows])):
-        message = f"{counted(len(bare), 'row has', 'rows have')} no token"
-        yield Finding("rows-without-token", message, bare)
-    groups = census.repeated
     if len(groups.sizes):
-        tokens = counted(len(groups.sizes), "token appears", "tokens appear")
-        message = f"{tokens} more than once, at {counted(len(groups.members), 'ID')}"
-        yield Finding("duplicate-tokens", message, np.sort(groups.members), {"groups": groups})
-
-
-def _reserved_places(tokens: list[str | None]) -> Ids:
-    text = "".join(filter(None, tokens))
-    if not any(hint in text for hint in _RESERVED_HINTS):
-        return np.empty(0, np.int64)
-    return np.flatnonzero([bool(token and _RESERVED.fullmatch(token)) for token in tokens])
-
-
-def _impossible_bytes(vocab: Vocab) -> list[int]:
-    forms = [form for byte in _IMPOSSIBLE_BYTES for form in stored_forms(byte, vocab.spelling)]
-    return [token_id for ids in vocab.tokens.find(forms) for token_id in ids] if forms else []
-
-
-def _repeated(vocab: Vocab, suspects: Ids) -> Groups:
-    """Python's hash only names suspects. A second, independent one tells them apart."""
-    digests = bytearray()
-    for start in range(0, len(suspects), _CHUNK):
-        for token in vocab.tokens.at(suspects[start : start + _CHUNK].tolist()):
-            digests += digest(to_bytes(token or ""))
-    return Groups.by_key(suspects, np.frombuffer(digests, np.int64))
+        yield Finding(np.sort(groups.members), wording, {"groups": groups})

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from embcli.analysis.audit import chance
-from embcli.analysis.audit.findings import Finding, Scored
+from embcli.analysis.audit.census import Census
+from embcli.analysis.audit.findings import Finding, Scored, check
+from embcli.analysis.audit.subject import Subject
 from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, spread_over
-from embcli.analysis.audit.tokens import Census
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import middle
 from embcli.analysis.scan import scan
@@ -33,7 +34,13 @@ class _Reference(NamedTuple):
     cut: float  # the score below which a row is close
 
 
-def candidate_findings(table: Table, survey: TableStatistics, census: Census) -> Iterator[Finding]:
+@check(
+    "undertrained",
+    "warning",
+    "Keep these tokens out of inputs, or train them before you rely on them.",
+)
+def undertrained(subject: Subject) -> Iterator[Finding]:
+    table, survey, census = subject.table, subject.survey, subject.census
     count = int(survey.live.sum())
     # Neighbouring positions resemble each other by design, and no tokenizer skips one.
     if table.origin.role not in ("token", "head") or count < 3:
@@ -154,4 +161,4 @@ def _finding(table: Table, reference: _Reference, close: Ids, scores: Floats) ->
         "cut": reference.cut,
     }
     # A special token that is in use can score as low, so those alone are no cause for a warning.
-    return Finding("undertrained", f"{subject} {where}", ids, details, is_only_a_note=not len(ids))
+    return Finding(ids, f"{subject} {where}", details, is_only_a_note=not len(ids))

@@ -6,10 +6,12 @@ from math import exp, log
 import numpy as np
 
 from embcli.analysis.audit import chance
-from embcli.analysis.audit.findings import Finding, Scored
+from embcli.analysis.audit.findings import Finding, Scored, check
+from embcli.analysis.audit.subject import Subject
 from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, TableStatistics
 from embcli.analysis.robust import middle
-from embcli.core.table import Table
+from embcli.core.dtypes import Ids
+from embcli.core.messages import option
 from embcli.core.wording import counted
 
 # An outlier is at least this many times longer or shorter than the median row,
@@ -19,47 +21,68 @@ _DEVIATIONS = 6 * 1.4826
 _FLOAT16_SMALLEST = 2.0**-24  # also the step of torch's uniform numbers
 
 
-def value_findings(table: Table, survey: TableStatistics) -> Iterator[Finding]:
-    for check in (_non_finite, _zero_rows, _norm_outliers, _dead_columns):
-        if finding := check(table, survey):
-            yield finding
+@check(
+    "non-finite",
+    "error",
+    "Go back to an earlier checkpoint, or initialise these rows again. "
+    "If a cast to float16 did it, use bfloat16.",
+)
+def non_finite(subject: Subject) -> Iterator[Finding]:
+    def wording(ids: Ids) -> str:
+        return f"{counted(len(ids), 'row holds', 'rows hold')} NaN or infinity"
+
+    if len(found := np.flatnonzero(np.isnan(subject.survey.norms))):
+        yield Finding(found, wording)
 
 
-def _non_finite(table: Table, survey: TableStatistics) -> Finding | None:
-    ids = np.flatnonzero(np.isnan(survey.norms))
-    message = f"{counted(len(ids), 'row holds', 'rows hold')} NaN or infinity"
-    return Finding("non-finite", message, ids) if len(ids) else None
-
-
-def _zero_rows(table: Table, survey: TableStatistics) -> Finding | None:
-    ids = np.flatnonzero(survey.zero)
-    ids = ids[ids != table.padding_idx]
-    if not len(ids):
-        return None
+@check(
+    "zero-rows",
+    "warning",
+    f"Initialise or train them. If one is the padding row, pass {option('padding_idx')}.",
+)
+def zero_rows(subject: Subject) -> Iterator[Finding]:
+    table, survey = subject.table, subject.survey
+    found = np.flatnonzero(survey.zero)
+    found = found[found != table.padding_idx]
+    if not len(found):
+        return
     if survey.median_norm:
         # In a single column, a random value may round to exactly zero.
         floor = _FLOAT16_SMALLEST / survey.median_norm if table.dtype == "float16" else 0
         each = table.dim * log(min(0.5, max(floor, _FLOAT16_SMALLEST)))
-        if not chance.is_beyond_luck(table.rows, len(ids), len(ids) * each):
-            return None
-    how = "zero or next to it" if survey.norms[ids].any() else "zero"
-    return Finding("zero-rows", f"{counted(len(ids), 'row is', 'rows are')} {how}", ids)
+        if not chance.is_beyond_luck(table.rows, len(found), len(found) * each):
+            return
+
+    def wording(ids: Ids) -> str:
+        how = "zero or next to it" if survey.norms[ids].any() else "zero"
+        return f"{counted(len(ids), 'row is', 'rows are')} {how}"
+
+    yield Finding(found, wording)
 
 
-def _norm_outliers(table: Table, survey: TableStatistics) -> Finding | None:
+@check(
+    "norm-outliers",
+    "warning",
+    "See whether they were initialised at another scale, or diverged in training.",
+)
+def norm_outliers(subject: Subject) -> Iterator[Finding]:
+    survey, width = subject.survey, subject.table.dim
     norms, median = survey.norms, survey.median_norm
     if survey.live.sum() < 3:
-        return None
-    low, high = (median * ratio for ratio in _usual_ratios(norms[survey.live], median, table.dim))
-    ids = np.flatnonzero(survey.live & ((norms < low) | (norms > high)))
-    if not len(ids):
-        return None
-    ranked = ids[np.argsort(-np.abs(np.log(norms[ids]) - log(median)), kind="stable")]
-    longer = norms[ids] > high
-    how = "longer" if longer.all() else "longer or shorter" if longer.any() else "shorter"
-    message = f"{counted(len(ids), 'row is', 'rows are')} far {how} than the median, {median:.4g}"
-    details = {"outliers": Scored(ranked, norms[ranked]), "usual_norms": [low, high]}
-    return Finding("norm-outliers", message, ids, details)
+        return
+    low, high = (median * ratio for ratio in _usual_ratios(norms[survey.live], median, width))
+    found = np.flatnonzero(survey.live & ((norms < low) | (norms > high)))
+    if not len(found):
+        return
+
+    def wording(ids: Ids) -> str:
+        longer = norms[ids] > high
+        how = "longer" if longer.all() else "longer or shorter" if longer.any() else "shorter"
+        return f"{counted(len(ids), 'row is', 'rows are')} far {how} than the median, {median:.4g}"
+
+    ranked = found[np.argsort(-np.abs(np.log(norms[found]) - log(median)), kind="stable")]
+    details = {"outliers": Scored(ranked, norms[ranked], "norm"), "usual_norms": [low, high]}
+    yield Finding(found, wording, details)
 
 
 def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, float]:
@@ -74,17 +97,26 @@ def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, floa
     return min(lowest, 1 / shorter), max(highest, longer)
 
 
-def _dead_columns(table: Table, survey: TableStatistics) -> Finding | None:
-    rows, ranges = int(survey.live.sum()), survey.column_ranges
-    # A few rows may agree in some column by luck.
-    luck = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, survey.step))
-    if rows < 2 or not chance.is_beyond_luck(table.dim, 1, luck):
-        return None
-    ids = np.flatnonzero(ranges <= NEXT_TO_ZERO * _usual_spread(survey))
-    if len(ids) in (0, table.dim):  # If no column varies, the rows are duplicates.
-        return None
-    message = f"{counted(len(ids), 'column is', 'columns are')} constant, or next to it"
-    return Finding("dead-columns", message, ids, {"columns": ids})
+@check(
+    "dead-columns",
+    "warning",
+    "They carry nothing. See whether the table was padded, pruned or badly converted.",
+    ids_are_rows=False,
+)
+def dead_columns(subject: Subject) -> Iterator[Finding]:
+    survey, width = subject.survey, subject.table.dim
+    rows = int(survey.live.sum())
+    # A few rows may agree in some column by chance.
+    log_chance = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, survey.step))
+    if rows < 2 or not chance.is_beyond_luck(width, 1, log_chance):
+        return
+
+    def wording(ids: Ids) -> str:
+        return f"{counted(len(ids), 'column is', 'columns are')} constant, or next to it"
+
+    found = np.flatnonzero(survey.column_ranges <= NEXT_TO_ZERO * _usual_spread(survey))
+    if 0 < len(found) < width:  # If no column varies, the rows are duplicates.
+        yield Finding(found, wording, {"columns": found})
 
 
 def _usual_spread(survey: TableStatistics) -> float:
