@@ -1,7 +1,9 @@
 """Choose and order rows: by range, by pattern, by token or by norm."""
 
 import re
-from typing import Literal
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,46 +13,82 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import SelectedMatrix
 from embcli.core.messages import option
+from embcli.core.notices import note
 from embcli.core.table import Table
+from embcli.core.wording import counted
 
 SortKey = Literal["id", "token", "norm"]
+RangesLike = str | int | slice | Iterable[int]
 
 _CHUNK = 1 << 14
 _RANGE = r"([0-9]{1,18})|(-?[0-9]{1,18})?:(-?[0-9]{1,18})?(?::([1-9][0-9]{0,17}))?"
 
 
+def chosen_indexes(choice: RangesLike, size: int, name: str) -> Ids:
+    """Row or column numbers below `size`. `name` is the option that chose them."""
+    if isinstance(choice, str):
+        return parse_ranges(choice, size, name)
+    if isinstance(choice, range) and min(choice.start, choice.stop, choice.step - 1) >= 0:
+        choice = slice(choice.start, choice.stop, choice.step)
+    if isinstance(choice, slice):
+        ends = [choice.start, choice.stop] + ([] if choice.step in (None, 1) else [choice.step])
+        return parse_ranges(":".join("" if end is None else str(end) for end in ends), size, name)
+    return _listed_indexes(choice, size, name)
+
+
 def parse_ranges(text: str, size: int, name: str) -> Ids:
     """`0:10,42` as indexes below `size`. A range is a Python slice, so it stops before its end."""
-    parts = []
-    for part in text.split(","):
-        found = re.fullmatch(_RANGE, part.strip())
-        if not found:
-            raise EmbcliError(
-                f"{option(name)} {quoted(part)} is not a number or a range",
-                "Write it as 0:10,42. A range stops before its end, and -5: is the last five.",
-            )
-        single, start, stop, step = (
-            None if number is None else int(number) for number in found.groups()
-        )
-        chosen = range(size)[
-            slice(start, stop, step) if single is None else slice(single, single + 1)
-        ]
-        if not chosen and (single or start or 0) >= size:
-            raise EmbcliError(
-                f"{option(name, part.strip())} is out of range: the table has 0 to {size - 1}",
-                "Counting starts at 0, and -1: is the last.",
-            )
-        if not chosen:
-            raise EmbcliError(
-                f"{option(name, part.strip())} is empty",
-                "A range stops before its end, so 0:1 is the first alone.",
-            )
-        parts.append(np.arange(chosen.start, chosen.stop, chosen.step, dtype=np.int64))
+    parts = [_parse_range(part.strip(), size, name) for part in text.split(",")]
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
+def _parse_range(text: str, size: int, name: str) -> Ids:
+    found = re.fullmatch(_RANGE, text)
+    if not found:
+        raise EmbcliError(
+            f"{option(name)} {quoted(text)} is not a number or a range",
+            "Write it as 0:10,42. A range stops before its end, and -5: is the last five.",
+        )
+    single, start, stop, step = (None if part is None else int(part) for part in found.groups())
+    chosen = range(size)[slice(start, stop, step) if single is None else slice(single, single + 1)]
+    if not chosen and (single or start or 0) >= size:
+        raise _out_of_range(text, size, name)
+    if not chosen:
+        raise EmbcliError(
+            f"{option(name, text)} is empty",
+            "A range stops before its end, so 0:1 selects only the first.",
+        )
+    if any(end is not None and abs(end) > size for end in (start, stop)):
+        note(
+            f"{option(name, text)} goes past the table's {counted(size, name[:-1])}, "
+            f"so it was cut to {chosen.start}:{chosen.stop}"
+        )
+    return np.arange(chosen.start, chosen.stop, chosen.step, dtype=np.int64)
+
+
+def _listed_indexes(choice: Any, size: int, name: str) -> Ids:
+    values = choice.tolist() if hasattr(choice, "tolist") else choice
+    values = list(values) if isinstance(values, Iterable) else [values]
+    for value in values:
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise EmbcliError(
+                f"{option(name)} holds {value!r:.60}, which is not a whole number",
+                'Pass a list of numbers, a range, a slice, or text such as "0:10,42".',
+            )
+        if not 0 <= int(value) < size:
+            raise _out_of_range(str(value), size, name)
+    return np.array(values, dtype=np.int64)
+
+
+def _out_of_range(text: str, size: int, name: str) -> EmbcliError:
+    return EmbcliError(
+        f"{option(name, text)} is out of range: the table has 0 to {size - 1}",
+        "Counting starts at 0, and -1: is the last.",
+    )
+
+
 def matching(table: Table, ids: Ids, pattern: str) -> Ids:
-    """Those whose token holds the pattern, in its stored or its readable form."""
+    """The IDs whose token contains the pattern, in its stored or its readable form."""
     _require_tokens(table, option("match"))
     try:
         search = re.compile(pattern).search

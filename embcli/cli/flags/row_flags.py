@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-import numpy as np
-
-from embcli.analysis.selection import matching, parse_ranges
+from embcli.api.selecting import select_rows
 from embcli.cli.flags.declare import value
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
@@ -19,14 +17,8 @@ class RowFlags:
         None
     )
     match: Annotated[
-        str | None, value("--match", "REGEX", "Only tokens that hold this pattern.")
+        str | None, value("--match", "REGEX", "Only tokens that match this regular expression.")
     ] = None
 
     def ids(self, table: Table) -> Ids:
-        everything = self.rows is None
-        ids = (
-            np.arange(table.rows, dtype=np.int64)
-            if everything
-            else parse_ranges(str(self.rows), table.rows, "rows")
-        )
-        return ids if self.match is None else matching(table, ids, self.match)
+        return select_rows(table, self.rows, self.match)
