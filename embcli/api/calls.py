@@ -59,7 +59,8 @@ def library_function(
             for name, value in keywords.items():
                 if name not in signature.parameters:
                     raise _unknown_keyword(function.__name__, name, signature)
-                _check(name, value, signature.parameters[name].annotation)
+                if value is not signature.parameters[name].default:
+                    _check(name, value, signature.parameters[name].annotation)
             with tracking_inputs():
                 return function(*arguments, **keywords)
 

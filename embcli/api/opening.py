@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from embcli.api.calls import library_function, pick
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.files import STDIN_NAMES
 from embcli.sources.source import Source
+from embcli.storage.open_files import OpenFiles
 
 if TYPE_CHECKING:
-    import numpy as np
     import torch
     from typing_extensions import Unpack
 
@@ -21,6 +24,7 @@ SourceLike: TypeAlias = (
     "str | os.PathLike[str] | Source | Table | np.ndarray[Any, Any] | torch.Tensor | "
     "torch.nn.Module"
 )
+_FOR_READING_FILES = ("source_format", "member", "allow_partial", "spaces_in_tokens")
 
 
 @library_function(OpenOptions)
@@ -40,23 +44,61 @@ def open_table(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Table
     row from the source, and "none" means that there is none. Raises `EmbcliError`, and reports
     doubtful input as an `EmbcliWarning`.
     """
-    return table_of(source, options)
+    table = table_of(source, options)
+    is_ours = isinstance(source, str | os.PathLike)
+    return table.as_opened(table.opened_with, is_ours) if is_ours and table.opened_with else table
 
 
 def source_of(source: SourceLike, options: Mapping[str, Any]) -> Source:
     """`options` may hold a function's other keywords too."""
-    return Source.open(os.fspath(source), open_options(options))  # type: ignore[arg-type]
+    given = open_options(options)
+    if isinstance(source, str | os.PathLike):
+        return Source.open(os.fspath(source), given)
+    given.reject(_FOR_READING_FILES, "the source is open already, or is no file")
+    if isinstance(source, Table):
+        source = _source_behind(source, given)
+    if isinstance(source, Source):
+        source.open_files.share()
+        return replace(source, options=replace(source.options, **given.stated()))
+    from embcli.sources.memory.objects import read_object
+
+    return Source(*read_object(source), given)
 
 
 def table_of(source: SourceLike, options: Mapping[str, Any], seed_is_used: bool = False) -> Table:
     """`seed_is_used` says that the caller is random too, so a stored table may be given a seed."""
+    if isinstance(source, Table):
+        options = {**options, "seed": None} if seed_is_used else options
+        if not open_options(options).stated():
+            if source.source:
+                source.source.open_files.share()
+            return source
     return source_of(source, options).table(seed_is_used=seed_is_used)
 
 
 def open_options(options: Mapping[str, Any]) -> OpenOptions:
     given = pick(OpenOptions, options)
-    paths = {name: os.fspath(path) for name, path in given.items() if isinstance(path, os.PathLike)}
-    return OpenOptions(**given | paths)
+    for name, value in given.items():
+        if isinstance(value, os.PathLike):
+            given[name] = os.fspath(value)
+        elif isinstance(value, np.integer):
+            given[name] = int(value)
+        elif name in ("vocab", "tokenizer") and not isinstance(value, str | None):
+            from embcli.sources.memory.vocabs import vocab_of
+
+            given[name] = vocab_of(value, name)
+    return OpenOptions(**given)
+
+
+def _source_behind(table: Table, given: OpenOptions) -> Source:
+    given.reject(("dim", "init", "seed"), "a Table has its values already")
+    table.matrix.read(0, 0)  # A closed table raises its error here.
+    if table.source and table.opened_with:
+        return replace(table.source, options=table.opened_with)
+    from embcli.sources.memory.objects import read_table
+
+    open_files = table.source.open_files if table.source else OpenFiles()
+    return Source(table.origin.source, read_table(table), open_files=open_files)
 
 
 def is_stdin(source: object) -> bool:

@@ -42,6 +42,8 @@ class StoredTensor:
     open: Callable[[], Matrix] = field(repr=False)  # its shape is matrix_shape(shape)
     # Its stored bytes, if they are one run, row by row and little-endian.
     open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
+    # The padding row, where the tensor has one of its own, as a live layer does.
+    padding: Padding | None = None
 
     @property
     def location(self) -> Location | None:

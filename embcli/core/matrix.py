@@ -8,6 +8,7 @@ import numpy as np
 
 from embcli.core import dtypes
 from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
 from embcli.core.notices import progress, warn
 
 # One megabyte of float32, so that a block and its temporaries stay in the processor's cache.
@@ -113,6 +114,16 @@ class SelectedMatrix(Matrix):
 
     def for_scanning(self) -> Matrix:
         return SelectedMatrix(best_for(self._inner, len(self._ids)), self._ids)
+
+
+class ClosedMatrix(Matrix):
+    """What is left of a matrix once its table has been closed."""
+
+    def __init__(self, matrix: Matrix, name: str) -> None:
+        self.shape, self.dtype, self._name = matrix.shape, matrix.dtype, name
+
+    def rows(self, ids: Ids) -> Values:
+        raise EmbcliError(f"{self._name} has been closed", "Open it again.")
 
 
 def best_for(matrix: Matrix, wanted_rows: int) -> Matrix:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from embcli.core.dtypes import CastName
 from embcli.core.errors import reject_unused
@@ -38,6 +38,14 @@ class OpenOptions:
     allow_partial: bool = False
     spaces_in_tokens: bool = False
     no_cache: bool = False
+
+    def stated(self) -> dict[str, Any]:
+        """The options that were given."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if value is not None and value is not False
+        }
 
     def reject(self, names: Iterable[str], why: str) -> None:
         """Raise an error if any of these options was given."""

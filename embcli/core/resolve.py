@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 
 from embcli.core.batch import NO_ROW, Batch, positions_within
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
 from embcli.core.messages import option
@@ -209,6 +210,22 @@ class Resolver:
         return EmbcliError(
             f"unknown token {quoted(token)} {where} is not in {table.origin.source}", hint
         )
+
+
+def valid_id_array(items: Any, rows: int) -> Ids | None:
+    """An array or tensor in which every value is an ID with a row. None for anything else.
+
+    Such an array needs no Python object for each ID, which makes a large one many times faster.
+    """
+    if not hasattr(items, "shape") or not hasattr(items, "dtype") or hasattr(items, "mask"):
+        return None
+    if 0 in items.shape:
+        return np.zeros(tuple(items.shape), np.int64)
+    if "int" not in str(items.dtype).lower():
+        return None
+    ids = np.asarray(items.cpu() if hasattr(items, "cpu") else items)
+    is_valid = ids.dtype.kind in "iu" and ids.min() >= 0 and ids.max() < rows
+    return ids.astype(np.int64, copy=False) if is_valid else None
 
 
 def as_item(item: object) -> int | str:

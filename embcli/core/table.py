@@ -11,8 +11,9 @@ from embcli.core import dtypes
 from embcli.core.contents import Contents, Padding
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
-from embcli.core.matrix import Matrix, SelectedMatrix
-from embcli.core.resolve import Missing, Resolver, as_item
+from embcli.core.matrix import ClosedMatrix, Matrix, SelectedMatrix, best_for
+from embcli.core.messages import option
+from embcli.core.resolve import Missing, Resolver, as_item, valid_id_array
 from embcli.core.tokens import SelectedTokens
 from embcli.core.vocab import Vocab
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import torch
 
     from embcli.core.metadata import RowMetadata
+    from embcli.core.options import OpenOptions
     from embcli.sources.source import Source
 
 NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
@@ -43,6 +45,9 @@ class Table:
     origin: Origin = field(default_factory=lambda: Origin("the table"))
     contents: Contents = field(default_factory=lambda: Contents("memory"))
     source: Source | None = None  # through which its other tables and its files are reached
+    # These two are set by `as_opened`. A copy made with `replace` or `select` does not keep them.
+    opened_with: OpenOptions | None = field(default=None, init=False)
+    _owns_source: bool = field(default=False, init=False)
     row_metadata: RowMetadata | None = None
 
     @property
@@ -73,15 +78,57 @@ class Table:
     def __repr__(self) -> str:
         return f"<Table {self.origin.source}: {self.rows} x {self.dim} {self.dtype}>"
 
+    def __len__(self) -> int:
+        return self.rows
+
+    def __contains__(self, item: object) -> bool:
+        """Whether an ID or a token has a row."""
+        if isinstance(item, str):
+            found = self.vocab.match([item])[0]
+            if not found and not self.contents.subwords:
+                found = self.vocab.match_normalised(item)
+            return bool(found) and found[0] < self.rows
+        item = item.tolist() if hasattr(item, "tolist") else item
+        return type(item) is int and 0 <= item < self.rows
+
+    def as_opened(self, options: OpenOptions, owns_source: bool = False) -> Table:
+        """Record that its source gives exactly this table when it is opened with these options."""
+        object.__setattr__(self, "opened_with", options)
+        object.__setattr__(self, "_owns_source", owns_source)
+        return self
+
+    def close(self) -> None:
+        """Close its files, unless it came from `Source.table`: then its source does that."""
+        object.__setattr__(self, "matrix", ClosedMatrix(self.matrix, self.origin.source))
+        if self.source and self._owns_source:
+            self.source.close()
+
+    def __enter__(self) -> Table:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.source.pickled(self) if self.source else super().__reduce__()
+
     def lookup(self, items: Any, *, missing: Missing = "error") -> Values:
         """The row of each ID (an int) or token (a str), in a numpy array.
 
         As with `nn.Embedding`, the result has the shape of `items`, with the width added.
         """
+        ids = valid_id_array(items, self.rows)
+        if ids is not None and (missing != "skip" or ids.ndim == 1):
+            Resolver(self, missing)  # It checks the value of `missing`.
+            vectors = best_for(self.matrix, ids.size).rows(ids.reshape(-1))
+            return vectors.reshape(*ids.shape, self.dim)
         nested = np.array(items.tolist() if hasattr(items, "tolist") else items, dtype=object)
         flat = [as_item(item) for item in nested.flat]
         if missing == "skip" and nested.ndim != 1:
-            raise EmbcliError("missing='skip' needs a flat list", "Use 'zero' to keep the shape.")
+            raise EmbcliError(
+                f"{option('missing', 'skip')} needs a flat list",
+                f"Use {option('missing', 'zero')} to keep the shape.",
+            )
         resolver = Resolver(self, missing)
         vectors = resolver.resolve([flat]).vectors(self)
         resolver.report()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embcli.core.contents import Contents, StoredTensor
@@ -27,13 +28,17 @@ class Source:
     contents: Contents
     options: OpenOptions = field(default_factory=OpenOptions)
     open_files: OpenFiles = field(default_factory=OpenFiles)
+    # What a relative name was relative to. None for an object in memory.
+    working_folder: Path | None = None
 
     @classmethod
     def open(cls, name: str, options: OpenOptions) -> Source:
         open_files = OpenFiles()
         with open_files.collecting():
             contents = read_contents(name, options)
-        return cls("standard input" if name == STDIN else name, contents, options, open_files)
+        if name == STDIN:
+            return cls("standard input", contents, options, open_files)
+        return cls(name, contents, options, open_files, _working_folder())
 
     @property
     def format(self) -> str:
@@ -85,10 +90,16 @@ class Source:
         options = self.options if tensor is None else replace(self.options, tensor=tensor)
         with self.open_files.collecting():
             table = tables.make_table(self.name, self.contents, options, seed_is_used)
-        return replace(table, source=self)
+        return replace(table, source=self).as_opened(options)
+
+    def pickled(self, table: Table) -> tuple[Any, ...]:
+        """How pickle is to rebuild one of its tables."""
+        from embcli.sources.pickling import recipe_for
+
+        return recipe_for(table)
 
     def close(self) -> None:
-        """Close its files. Its tables cannot be read after that."""
+        """Close its files, which its tables read from."""
         self.open_files.close()
 
     def __enter__(self) -> Source:
@@ -99,3 +110,10 @@ class Source:
 
     def __repr__(self) -> str:
         return f"<Source {self.name}: {self.format}>"
+
+
+def _working_folder() -> Path | None:
+    try:
+        return Path.cwd()
+    except OSError:  # It has been deleted.
+        return None

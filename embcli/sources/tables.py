@@ -54,9 +54,8 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     by_token = role in ("token", "head")
     vocab = _vocab(contents if by_token else Contents(contents.format), rows, options)
     declares_padding = role == "token" or (options.vocab is not None and not by_token)
-    padding = _padding(
-        contents if role == "token" else None, vocab if declares_padding else Vocab(), rows, options
-    )
+    declared = contents.tensors[tensor].padding or (contents.padding if role == "token" else None)
+    padding = _padding(declared, vocab if declares_padding else Vocab(), rows, options)
     origin = Origin(name, tensor, role, reason)
     return Table(matrix, vocab, padding, origin, contents, row_metadata=contents.row_metadata)
 
@@ -78,7 +77,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
             raise EmbcliError(
                 f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
             )
-    padding = _padding(contents, vocab, rows, options)
+    padding = _padding(contents.padding, vocab, rows, options)
     seed = seed_or_default(options.seed)
     return Table(
         fresh_matrix(rows, seed, padding.row, options),
@@ -150,7 +149,7 @@ def _read_vocab(
     return vocab
 
 
-def _padding(contents: Contents | None, vocab: Vocab, rows: int, options: OpenOptions) -> Padding:
+def _padding(declared: Padding | None, vocab: Vocab, rows: int, options: OpenOptions) -> Padding:
     chosen = options.padding_idx
     if chosen == "none":
         return Padding(None, option("padding_idx", "none"))
@@ -162,7 +161,7 @@ def _padding(contents: Contents | None, vocab: Vocab, rows: int, options: OpenOp
                 "Use one of those, a negative number to count from the end, or none.",
             )
         return Padding(chosen % rows, option("padding_idx"))
-    padding = (contents and contents.padding) or _padding_in(vocab)
+    padding = declared or _padding_in(vocab)
     if padding.row is not None and not 0 <= padding.row < rows:
         warn(f"padding ID {padding.row}, from {padding.origin}, has no row, so no row pads")
         return Padding(None, f"{padding.origin} gives ID {padding.row}, which has no row")

@@ -12,6 +12,7 @@ from embcli.core.matrix import Matrix
 from embcli.storage.blob import Blob
 
 _MOST_BYTES_A_READ = 1 << 20
+_MANY_IDS = 1 << 12
 
 
 class RecordMatrix(Matrix):
@@ -30,6 +31,9 @@ class RecordMatrix(Matrix):
         self.shape, self.dtype = shape, dtype
 
     def rows(self, ids: Ids) -> Values:
+        if len(ids) > _MANY_IDS and (first := int(ids.min())) + 4 * len(ids) > (last := ids.max()):
+            # These IDs cover much of their range, so reading it all is faster than sorting them.
+            return np.take(self.read(first, int(last) + 1), ids - first if first else ids, axis=0)
         size = self._record_bytes
         return self._decode(read_records(self._blob, ids * size, size))
 

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from embcli.api.calls import pick
 from embcli.api.items.stdin_lines import stdin_is_terminal, stdin_lines
 from embcli.api.items.written import ItemOptions, WrittenItemReader
@@ -16,7 +18,7 @@ from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.messages import option
-from embcli.core.resolve import Item, Resolver, as_item
+from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
 
@@ -114,7 +116,15 @@ class Items:
         reader.finish()
 
     def _from_values(self, table: Table) -> tuple[Batch, Sequence[str]]:
-        resolver, sequences = Resolver(table, self.options.missing), self._sequences()
+        resolver, ids = (
+            Resolver(table, self.options.missing),
+            valid_id_array(self.given, table.rows),
+        )
+        if ids is not None and ids.ndim <= 2 and not (self.options.tokens or self.options.text):
+            count, length = np.atleast_2d(ids).shape
+            lengths = np.full(count, length, np.int64)
+            return Batch(ids.flatten(), lengths, np.tile(np.arange(length), count)), []
+        sequences = self._sequences()
         sentences = [str(item) for sequence in sequences for item in sequence if self.options.text]
         if self.options.text:
             batch = resolver.resolve_text(sentences, not self.options.no_special)

@@ -1,0 +1,1 @@
+"""Python objects as sources: arrays, tensors, modules, and vocabularies of several kinds."""

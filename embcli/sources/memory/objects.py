@@ -1,0 +1,55 @@
+"""Tell what kind of object was passed as a source."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from embcli.core.contents import Contents, StoredTensor
+from embcli.core.errors import EmbcliError
+from embcli.core.table import Table
+from embcli.core.wording import shape_text
+from embcli.sources.memory import arrays
+
+_WEIGHT = "weight"
+
+
+def read_object(source: Any) -> tuple[str, Contents]:
+    """A name for messages, and what the object holds."""
+    # Whoever has a tensor has imported torch already. Nobody else should wait for that import.
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.nn.Module):
+        from embcli.sources.memory.modules import read_module
+
+        name = f"the {type(source).__name__}"
+        return name, read_module(source, name)
+    if torch and isinstance(source, torch.Tensor):
+        return _one_matrix("the tensor", arrays.of_tensor(source, "the tensor"))
+    if isinstance(source, np.ndarray):
+        return _one_matrix("the array", arrays.of_array(source, "the array"))
+    raise EmbcliError(
+        f"a {type(source).__name__} is not a source",
+        "Pass a name, a path, a Table, a numpy array, a tensor or an nn.Module.",
+    )
+
+
+def read_table(table: Table) -> Contents:
+    """A table that no longer stands for its whole source, such as a selection of rows."""
+    stored_bytes = table.rows * table.dim * table.matrix.read(0, 0).itemsize
+    return Contents(
+        "memory",
+        {_WEIGHT: StoredTensor.of(table.matrix, stored_bytes)},
+        lambda rows: table.vocab,
+        _WEIGHT,
+        table.padding,
+        subwords=table.contents.subwords,
+    )
+
+
+def _one_matrix(name: str, tensor: StoredTensor) -> tuple[str, Contents]:
+    if len(tensor.shape) != 2:
+        raise EmbcliError(
+            f"{name} has the shape {shape_text(tensor.shape)}, and a table is [rows, dim]",
+            "Pass the weights as the source, and any IDs as the items.",
+        )
+    return name, Contents("memory", {_WEIGHT: tensor}, token_tensor=_WEIGHT)
