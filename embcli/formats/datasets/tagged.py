@@ -28,6 +28,8 @@ _CONLLU_COLUMNS, _UPOS = 10, 4
 _CONLLU_ID = r"[0-9]{1,9}(?:[-.][0-9]{1,9})?"
 _HEADER = r"(?i)(?:token|word|form|text)s?\n(?:[ux]?pos|(?:[ux]?pos[ _]?)?(?:tag|label)s?)"
 _SAMPLED_LINES = 200
+_SHORTEST_LINE = len("a X\n")
+_TOO_LONG = "Train on a part of it."
 _ENOUGH_TO_REPEAT_TAGS = 100  # words
 _LAYOUTS = "Give CoNLL-U, or a token and a tag on each line with a blank line after each sentence."
 
@@ -63,7 +65,27 @@ def read_tagged(file: Blob, options: OpenOptions, tag_column: int | None = None)
     reader = _Reader(file.name, separator, width, chain(start, lines))
     is_conllu = width > 3 and 2 * numbered > len(sample)
     words = reader.conllu(tag_column or _UPOS) if is_conllu else reader.pairs(tag_column)
-    return _sentences(words, file.name)
+    # A file that is no tagged corpus at all should be told so, and not that it is too long.
+    first_words = list(islice(words, _SAMPLED_LINES))
+    _check_word_count(text, separator, is_conllu)
+    return _sentences(chain(first_words, words), file.name)
+
+
+def _check_word_count(text: Blob, separator: str, is_conllu: bool) -> None:
+    """Refuse a corpus that is too long, by counting lines, which is much faster than parsing them.
+
+    A line that may hold no word is not counted, so no corpus within the limit is refused.
+    """
+    if text.size < _SHORTEST_LINE * limits.TAGGED_WORDS.most:
+        return
+    between = re.escape(separator)
+    filler = f'(?:[ \t\r\x1a"{between}]|\ufeff)*'
+    no_word = f'(?![ "]*[0-9]+[ "]*{between})' if is_conllu else f"(?={filler}(?:$|#|-DOCSTART-))"
+    pattern = re.compile(f"\n{no_word}".encode(), re.MULTILINE)
+    words = 0 if is_conllu else -1  # The first line may be a header.
+    for lines in line_batches(text, "counting"):
+        words += len(lines) - len(pattern.findall(b"\n".join([b"", *lines])))
+        limits.TAGGED_WORDS.check(words, text.name, _TOO_LONG)
 
 
 def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
@@ -76,7 +98,7 @@ def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
 
 
 def _layout(sample: list[str]) -> tuple[str, int]:
-    """The separator that splits most lines alike, and into how many fields."""
+    """The separator that gives the most lines the same number of fields, and that number."""
     best = (0, "\t", 2)
     for separator in "\t,;| ":
         widths = Counter(len(_split(line, separator)) for line in sample)
@@ -87,7 +109,7 @@ def _layout(sample: list[str]) -> tuple[str, int]:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    """The fields of a line, less the empty ones at its end."""
+    """The fields of a line, without the empty ones at its end."""
     if separator == " ":
         return re.findall("[^ \t]+", line)
     # A tab-separated `"` is a word, so a field counts as quoted only if its quotes are whole.
@@ -183,7 +205,7 @@ def _sentences(words: Iterable[_Word], name: str) -> list[Sentence]:
         if not word.form or not word.tag:
             raise EmbcliError(f"{where}: the {'tag' if word.form else 'token'} is empty", _LAYOUTS)
         limits.TOKEN_BYTES.check(max(len(word.form), len(word.tag)), where)
-        limits.TAGGED_WORDS.check(count, name, "Train on a part of it.")
+        limits.TAGGED_WORDS.check(count, name, _TOO_LONG)
         if word.starts_sentence:
             sentences.append(Sentence([], []))
         sentences[-1].words.append(sys.intern(word.form))
@@ -191,12 +213,12 @@ def _sentences(words: Iterable[_Word], name: str) -> list[Sentence]:
         first_lines.setdefault(word.tag, word.line)
     if not sentences:
         raise EmbcliError(f"{name} holds no tagged words", _LAYOUTS)
-    _mind_stray_tags(Counter(tag for _, tags in sentences for tag in tags), first_lines, name)
+    _warn_of_stray_tags(Counter(tag for _, tags in sentences for tag in tags), first_lines, name)
     return sentences
 
 
-def _mind_stray_tags(counts: Counter[str], first_lines: dict[str, int], name: str) -> None:
-    """A slip of the hand, or a title above the data, reads as one more class to learn."""
+def _warn_of_stray_tags(counts: Counter[str], first_lines: dict[str, int], name: str) -> None:
+    """A mistyped tag, or a title above the data, would become one more class to learn."""
     spellings: dict[str, str] = {}
     for tag, _ in counts.most_common():
         plain = unicodedata.normalize("NFKC", tag).casefold().rstrip(".") or tag

@@ -2,9 +2,11 @@ import random
 
 import pytest
 
+from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import EmbcliWarning, recording
 from embcli.core.options import OpenOptions
+from embcli.formats.datasets import tagged
 from embcli.formats.datasets.tagged import read_tagged
 from embcli.storage.blob import MemoryBlob
 
@@ -118,3 +120,22 @@ def test_damage_gives_sentences_or_an_error(text):
 def test_a_comment_with_a_comma_is_not_a_word():
     text = "# Tagged in May, by hand\n#,SYM\n#cats,X\n"
     assert read(text) == [(["#", "#cats"], ["SYM", "X"])]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word\ttag\n" + (PAIRS + "\n# a note\n \t\n-DOCSTART-\tO\n") * 100,
+        (PAIRS.replace("\t", ",") + '"",\n\ufeff\n').replace("\n", "\r\n") * 100,
+        (PAIRS.replace("\t", " ") + "\n").replace("\n", "\r") * 100,
+        (CONLLU + "\n") * 80,
+    ],
+    ids=["tsv", "csv", "spaces", "conllu"],
+)
+def test_a_corpus_past_the_limit_is_refused_before_it_is_parsed(text, monkeypatch):
+    monkeypatch.setattr(limits, "TAGGED_WORDS", limits.TAGGED_WORDS._replace(most=400))
+    assert sum(len(words) for words, _ in read(text)) == 400
+    monkeypatch.setattr(limits, "TAGGED_WORDS", limits.TAGGED_WORDS._replace(most=398))
+    monkeypatch.delattr(tagged, "_sentences")
+    with pytest.raises(EmbcliError, match="past the limit on the size of a tagged corpus"):
+        read(text)
