@@ -10,11 +10,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from embcli.api.build import BuildResult as BuildResult
+    from embcli.api.build import build as build
     from embcli.api.check import CheckFinding as CheckFinding
     from embcli.api.check import CheckResult as CheckResult
     from embcli.api.check import check as check
+    from embcli.api.convert import ConvertResult as ConvertResult
+    from embcli.api.convert import convert as convert
     from embcli.api.diff import DiffResult as DiffResult
     from embcli.api.diff import diff as diff
+    from embcli.api.info import InfoResult as InfoResult
+    from embcli.api.info import info as info
     from embcli.api.lookup import LookupResult as LookupResult
     from embcli.api.lookup import lookup as lookup
     from embcli.api.opening import open_source as open_source
@@ -28,8 +34,11 @@ __version__ = "0.1.0"
 
 # The public names, by the module that defines them.
 _EXPORTS = {
+    "api.build": ("build", "BuildResult"),
     "api.check": ("check", "CheckFinding", "CheckResult"),
+    "api.convert": ("convert", "ConvertResult"),
     "api.diff": ("diff", "DiffResult"),
+    "api.info": ("info", "InfoResult"),
     "api.lookup": ("lookup", "LookupResult"),
     "api.opening": ("open_source", "open_table"),
     "core.errors": ("EmbcliError",),

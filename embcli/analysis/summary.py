@@ -30,7 +30,7 @@ class Summary(NamedTuple):
 class _Moments(NamedTuple):
     size: int = 0
     mean: float = 0.0
-    squares: float = 0.0  # about the mean, which loses nothing when the mean is large
+    squares: float = 0.0  # the sum of squared deviations, which stays accurate for a large mean
     least: float = math.inf
     most: float = -math.inf
 

@@ -36,8 +36,8 @@ def transfer(
 ) -> tuple[Table, Coverage]:
     """`fresh` with the pretrained row of each token that has one.
 
-    With `rescale`, random rows get the spread of the rows that were found. N(0, 1) beside
-    pretrained values of 0.03 would drown them.
+    With `rescale`, the random rows are scaled to the size of the pretrained ones. Otherwise values
+    from N(0, 1) would swamp pretrained values of about 0.03.
     """
     if not len(pretrained.vocab) or not len(fresh.vocab):
         bare = pretrained if len(fresh.vocab) else fresh
@@ -71,7 +71,8 @@ def transfer(
 def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
     ours, theirs = fresh.vocab, pretrained.vocab
     tokens = ours.tokens.at(range(fresh.rows))
-    # Across spellings, a stored form means nothing: é in a byte-level vocabulary is half a letter.
+    # Where the vocabularies spell tokens differently, match them as they read: a byte-level
+    # vocabulary stores é for one byte, and not for that letter.
     same = ours.spelling == theirs.spelling
     texts = [
         token if same or token is None else ours.readable(token, row)

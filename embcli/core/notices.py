@@ -6,12 +6,13 @@ never hear each other. `threads.ordered_map` passes it on to its workers.
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
 
-from embcli.core.messages import as_keywords
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import as_keywords, with_options_renamed
 
 Advance = Callable[[int], None]
 
@@ -93,6 +94,30 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+class _Renaming(Listener):
+    def __init__(self, listener: Listener, new_names: Mapping[str, str]) -> None:
+        self._listener, self._new_names = listener, new_names
+
+    def hear(self, notice: Notice) -> None:
+        message = with_options_renamed(notice.message, self._new_names)
+        self._listener.hear(notice._replace(message=message))
+
+    @contextmanager
+    def progress(self, label: str, total: int | None, unit: str) -> Iterator[Advance]:
+        with self._listener.progress(label, total, unit) as advance:
+            yield advance
+
+
+@contextmanager
+def renaming_options(**new_names: str) -> Iterator[None]:
+    """Read a second input in this block, so that its errors and notices name its own options."""
+    try:
+        with listening(_Renaming(_listener.get() or Listener(), new_names)):
+            yield
+    except EmbcliError as error:
+        raise error.renaming(**new_names) from error
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
@@ -13,23 +13,25 @@ from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.sources.archives import unpack
-from embcli.sources.files import open_blob
+from embcli.sources.files import STDIN, open_blob
+from embcli.sources.source import Source
 
 Split = Literal["whitespace", "char"]
 
 
 class Counting(NamedTuple):
-    split: Split
+    split: Split | None  # None splits at whitespace, and warns if the text seems to have none
     min_count: int
     max_size: int | None  # the specials included
 
 
 def from_corpus(
     source: str, options: OpenOptions, counting: Counting, specials: Sequence[str]
-) -> Contents:
-    """The specials, then the commonest tokens first. Ties go in order of first appearance."""
+) -> Source:
+    """The specials, then the most frequent tokens. Ties keep their order of first appearance."""
     from embcli.formats.datasets.corpus import count_tokens
 
+    reject_unused({"source_format": options.source_format}, "a corpus is running text")
     if counting.max_size is not None and counting.max_size <= len(specials):
         raise EmbcliError(
             f"{option('max_size', counting.max_size)} leaves no room beside the special tokens",
@@ -53,11 +55,38 @@ def from_corpus(
         special_ids=frozenset(range(len(specials))),
         declared_spelling="plain",
     )
-    return Contents("token-list", read_vocab=lambda rows: vocab)
+    contents = Contents("token-list", read_vocab=lambda rows: vocab)
+    return Source("standard input" if source == STDIN else source, contents, options)
 
 
-def with_specials(vocab: Vocab, specials: Sequence[str]) -> Vocab:
-    """Put first those that the vocabulary lacks."""
+def tokens_only(source: Source) -> Source:
+    """The source as a vocabulary, without any values that it stores."""
+    if not source.tensors:
+        return source
+    stored = replace(source, options=replace(source.options, seed=None, init=None, dim=None))
+    vocab = stored.table().vocab
+    contents = Contents(source.format, read_vocab=lambda rows: vocab)
+    return Source(source.name, contents, source.options)
+
+
+def with_specials(source: Source, specials: Sequence[str]) -> Source:
+    """The same vocabulary, starting with those of the special tokens that it lacks."""
+    if not specials:
+        return source
+    if source.tensors or source.format == "random":
+        raise EmbcliError(
+            f"{option('specials')} extends a vocabulary file, and {source.name} is none",
+            f"Leave {option('specials')} out.",
+        )
+    contents = replace(
+        source.contents,
+        padding=None,
+        read_vocab=lambda rows: _prepend(specials, source.contents.read_vocab(rows)),
+    )
+    return Source(source.name, contents, source.options)
+
+
+def _prepend(specials: Sequence[str], vocab: Vocab) -> Vocab:
     added = [
         token for token, ids in zip(specials, vocab.tokens.find(specials), strict=True) if not ids
     ]

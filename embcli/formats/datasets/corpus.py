@@ -1,15 +1,17 @@
 """The tokens of running text, counted."""
 
 import codecs
+import re
 from collections import Counter
 from typing import Literal
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import has_raw_bytes, to_bytes
+from embcli.core.escapes import has_raw_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
+from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import counted
 from embcli.formats.text.checks import raw_byte_places, refuse_binary
 from embcli.formats.text.decoding import as_utf8
@@ -17,11 +19,31 @@ from embcli.storage.blob import Blob
 
 _NO_SPACES = f"For text written without spaces, pass {option('split', 'char')}."
 
+_HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_HIRAGANA, _KATAKANA = "\u3041-\u309f", "\u30a1-\u30ff\uff66-\uff9f"
+# Signs that a token is a phrase and not a word. Each is rare in text that was split into words.
+_PHRASE = "|".join(
+    (
+        f"[{_HAN}{_HIRAGANA}{_KATAKANA}][。、，．！？；｡､,.!?]",  # punctuation joined to a word
+        f"[{_HAN}{_KATAKANA}][がをはにのでと][{_HAN}{_KATAKANA}]",  # a particle between two words
+        f"[{_HAN}]{{5}}",
+        f"[{_HAN}{_HIRAGANA}]{{7}}",
+        f"[{_HAN}{_HIRAGANA}{_KATAKANA}]{{14}}",
+        "[\u0e00-\u109f\u1780-\u17ff]{14}",  # Thai, Lao, Tibetan, Myanmar and Khmer
+    )
+)
+# A warning needs this share of the text in such scripts to be phrases, and this share of all text.
+_SHARE_OF_SCRIPT, _SHARE_OF_CORPUS = 0.4, 0.01
+
 
 def count_tokens(
-    file: Blob, options: OpenOptions, split: Literal["whitespace", "char"]
+    file: Blob, options: OpenOptions, split: Literal["whitespace", "char"] | None
 ) -> Counter[str]:
-    """Each token's count, in the order first seen. A corpus may be one endless line."""
+    """Each token's count, in order of first appearance.
+
+    The text is read in chunks, because a corpus may be one very long line. With no `split`, it is
+    split at whitespace, with a warning if that does not seem to give words.
+    """
     text = as_utf8(file, options)
     refuse_binary(text.head(1 << 14), text.name)
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
@@ -49,7 +71,29 @@ def count_tokens(
             f"{counted(raw, 'token is', 'tokens are')} not valid UTF-8; the bytes are kept",
             text.name,
         )
+    if split is None:
+        _warn_if_unspaced(counts, text.name)
     return counts
+
+
+def _warn_if_unspaced(counts: Counter[str], name: str) -> None:
+    """Japanese, Chinese or Thai text has no spaces between words, unless a tool has added them."""
+    in_script, is_phrase = re.compile(f"[{UNSPACED_SCRIPTS}]").search, re.compile(_PHRASE).search
+    unspaced = [token for token in counts if not token.isascii() and in_script(token)]
+    phrases = unspaced if len(counts) == 1 else list(filter(is_phrase, unspaced))
+    if not phrases:
+        return
+    in_phrases, in_scripts, in_all = (
+        sum(len(token) * counts[token] for token in tokens)
+        for tokens in (phrases, unspaced, counts)
+    )
+    if in_phrases > max(_SHARE_OF_SCRIPT * in_scripts, _SHARE_OF_CORPUS * in_all):
+        warn(
+            f"it seems to have no spaces between words, so {quoted(phrases[0], 30)} became one "
+            f"token. Pass {option('split', 'char')}, or put spaces between the words first. "
+            f"{option('split', 'whitespace')} accepts the tokens as they are",
+            name,
+        )
 
 
 def _check_encoding(piece: str, first: int, name: str, options: OpenOptions) -> None:
