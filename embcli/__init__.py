@@ -19,12 +19,21 @@ if TYPE_CHECKING:
     from embcli.api.convert import convert as convert
     from embcli.api.diff import DiffResult as DiffResult
     from embcli.api.diff import diff as diff
+    from embcli.api.evaluate import EvaluateResult as EvaluateResult
+    from embcli.api.evaluate import evaluate as evaluate
     from embcli.api.info import InfoResult as InfoResult
     from embcli.api.info import info as info
     from embcli.api.lookup import LookupResult as LookupResult
     from embcli.api.lookup import lookup as lookup
+    from embcli.api.neighbors import NeighborsResult as NeighborsResult
+    from embcli.api.neighbors import neighbors as neighbors
     from embcli.api.opening import open_source as open_source
     from embcli.api.opening import open_table as open_table
+    from embcli.api.plot import PlotResult as PlotResult
+    from embcli.api.plot import plot as plot
+    from embcli.api.similarity import PairsResult as PairsResult
+    from embcli.api.similarity import SimilarityResult as SimilarityResult
+    from embcli.api.similarity import similarity as similarity
     from embcli.core.errors import EmbcliError as EmbcliError
     from embcli.core.notices import EmbcliWarning as EmbcliWarning
     from embcli.core.table import Table as Table
@@ -38,9 +47,13 @@ _EXPORTS = {
     "api.check": ("check", "CheckFinding", "CheckResult"),
     "api.convert": ("convert", "ConvertResult"),
     "api.diff": ("diff", "DiffResult"),
+    "api.evaluate": ("evaluate", "EvaluateResult"),
     "api.info": ("info", "InfoResult"),
     "api.lookup": ("lookup", "LookupResult"),
+    "api.neighbors": ("neighbors", "NeighborsResult"),
     "api.opening": ("open_source", "open_table"),
+    "api.plot": ("plot", "PlotResult"),
+    "api.similarity": ("similarity", "PairsResult", "SimilarityResult"),
     "core.errors": ("EmbcliError",),
     "core.notices": ("EmbcliWarning",),
     "core.table": ("Table",),

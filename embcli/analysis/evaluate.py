@@ -63,8 +63,8 @@ def solved(
     if not len(places):
         return right
     search = Search(table.matrix.for_scanning(), k=1, within=within)
-    for start in range(0, len(places), search.queries_a_pass):
-        part = places[start : start + search.queries_a_pass]
+    for start in range(0, len(places), search.queries_per_pass):
+        part = places[start : start + search.queries_per_pass]
         asked = [[rows[word] for word in questions[at]] for at in part]
         queries = np.zeros((len(part), table.dim))
         for term, sign in enumerate((-1, 1, 1)):

@@ -55,13 +55,13 @@ class Search:
         return min(self.k, self.matrix.shape[0], self.within or self.k)
 
     @property
-    def queries_a_pass(self) -> int:
+    def queries_per_pass(self) -> int:
         by_width = _QUERY_VALUES_A_PASS // self.matrix.shape[1]
         return max(1, min(_QUERIES_A_PASS, by_width, _RESULTS_A_PASS // self.most_found))
 
     def nearest(self, queries: Values, exclude: Sequence[Sequence[int]] = ()) -> Neighbors:
         """`exclude` gives, for each query, the IDs to leave out of its answer."""
-        shape, step = (len(queries), self.most_found), self.queries_a_pass
+        shape, step = (len(queries), self.most_found), self.queries_per_pass
         found = Neighbors(np.full(shape, NO_ROW, dtype=np.int64), np.full(shape, np.nan))
         for start in range(0, len(queries), step):
             prepared = Prepared.of(queries[start : start + step], self.metric)

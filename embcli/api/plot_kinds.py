@@ -11,15 +11,17 @@ from embcli.analysis.audit import audit
 from embcli.analysis.neighbors import Search
 from embcli.analysis.projection import cosine_matrix, evenly_spaced, principal_plane
 from embcli.analysis.scores import Scores, centred, sampled_ids
-from embcli.cli.inputs.subjects import Subjects
+from embcli.api.items.subjects import Subjects
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import best_for
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.output.pictures import Cells, Scatter, Series, Ticks
+from embcli.output.records import Records
 from embcli.output.report import Grid, TokenColumn
 from embcli.reports.describe import table_summary
 
@@ -53,11 +55,20 @@ class Request:
         return self.of_rows(self.rows[places]) if self.items is None else self.items.take(places)
 
 
+class Point(NamedTuple):
+    id: int | None
+    token: str | None
+    text: str | None
+    token_hex: str | None
+    x: float
+    y: float
+
+
 class Drawing(NamedTuple):
     picture: Scatter | Cells
     shown: int
     total: int
-    data: Mapping[str, Any] = {}  # for the JSON report
+    data: Mapping[str, Any] = {}  # the result's fields for this kind of picture
 
 
 def pca(request: Request) -> Drawing:
@@ -86,7 +97,7 @@ def pca(request: Request) -> Drawing:
     tokens = TokenColumn(subjects.tokens, table.vocab, subjects.ids)
     grid = Grid({"id": subjects.ids, "token": tokens, "x": points[:, 0], "y": points[:, 1]})
     added = len(subjects) - count
-    data = {"explained_variance": explained, "points": grid}
+    data = {"explained_variance": explained, "points": Records[Point](grid, Point)}
     return Drawing(picture, len(subjects), request.total + added, data)
 
 
@@ -103,7 +114,7 @@ def _with_neighbours(request: Request, items: Subjects) -> tuple[Subjects, list[
         raise EmbcliError(
             f"{counted(len(items), 'item')} with {request.neighbors:,} neighbours each are more "
             f"than the {_MOST_PROJECTED:,} points of a picture",
-            "Use fewer items or fewer --neighbors.",
+            f"Use fewer items, or a smaller {option('neighbors')}.",
         )
     search = Search(request.table.matrix, request.neighbors, center=request.center)
     found = search.nearest(centred(items.vectors, request.center), items.own_rows)

@@ -1,4 +1,8 @@
-"""Vectors on standard input: the TSV or JSON of lookup and show-table, or bare numbers."""
+"""Queries given as vectors.
+
+Python passes an array. Standard input holds bare numbers, or the TSV or JSON that lookup and
+show-table print.
+"""
 
 import json
 import re
@@ -8,17 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from embcli.api.items.given import Items
 from embcli.api.items.stdin_lines import Lines, stdin_lines
-from embcli.cli.inputs.subjects import Subjects
+from embcli.api.items.subjects import Subjects
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, unescape_tsv
+from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
 
-# What stands before the numbers of a line with no header, by how many cells that is.
+# With no header, the number of cells before the vector tells which columns they are.
 _LABELS = ((), ("token",), ("id", "token"), ("id", "token", "norm"), ("seq", "pos", "id", "token"))
 _HINT = "Pipe in the TSV or JSON of `embcli lookup`, or one vector's numbers on each line."
 
@@ -29,8 +35,35 @@ class _Vector(NamedTuple):
     numbers: Sequence[Any]
 
 
-def read_vectors(table: Table, most: int) -> Iterator[Subjects]:
-    """As they arrive, named by their token, ID or `seq`, or failing those by their place."""
+def read_vectors(table: Table, given: Items, most: int) -> Iterator[Subjects]:
+    """At most `most` at a time, each named by its token, ID or `seq`, or else by its position."""
+    if given.come_from_stdin:
+        return _from_stdin(table, most)
+    vectors = _as_matrix(given.given, table)
+    spans = (range(len(vectors))[start : start + most] for start in range(0, len(vectors), most))
+    return (Subjects.named(vectors[span], list(map(str, span))) for span in spans)
+
+
+def _as_matrix(value: Any, table: Table) -> Values:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().double()  # numpy has no bfloat16
+    hint = f"Pass one vector of {table.dim:,} numbers, or an array with one in each row."
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        array = np.empty(0, object)
+    if array.dtype.kind not in "fiu" or not array.ndim:
+        raise EmbcliError(f"{option('vectors')} is not an array of numbers", hint)
+    if array.shape[-1] != table.dim:
+        raise EmbcliError(
+            f"each vector has {counted(array.shape[-1], 'value')}, "
+            f"but {table.origin.source} is {table.dim:,} wide",
+            hint,
+        )
+    return array.reshape(-1, table.dim).astype(np.result_type(array, np.float32), copy=False)
+
+
+def _from_stdin(table: Table, most: int) -> Iterator[Subjects]:
     seen = 0
     for arrived in _arrivals(table):
         for start in range(0, len(arrived), most):
@@ -71,7 +104,7 @@ def _from_text(text: str, line: int, header: Sequence[str] | None, table: Table)
 
 
 def _are_labels(cells: dict[str, str], table: Table) -> bool:
-    """Or else they are the first numbers of a vector that is too wide."""
+    """False if the cells look like the first numbers of a vector that is too wide."""
     if not all(is_integer(cells.get(name) or "0") for name in ("seq", "pos", "id")):
         return False
     token, row = cells.get("token", ""), cells.get("id")

@@ -1,58 +1,38 @@
 """What neighbors, similarity and plot compare: items or sentences, each as one vector."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.lookup import pool
-from embcli.analysis.scores import Metric, mean_row
+from embcli.api.items.given import Items, Written
 from embcli.api.items.written import WrittenItemReader
-from embcli.cli.flags.declare import flag, value
-from embcli.cli.inputs.items import ItemFlags, given, read_batches
 from embcli.core import limits
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import display, from_bytes, quoted, to_bytes
+from embcli.core.escapes import display, quoted
 from embcli.core.matrix import block_rows
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import listed
 from embcli.output.report import TokenColumn
 
-Center = Annotated[bool, flag("--center", "First take the table's mean row from every vector.")]
-
-
-@dataclass(frozen=True)
-class MetricFlags:
-    SECTION = "Options"
-
-    metric: Annotated[
-        Metric, value("--metric", "NAME", "cosine, dot, or euclidean (a distance).")
-    ] = "cosine"
-    center: Center = False
-
-    def __post_init__(self) -> None:
-        if self.center and self.metric == "euclidean":
-            raise EmbcliError("--center can have no effect on a distance", "Leave it out.")
-
-    def center_of(self, table: Table) -> Values | None:
-        return mean_row(table.matrix) if self.center else None
-
-    def __str__(self) -> str:
-        name = {"dot": "dot product", "euclidean": "distance"}.get(self.metric, self.metric)
-        return f"{name}, with the mean row taken away" if self.center else name
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
 class Subjects:
+    """Vectors to compare, with their names. A sentence or a bare vector has no ID."""
+
     vectors: Values
     ids: Sequence[int | None]
     tokens: Sequence[str | None]  # or sentences
-    own_rows: Sequence[Sequence[int]]  # what each was made from
+    own_rows: Sequence[Sequence[int]]  # the rows that each vector was made from
 
     @classmethod
     def named(cls, vectors: Values, names: Sequence[str]) -> "Subjects":
@@ -119,48 +99,70 @@ class Subjects:
         return f"the vectors of {listed([*cited])} are zero or not finite"
 
 
-def sentence_flags(flags: ItemFlags) -> ItemFlags:
+def in_place_of_items(given: Items, name: str, setting: Any) -> tuple[Items, bool]:
+    """Apply an option such as `pairs=`, whose value replaces the items. Also says if it was given.
+
+    True, which is what the command line passes, means that standard input holds the value.
+    """
+    if setting is None or setting is False:
+        return given, False
+    if setting is not True and given.are_absent:
+        return replace(given, given=setting), True
+    if setting is True and given.come_from_stdin:
+        return given, True
+    if isinstance(given.given, Written):
+        raise EmbcliError(
+            f"{option(name)} reads standard input, and takes no items", f"Pipe the {name} in."
+        )
+    raise EmbcliError(
+        f"{option(name)} holds the {name} themselves, and takes no items",
+        f"Pass only {option(name)}, with a list or an array.",
+    )
+
+
+def stored_for_python(given: Items, parts: Iterator[Part]) -> Iterable[Part]:
+    """The command line streams its answer. Python gets it now, to read as often as it likes."""
+    return parts if isinstance(given.given, Written) else list(parts)
+
+
+def without_special_tokens(given: Items) -> Items:
     """[CLS] and the like are in every sentence, and would make all of them look alike."""
-    return replace(flags, no_special=flags.text)
+    return given.with_options(no_special=bool(given.options.text))
 
 
-def read_argument(table: Table, argument: str, flags: ItemFlags) -> Subjects:
-    """The value of an option, where a dash is a token and not standard input."""
-    reader = WrittenItemReader(table, given(None, sentence_flags(flags)).options)
-    batch = reader.from_arguments([from_bytes(to_bytes(argument))])
-    reader.finish()
-    if flags.text:
-        return Subjects.of_sentences(table, batch, [argument])
-    return Subjects.of_items(table, batch)
-
-
-def read_subjects(
-    table: Table, items: Sequence[str] | None, flags: ItemFlags, most: int
-) -> Iterator[Subjects]:
+def read_subjects(table: Table, given: Items, most: int) -> Iterator[Subjects]:
     """The items or sentences as they arrive, at most `most` at a time."""
-    if not flags.text:
-        for batch in read_batches(table, items, flags):
-            for start in range(0, len(batch.ids), most):
-                yield Subjects.of_items(table, batch, slice(start, start + most))
-        return
-    for batch, texts in _sentences(table, items, flags):
-        for start in range(0, len(texts), most):
+    for batch, texts in without_special_tokens(given).batches_with_text(table):
+        for start in range(0, len(texts if given.options.text else batch.ids), most):
             span = slice(start, start + most)
-            yield Subjects.of_sentences(table, batch.sequences(span), texts[span])
+            if given.options.text:
+                yield Subjects.of_sentences(table, batch.sequences(span), texts[span])
+            else:
+                yield Subjects.of_items(table, batch, span)
 
 
-def _sentences(
-    table: Table, items: Sequence[str] | None, flags: ItemFlags
-) -> Iterator[tuple[Batch, Sequence[str]]]:
-    return given(items, sentence_flags(flags)).batches_with_text(table)
-
-
-def read_all_subjects(table: Table, items: Sequence[str] | None, flags: ItemFlags) -> Subjects:
+def read_all_subjects(table: Table, given: Items) -> Subjects:
     parts, count = [], 0
-    for part in read_subjects(table, items, flags, block_rows(table.dim)):
+    for part in read_subjects(table, given, block_rows(table.dim)):
         parts.append(part)
         count += len(part)
         limits.COMPARED_VALUES.check(
             count * table.dim, f"{count:,} items x {table.dim:,} columns", "Use fewer items."
         )
     return Subjects.joined(table, parts)
+
+
+def read_terms(table: Table, terms: Items) -> Iterator[Subjects]:
+    """The values of an option such as `plus`. A dash is a token here, not standard input."""
+    if not isinstance(terms.given, Written):
+        yield from () if terms.are_absent else read_subjects(table, terms, block_rows(table.dim))
+        return
+    # Each is read alone, so that one may be an ID and the next a token.
+    for term in terms.given:
+        reader = WrittenItemReader(table, without_special_tokens(terms).options)
+        batch = reader.from_arguments([term])
+        reader.finish()
+        if terms.options.text:
+            yield Subjects.of_sentences(table, batch, [term])
+        else:
+            yield Subjects.of_items(table, batch)

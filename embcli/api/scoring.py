@@ -1,0 +1,47 @@
+"""How `neighbors` and `similarity` compare two vectors, and which scores they keep."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.scores import Metric, Scores
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+
+__all__ = ["Metric", "Scoring"]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    metric: Metric
+    center: bool
+    min_score: float | None
+    max_distance: float | None
+
+    def __post_init__(self) -> None:
+        is_distance = self.metric == "euclidean"
+        if is_distance and self.center:
+            raise EmbcliError(
+                f"{option('center', True)} can have no effect on a distance", "Leave it out."
+            )
+        if is_distance and self.min_score is not None:
+            raise EmbcliError(
+                f"{option('min_score')} makes no sense for a distance",
+                f"Use {option('max_distance')}.",
+            )
+        if not is_distance and self.max_distance is not None:
+            raise EmbcliError(
+                f"{option('max_distance')} needs {option('metric', 'euclidean')}",
+                f"Or use {option('min_score')}.",
+            )
+
+    @property
+    def threshold(self) -> float | None:
+        """The worst score that is kept."""
+        return self.max_distance if self.metric == "euclidean" else self.min_score
+
+    def keeps(self, scores: Scores) -> NDArray[np.bool_]:
+        if self.threshold is None:
+            return np.ones(scores.shape, bool)
+        return scores <= self.threshold if self.metric == "euclidean" else scores >= self.threshold

@@ -1,0 +1,25 @@
+"""The options that say how two vectors are compared."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from embcli.api.scoring import Metric
+from embcli.cli.flags.declare import flag, real_number, value
+
+Center = Annotated[bool, flag("--center", "Subtract the table's mean row from every vector.")]
+
+
+@dataclass(frozen=True)
+class ScoreFlags:
+    SECTION = "Options"
+
+    metric: Annotated[
+        Metric, value("--metric", "NAME", "cosine, dot, or euclidean (a distance).")
+    ] = "cosine"
+    center: Center = False
+    min_score: Annotated[
+        float | None, real_number("--min-score", "Leave out rows with a lower score.")
+    ] = None
+    max_distance: Annotated[
+        float | None, real_number("--max-distance", "The same, for --metric euclidean.", 0)
+    ] = None
