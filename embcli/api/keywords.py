@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict
 from embcli.core.dtypes import CastName
 from embcli.core.options import InitName
 from embcli.core.resolve import Missing
+from embcli.core.segment import SplitName
 
 
 class SourceKeywords(TypedDict, total=False):
@@ -37,4 +38,6 @@ class ItemKeywords(SourceKeywords, total=False):
     tokens: bool
     text: bool | str | list[str]
     no_special: bool
+    lowercase: bool
+    split: SplitName | None
     missing: Missing | None

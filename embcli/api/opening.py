@@ -11,6 +11,8 @@ from embcli.api.calls import library_function, pick
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.files import STDIN_NAMES
+from embcli.sources.inline import is_pasted
+from embcli.sources.schemes import has_scheme
 from embcli.sources.source import Source
 from embcli.storage.open_files import OpenFiles
 
@@ -99,6 +101,11 @@ def _source_behind(table: Table, given: OpenOptions) -> Source:
 
     open_files = table.source.open_files if table.source else OpenFiles()
     return Source(table.origin.source, read_table(table), open_files=open_files)
+
+
+def names_a_source(name: str) -> bool:
+    """Whether this is an existing path, a scheme, standard input or pasted weights."""
+    return is_stdin(name) or has_scheme(name) or os.path.lexists(name) or is_pasted(name)
 
 
 def is_stdin(source: object) -> bool:

@@ -9,32 +9,45 @@ import typer
 
 from embcli import __version__
 from embcli.api.calls import tracking_inputs
-from embcli.cli.flags.declare import CONTEXT_SETTINGS, Debug, Quiet, add_command
+from embcli.cli.flags.declare import Debug, Quiet, ShortHelp, add_command
+from embcli.cli.help_pages import CONTEXT_SETTINGS, grouped_by_job
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console
 
-# Each is the function `command` in the module of that name. Its result is the exit code.
-COMMANDS = (
-    "lookup",
-    "show-table",
-    "padding",
-    "compare-onehot",
-    "build",
-    "info",
-    "convert",
-    "neighbors",
-    "similarity",
-    "evaluate",
-    "check",
-    "diff",
-    "plot",
-    "trace",
-    "context",
-    "patches",
-    "train",
-    "cache",
-)
+# The commands, by the job that they do. Each is the function `command` in the module of that name,
+# and its result is the exit code.
+JOBS = {
+    "See what an embedding layer does": (
+        "lookup",
+        "show-table",
+        "padding",
+        "compare-onehot",
+    ),
+    "Describe, make or convert a table": (
+        "info",
+        "build",
+        "convert",
+    ),
+    "Find what is near what": (
+        "neighbors",
+        "similarity",
+        "evaluate",
+        "plot",
+    ),
+    "Find and mend what is wrong": (
+        "check",
+        "diff",
+    ),
+    "Watch a table inside a model": (
+        "trace",
+        "context",
+        "patches",
+        "train",
+    ),
+    "Housekeeping": ("cache",),
+}
+COMMANDS = tuple(name for names in JOBS.values() for name in names)
 
 TROUBLE = 2
 INTERRUPTED = 130
@@ -56,20 +69,24 @@ def _root(
     ] = False,
     quiet: Quiet = False,
     debug: Debug = False,
+    short_help: ShortHelp = False,
 ) -> None:
     """Inspect embedding tables: look up rows, see what padding does, and find what is wrong.
 
     \b
-    A SOURCE is recognised by its content:
-      vocab.txt      a vocabulary, for a fresh table (--dim, --seed)
-      random:ROWS    a fresh table with no tokens
-      a table file   word2vec, GloVe, fastText, npy, safetensors, torch, GGUF
-      a folder       a saved model
-      hf:ORG/NAME    a Hugging Face model, without the download
+    Start with:
+      embcli lookup --text "the cat sat the"
+      embcli lookup random:4x5 0 1 2 --padding-idx 0
+      embcli neighbors sample:vectors king
 
     \b
-    Example:
-      embcli lookup samples/tiny.txt 0 1 2 3 1 --dim 5
+    A SOURCE is recognised by its content:
+      a table file   word2vec, GloVe, fastText, npy, safetensors, torch, GGUF, ...
+      a folder       a saved model
+      hf:ORG/NAME    a Hugging Face model, without the download
+      vocab.txt      a vocabulary, for a new random table (--dim, --seed)
+      random:4x5     a new random table, as nn.Embedding(4, 5)
+      sample:NAME    a small file that comes with embcli, such as sample:tiny
     """
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())
@@ -77,7 +94,9 @@ def _root(
 
 def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     # Plain help: rich's takes twice as long, and deletes words in brackets such as [pad].
-    app = typer.Typer(rich_markup_mode=None, context_settings=CONTEXT_SETTINGS)
+    app = typer.Typer(
+        cls=grouped_by_job(JOBS), rich_markup_mode=None, context_settings=CONTEXT_SETTINGS
+    )
     app.callback(invoke_without_command=True)(_root)
     for name in names:
         add_command(app, name, import_module(f"embcli.cli.{name.replace('-', '_')}").command)
@@ -114,11 +133,7 @@ def _explain(error: BaseException) -> tuple[str, str | None]:
     if isinstance(error, EmbcliError):
         return error.cause, error.fix
     if isinstance(error, typer.TyperException):
-        message = " ".join(error.format_message().split())
-        if re.match(r"No such option:? '?-[^-]", message):
-            return message, "Put -- before items that start with a dash, such as a negative ID."
-        context = getattr(error, "ctx", None)
-        return message, f"See `{context.command_path if context else 'embcli'} --help`."
+        return _explain_usage(error)
     if isinstance(error, MemoryError) or re.search(
         "allocate memory|out of memory|start new thread", str(error)
     ):
@@ -130,3 +145,19 @@ def _explain(error: BaseException) -> tuple[str, str | None]:
         f"internal error: {type(error).__name__}: {str(error)[:300]}",
         "This is a fault in embcli. --debug shows where.",
     )
+
+
+def _explain_usage(error: typer.TyperException) -> tuple[str, str]:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "embcli"
+    if context and type(error).__name__ == "NoSuchOption":
+        from embcli.cli.suggestions import advice_for
+
+        options = [
+            flag
+            for each in context.command.get_params(context)
+            for flag in each.opts
+            if not getattr(each, "hidden", False)
+        ]
+        return error.message, advice_for(getattr(error, "option_name", ""), options, command)
+    return " ".join(error.format_message().split()), f"See `{command} --help`."

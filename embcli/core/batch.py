@@ -136,8 +136,7 @@ class Batch:
         if (self.ids == NO_ROW).any():
             raise EmbcliError(
                 f"{purpose} needs an ID for every item, and some items have no row",
-                f"Use tokens from the vocabulary, or {option('missing', 'unk')} or "
-                f"{option('missing', 'skip')}.",
+                f"Use tokens from the vocabulary, or {option('missing', 'skip')}.",
             )
 
     def _words_in(self, span: slice) -> dict[int, str]:

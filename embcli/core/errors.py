@@ -59,7 +59,9 @@ def require_extra(module: str, extra: str, purpose: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if (error.name or package).partition(".")[0] != package:
             raise
+        from embcli.core.extras import install_command
+
         raise EmbcliError(
             f"{purpose} needs {package}, which is not installed",
-            f"In the embcli checkout, run: pip install '.[{extra}]'",
+            f"Run: {install_command(extra, package)}",
         ) from None

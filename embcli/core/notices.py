@@ -44,6 +44,11 @@ class Listener:
         yield lambda amount: None
 
 
+class Silence(Listener):
+    def hear(self, notice: Notice) -> None:
+        pass
+
+
 def _depth_of_caller() -> int:
     """The `stacklevel` that makes a warning point at the user's own line."""
     frame, depth = sys._getframe(1), 1

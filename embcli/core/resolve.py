@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -12,11 +12,11 @@ import numpy as np
 
 from embcli.core.batch import NO_ROW, Batch, positions_within
 from embcli.core.dtypes import Ids
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
 from embcli.core.messages import option
 from embcli.core.notices import note, warn
-from embcli.core.segment import split_text
+from embcli.core.segment import Splitting, has_unspaced_script, lowercased, split_text
 from embcli.core.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Missing = Literal["error", "unk", "zero", "skip"]
 Item = int | str
 
-_CARRY_ON = f"Carry on with {option('missing', 'unk')}, zero or skip."
+_MOST_WORDS_TRIED = 100
 _MEANT_AS_IDS = r"[][(),;\"'.+\s\d]*\d[][(),;\"'.\s]*|\[+"
 
 
@@ -36,7 +36,9 @@ class Resolver:
     sentence becomes the unknown token.
     """
 
-    def __init__(self, table: Table, missing: Missing | None) -> None:
+    def __init__(
+        self, table: Table, missing: Missing | None, splitting: Splitting | None = None
+    ) -> None:
         if missing not in (None, *get_args(Missing)):
             raise EmbcliError(f"missing={missing!r} is not one of {listed(get_args(Missing))}")
         if missing == "unk" and not _has_unknown_row(table):
@@ -47,11 +49,13 @@ class Resolver:
                 f"Use {option('missing', 'zero')} or {option('missing', 'skip')}.",
             )
         self._table, self._missing = table, missing
+        self._splitting = splitting or Splitting()
         self._lines: Sequence[int] = ()
         self._sequences_seen = 0
         self._missed = 0
         self._in_text = False
         self._examples: dict[str, None] = {}
+        self._unknown_words: set[str] = set()
 
     def resolve(self, sequences: Sequence[Sequence[Item]], lines: Sequence[int] = ()) -> Batch:
         """`lines` gives each sequence's line of standard input, for errors to cite."""
@@ -73,7 +77,10 @@ class Resolver:
         if any(map(has_raw_bytes, sentences)):
             warn("the text is not UTF-8; convert it first, as with iconv -f shift_jis -t utf-8")
         if vocab.tokenizer:
+            if self._splitting.split != "whitespace":
+                raise UnusedOptionError("split", "the source's own tokenizer splits the text")
             texts = list(map(valid_unicode, sentences))
+            texts = list(map(lowercased, texts)) if self._splitting.lowercase else texts
             return self.resolve(vocab.tokenizer.encode(texts, special), lines)
         self._require_vocab(option("text", True))
         if vocab.spelling != "plain":
@@ -83,7 +90,9 @@ class Resolver:
             )
         if self._missing is None and _has_unknown_row(self._table):
             self._missing = "unk"
-        return self.resolve([split_text(sentence, vocab) for sentence in sentences], lines)
+        return self.resolve(
+            [split_text(sentence, vocab, self._splitting) for sentence in sentences], lines
+        )
 
     def report(self) -> None:
         """Count what was replaced or left out."""
@@ -95,7 +104,37 @@ class Resolver:
         else:
             fate = "became zeros" if self._missing == "zero" else "left out"
         examples = ", ".join(list(self._examples)[:5]) + (", …" if len(self._examples) > 5 else "")
-        note(f"{counted(self._missed, 'unknown item')} {fate}: {examples}")
+        ways = self._options_that_find(self._unknown_words)
+        advice = f"; try {' and '.join(ways)}" if ways else ""
+        note(f"{counted(self._missed, 'unknown item')} {fate}: {examples}{advice}")
+
+    @property
+    def _carry_on(self) -> str:
+        if _has_unknown_row(self._table):
+            return f"Carry on with {option('missing', 'unk')}, zero or skip."
+        return f"Carry on with {option('missing', 'zero')} or skip."
+
+    def _options_that_find(self, words: Iterable[str]) -> list[str]:
+        """The ways of splitting a sentence under which some of these words would be known."""
+        vocab, found = self._table.vocab, set[str]()
+        if not self._in_text or vocab.tokenizer:
+            return []
+        lower, split = option("lowercase", True), option("split", "words")
+        ways = {
+            (lower,): Splitting(lowercase=True),
+            (split,): Splitting("words"),
+            (lower, split): Splitting("words", lowercase=True),
+        }
+        for word in words:
+            for names, way in ways.items():
+                parts = [
+                    part for part in split_text(word, vocab, way) if any(map(str.isalnum, part))
+                ]
+                if parts and all(vocab.match(parts)):
+                    found.update(names)
+                    break
+        given = {lower: self._splitting.lowercase, split: self._splitting.split != "whitespace"}
+        return [name for name in (lower, split) if name in found and not given[name]]
 
     def _find_tokens(self, tokens: list[str]) -> dict[str, int]:
         if not tokens:
@@ -144,6 +183,8 @@ class Resolver:
                     else self._out_of_range(wanted[place], where)
                 )
             self._missed += 1
+            if isinstance(item, str) and len(self._unknown_words) < _MOST_WORDS_TRIED:
+                self._unknown_words.add(item)
             if len(self._examples) <= 5:
                 self._examples[quoted(item) if isinstance(item, str) else str(item)] = None
             if self._missing == "unk":
@@ -175,11 +216,11 @@ class Resolver:
         if token is not None:
             hint = "The vocabulary is longer than the table: resize the table after adding tokens."
         elif token_id < 0:
-            hint = f"As in torch, an ID never counts from the end. {_CARRY_ON}"
+            hint = f"As in torch, an ID never counts from the end. {self._carry_on}"
         elif table.vocab.tokens.find([str(token_id)])[0]:
             hint = f"For the token '{token_id}', pass {option('tokens', True)}."
         else:
-            hint = _CARRY_ON
+            hint = self._carry_on
         named = "" if token is None else f" ({quoted(token)})"
         return EmbcliError(
             f"ID {token_id}{named} {where} is out of range: "
@@ -193,6 +234,7 @@ class Resolver:
         table = self._table
         close = [quoted(text) for text in close_tokens(token, table.vocab)]
         hint = f"Did you mean {listed(close, last='or')}? " if close else ""
+        is_a_sentence = len(token.split()) > 1 or (len(token) > 1 and has_unspaced_script(token))
         if not self._in_text and re.fullmatch(_MEANT_AS_IDS, token[:200]):
             hint += (
                 "The items were read as tokens. For IDs, write plain integers and pass "
@@ -200,13 +242,12 @@ class Resolver:
             )
         elif has_raw_bytes(token):
             hint += "Items must be UTF-8: convert them, as with iconv -f shift_jis -t utf-8."
-        elif not self._in_text and (len(token.split()) > 1 or table.vocab.tokenizer):
-            hint += (
-                f"{option('text', True)} splits text into tokens; {option('missing', 'unk')}, "
-                "zero or skip carries on."
-            )
+        elif not self._in_text and (is_a_sentence or table.vocab.tokenizer):
+            hint += f"{option('text', True)} splits text into tokens. {self._carry_on}"
+        elif ways := self._options_that_find([token]):
+            hint += f"Try {' and '.join(ways)}."
         else:
-            hint += _CARRY_ON
+            hint += self._carry_on
         return EmbcliError(
             f"unknown token {quoted(token)} {where} is not in {table.origin.source}", hint
         )

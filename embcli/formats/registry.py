@@ -78,6 +78,7 @@ FORMATS = (
     Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT + _COLUMNS),
     Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT + _COLUMNS),
     Format("numbers", "sheets.vector_sheet.read_numbers", obeys=_TEXT),
+    Format("pasted", "text.pasted.read", obeys=_TEXT),
     Format("projector", "sheets.projector.read", "sheets.projector.write", _TEXT),
     Format("projector-metadata", "sheets.projector.read_metadata", obeys=(*_TEXT, "token_column")),
     Format("token-list", "vocab.token_list.read_forgiving", obeys=_TEXT),

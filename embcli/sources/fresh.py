@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
@@ -22,6 +24,20 @@ RANDOM = "random"
 def read_random(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     options.reject(("source_format", "member"), f"{name} is not a file")
     return Contents(RANDOM)
+
+
+def random_size(name: str, options: OpenOptions) -> tuple[int, OpenOptions]:
+    """The rows of `random:4` or `random:4x5`, and the options with that width in them."""
+    size = re.fullmatch(f"{RANDOM}:([1-9][0-9]{{0,30}})(?:[xX×]([1-9][0-9]{{0,30}}))?", name)
+    if not size:
+        raise EmbcliError(
+            f"{name} does not give a number of rows",
+            "Write it as random:100, or with a width as random:100x8.",
+        )
+    if not size[2]:
+        return int(size[1]), options
+    options.reject(("dim",), f"{name} gives the width")
+    return int(size[1]), replace(options, dim=int(size[2]))
 
 
 def fresh_matrix(rows: int, seed: int, padding_idx: int | None, options: OpenOptions) -> Matrix:

@@ -12,7 +12,7 @@ from typing import Any
 from embcli.core.contents import Padding
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
-from embcli.core.notices import Listener, Notice, listening
+from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions
 from embcli.core.table import Origin, Table
 from embcli.core.tokens import TokenList
@@ -67,15 +67,8 @@ def _version(source: Source) -> dict[str, object]:
     return {**files, "revision": source.folder and source.folder.for_transformers()[1]}
 
 
-class _Silent(Listener):
-    """The first process has heard it all already."""
-
-    def hear(self, notice: Notice) -> None:
-        pass
-
-
 def _reopen(name: str, options: dict[str, Any], origin: Origin, sent: dict[str, object]) -> Table:
-    with listening(_Silent()):
+    with listening(Silence()):  # The first process has heard it all already.
         source = Source.open(name, OpenOptions(**options))
         table = source.table(seed_is_used=True)
     if any(sent.get(key, now) != now for key, now in _version(source).items()):

@@ -9,6 +9,7 @@ from importlib import import_module
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
+from embcli.sources.inline import is_pasted, read_pasted
 
 # How a name starts, and its reader as "module.function" under embcli.sources.
 SCHEMES = {
@@ -27,6 +28,8 @@ def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) 
     """Everything that a source holds, with no table chosen yet."""
     if not name:
         raise EmbcliError("the source's name is empty", "Name a file, a folder or hf:ORG/NAME.")
+    if is_pasted(name):
+        return read_pasted(name, options, as_vocabulary)
     reader = next((reader for start, reader in SCHEMES.items() if name.startswith(start)), _LOCAL)
     module, function = reader.rsplit(".", 1)
     read = getattr(import_module(f"embcli.sources.{module}"), function)

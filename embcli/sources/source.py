@@ -13,6 +13,7 @@ from embcli.core.table import Table
 from embcli.core.vocab import Vocab
 from embcli.sources import tables
 from embcli.sources.files import STDIN
+from embcli.sources.inline import PASTED_WEIGHTS, is_pasted
 from embcli.sources.schemes import read_contents
 from embcli.storage.open_files import OpenFiles
 
@@ -36,8 +37,9 @@ class Source:
         open_files = OpenFiles()
         with open_files.collecting():
             contents = read_contents(name, options)
-        if name == STDIN:
-            return cls("standard input", contents, options, open_files)
+        if name == STDIN or is_pasted(name):
+            shown = "standard input" if name == STDIN else PASTED_WEIGHTS
+            return cls(shown, contents, options, open_files)
         return cls(name, contents, options, open_files, _working_folder())
 
     @property

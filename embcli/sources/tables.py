@@ -1,6 +1,5 @@
 """From what a source holds to one Table: its values, its vocabulary and its padding row."""
 
-import re
 from dataclasses import replace
 
 from embcli.core import limits
@@ -16,8 +15,6 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats import registry
 from embcli.sources.schemes import read_contents
-
-_RANDOM = "random"
 
 
 def make_table(
@@ -61,13 +58,10 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
 
 
 def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
-    from embcli.sources.fresh import fresh_matrix
+    from embcli.sources.fresh import RANDOM, fresh_matrix, random_size
 
-    if contents.format == _RANDOM:
-        size = re.fullmatch(f"{_RANDOM}:([1-9][0-9]{{0,30}})", name)
-        if not size:
-            raise EmbcliError(f"{name} does not give a number of rows", "Write it as random:100.")
-        rows = int(size[1])
+    if contents.format == RANDOM:
+        rows, options = random_size(name, options)
         vocab = _vocab(contents, rows, options)
     else:
         options.reject(("vocab",), f"{name} is itself a vocabulary")

@@ -122,4 +122,4 @@ def test_bad_usage_writes_nothing(svg, options, message):
 
 def test_a_missing_extra_names_its_install_command(svg, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    run("plot", VECTORS, "-o", svg).fails("pip install '.[plot]'")
+    run("plot", VECTORS, "-o", svg).fails("pip install 'matplotlib>=")

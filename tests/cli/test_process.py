@@ -38,7 +38,13 @@ def test_each_commands_help_has_an_example(command):
 
 def test_help_keeps_words_in_brackets_and_cuts_no_summary():
     assert "[PAD]" in run("lookup", "--help").out
-    assert "..." not in run().ok().out.partition("Commands:")[2]
+    assert (
+        "..."
+        not in run()
+        .ok()
+        .out.partition("See what an embedding layer does:")[2]
+        .partition("Options:")[0]
+    )
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def test_only_quantised_values_need_the_package(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
     assert same_bits(open_table(plain).lookup([2]), VALUES[[2]])
     table = open_table(packed)
-    with pytest.raises(EmbcliError, match=r"pip install '.\[gguf\]'"):
+    with pytest.raises(EmbcliError, match=r"pip install 'gguf>="):
         table.lookup([2])
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from embcli.api.calls import pick
 from embcli.api.items.stdin_lines import stdin_is_terminal, stdin_lines
 from embcli.api.items.written import ItemOptions, WrittenItemReader
-from embcli.api.opening import is_stdin
+from embcli.api.opening import SourceLike, is_stdin, open_options, table_of
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
@@ -21,6 +21,8 @@ from embcli.core.messages import option
 from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
+from embcli.sources.inline import THE_TEXT, read_text
+from embcli.sources.source import Source
 
 # An ID, a token, a sequence of them, a batch of sequences, an array or a tensor.
 ItemsLike = Any
@@ -84,6 +86,29 @@ class Items:
                 "or pipe them in.",
             )
 
+    def with_table(
+        self, source: "SourceLike | None", options: Mapping[str, Any], has_default: bool = False
+    ) -> tuple[Table, "Items"]:
+        """Open the source. With none, make a random table for the words of the text."""
+        if source is not None:
+            self.check_available(source, has_default)
+            return table_of(source, options), self
+        if not self.options.text:
+            raise EmbcliError(
+                "there is no source",
+                f"Name one, such as sample:tiny, or pass {option('text', 'a sentence')}.",
+            )
+        self.check_available(source)
+        items = self
+        if self.come_from_stdin:
+            # All of it is needed for the vocabulary, before any of it can be looked up.
+            items = replace(self, given=[text for lines in stdin_lines() for text in lines.texts])
+        opening = open_options(options)
+        opening.reject(("source_format", "member", "tokenizer"), "there is no source")
+        sentences = [str(item) for sequence in items._sequences() for item in sequence]
+        contents = read_text(sentences, self.options.splitting)
+        return Source(THE_TEXT, contents, opening).table(), items
+
     def reject_options(self) -> None:
         """For a function that was given no items, and makes up its own."""
         if given := [name for name, setting in vars(self.options).items() if setting]:
@@ -117,7 +142,7 @@ class Items:
 
     def _from_values(self, table: Table) -> tuple[Batch, Sequence[str]]:
         resolver, ids = (
-            Resolver(table, self.options.missing),
+            Resolver(table, self.options.missing, self.options.splitting),
             valid_id_array(self.given, table.rows),
         )
         if ids is not None and ids.ndim <= 2 and not (self.options.tokens or self.options.text):

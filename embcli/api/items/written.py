@@ -14,6 +14,7 @@ from embcli.core.escapes import quoted, unescape_tsv
 from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.resolve import Missing, Resolver
+from embcli.core.segment import SplitName, Splitting
 from embcli.core.table import Table
 
 
@@ -25,6 +26,8 @@ class ItemOptions:
     tokens: bool = False
     text: bool | Sequence[str] = False
     no_special: bool = False
+    lowercase: bool = False
+    split: SplitName | None = None
     missing: Missing | None = None
 
     def __post_init__(self) -> None:
@@ -34,11 +37,16 @@ class ItemOptions:
                 "exclude one another",
                 "Pass one of them.",
             )
-        if self.no_special and not self.text:
-            raise EmbcliError(
-                f"{option('no_special', True)} can have no effect without {option('text', True)}",
-                f"Add {option('text', True)}.",
-            )
+        for name in ("no_special", "lowercase", "split"):
+            if getattr(self, name) and not self.text:
+                raise EmbcliError(
+                    f"{option(name)} can have no effect without {option('text')}",
+                    f"Add {option('text', True)}.",
+                )
+
+    @property
+    def splitting(self) -> Splitting:
+        return Splitting(self.split or "whitespace", self.lowercase)
 
 
 class WrittenItemReader:
@@ -46,7 +54,7 @@ class WrittenItemReader:
 
     def __init__(self, table: Table, options: ItemOptions) -> None:
         self._table, self._options = table, options
-        self._resolver = Resolver(table, options.missing)
+        self._resolver = Resolver(table, options.missing, options.splitting)
         self._are_ids = True if options.ids else False if options.tokens else None
         self._may_warn = not options.ids and len(table.vocab) > 0
         self._open_list: list[str] = []

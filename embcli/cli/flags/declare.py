@@ -13,20 +13,21 @@ from dataclasses import MISSING, fields, is_dataclass
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import typer
-from typer.core import TyperCommand
 
+from embcli.cli.help_pages import HelpfulCommand
 from embcli.core.escapes import quoted
-
-CONTEXT_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
 
 def flag(name: str, help: str, *aliases: str) -> Any:
     return typer.Option(name, *aliases, help=help)
 
 
-def value(name: str, metavar: str | None, help: str, *aliases: str) -> Any:
-    """Text, a path, or a choice among the values of a Literal (with no metavar)."""
-    return typer.Option(name, *aliases, metavar=metavar, help=help)
+def value(name: str, metavar: str | None, help: str, *aliases: str, offer: Any = None) -> Any:
+    """Text, a path, or a choice among the values of a Literal (with no metavar).
+
+    `offer` gives the values that Tab completes.
+    """
+    return typer.Option(name, *aliases, metavar=metavar, help=help, autocompletion=offer)
 
 
 def whole_number(name: str, help: str, least: int = 1, most: int = 2**62, *aliases: str) -> Any:
@@ -89,29 +90,25 @@ class Suffix(NamedTuple):
     letter: str
 
 
-class _SectionedCommand(TyperCommand):
-    """Plain help with a section for each group."""
+def _print_short_help(context: typer.Context, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        page = getattr(context.command, "short_help_page", None)
+        typer.echo(page(context) if page else context.get_help())
+        raise typer.Exit
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        # typer writes {SOURCE}, which reads as a choice.
-        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
-        for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                usual = "Arguments" if parameter.param_type_name == "argument" else "Options"
-                sections.setdefault(
-                    getattr(parameter, "rich_help_panel", None) or usual, []
-                ).append(record)
-        for title, records in sections.items():
-            if records:
-                with formatter.section(title):
-                    formatter.write_dl(records, col_max=24)
+ShortHelp = Annotated[
+    bool,
+    typer.Option("-h", help="Show a short help.", callback=_print_short_help, is_eager=True),
+]
 
 
 def add_command(app: typer.Typer, name: str, command: Callable[..., int | None]) -> None:
-    declared = [_parameter("quiet", Quiet, False), _parameter("debug", Debug, False)]
+    declared = [
+        _parameter("quiet", Quiet, False),
+        _parameter("debug", Debug, False),
+        _parameter("short_help", ShortHelp, False),
+    ]
     groups: dict[str, tuple[Any, str]] = {}
     for parameter in reversed([*inspect.signature(command).parameters.values()]):
         group, suffix = _as_group(parameter.annotation)
@@ -121,7 +118,7 @@ def add_command(app: typer.Typer, name: str, command: Callable[..., int | None])
             groups[parameter.name] = (group, f"_{suffix}" if suffix else "")
             declared[:0] = _spread(group, suffix)
 
-    def invoke(quiet: bool, debug: bool, **given: Any) -> int | None:
+    def invoke(quiet: bool, debug: bool, short_help: bool, **given: Any) -> int | None:
         for argument, (group, ending) in groups.items():
             given[argument] = group(
                 **{field.name: given.pop(f"_{field.name}{ending}") for field in fields(group)}
@@ -130,7 +127,7 @@ def add_command(app: typer.Typer, name: str, command: Callable[..., int | None])
 
     invoke.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
     invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in declared}
-    app.command(name, cls=_SectionedCommand, help=inspect.getdoc(command))(invoke)
+    app.command(name, cls=HelpfulCommand, help=inspect.getdoc(command))(invoke)
 
 
 def _as_group(annotation: Any) -> tuple[Any, str]:

@@ -7,19 +7,18 @@ from typing import Annotated, Any
 import typer
 
 from embcli.api.opening import table_of
+from embcli.cli.flags import completions
 from embcli.cli.flags.declare import flag, parse_whole, value, whole_number
 from embcli.core.dtypes import CastName
 from embcli.core.notices import note
 from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName, OpenOptions
 from embcli.core.table import Table
 
-SourceArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="SOURCE",
-        help="A vocabulary, a table file, a model folder, hf:ORG/NAME, random:ROWS or -.",
-    ),
-]
+SOURCE_HELP = (
+    "A vocabulary, a table file, a model folder, hf:ORG/NAME, a URL, sample:NAME, random:4x5, "
+    "pasted weights, or - for standard input."
+)
+SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP)]
 
 
 def _parse_seed(text: str) -> int:
@@ -40,7 +39,7 @@ Seed = Annotated[
         "--seed",
         metavar="N|random",
         parser=_parse_seed,
-        help=f"Seed for all that is random.  [default: {DEFAULT_SEED}]",
+        help=f"The random seed.  [default: {DEFAULT_SEED}]",
     ),
 ]
 
@@ -50,7 +49,8 @@ class SourceFlags:
     SECTION = "Source"
 
     dim: Annotated[
-        int | None, whole_number("--dim", f"Width of a fresh table.  [default: {DEFAULT_DIM}]")
+        int | None,
+        whole_number("--dim", f"The width of a new, random table.  [default: {DEFAULT_DIM}]"),
     ] = None
     seed: Seed = None
     init: Annotated[
@@ -58,7 +58,8 @@ class SourceFlags:
         value(
             "--init",
             "NAME",
-            "How a fresh table is drawn: normal (the default), uniform, xavier or transformer.",
+            "How the random starting values are chosen: normal (the default), uniform, xavier or "
+            "transformer.",
         ),
     ] = None
     padding_idx: Annotated[
@@ -78,7 +79,8 @@ class SourceFlags:
         value(
             "--tensor",
             "NAME",
-            "A tensor's name, or a role: token, position, type, head, patch, query.",
+            "Which table of a model: a tensor's name, or a role such as head or position.",
+            offer=completions.tensor_names,
         ),
     ] = None
     vocab: Annotated[str | None, value("--vocab", "FILE", "Tokens for a stored table.")] = None
@@ -86,10 +88,19 @@ class SourceFlags:
         str | None, value("--tokenizer", "SOURCE", "The tokenizer that --text uses.")
     ] = None
     source_format: Annotated[
-        str | None, value("--source-format", "NAME", "Read the source as this format.")
+        str | None,
+        value(
+            "--source-format",
+            "NAME",
+            "Read the source as this format.",
+            offer=completions.format_names,
+        ),
     ] = None
     vocab_format: Annotated[
-        str | None, value("--vocab-format", "NAME", "Read --vocab as this format.")
+        str | None,
+        value(
+            "--vocab-format", "NAME", "Read --vocab as this format.", offer=completions.format_names
+        ),
     ] = None
     vector_column: Annotated[
         str | None,

@@ -47,6 +47,11 @@ _VECTOR_IN_A_CELL = r'[^0-9][,;]"?\[?-?[0-9]*\.[0-9]+,?$'
 def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
     text = as_utf8(file, options)
     head = text.head(16 << 10)
+    if b"[" in head[:200]:
+        from embcli.formats.text import pasted
+
+        if pasted.recognise(head[:1000].decode(errors="replace")):
+            return "pasted"
     if head.lstrip()[:1] in (b"{", b"[") and _is_json(head):
         return "tokenizer-json" if re.search(_TOKENIZER_KEY, head) else "vocab-json"
     sample = sample_of(text)

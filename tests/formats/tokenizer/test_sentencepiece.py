@@ -41,7 +41,7 @@ def test_pieces_need_no_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "sentencepiece", None)
     vocab = vocab_of(data)
     assert vocab.token(1) == "<s>"
-    with pytest.raises(EmbcliError, match=r"pip install '.\[sentencepiece\]'"):
+    with pytest.raises(EmbcliError, match=r"pip install 'sentencepiece>="):
         vocab.tokenizer.encode(["fig"], special=True)
 
 

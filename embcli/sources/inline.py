@@ -1,0 +1,52 @@
+"""Sources that are written out on the command line: pasted weights, and a text's own vocabulary."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from embcli.core.contents import Contents
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import to_bytes
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.segment import UNSPACED_SCRIPTS, Splitting, split_text
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.core.wording import counted
+from embcli.storage.blob import MemoryBlob
+
+PASTED_WEIGHTS = "the pasted weights"
+THE_TEXT = "the text"
+
+
+def is_pasted(name: str) -> bool:
+    """Whether a source's name is the weights themselves. A file of that name comes first."""
+    if "[" not in name or os.path.exists(name):  # noqa: PTH110 - never raises, even for a long name
+        return False
+    from embcli.formats.text import pasted
+
+    is_list = re.fullmatch(r"\s*\[[-+.,0-9eE\s\[\]]*", name) is not None
+    return is_list or pasted.recognise(name)
+
+
+def read_pasted(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    from embcli.formats.text import pasted
+
+    options.reject(("source_format", "member", "encoding"), "the weights are not in a file")
+    contents = pasted.read(MemoryBlob(to_bytes(name), PASTED_WEIGHTS), options)
+    rows, dim = contents.tensors["weight"].shape
+    size = f"{counted(rows, 'row')} of {counted(dim, 'value')}"
+    note(f"the pasted numbers were taken as a table's weights ({size}), not as a batch of IDs")
+    return contents
+
+
+def read_text(sentences: Sequence[str], splitting: Splitting) -> Contents:
+    """<pad> gets ID 0, and each other token the next ID when it first appears."""
+    tokens = [token for sentence in sentences for token in split_text(sentence, None, splitting)]
+    if not tokens:
+        raise EmbcliError("the text has no words to make a vocabulary from", "Write a sentence.")
+    if splitting.split != "char" and re.search(f"[{UNSPACED_SCRIPTS}]{{2}}", "\n".join(sentences)):
+        note("text that is written without spaces was split into characters")
+    ordered = list(dict.fromkeys(["<pad>", *tokens]))
+    vocab = Vocab(TokenList(ordered), THE_TEXT, declared_spelling="plain")
+    return Contents("text", read_vocab=lambda rows: vocab)
