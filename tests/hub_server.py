@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import unquote
 
+TOKEN = "hf_madeUpForThisTest"
+
 
 class Request(NamedTuple):
     path: str

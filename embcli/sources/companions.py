@@ -1,9 +1,8 @@
-"""Files that by convention belong to the plain file beside them. Picking one up is always noted."""
+"""Vocabulary files that by convention belong to the table beside them. Using one gives a note."""
 
-import os
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from pathlib import PurePosixPath
 
 from embcli.core.contents import Contents
 from embcli.core.messages import option
@@ -12,13 +11,13 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats import registry
-from embcli.sources.files import open_blob
+from embcli.sources.folders import Folder
 
 _SHEETS = ("tsv", "numbers", "projector")
 
 
 class _Withheld(Listener):
-    """What is said of a companion matters only if it turns out to be used."""
+    """Holds back a companion's notices, which matter only if the companion is used."""
 
     def __init__(self) -> None:
         self.notices: list[Notice] = []
@@ -28,17 +27,17 @@ class _Withheld(Listener):
 
 
 def with_companions(
-    contents: Contents, path: Path, options: OpenOptions, as_vocabulary: bool
+    contents: Contents, folder: Folder, name: str, options: OpenOptions, as_vocabulary: bool
 ) -> Contents:
     if not contents.tensors:
-        return _with_tokenizer_files(contents, path, options, as_vocabulary)
-    for name, format_name in _vocabulary_names(contents, path):
-        if os.path.isfile(path.with_name(name)):  # noqa: PTH113 - never raises, even for a long name
-            return _with_vocabulary(contents, path.with_name(name), format_name, options)
+        return _with_tokenizer_files(contents, folder, name, options, as_vocabulary)
+    for companion, format_name in _vocabulary_names(contents, PurePosixPath(name)):
+        if folder.can_read(companion):
+            return _with_vocabulary(contents, folder, companion, format_name, options)
     return contents
 
 
-def _vocabulary_names(contents: Contents, path: Path) -> list[tuple[str, str]]:
+def _vocabulary_names(contents: Contents, path: PurePosixPath) -> list[tuple[str, str]]:
     """Each name that this file's vocabulary may have, with its format."""
     stems = (path.name, path.stem)
     if contents.format == "npy":
@@ -55,8 +54,10 @@ def _vocabulary_names(contents: Contents, path: Path) -> list[tuple[str, str]]:
 
 
 def _with_vocabulary(
-    contents: Contents, path: Path, format_name: str, options: OpenOptions
+    contents: Contents, folder: Folder, name: str, format_name: str, options: OpenOptions
 ) -> Contents:
+    path = folder.path_of(name)
+
     def read_vocab(rows: int | None) -> Vocab:
         own = contents.read_vocab(rows)
         if len(own):
@@ -64,7 +65,7 @@ def _with_vocabulary(
         reader = registry.by_name(format_name)
         reading = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
         with listening(withheld := _Withheld()):
-            vocab = reader.read(open_blob(str(path)), reading).read_vocab(rows)
+            vocab = reader.read(folder.open(name), reading).read_vocab(rows)
         if rows is None:
             return vocab
         if len(vocab) == rows:
@@ -77,31 +78,29 @@ def _with_vocabulary(
         if format_name == "projector-metadata" and len(vocab) == rows + 1:
             noun, fix = "label", "one column takes no header, so remove any"
         sizes = f"{counted(len(vocab), noun)} for {counted(rows, 'row')}"
-        warn(f"not used, as it has {sizes}; {fix}", str(path))
+        warn(f"not used, as it has {sizes}; {fix}", path)
         return own
 
     return replace(contents, read_vocab=cache(read_vocab))
 
 
 def _with_tokenizer_files(
-    contents: Contents, path: Path, options: OpenOptions, as_vocabulary: bool
+    contents: Contents, folder: Folder, name: str, options: OpenOptions, as_vocabulary: bool
 ) -> Contents:
     """vocab.json is half of a tokenizer, and so is a vocab.txt that was given as one."""
-    if path.name == "vocab.json" and contents.format == "vocab-json":
-        other = path.with_name("merges.txt")
-    elif path.name == "vocab.txt" and as_vocabulary and not options.source_format:
-        other = path.with_name("tokenizer_config.json")
+    if name == "vocab.json" and contents.format == "vocab-json":
+        other = "merges.txt"
+    elif name == "vocab.txt" and as_vocabulary and not options.source_format:
+        other = "tokenizer_config.json"
     else:
         return contents
-    if options.encoding or not other.is_file():
+    if options.encoding or not folder.can_read(other):
         return contents
-    from embcli.sources.folders import LocalFolder
     from embcli.sources.models.model import CONFIG
     from embcli.sources.models.model_vocab import read_model_vocab
 
     def read_vocab(rows: int | None) -> Vocab:
-        folder = LocalFolder(path.parent)
-        note(f"read as a tokenizer, with the {other.name} beside it", str(path))
-        return read_model_vocab(folder, folder.read_settings(CONFIG), options, rows, path.name)
+        note(f"read as a tokenizer, with the {other} beside it", folder.path_of(name))
+        return read_model_vocab(folder, folder.read_settings(CONFIG), options, rows, name)
 
     return replace(contents, read_vocab=cache(read_vocab))

@@ -1,16 +1,15 @@
-"""The files of one model, on this machine or on the hub."""
+"""A folder of files, whether it is on this machine, on the hub or in a store."""
 
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.detect import refuse_impostor
-from embcli.formats.text.decoding import parse_json
 from embcli.sources.files import open_blob
 from embcli.storage.blob import Blob
 
@@ -27,30 +26,72 @@ def stays_inside(name: str) -> bool:
 
 
 class Folder(ABC):
+    """A file's name may reach into subfolders, as in `vocab/vectors`."""
+
     name: str  # for messages
 
     @property
     @abstractmethod
     def names(self) -> Collection[str]:
-        """The files at the top of the folder."""
+        """The files at the top of the folder.
+
+        Some servers give no listing, and there this holds only the usual names of a model's
+        files. To look for one name, use `has`, which works everywhere.
+        """
+
+    @property
+    @abstractmethod
+    def subfolder_names(self) -> Collection[str]: ...
+
+    @property
+    @abstractmethod
+    def own_name(self) -> str:
+        """The last part of the folder's path."""
 
     @abstractmethod
+    def subfolder(self, name: str) -> "Folder":
+        """A folder inside this one. If it does not exist, it has no files."""
+
+    @abstractmethod
+    def parent(self) -> "Folder | None": ...
+
+    @abstractmethod
+    def has(self, name: str) -> bool:
+        """Whether there is a file of that name."""
+
+    @abstractmethod
+    def _open(self, name: str) -> Blob: ...
+
     def open(self, name: str) -> Blob:
-        """A file that is read at a few places only."""
+        """Open a file of which only some parts will be read."""
+        return self.adopt(self._open(name), name)
 
     def open_whole(self, name: str) -> Blob:
-        """A file that is about to be read from end to end."""
+        """Open a small file that will be read from end to end."""
         return self.open(name)
 
-    def has(self, name: str) -> bool:
-        return name in self.names
+    def adopt(self, file: Blob, name: str) -> Blob:
+        """Tell an open file that it is `name` in this folder, so that it can open its siblings."""
+        inside, slash, file.file_name = name.rpartition("/")
+        file.open_sibling = partial(self._open_if_present, inside + slash)
+        return file
+
+    def _open_if_present(self, prefix: str, name: str) -> Blob | None:
+        if not stays_inside(name):
+            from embcli.core.escapes import quoted
+
+            raise EmbcliError(
+                f"a file in {self.name} refers to {quoted(name, 200)}, outside its folder",
+                "embcli reads only the folder it was given. Put the files together.",
+            )
+        return self.open(prefix + name) if self.has(prefix + name) else None
 
     def is_at_hand(self, name: str) -> bool:
         """Whether the file can be read without the network."""
         return self.has(name)
 
     def can_read(self, name: str) -> bool:
-        """For a file that a model can do without."""
+        """Like `has`, for an optional file: one that cannot be fetched counts as absent."""
         return self.has(name)
 
     def read_small(self, name: str) -> bytes | None:
@@ -64,6 +105,8 @@ class Folder(ABC):
 
     def read_settings(self, name: str) -> dict[str, Any]:
         """A JSON object, which is empty if there is no such file."""
+        from embcli.formats.text.decoding import parse_json
+
         data = self.read_small(name)
         settings = {} if data is None else parse_json(data, self.path_of(name))
         if not isinstance(settings, dict):
@@ -71,11 +114,15 @@ class Folder(ABC):
         return settings
 
     def path_of(self, name: str) -> str:
+        """The file's name as a user would write it."""
         return f"{self.name.rstrip('/')}/{name}"
 
     def for_transformers(self) -> tuple[str, str | None]:
         """The name and the revision that make `from_pretrained` read these same files."""
-        return self.name, None
+        raise EmbcliError(
+            f"transformers cannot load a model from {self.name}",
+            "Copy the folder to this machine, and name the copy.",
+        )
 
 
 class LocalFolder(Folder):
@@ -84,19 +131,42 @@ class LocalFolder(Folder):
 
     @cached_property
     def names(self) -> Collection[str]:
+        return [name for name in self._entries if self.has(name)]
+
+    @cached_property
+    def subfolder_names(self) -> Collection[str]:
+        return [name for name in self._entries if os.path.isdir(self.path / name)]  # noqa: PTH112
+
+    @cached_property
+    def _entries(self) -> list[str]:
         try:
-            return sorted(entry.name for entry in os.scandir(self.path) if self.has(entry.name))
+            return sorted(entry.name for entry in os.scandir(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
         except OSError as error:
             raise EmbcliError(
                 f"cannot read {self.name}: {error.strerror}", "Check its permissions."
             ) from error
 
+    @property
+    def own_name(self) -> str:
+        return Path(os.path.abspath(self.path)).name  # noqa: PTH100 - links are not followed
+
+    def subfolder(self, name: str) -> "LocalFolder":
+        return LocalFolder(self.path / name)
+
+    def parent(self) -> "LocalFolder":
+        return LocalFolder(Path(os.path.normpath(self.path / "..")))
+
     def has(self, name: str) -> bool:
         # Not Path.is_file, which raises for a name that is too long. Both follow links.
         return os.path.isfile(self.path / name)  # noqa: PTH113
 
-    def open(self, name: str) -> Blob:
+    def _open(self, name: str) -> Blob:
         return open_blob(self.path_of(name))
 
     def path_of(self, name: str) -> str:
         return str(self.path / name)
+
+    def for_transformers(self) -> tuple[str, str | None]:
+        return self.name, None

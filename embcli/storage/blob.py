@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,7 +27,10 @@ class Blob(ABC):
     # Changes whenever the bytes may have changed. None where that cannot be known: never cache.
     identity: str | None = None
     path: Path | None = None  # set where the bytes are exactly those of a file
-    # Unwanted bytes worth reading to save a separate read.
+    # Set for a file in a folder, wherever that is kept: its name there, and what `sibling` calls.
+    file_name: str | None = None
+    open_sibling: "Callable[[str], Blob | None] | None" = None
+    # Two ranges with a gap of up to this many bytes between them are fetched in one read.
     gap_worth_reading = 8 << 10
 
     @abstractmethod
@@ -77,6 +80,14 @@ class Blob(ABC):
 
     def part(self, offset: int, size: int, name: str | None = None) -> "Blob":
         return _Part(self, offset, size, name or self.name)
+
+    def sibling(self, name: str) -> "Blob | None":
+        """Open another file of the same folder: on disk, on the hub or in a store.
+
+        None if there is no such file, or if this one came from a pipe or an archive. `name` may
+        come from the file itself: one that points outside the folder is an error.
+        """
+        return self.open_sibling(name) if self.open_sibling else None
 
     def position_in_file(self) -> int:
         """Where these bytes start in the file that `name` names."""

@@ -6,32 +6,20 @@ import pytest
 import torch
 
 import embcli
-from embcli.sources.hub import client as hub_client
-from embcli.sources.hub.folder import model_location
 from tests import tiny_models
-from tests.hub_server import Hub
+from tests.hub_server import TOKEN, Hub
 from tests.support import imported_by, run, same_bits, spawn
 from tests.tiny_models import as_json, model_files, sharded, values, write_folder
 
 SOURCE = "hf:org/model"
 TABLE = values(4000, 256)
 FILES = model_files(TABLE)
-TOKEN = "hf_madeUpForThisTest"
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch, cache_dir):
-    server = Hub()
-    server.push(FILES)
-    for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr(hub_client, "RETRY_DELAYS", (0, 0, 0))
-    yield server
-    server.close()
+def hub(empty_hub):
+    empty_hub.push(FILES)
+    return empty_hub
 
 
 def put_in_hf_cache(files, commit=f"{1:040x}", root=None):
@@ -97,7 +85,7 @@ def test_a_damaged_cache_is_fetched_again(hub, cache_dir):
 def test_reads_stay_at_one_commit_and_the_next_call_sees_the_new_one(hub):
     hub.after_listing = lambda: hub.push(model_files(TABLE + 1))
     assert same_bits(row("w9"), TABLE[9])
-    assert model_location(SOURCE) == ("org/model", f"{1:040x}")
+    assert embcli.open_source(SOURCE).folder.for_transformers() == ("org/model", f"{2:040x}")
     assert same_bits(row("w9"), TABLE[9] + 1)
     assert same_bits(row("w9", source=f"{SOURCE}@{1:040x}"), TABLE[9])
 
@@ -245,7 +233,7 @@ def test_a_missing_model_or_revision_is_named(hub):
 
 
 @pytest.mark.parametrize(
-    "source", ["hf:", "hf:a/b/c", "hf:../x", "hf:org/model@", "hf:org/model@../../x", "hf:a b/c"]
+    "source", ["hf:", "hf:a/b/../c", "hf:../x", "hf:org/model@", "hf:org/model@../../x", "hf:a b/c"]
 )
 def test_a_malformed_name_makes_no_request(hub, source):
     run("lookup", source, "1").fails("does not name a Hugging Face model")

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import embcli
-from embcli.sources.hub.folder import model_location
 from tests.support import run, same_bits, save_table
 from tests.tiny_models import (
     TABLE,
@@ -37,10 +36,10 @@ def test_the_folder_or_one_of_its_files(tmp_path, name):
     write_folder(tmp_path, {**FILES, "preprocessor_config.json": b"{}"})
     contents = assert_is_the_model(tmp_path / name).contents
     assert contents.format == "safetensors"
-    assert contents.read_beside("preprocessor_config.json") == b"{}"
-    assert contents.read_beside("absent.json") is None
-    assert contents.read_beside(f"../{tmp_path.name}/config.json") is None
-    assert model_location(str(tmp_path / name)) == (str(tmp_path), None)
+    assert contents.folder.read_small("preprocessor_config.json") == b"{}"
+    assert contents.folder.read_small("absent.json") is None
+    assert contents.folder.read_small(f"../{tmp_path.name}/config.json") is None
+    assert contents.folder.for_transformers() == (str(tmp_path), None)
 
 
 @pytest.mark.parametrize("name", ["", "model.safetensors.index.json", list(SHARDS)[1]])

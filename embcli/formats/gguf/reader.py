@@ -18,7 +18,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.gguf.header import GgufHeader, TensorRecord, damaged
 from embcli.formats.gguf.vocab import read_vocab
-from embcli.storage.blob import Blob, FileBlob
+from embcli.storage.blob import Blob
 from embcli.storage.dense import RecordMatrix, dense_matrix
 
 _TOKEN_TENSOR = "token_embd.weight"
@@ -96,26 +96,25 @@ def read(file: Blob, options: OpenOptions) -> Contents:
 
 def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
     """The shards that can be found, in order, and how many cannot. The first has the keys."""
-    count, path = given.scalars.get("split.count"), given.file.path
+    count = given.scalars.get("split.count")
     if type(count) is not int or count < 2:
         return [given], 0
-    name = _SHARD_NAME.fullmatch(path.name) if path else None
-    if not path or not name or int(name[3]) != count:
+    name = _SHARD_NAME.fullmatch(given.file.file_name or "")
+    if not name or int(name[3]) != count:
         return [given], count - 1
     shards = []
     for number in range(1, count + 1):
-        beside = path.with_name(f"{name[1]}-{number:05}-of-{name[3]}{name[4]}")
-        if beside != path and not beside.is_file():
+        shard_name = f"{name[1]}-{number:05}-of-{name[3]}{name[4]}"
+        if shard_name == name[0]:
+            shard = given
+        elif file := given.file.sibling(shard_name):
+            shard = GgufHeader(file)
+        else:
             continue
-        try:
-            shard = given if beside == path else GgufHeader(FileBlob.open(beside))
-        except OSError as error:
-            raise EmbcliError(
-                f"cannot read {beside}: {error.strerror}", "Check its permissions."
-            ) from error
         if (shard.scalars.get("split.no"), shard.scalars.get("split.count")) != (number - 1, count):
             raise EmbcliError(
-                f"{beside} is not shard {number} of {count}", "Give the shards their own names."
+                f"{shard.file.name} is not shard {number} of {count}",
+                "Give the shards their own names.",
             )
         shards.append(shard)
     return shards, count - len(shards)

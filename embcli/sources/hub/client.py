@@ -17,7 +17,7 @@ from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.text.decoding import parse_json
 from embcli.sources.folders import UnavailableError, stays_inside
-from embcli.sources.hub.hub_cache import COMMIT, endpoint, is_offline
+from embcli.sources.hub.hub_cache import COMMIT, cache_root, endpoint, is_offline
 
 # Seconds before each new attempt. An attempt that brought some bytes starts the count again.
 RETRY_DELAYS = (0.2, 0.8, 2.0)
@@ -48,6 +48,8 @@ class _AttemptError(Exception):
 class Listing(NamedTuple):
     commit: str
     names: list[str]
+    # For a mirror that gives no listing: the names that it was asked for. It may have others.
+    asked: list[str] | None = None
 
 
 def fetch_listing(repository: str, revision: str, name: str) -> Listing:
@@ -224,3 +226,19 @@ def _headers() -> dict[str, str]:
 def _host() -> str:
     """The endpoint's host, less any password in front of it."""
     return endpoint().rpartition("@")[2].split("//")[-1].partition("/")[0]
+
+
+def download_files(repository: str, commit: str, paths: list[str]) -> None:
+    """Put whole files in the Hugging Face cache, for transformers to load."""
+    from huggingface_hub import hf_hub_download
+
+    for path in paths:
+        try:
+            hf_hub_download(
+                repository, path, revision=commit, cache_dir=cache_root(), endpoint=endpoint()
+            )
+        except Exception as error:  # noqa: BLE001 - each HTTP client raises its own kinds
+            raise EmbcliError(
+                f"cannot download hf:{repository}/{path} ({type(error).__name__})",
+                "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE, and try again.",
+            ) from None

@@ -44,7 +44,7 @@ class CachedRepository:
         return self._folder / "snapshots" / commit
 
     def is_known_absent(self, commit: str, name: str) -> bool:
-        return (self._folder / ".no_exist" / commit / name).exists()
+        return (self._folder / ".no_exist" / commit / name.lstrip("/")).exists()
 
     def listing(self, commit: str) -> list[str] | None:
         """Every file of the commit, cached or not. Only recent clients record this."""

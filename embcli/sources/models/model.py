@@ -14,18 +14,29 @@ from embcli.core.wording import listed
 from embcli.formats.safetensors import saved
 from embcli.sources.files import read_blob
 from embcli.sources.folders import Folder
-from embcli.sources.models import model_config
+from embcli.sources.models import model_config, vocab_files
 from embcli.sources.models.model_vocab import has_vocabulary, read_model_vocab
 from embcli.sources.models.shards import ShardedTensors, read_index
 
 CONFIG = "config.json"
 INDEX_SUFFIX = ".index.json"
-# In order of preference.
+# The names that transformers gives to weights, in order of preference.
 USUAL_WEIGHTS = (
     "model.safetensors",
     f"model.safetensors{INDEX_SUFFIX}",
     "pytorch_model.bin",
     f"pytorch_model.bin{INDEX_SUFFIX}",
+)
+# What to look for on a server that gives no listing of a folder.
+USUAL_FILES = (
+    CONFIG,
+    *USUAL_WEIGHTS,
+    *vocab_files.NAMES,
+    vocab_files.MERGES,
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "preprocessor_config.json",
 )
 _OTHER_WEIGHTS = (
     (f".safetensors{INDEX_SUFFIX}", f".bin{INDEX_SUFFIX}"),
@@ -36,13 +47,10 @@ _OTHER_WEIGHTS = (
 _NOT_WEIGHTS = r"(training_args|optimizer|scheduler|scaler|rng_state\w*|mmproj.*)\.\w+"
 
 
-def read_model(
-    folder: Folder, options: OpenOptions, as_vocabulary: bool, weights: str | None = None
-) -> Contents:
-    """`weights` names a file of weights, or an index. By default the folder's own is found."""
+def read_model(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents:
     if as_vocabulary and has_vocabulary(folder):
         return with_model_files(Contents("model"), folder, options)
-    contents = _read_weights(folder, weights or _weights_name(folder), options)
+    contents = _read_weights(folder, _weights_name(folder), options)
     return with_model_files(contents, folder, options)
 
 
@@ -87,8 +95,16 @@ def weights_in(folder: Folder) -> list[str]:
     for suffixes in _OTHER_WEIGHTS:
         names = [name for name in folder.names if name.endswith(suffixes)]
         if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):
-            return names
+            return _without_later_splits(names)
     return []
+
+
+def _without_later_splits(names: list[str]) -> list[str]:
+    """A split GGUF counts as one file, because its reader finds the other parts from any one."""
+    first_parts: dict[str, str] = {}
+    for name in names:
+        first_parts.setdefault(re.sub(r"-\d+(?=-of-\d+\.gguf$)", "", name), name)
+    return list(first_parts.values())
 
 
 def shards_in(folder: Folder) -> set[str]:
@@ -106,8 +122,14 @@ def _weights_name(folder: Folder) -> str:
             f"{folder.name} holds several files of weights: {listed([*map(visible, names)])}",
             f"Name one, as in {visible(folder.path_of(names[0]))}",
         )
-    hint = f"To use its vocabulary, pass it as {option('vocab')}, or name the vocabulary file."
+    hint = "Name a model folder, or a file."
+    if inner := [name for name in folder.subfolder_names if not name.startswith(".")]:
+        hint = (
+            f"Name a file, or one of the folders in it: {listed([*map(visible, inner)], 8, 'or')}."
+        )
+    if has_vocabulary(folder):
+        hint = f"To use its vocabulary, pass it as {option('vocab')}, or name the vocabulary file."
     raise EmbcliError(
         f"{folder.name} holds no weights: no safetensors, torch or GGUF file",
-        hint if has_vocabulary(folder) else "Name a model folder, or a file.",
+        hint,
     )

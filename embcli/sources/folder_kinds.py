@@ -1,0 +1,62 @@
+"""Folders that hold one source in some other layout than a transformers model's.
+
+A new kind is one line in `FOLDER_KINDS`. Its reader is
+`read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents | None`, and returns
+None if the folder turns out not to be of its kind. Its module is imported only when it is used.
+"""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from importlib import import_module
+from typing import NamedTuple
+
+from embcli.core.contents import Contents
+from embcli.core.options import OpenOptions
+from embcli.sources.folders import Folder
+
+
+class FolderKind(NamedTuple):
+    reader: str  # "module.function", under embcli.sources
+    # A folder with any of these files is offered to the reader. A name may hold `*`, or reach into
+    # a subfolder, but not both. One that ends in `/` matches a subfolder.
+    markers: tuple[str, ...]
+    # Naming one of these files opens its whole folder, because alone it would give wrong answers.
+    parts: tuple[str, ...] = ()
+    # Whether it is tried even in a folder that has `model.safetensors` or other usual weights.
+    before_weights: bool = False
+
+    def marks(self, folder: Folder) -> bool:
+        return any(_has_match(folder, marker) for marker in self.markers)
+
+    def has_part(self, name: str) -> bool:
+        return any(_matches(name, pattern) for pattern in self.parts)
+
+
+FOLDER_KINDS: tuple[FolderKind, ...] = ()
+
+
+def read_as_first(
+    kinds: Iterable[FolderKind], folder: Folder, options: OpenOptions, as_vocabulary: bool
+) -> Contents | None:
+    """What the first of these kinds that accepts the folder finds in it."""
+    for kind in kinds:
+        module, function = kind.reader.rsplit(".", 1)
+        read = getattr(import_module(f"embcli.sources.{module}"), function)
+        contents: Contents | None = read(folder, options, as_vocabulary)
+        if contents is not None:
+            return contents
+    return None
+
+
+def _has_match(folder: Folder, marker: str) -> bool:
+    if marker.endswith("/"):
+        return any(_matches(name, marker[:-1]) for name in folder.subfolder_names)
+    if "*" in marker:
+        return any(_matches(name, marker) for name in folder.names)
+    return folder.has(marker)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # The first two tests spare an ordinary lookup from compiling a pattern.
+    start, end = pattern.partition("*")[0], pattern.rpartition("*")[2]
+    return name.startswith(start) and name.endswith(end) and fnmatchcase(name, pattern)
