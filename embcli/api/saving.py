@@ -18,6 +18,7 @@ WRITABLE_FORMATS = registry.names(writable=True)
 _FORMAT_OF_SUFFIX = {
     ".safetensors": "safetensors",
     ".vec": "word2vec-text",
+    ".parquet": "parquet",
     ".npy": "npy",
     ".pt": "torch",
     ".pth": "torch",

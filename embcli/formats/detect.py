@@ -10,6 +10,9 @@ from embcli.storage.blob import Blob
 
 _SIGNATURES = {
     b"\x93NUMPY": "npy",
+    b"PAR1\x15": "parquet",
+    b"ARROW1\0\0": "arrow",
+    b"\xff\xff\xff\xff": "arrow",  # its stream form
     b"GGUF\x01": "gguf",
     b"GGUF\x02": "gguf",
     b"GGUF\x03": "gguf",

@@ -28,7 +28,7 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
         note("only the words' vectors are written, so unknown words get none", str(path))
     if format_name in _COMPLETE:
         return
-    if table.padding_idx != table.vocab.named_padding_id:
+    if format_name != "parquet" and table.padding_idx != table.vocab.named_padding_id:
         row = "none" if table.padding_idx is None else table.padding_idx
         note(
             f"{format_name} records no padding ID: read it with {option('padding_idx', row)}",

@@ -28,9 +28,12 @@ class Format(NamedTuple):
     # The fields of OpenOptions that only some formats obey. Elsewhere they are an error.
     obeys: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    # For a format that is read another way when only its tokens are wanted.
+    vocab_reader: str | None = None
 
-    def read(self, file: Blob, options: OpenOptions) -> Contents:
-        contents: Contents = _function(self.reader)(file, options)
+    def read(self, file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
+        reader = self.vocab_reader if as_vocabulary and self.vocab_reader else self.reader
+        contents: Contents = _function(reader)(file, options)
         return contents
 
     def write(self, table: Table, path: Path, outputs: Outputs) -> None:
@@ -44,6 +47,7 @@ _COUNTED = (*_TEXT, "allow_partial")
 _SPACED = (*_COUNTED, "spaces_in_tokens")
 _COLUMNS = ("vector_column", "token_column", "id_column")
 _VOCAB_COLUMNS = ("encoding", "token_column", "id_column")
+_JSON_VOCAB = "frames.json_rows.read_as_vocabulary"
 
 FORMATS = (
     Format(
@@ -75,6 +79,22 @@ FORMATS = (
     Format("npz", "arrays.npy.read_npz"),
     Format("torch", "torch.torch_file.read", "torch.torch_file.write"),
     Format("gguf", "gguf.reader.read"),
+    Format(
+        "parquet",
+        "frames.parquet.read",
+        "frames.parquet_writing.write",
+        _COLUMNS,
+        vocab_reader="frames.parquet.read_as_vocabulary",
+    ),
+    Format(
+        "arrow",
+        "frames.arrow_ipc.read",
+        obeys=_COLUMNS,
+        aliases=("feather",),
+        vocab_reader="frames.arrow_ipc.read_as_vocabulary",
+    ),
+    Format("jsonl", "frames.json_rows.read", obeys=_TEXT + _COLUMNS, vocab_reader=_JSON_VOCAB),
+    Format("json-rows", "frames.json_rows.read", obeys=_TEXT + _COLUMNS, vocab_reader=_JSON_VOCAB),
     Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT + _COLUMNS),
     Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT + _COLUMNS),
     Format("numbers", "sheets.vector_sheet.read_numbers", obeys=_TEXT),
@@ -87,7 +107,7 @@ FORMATS = (
         "token-columns", "vocab.token_columns.read", obeys=_VOCAB_COLUMNS, aliases=("token-count",)
     ),
     Format("fairseq", "vocab.token_columns.read_fairseq", obeys=_TEXT),
-    Format("vocab-json", "vocab.vocab_json.read", obeys=_VOCAB_COLUMNS, aliases=("json",)),
+    Format("vocab-json", "vocab.vocab_json.read", obeys=_TEXT, aliases=("json",)),
     Format("tokenizer-json", "tokenizer.tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
     Format("sentencepiece-model", "tokenizer.sentencepiece.read", aliases=("sentencepiece",)),
 )

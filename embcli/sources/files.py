@@ -58,7 +58,7 @@ def read_blob(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> 
     """Unpack the file if it is compressed, tell its format, and read it."""
     file = unpack(file, options)
     name = options.source_format or detect(file, options, as_vocabulary)
-    return registry.by_name(name).read(file, options)
+    return registry.by_name(name).read(file, options, as_vocabulary)
 
 
 def read_lone_file(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:

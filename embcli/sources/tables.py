@@ -8,8 +8,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import CastMatrix
 from embcli.core.messages import option
-from embcli.core.notices import Notice, note, recording, warn
-from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.notices import Notice, note, recording, renaming_options, warn
+from embcli.core.options import VOCAB_COLUMN_OPTIONS, OpenOptions, seed_or_default
 from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
@@ -87,13 +87,15 @@ def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
         options.reject(("vocab_format",), f"there is no {option('vocab')}")
         vocab = contents.read_vocab(rows)
     else:
-        with recording() as said:
-            vocab = _read_vocab(options.vocab, options.vocab_format, rows, options)
+        columns = {name: getattr(options, name) for name in VOCAB_COLUMN_OPTIONS}
+        own = OpenOptions(source_format=options.vocab_format, **columns)
+        with recording() as said, renaming_options(source_format="vocab_format"):
+            vocab = _read_vocab(options.vocab, own, rows, options)
         if rows is not None and len(vocab) != rows:
             _warn_if_sizes_differ(_name_of(options.vocab), len(vocab), rows, said)
     if options.tokenizer is None:
         return vocab
-    other = _read_vocab(options.tokenizer, None, rows, options)
+    other = _read_vocab(options.tokenizer, OpenOptions(), rows, options)
     if other.tokenizer is None:
         raise EmbcliError(
             f"{option('tokenizer', _name_of(options.tokenizer))} holds a vocabulary but no "
@@ -130,14 +132,16 @@ def _warn_if_sizes_differ(name: str, tokens: int, rows: int, said: list[Notice])
 
 
 def _read_vocab(
-    source: str | Vocab, format_name: str | None, rows: int | None, options: OpenOptions
+    source: str | Vocab, own: OpenOptions, rows: int | None, options: OpenOptions
 ) -> Vocab:
+    """`own` holds the options that apply to this file alone."""
     if isinstance(source, Vocab):
         return source
-    own = OpenOptions(
-        source_format=format_name, encoding=options.encoding, no_cache=options.no_cache
-    )
-    vocab = read_contents(source, own, as_vocabulary=True).read_vocab(rows)
+    own = replace(own, encoding=options.encoding, no_cache=options.no_cache)
+    contents = read_contents(source, own, as_vocabulary=True)
+    unused = [name for name in VOCAB_COLUMN_OPTIONS if name not in _obeyed_by(contents.format)]
+    own.reject(unused, f"it applies to {source}, which is read as {contents.format}")
+    vocab = contents.read_vocab(rows)
     if not len(vocab):
         raise EmbcliError(f"{source} holds no tokens", "Pass a vocabulary file or a tokenizer.")
     return vocab
@@ -171,12 +175,14 @@ def _padding_in(vocab: Vocab) -> Padding:
 
 def _reject_unused_options(options: OpenOptions, format_name: str, name: str) -> None:
     optional = {field for format_ in registry.FORMATS for field in format_.obeys}
-    obeyed = {
-        field
-        for format_ in registry.FORMATS
-        if format_.name == format_name
-        for field in format_.obeys
-    }
+    obeyed = _obeyed_by(format_name)
+    if isinstance(options.vocab, str):
+        obeyed.update(VOCAB_COLUMN_OPTIONS)
     if isinstance(options.vocab, str) or isinstance(options.tokenizer, str):
         obeyed.add("encoding")
     options.reject(sorted(optional - obeyed), f"{name} is read as {format_name}")
+
+
+def _obeyed_by(format_name: str) -> set[str]:
+    formats = [format_ for format_ in registry.FORMATS if format_.name == format_name]
+    return {field for format_ in formats for field in format_.obeys}

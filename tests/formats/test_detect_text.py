@@ -63,6 +63,8 @@ FORMATS = {
     "projector": ["1\t2\n3\t4\n", "0.5\t2\t1\n3\t4\t1\n"],
     "numbers": ["1 2 3\n4 5 6\n", "0.5 1.5\n2.5 3.5\n", "0.5,1.5\n2.5,3.5\n"],
     "vocab-json": ['{"model": 0, "added_tokens": 1}', '[\n "fig"\n]', '["fig"]\n', "[null]"],
+    "jsonl": ['{"token": "fig"}\n{"token": "yam"}\n', '{"vector": [1, 2]}\n'],
+    "json-rows": ['[{"token": "fig", "v": [0.5]}]', '[{"movieId": 1, "title": "Fig"}]'],
     "tokenizer-json": ['{"version": "1.0", "added_tokens": []}', '{"model": {"vocab": {}}}'],
     "fairseq": ["fig 9\n<unk> 4 #fairseq:overwrite\n"],
 }
@@ -111,7 +113,6 @@ PROSE = "It was late, and the kettle had long gone cold.\nNobody came to the doo
         ("0: fig\n1: oat\n2: yam\n", "a number and a colon"),
         ("IQ== 0\nIg== 1\nIw== 2\n", "tiktoken"),
         ("- fig\n- oat\n- yam\n", "a bullet"),
-        ('{"token": "fig"}\n{"token": "yam"}\n', "JSON Lines"),
         ("\t-1.5\n\t-2.5\n", "none is plainly"),
         ("#version: 0.2\nĠ t\nĠ a\n", "merge rules"),
     ],

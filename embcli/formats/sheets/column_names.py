@@ -18,6 +18,7 @@ _COUNT = (
 # Numbers that a program adds beside the data, and that are neither IDs nor values.
 _INDEX = r"|unnamed:?0|seq|pos|rank|row|no|#"
 _DIMENSION = r"[a-z]{1,12}[0-9]{1,7}|[xyz]"
+_VECTOR = r"embed|vector|(?<![a-z])(?:embs?|vecs?|features|factors|weights|values)(?![a-z])"
 _ROLES: tuple[tuple[Role, str], ...] = (
     ("token", _TOKEN),
     ("id", _ID),
@@ -32,6 +33,25 @@ def role_of(name: str) -> Role:
         return "dimension"
     bare = re.sub(r"[\s_.\-]|\(.*\)$|^#(?=.)", "", name[:64].strip().lower())
     return next((role for role, pattern in _ROLES if re.fullmatch(pattern, bare)), "unknown")
+
+
+def split_number(name: str) -> tuple[str, int] | None:
+    """The stem and number of a name such as `emb_12`."""
+    found = re.fullmatch(r"(.*?)([0-9]{1,7})\]?", name[:200].strip())
+    return (found[1], int(found[2])) if found else None
+
+
+def in_numbered_order(names: Sequence[str], columns: list[int]) -> list[int]:
+    """Those columns, sorted by number if their names count up from 0 or 1 with no gap."""
+    numbers = {at: parts[1] for at in columns if (parts := split_number(names[at]))}
+    first = min(numbers.values(), default=2)
+    is_full = first <= 1 and sorted(numbers.values()) == list(range(first, first + len(columns)))
+    return sorted(columns, key=numbers.__getitem__) if is_full else columns
+
+
+def names_vectors(name: str) -> bool:
+    """Whether this is a usual name for a column that holds whole vectors."""
+    return re.search(_VECTOR, name[:64].lower()) is not None
 
 
 def names_a_table(names: Sequence[str]) -> bool:

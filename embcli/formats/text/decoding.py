@@ -79,7 +79,8 @@ def warn_of_raw_bytes(ids: Sequence[int], name: str) -> None:
         )
 
 
-def parse_json(data: bytes, name: str) -> Any:
+def parse_json(data: bytes, name: str, has_lines: bool = True) -> Any:
+    """`has_lines` is False for one line of a file, whose number `name` already gives."""
     import orjson
 
     data = data.removeprefix(codecs.BOM_UTF8)
@@ -98,7 +99,8 @@ def parse_json(data: bytes, name: str) -> Any:
             f"{name} is not UTF-8", f"Name its encoding with {option('encoding')}."
         ) from None
     except ValueError as error:
-        where = f"{name}, line {error.lineno}" if isinstance(error, json.JSONDecodeError) else name
+        line = getattr(error, "lineno", None)
+        where = f"{name}, line {line}" if line and has_lines else name
         raise EmbcliError(
             f"{where}: not valid JSON ({getattr(error, 'msg', error)})",
             "Mend it there, or get the file again if it was cut short.",

@@ -27,20 +27,13 @@ from embcli.formats.text.checks import (
     refuse_prose,
 )
 from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.detect_json import json_format
 from embcli.formats.text.lines import Sample, sample_of
 from embcli.storage.blob import Blob
 
 if TYPE_CHECKING:
     from embcli.formats.sheets.sheet_grid import SheetGrid
 
-_STRING = rb'"(?:[^"\\\n]|\\.)*"'
-# More than the first bracket, because BERT's list starts with `[PAD]`.
-_JSON_START = (
-    rb"\s*(?:(?:\[\s*)?\{\s*%s\s*:|(?:\[\s*){1,2}(?:%s|null|-?[0-9][-+.0-9eE]*)\s*[,\]]"
-    rb"|(?:\{ *\}|\[ *\])\s*$)" % (_STRING, _STRING)
-)
-_BRACKETED_TOKEN = rb"\[[^\n,]*\][^\n]*\n\s*[^\s\]]"
-_TOKENIZER_KEY = rb'"(?:added_tokens"\s*:\s*\[|model"\s*:\s*\{|pre_tokenizer"\s*:\s*[{n])'
 _VECTOR_IN_A_CELL = r'[^0-9][,;]"?\[?-?[0-9]*\.[0-9]+,?$'
 
 
@@ -52,8 +45,8 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
 
         if pasted.recognise(head[:1000].decode(errors="replace")):
             return "pasted"
-    if head.lstrip()[:1] in (b"{", b"[") and _is_json(head):
-        return "tokenizer-json" if re.search(_TOKENIZER_KEY, head) else "vocab-json"
+    if found := json_format(head, options):
+        return found
     sample = sample_of(text)
     if not sample.filled and sample.is_whole and not as_vocabulary:
         raise EmbcliError(
@@ -75,12 +68,6 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
     if not as_vocabulary:
         refuse_prose(sample)
     return "token-list"
-
-
-def _is_json(head: bytes) -> bool:
-    if not re.match(rb'[\s\[{]*["0-9n\]}-]', head):
-        return False
-    return bool(re.match(_JSON_START, head)) and not re.match(_BRACKETED_TOKEN, head)
 
 
 def _word_vectors(sample: Sample) -> str | None:

@@ -1,10 +1,14 @@
-"""Tokens that come with their IDs, put in order."""
+"""Put tokens or rows in the order of the IDs that their file gives them."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from embcli.core import limits
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.wording import counted
 
@@ -43,3 +47,30 @@ def place_tokens(
         gaps = counted(len(placed) - distinct, "ID has", "IDs have")
         note(f"{gaps} no token, starting at ID {placed.index(None)}", name)
     return placed
+
+
+def rows_in_id_order(ids: Ids, name: str, column: str) -> Ids:
+    """The position in the file of ID 0, ID 1 and so on. A table of vectors can have no gaps."""
+    order = np.argsort(ids, kind="stable")
+    wrong = np.flatnonzero(ids[order] != np.arange(len(ids)))
+    if not len(wrong):
+        return order
+    expected = int(wrong[0])
+    found = int(ids[order[expected]])
+    fault = f"no row has ID {expected}" if found > expected else f"it holds {found}"
+    raise EmbcliError(
+        f"{name}: the column {quoted(column)} does not hold each ID from 0 to {len(ids) - 1} "
+        f"once: {fault}{' twice' if 0 <= found < expected else ''}",
+        f"Pass {option('token_column', column)} in place of {option('id_column')}, and look "
+        f"the numbers up with {option('tokens', True)}.",
+    )
+
+
+def note_unused_ids(name: str, where: str, stated: object, position: int, column: str) -> None:
+    """Say that a row's ID is its position, although the file gives it another."""
+    note(
+        f"IDs follow the rows from 0, not the file's own: {where} says {quoted(str(stated))} and "
+        f"is ID {position}. To use the file's, pass {option('id_column', column)} or "
+        f"{option('token_column', column)}",
+        name,
+    )

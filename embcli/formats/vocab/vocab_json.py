@@ -52,8 +52,6 @@ def _parse(data: bytes, name: str) -> Any:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise encoding_error(data, f"{name}, line {line}") from None
-    if re.match(rb"\{[^\n]*\}\r?\n\{", data):
-        raise EmbcliError(f"{name} is JSON Lines, which embcli writes but does not read", _SHAPES)
     value = parse_json(data, name)
     if isinstance(value, dict):
         strings = data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') // 2
@@ -107,11 +105,6 @@ def _from_list(items: list[Any], name: str) -> list[str | None]:
 
 def _from_records(records: list[dict[str, Any]], name: str) -> list[str | None]:
     key = next((key for key in ("token", "word", "piece") if key in records[0]), "token")
-    if any(isinstance(item, list) for item in records[0].values()):
-        raise EmbcliError(
-            f"{name} holds vectors as JSON, which embcli writes but does not read",
-            "Save the table as TSV, CSV, npy or safetensors.",
-        )
     tokens: list[Any] = [record.get(key, 0) for record in records]
     ids: list[Any] = [record.get("id", place) for place, record in enumerate(records)]
     if not set(map(type, tokens)) <= {str, type(None)} or set(map(type, ids)) != {int}:
@@ -140,15 +133,20 @@ def _checked(tokens: list[str | None], name: str) -> list[str | None]:
     try:
         "".join(filter(None, tokens)).encode()
     except UnicodeEncodeError:
-        tokens = [token and _as_stored(token) for token in tokens]
+        tokens = [token and as_stored(token) for token in tokens]
         raw = [at for at, token in enumerate(tokens) if token and has_raw_bytes(token)]
         warn_of_raw_bytes(raw, name)
     check_token_lengths([token or "" for token in tokens], name, "ID", range(len(tokens)))
     return tokens
 
 
-def _as_stored(token: str) -> str:
-    """JSON can spell any lone surrogate. Those that stand for no raw byte keep their own three."""
+def as_stored(token: str) -> str:
+    """A token from JSON, which may hold any lone surrogate, as one that can be saved as bytes.
+
+    U+DC80 to U+DCFF stand for single raw bytes. Any other surrogate becomes its three UTF-8 bytes.
+    """
+    if token.isprintable():
+        return token
     return from_bytes(
         b"".join(
             character.encode(errors="surrogateescape" if is_byte else "surrogatepass")

@@ -51,8 +51,6 @@ def test_a_repeated_key_keeps_both_ids():
         ('{"the": 900, "of": 400}', "counts or settings"),
         ('{"the": 120, "of": 30, "fig": 1}', "counts or settings"),
         ('["fig", 7]', "item 1"),
-        ("[[0.5, 1], [2, 3]]", "item 0"),
-        ('[{"id": 0, "token": "fig", "vector": [1]}]', "holds vectors"),
         ('{"fig": 0,\n"yam": ', "line 2: not valid JSON"),
         ('{"a": ' * 500, "JSON nesting"),
         ('{"猫": 0, "ねこ": 1}'.encode("shift_jis"), "--encoding shift_jis"),

@@ -1,0 +1,1 @@
+"""Data frames: Parquet, Arrow and JSON Lines, whose columns hold vectors, tokens and metadata."""
