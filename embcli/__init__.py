@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from embcli.api.check import CheckFinding as CheckFinding
     from embcli.api.check import CheckResult as CheckResult
     from embcli.api.check import check as check
+    from embcli.api.compare_onehot import compare_onehot as compare_onehot
     from embcli.api.convert import ConvertResult as ConvertResult
     from embcli.api.convert import convert as convert
     from embcli.api.diff import DiffResult as DiffResult
@@ -27,10 +28,15 @@ if TYPE_CHECKING:
     from embcli.api.lookup import lookup as lookup
     from embcli.api.neighbors import NeighborsResult as NeighborsResult
     from embcli.api.neighbors import neighbors as neighbors
+    from embcli.api.onehot_result import CompareOnehotResult as CompareOnehotResult
     from embcli.api.opening import open_source as open_source
     from embcli.api.opening import open_table as open_table
+    from embcli.api.padding import padding as padding
+    from embcli.api.padding_result import PaddingResult as PaddingResult
     from embcli.api.plot import PlotResult as PlotResult
     from embcli.api.plot import plot as plot
+    from embcli.api.show_table import ShowTableResult as ShowTableResult
+    from embcli.api.show_table import show_table as show_table
     from embcli.api.similarity import PairsResult as PairsResult
     from embcli.api.similarity import SimilarityResult as SimilarityResult
     from embcli.api.similarity import similarity as similarity
@@ -45,14 +51,19 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "api.build": ("build", "BuildResult"),
     "api.check": ("check", "CheckFinding", "CheckResult"),
+    "api.compare_onehot": ("compare_onehot",),
     "api.convert": ("convert", "ConvertResult"),
     "api.diff": ("diff", "DiffResult"),
     "api.evaluate": ("evaluate", "EvaluateResult"),
     "api.info": ("info", "InfoResult"),
     "api.lookup": ("lookup", "LookupResult"),
     "api.neighbors": ("neighbors", "NeighborsResult"),
+    "api.onehot_result": ("CompareOnehotResult",),
     "api.opening": ("open_source", "open_table"),
+    "api.padding": ("padding",),
+    "api.padding_result": ("PaddingResult",),
     "api.plot": ("plot", "PlotResult"),
+    "api.show_table": ("show_table", "ShowTableResult"),
     "api.similarity": ("similarity", "PairsResult", "SimilarityResult"),
     "core.errors": ("EmbcliError",),
     "core.notices": ("EmbcliWarning",),

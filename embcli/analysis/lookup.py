@@ -1,11 +1,12 @@
-"""Which items are padding, and one vector for each sequence."""
+"""The vectors of a batch: one for each item, or one pooled vector for each sequence."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embcli.analysis.norms import row_norms
 from embcli.core import dtypes
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
@@ -14,6 +15,48 @@ from embcli.core.notices import note, warn
 from embcli.core.table import Table
 
 Pooling = Literal["mean", "sum", "max"]
+
+_SEARCHED_FOR_A_REPEAT = 1000
+
+
+class Rows(NamedTuple):
+    """Each array has one entry for each item, or for each sequence when pooled."""
+
+    vectors: Values  # with no columns if they were not read
+    shortened: NDArray[np.bool_]  # by max_norm
+    counts: Ids | None = None  # of the items that were pooled
+
+    def at(self, span: slice) -> "Rows":
+        counts = None if self.counts is None else self.counts[span]
+        return Rows(self.vectors[span], self.shortened[span], counts)
+
+
+def read_items(
+    table: Table, batch: Batch, span: slice, max_norm: float | None = None, values: bool = True
+) -> Rows:
+    """With `values=False`, nothing is read from the table."""
+    count = len(batch.ids[span])
+    vectors = batch.vectors(table, span) if values else np.empty((count, 0), np.float32)
+    if max_norm is None or not values:
+        return Rows(vectors, np.zeros(count, bool))
+    norms = row_norms(vectors)
+    too_long = norms > max_norm
+    # torch's own formula, with its small constant and in the table's type.
+    scales = (max_norm / (norms[too_long, None] + 1e-7)).astype(vectors.dtype)
+    dtype = dtypes.computing_dtype(table.dtype)
+    with np.errstate(invalid="ignore"):
+        vectors[too_long] = dtypes.decode(dtypes.encode(vectors[too_long] * scales, dtype), dtype)
+    return Rows(vectors, too_long)
+
+
+def first_repeat(table: Table, ids: Ids) -> tuple[int, int] | None:
+    """An ID other than padding that appears more than once, and how often it appears."""
+    seen: set[int] = set()
+    for token_id in ids[:_SEARCHED_FOR_A_REPEAT].tolist():
+        if token_id in seen and token_id not in (NO_ROW, table.padding_idx):
+            return token_id, int((ids == token_id).sum())
+        seen.add(token_id)
+    return None
 
 
 def real_items(table: Table, ids: Ids) -> NDArray[np.bool_]:
@@ -28,27 +71,37 @@ def real_items(table: Table, ids: Ids) -> NDArray[np.bool_]:
 
 
 def pool(table: Table, batch: Batch, how: Pooling) -> tuple[Values, Ids]:
-    """A vector for each sequence with padding left out, and how many items went into each.
+    """A vector for each sequence, and how many items went into each."""
+    vectors, _, counts = read_pooled(table, batch, how)
+    assert counts is not None
+    return vectors, counts
 
-    A sequence with no real item gives zeros, as `nn.EmbeddingBag` does.
-    """
+
+def read_pooled(
+    table: Table, batch: Batch, how: Pooling, max_norm: float | None = None, values: bool = True
+) -> Rows:
+    """Padding is left out. A sequence with no real item gives zeros, as in `nn.EmbeddingBag`."""
     combine = np.maximum if how == "max" else np.add
     real = real_items(table, batch.ids)
     owners = batch.sequence_numbers - batch.first_sequence
     counts = np.bincount(owners[real], minlength=len(batch.lengths))
+    shortened = np.zeros(len(counts), bool)
+    if not values:
+        return Rows(np.empty((len(counts), 0), np.float32), shortened, counts)
     pooled = np.full((len(counts), table.dim), -np.inf if how == "max" else 0.0)
     with np.errstate(invalid="ignore", over="ignore"):
         for span in spans(len(batch.ids), table.dim):
-            vectors, owner = batch.vectors(table, span)[real[span]], owners[span][real[span]]
+            rows, owner = read_items(table, batch, span, max_norm), owners[span][real[span]]
+            shortened[owner[rows.shortened[real[span]]]] = True
             # Item by item, so that the order of the additions never depends on the blocks.
-            for sequence, vector in zip(owner.tolist(), vectors, strict=True):
+            for sequence, vector in zip(owner.tolist(), rows.vectors[real[span]], strict=True):
                 combine(pooled[sequence], vector, out=pooled[sequence])
         if how == "mean":
             pooled /= np.maximum(counts, 1)[:, None]
         if not counts.all():
             warn("a sequence with nothing but padding, or nothing at all, pools to zeros")
             pooled[counts == 0] = 0
-        return pooled.astype(dtypes.value_type(table.dtype)), counts
+        return Rows(pooled.astype(dtypes.value_type(table.dtype)), shortened, counts)
 
 
 def spans(count: int, width: int) -> Iterator[slice]:

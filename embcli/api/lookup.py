@@ -3,24 +3,26 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.lookup import Pooling, made_from_subwords, pool, spans
-from embcli.api.calls import library_function
-from embcli.api.items.given import Items, ItemsLike
+from embcli.analysis.lookup import Pooling, Rows, first_repeat, read_items, read_pooled, spans
+from embcli.api.calls import Count, NonNegative, library_function
+from embcli.api.items.given import Items, ItemsLike, Written
 from embcli.api.items.written import ItemOptions
-from embcli.api.opening import SourceLike, table_of
+from embcli.api.opening import SourceLike
 from embcli.api.results import RowsResult
-from embcli.core.batch import Batch
+from embcli.api.selecting import Columns, RangesLike
+from embcli.core.batch import NO_ROW, Batch, Side
 from embcli.core.dtypes import Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.matrix import best_for
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.output.fields import FieldsLike
 from embcli.output.report import Grid, RowStream, View
 from embcli.reports import lookup_report
 
@@ -30,6 +32,9 @@ if TYPE_CHECKING:
     from embcli.api.keywords import ItemKeywords
 
 __all__ = ["LookupResult", "LookupRow", "Pooling", "lookup"]
+
+_ITEM_FIELDS = ("seq", "pos", "id", "token", "text", "subwords", "norm", "vector")
+_POOLED_FIELDS = ("seq", "count", "norm", "vector")
 
 
 class LookupRow(NamedTuple):
@@ -41,6 +46,7 @@ class LookupRow(NamedTuple):
     token_hex: str | None  # only where the token's bytes are not UTF-8
     subwords: bool | None
     count: int | None  # type: ignore[assignment]  # of the items in a pooled row
+    norm: float | None
     vector: Values
 
 
@@ -52,89 +58,141 @@ class LookupResult(RowsResult[LookupRow]):
 
     _table: Table
     _batches: Iterable[Batch]  # from standard input, they can be read only once
-    _pooling: Pooling | None
+    _columns: Columns
+    _pooling: Pooling | None = None
+    _max_norm: float | None = None
+    _snapshot: Rows | None = None  # all the rows, read at once. Without it they are streamed.
+    _length_if_empty: int = 0
 
     @property
     def vectors(self) -> Values:
         """What `nn.Embedding` gives: [sequences, length, dim], or [sequences, dim] when pooled."""
+        self._columns.require_vectors()
         shape = self._array_shape()
-        return self._stacked_vectors().reshape(shape)
+        rows = self._snapshot or self._read(self._table, self._whole)
+        return self._columns.cut(rows.vectors).reshape(shape)
+
+    @property
+    def ids(self) -> list[list[int | None]]:
+        """The IDs of each sequence, padding included. An item that has no row gives None."""
+        return self._by_sequence([None if i == NO_ROW else i for i in self._whole.ids.tolist()])
+
+    @property
+    def tokens(self) -> list[list[str | None]]:
+        """The tokens of each sequence, as they are stored."""
+        return self._by_sequence(self._whole.tokens(self._table))
 
     def render(self, view: View) -> RowStream:
-        if view.format not in ("table", "npy"):
-            return RowStream(self._read(self._batches, for_people=False))
-        # These two need the shape of the whole batch before the first row.
-        batch = self._whole
-        return RowStream(
-            self._read([batch], for_people=view.format == "table"),
+        if self._snapshot is None and not view.is_for_people and view.format != "npy":
+            return self._columns.fields.applied_to(RowStream(self._rows(self._batches, view)), view)
+        # The other formats need the shape of the whole batch before the first row.
+        table, batch = self._table, self._whole
+        stream = RowStream(
+            self._rows([batch], view),
             total=len(batch.lengths if self._pooling else batch.ids),
-            above=[lookup_report.shapes(self._table, batch, self._pooling)],
             array_shape=self._array_shape() if view.format == "npy" else None,
         )
+        if view.is_for_people:
+            width = self._columns.width(table)
+            repeat = None if self._pooling else first_repeat(table, batch.ids)
+            below = lookup_report.lessons(table, repeat, self._max_norm)
+            stream = replace(
+                stream,
+                above=[lookup_report.shapes(table, batch, width, self._pooling)],
+                below=below if self._columns.need_values else (),
+            )
+        return self._columns.fields.applied_to(stream, view)
 
     @cached_property
     def _whole(self) -> Batch:
-        return Batch.joined(list(self._batches))
+        batches = list(self._batches)
+        return batches[0] if len(batches) == 1 else Batch.joined(batches)
+
+    def _by_sequence(self, flat: list[Any]) -> list[list[Any]]:
+        return [flat[span] for span in self._whole.spans]
 
     def _array_shape(self) -> tuple[int, ...]:
-        lengths = self._whole.lengths
+        lengths, width = self._whole.lengths, self._columns.width(self._table)
         if self._pooling:
-            return len(lengths), self._table.dim
+            return len(lengths), width
         if self._whole.is_ragged:
             raise EmbcliError(
                 "the sequences differ in length, so they form no array",
-                f"Add {option('pad', True)} or {option('pool')}.",
+                f"Add {option('pad', True)} or {option('pool', 'mean')}.",
             )
-        return len(lengths), int(lengths.max(initial=0)), self._table.dim
+        return len(lengths), int(lengths[0]) if len(lengths) else self._length_if_empty, width
 
-    def _read(self, batches: Iterable[Batch], for_people: bool) -> Iterator[Grid]:
-        table, seen = self._table, 0
+    def _read(self, table: Table, batch: Batch, span: slice = slice(None)) -> Rows:
+        wanted = self._columns.need_values
+        if self._pooling:
+            return read_pooled(table, batch.sequences(span), self._pooling, self._max_norm, wanted)
+        return read_items(table, batch, span, self._max_norm, wanted)
+
+    def _rows(self, batches: Iterable[Batch], view: View) -> Iterator[Grid]:
+        table, seen, columns = self._table, 0, self._columns
+        # A screenful is read as it is. Anything longer may be worth preparing a scan for.
+        may_scan = view.format != "table" and columns.need_values and self._snapshot is None
         for batch in _at_least_one(batches):
             seen += len(batch.ids)
-            if table.matrix is self._table.matrix and not for_people:
+            if may_scan and table.matrix is self._table.matrix:
                 table = replace(table, matrix=best_for(table.matrix, seen))
-            if table.contents.subwords and batch.words and not for_people:
+            if table.contents.subwords and batch.words and not view.is_for_people:
                 note("words that are not in the vocabulary were made from subwords, and have no id")
-            if not self._pooling:
-                for span in spans(len(batch.ids), table.dim):
-                    yield item_grid(table, batch, span)
-                continue
-            for span in spans(len(batch.lengths), table.dim):
-                part = batch.sequences(span)
-                vectors, counts = pool(table, part, self._pooling)
-                sequences = np.arange(len(counts)) + part.first_sequence
-                yield lookup_report.pooled_rows(sequences, counts, vectors, for_people)
+            for span in spans(len(batch.lengths if self._pooling else batch.ids), table.dim):
+                rows = self._snapshot.at(span) if self._snapshot else self._read(table, batch, span)
+                if rows.shortened.any() and not view.is_for_people:
+                    note(lookup_report.max_norm_lesson(self._max_norm))
+                grid = self._grid(batch, span, rows, view)
+                yield columns.applied_to(grid)
+
+    def _grid(self, batch: Batch, span: slice, rows: Rows, view: View) -> Grid:
+        if not self._pooling:
+            return lookup_report.item_rows(self._table, batch, span, rows)
+        sequences = np.arange(span.start, span.stop) + batch.first_sequence
+        is_brief = view.is_for_people and self._columns.fields.names is None
+        return lookup_report.pooled_rows(sequences, rows, is_brief)
 
 
 @library_function(ItemOptions, OpenOptions)
 def lookup(
-    source: SourceLike,
+    source: "SourceLike | None" = None,
     items: ItemsLike = None,
     *,
     pad: bool = False,
+    side: Side | None = None,
+    length: Count | None = None,
     pool: Pooling | None = None,
+    max_norm: NonNegative | None = None,
+    columns: RangesLike | None = None,
+    norm: bool = False,
+    fields: FieldsLike | None = None,
     **options: "Unpack[ItemKeywords]",
 ) -> LookupResult:
     """Look up the row of each ID or token, as `nn.Embedding` does.
 
     `items` is one sequence, such as `[1, 2]` or `["the", "cat"]`, or a list of sequences.
-    `pad` fills the shorter sequences with the padding ID. `pool` gives one vector a sequence.
+    `pad` fills the shorter sequences with the padding ID; `side` and `length` imply it.
+    `pool` gives one vector for each sequence, as `nn.EmbeddingBag` does.
     """
-    given = Items.of(items, options)
-    given.check_available(source)
-    table = table_of(source, options)
-    if given.come_from_stdin and not pad:
-        return LookupResult(table, given.batches(table), pool)
+    if pool:
+        reject_unused({"side": side, "length": length}, f"{option('pool')} leaves padding out")
+    table, given = Items.of(items, options).with_table(source, options)
+    shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else _ITEM_FIELDS)
+    is_padded = bool(pad or side or length) and not pool
+    if given.come_from_stdin and not is_padded:
+        return LookupResult(table, given.batches(table), shown, pool, max_norm)
     batch = given.batch(table)
-    return LookupResult(
-        table, [batch.padded(table.padding_idx)[0] if pad and not pool else batch], pool
-    )
-
-
-def item_grid(table: Table, batch: Batch, span: slice = slice(None), caption: str = "") -> Grid:
-    """Read the rows of some items of a batch."""
-    vectors, subwords = batch.vectors(table, span), made_from_subwords(table, batch, span)
-    return lookup_report.item_rows(table, batch, span, vectors, subwords, caption)
+    shape: Any = getattr(items, "shape", ())
+    if len(shape) == 2 and not shape[0]:
+        batch = Batch.of([])
+    if is_padded:
+        batch, _ = batch.padded(table.padding_idx, side or "right", length)
+    result = LookupResult(table, [batch], shown, pool, max_norm)
+    if isinstance(items, Written):
+        return result
+    # A layer may be trained, or a file closed, before the caller looks at the result.
+    empty_length = length or (int(shape[1]) if len(shape) == 2 else 0)
+    return replace(result, _snapshot=result._read(table, batch), _length_if_empty=empty_length)
 
 
 def _at_least_one(batches: Iterable[Batch]) -> Iterator[Batch]:

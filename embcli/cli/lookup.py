@@ -2,39 +2,61 @@
 
 from typing import Annotated
 
-from embcli.api.items.given import Written
+import typer
+
 from embcli.api.lookup import Pooling, lookup
-from embcli.cli.flags.declare import flag, keywords, value
+from embcli.cli.flags.declare import flag, keywords, real_number, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import OutputFlags
-from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.cli.flags.row_flags import ColumnFlags
+from embcli.cli.flags.source_flags import SourceFlags
+from embcli.cli.flags.text_source import OptionalSource, source_and_items
+from embcli.core.batch import Side
 from embcli.output.emit import emit
 
 
 def command(
-    source: SourceArgument,
+    context: typer.Context,
+    source: OptionalSource = None,
     items: ItemArguments = None,
-    pad: Annotated[bool, flag("--pad", "Pad a ragged batch with the padding ID.")] = False,
-    pooling: Annotated[
-        Pooling | None,
-        value("--pool", "HOW", "One vector for each sequence, without padding: mean, sum or max."),
+    pad: Annotated[bool, flag("--pad", "Fill short sequences with the padding ID.")] = False,
+    side: Annotated[Side | None, value("--side", "SIDE", "Pad on the right or the left.")] = None,
+    length: Annotated[int | None, whole_number("--length", "Pad to this length.")] = None,
+    pool: Annotated[
+        Pooling | None, value("--pool", "HOW", "Pool as nn.EmbeddingBag does: mean, sum or max.")
+    ] = None,
+    max_norm: Annotated[
+        float | None, real_number("--max-norm", "Scale longer rows down to this norm.", 0)
     ] = None,
     *,
+    column_flags: ColumnFlags,
     item_flags: ItemFlags,
     source_flags: SourceFlags,
     output: OutputFlags,
 ) -> None:
-    """Print the row of each ID or token.
+    """Print the row of each ID or token, as nn.Embedding does.
 
     A terminal gets a table with the shapes going in and coming out. A pipe gets TSV, and
     --format npy an array. With no items, each line of standard input is one sequence.
 
     \b
     Examples:
-      embcli lookup samples/tiny.txt 0 1 2 3 1 --dim 5
-      embcli lookup samples/vocab.txt --text "the cat sat" "a dog" --pad
+      embcli lookup --text "the cat sat the"
+      embcli lookup random:4x5 0 1 2 3 1 --padding-idx 0
       embcli lookup hf:google-bert/bert-base-uncased king queen
     """
+    source, given = source_and_items(context, source, items, item_flags.text)
     to = output.for_rows(arrays=True)
-    options = keywords(item_flags, source_flags)
-    emit(lookup(source, Written.of(items), pad=pad, pool=pooling, **options), to)
+    if column_flags.norm:
+        output.reject_for_npy("--norm", to)
+    result = lookup(
+        source,
+        given,
+        pad=pad,
+        side=side,
+        length=length,
+        pool=pool,
+        max_norm=max_norm,
+        **keywords(column_flags, item_flags, source_flags),
+    )
+    emit(result, to)

@@ -38,9 +38,11 @@ def row_lines(grid: Grid, dialect: Dialect) -> bytes:
     labels = [separator.join(row) for row in cells]
     if grid.vectors is None:
         return to_bytes("".join(f"{label}\n" for label in labels))
-    pieces = [b"\n"] * (3 * len(labels))
-    pieces[0::3] = [to_bytes(label + separator) for label in labels]
-    pieces[1::3] = join_rows(grid.vectors, separator.encode())
+    pieces = [b"\n"] * (3 * len(grid))
+    pieces[0::3] = [to_bytes(label + separator) for label in labels] or [b""] * len(grid)
+    # join_rows takes only floats, and a one-hot matrix holds integers.
+    vectors = grid.vectors if grid.vectors.dtype.kind == "f" else grid.vectors.astype(np.float32)
+    pieces[1::3] = join_rows(vectors, separator.encode())
     return b"".join(pieces)
 
 

@@ -23,7 +23,8 @@ def report_text(report: Report, precision: int) -> Iterator[str]:
     for section in report.sections:
         yield from _section(section, precision)
         yield "\n"
-    yield f"**{escape(report.verdict)}**\n"
+    if report.verdict:
+        yield f"**{escape(report.verdict)}**\n"
 
 
 def table_text(grids: Iterable[Grid], precision: int) -> Iterator[str]:

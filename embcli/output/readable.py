@@ -16,8 +16,9 @@ _PAGE_ROWS = 2000
 
 
 def report_text(report: Report, style: Style) -> Iterator[str]:
-    yield from _sections(report.sections, style)
-    yield _joined([style.paint(line, "bold") for line in _wrapped(report.verdict, style)])
+    text = "".join(_sections(report.sections, style))
+    verdict = _joined([style.paint(line, "bold") for line in _wrapped(report.verdict, style)])
+    yield text + verdict if verdict else text.removesuffix("\n")
 
 
 def stream_text(

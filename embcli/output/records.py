@@ -18,11 +18,13 @@ def when_present() -> Any:
 
 
 def json_fields(result: Any) -> dict[str, Any]:
-    """A dataclass's public fields."""
+    """A dataclass's public fields, or those of them that its `_json_keys` names."""
+    only = getattr(result, "_json_keys", None)
     return {
         each.name: getattr(result, each.name)
         for each in fields(result)
         if not each.name.startswith("_")
+        and (only is None or each.name in only)
         and not (each.metadata.get("when present") and getattr(result, each.name) is None)
     }
 

@@ -112,8 +112,22 @@ class Report:
     """A report command's answer in words and tables. Its JSON comes from the result itself."""
 
     sections: Sequence[Section]
-    verdict: str
+    verdict: str  # the last line; it may be empty
     main: Grid  # what TSV, CSV and to_pandas() give
+
+    @classmethod
+    def of_parts(
+        cls, parts: Mapping[str, Sequence[Section]], verdict: str, main: Grid, only: str | None
+    ) -> "Report":
+        """A report made of named parts. `only` keeps one, whose last table is then the main one."""
+        if only is None:
+            return cls([section for part in parts.values() for section in part], verdict, main)
+        tables = [
+            Grid.of_fields(section.pairs) if isinstance(section, Facts) else section
+            for section in sorted(parts[only], key=lambda section: isinstance(section, Grid))
+            if isinstance(section, Facts | Grid)
+        ]
+        return cls(parts[only], "", tables[-1] if tables else main)
 
 
 @dataclass(frozen=True)

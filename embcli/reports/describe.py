@@ -8,15 +8,32 @@ from embcli.core.table import Table
 from embcli.output.report import Column, TokenColumn
 
 PADDING_REMARK = "(padding)"
+UNTRAINED = "This table is new: its numbers are random and untrained."
+_LISTED_WORDS = 30
 
 
 def table_summary(table: Table) -> str:
-    """`4 x 5 float32, fresh from samples/tiny.txt with seed 0`."""
+    """`4 x 5 float32, fresh from sample:tiny with seed 0`."""
     size, origin = f"{table.rows:,} x {table.dim:,} {table.dtype}", table.origin
     if table.is_fresh:
         return f"{size}, fresh from {origin.source} with seed {origin.seed}"
     named = len(table.contents.tensors) > 1
     return f"{size}, {f'{origin.tensor} in' if named else 'from'} {origin.source}"
+
+
+def table_facts(table: Table) -> dict[str, str]:
+    """How the four teaching commands introduce their table, and a vocabulary made from text."""
+    facts = {"table": table_summary(table)}
+    if table.contents.format == "text":
+        first = range(min(table.rows, _LISTED_WORDS))
+        words = [f"{row} {display(table.vocab.token(row) or '')}" for row in first]
+        more = f" and {table.rows - len(first):,} more" if table.rows > len(first) else ""
+        facts["vocab"] = ", ".join(words) + more
+    return facts
+
+
+def if_untrained(table: Table) -> list[str]:
+    return [UNTRAINED] if table.is_fresh else []
 
 
 def row_name(table: Table, token_id: int) -> str:

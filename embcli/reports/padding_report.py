@@ -2,211 +2,204 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from embcli.analysis.norms import row_norms
-from embcli.api.lookup import item_grid
+from embcli.analysis.lookup import Rows
 from embcli.core.batch import Batch
-from embcli.core.dtypes import Values
 from embcli.core.escapes import display
-from embcli.core.messages import option
+from embcli.core.messages import Message, option
 from embcli.core.table import Table
 from embcli.core.wording import counted, shape_text
-from embcli.output.report import Facts, Grid, Heading, OldReport, Section, TokenColumn
-from embcli.reports.describe import (
-    padding_remarks,
-    row_labels,
-    row_name,
-    table_summary,
-)
+from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn
+from embcli.reports.describe import if_untrained, padding_remarks, row_labels, row_name, table_facts
+from embcli.reports.lookup_report import item_rows
 
 if TYPE_CHECKING:
-    from embcli.nn.padding import PaddingDemo, Step
-
-Mask = NDArray[np.bool_]
+    from embcli.api.padding_result import LstmEffect, PaddingResult, SparseGradient, TrainedRow
 
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
-_ROW_COLUMNS = (
-    "id",
-    "token",
-    "lookups",
-    "gradient_with",
-    "gradient_without",
-    "moved_with",
-    "moved_without",
-)
+_ROW_COLUMNS = "id token lookups gradient_with gradient_without moved_with moved_without"
 
 
-def without_padding_row(table: Table) -> OldReport:
+def report(result: PaddingResult) -> Report:
+    table = result._table
+    if result.rows is None:
+        return _without_padding_row(table)
+    rows = list(result.rows)
+    parts = {
+        "row": _the_row(result, rows[0]),
+        "batch": _the_batch(result),
+        "gradient": _the_gradient(table, rows),
+        "step": _the_step(result, rows),
+        "mean": _the_mean(result),
+    }
+    if result.sparse:
+        parts["sparse"] = _the_sparse_gradient(table, result.sparse, len(parts) + 1)
+    if result.lstm:
+        parts["lstm"] = _the_lstm(result.lstm, len(parts) + 1)
+    main = replace(result.rows.grid, json_fields={})
+    return Report.of_parts(parts, _verdict(result, rows[0]), main, result._section)
+
+
+def _without_padding_row(table: Table) -> Report:
     advice = f"Choose one with {option('padding_idx', 'N')}"
     if (end := table.vocab.end_id) is not None and end < table.rows:
         advice += f"; models like this often reuse the end token, {row_name(table, end)}"
     elif table.is_fresh and len(table.vocab):
         advice += ", or add a <pad> token to the vocabulary"
-    data = dict.fromkeys(
-        ("padding_idx", "row_norm", "row_is_zero", "gradient_is_zero", "ids", "mask")
-    )
-    return OldReport(
-        [Facts({"table": table_summary(table), "padding row": f"none ({table.padding.origin})"})],
+    return Report(
+        [Facts({**table_facts(table), "padding row": f"none ({table.padding.origin})"})],
         f"This table has no padding row. {advice}.",
-        {**data, "padding_origin": table.padding.origin},
-        Grid({name: [] for name in _ROW_COLUMNS}),
+        Grid({name: [] for name in _ROW_COLUMNS.split()}),
     )
 
 
-def report(
-    table: Table, batch: Batch, mask: Mask, side: str, step: Step, demo: PaddingDemo
-) -> OldReport:
-    tokens = TokenColumn.of(table.vocab, demo.row_ids)
-    with np.errstate(invalid="ignore", over="ignore"):
-        moved = [row_norms(way.after - demo.before) for way in (demo.with_idx, demo.without_idx)]
-        distances = row_norms(demo.plain_mean - demo.masked_mean)
-    # The loss is a sum, so every column of a row has the same gradient.
-    gradients = [trained.gradient[:, 0] for trained in (demo.with_idx, demo.without_idx)]
-    rows = Grid(
-        dict(
-            zip(_ROW_COLUMNS, [demo.row_ids, tokens, demo.lookups, *gradients, *moved], strict=True)
-        )
-    )
-    data: dict[str, Any] = {
-        "padding_idx": table.padding_idx,
-        "padding_origin": table.padding.origin,
-        "token": tokens.stored[0],
-        "row_norm": row_norms(demo.before[:1])[0],
-        "row_is_zero": not demo.before[0].any(),
-        "gradient_is_zero": not demo.with_idx.gradient[0].any(),
-        "row_moved": not np.array_equal(demo.before[0], demo.with_idx.after[0], equal_nan=True),
-        "side": side,
-        "ids": batch.ids.reshape(mask.shape),
-        "mask": mask.astype(np.int64),
-        "vectors": demo.vectors,
-        "optimizer": step.optimizer,
-        "learning_rate": step.learning_rate,
-        "weight_decay": step.weight_decay,
-        "rows": Grid(
-            rows.columns,
-            json_fields={
-                "before": list(demo.before),
-                "after": list(demo.with_idx.after),
-                "after_without": list(demo.without_idx.after),
-            },
-        ),
-        "masked_mean": demo.masked_mean,
-        "unmasked_mean": demo.plain_mean,
-        "mean_distance": distances,
-    }
-    sections = [
-        *_the_row(table, data),
-        *_the_batch(table, batch, mask, side),
-        *_the_gradient(table, demo, gradients),
-        *_the_step(table, demo, step),
-        *_the_mean(demo, mask, distances),
-    ]
-    return OldReport(sections, _verdict(table, demo, data), data, rows)
-
-
-def _the_row(table: Table, data: dict[str, Any]) -> list[Section]:
-    if data["row_is_zero"]:
+def _the_row(result: PaddingResult, padding_row: TrainedRow) -> list[Section]:
+    table = result._table
+    if result.row_is_zero:
         zero = "yes, nn.Embedding zeroes it in a new layer" if table.is_fresh else "yes"
     else:
-        zero = "no, which is usual in a pretrained table and no fault"
+        zero = "no, which is usual in a pretrained table and is not a fault"
     facts = {
-        "table": table_summary(table),
-        "row": row_name(table, data["padding_idx"]),
-        "set by": table.padding.origin,
-        "norm": data["row_norm"],
+        **table_facts(table),
+        "row": row_name(table, padding_row.id),
+        "set by": Message(result.padding_origin).template,
+        "norm": result.row_norm,
         "zero": zero,
     }
-    return [Heading("1. The padding row"), Facts(facts)]
+    return [Heading("1. The padding row"), Facts(facts), *if_untrained(table)]
 
 
-def _the_batch(table: Table, batch: Batch, mask: Mask, side: str) -> list[Section]:
-    columns: dict[str, Any] = {
-        "seq": range(len(mask)),
-        "ids": batch.ids.reshape(mask.shape),
-        "mask": mask.astype(np.int64),
-    }
+def _the_batch(result: PaddingResult) -> list[Section]:
+    table, ids, vectors = result._table, np.asarray(result.ids), np.asarray(result.vectors)
+    batch, (count, length) = Batch.of(ids.tolist()), ids.shape
+    columns: dict[str, Any] = {"seq": range(count), "ids": ids, "mask": result.mask}
     if len(table.vocab):
         texts = [display(text or "") for text in TokenColumn.of(table.vocab, batch.ids).readable()]
         columns["tokens"] = [" ".join(texts[span]) for span in batch.spans]
-    shape = shape_text((*mask.shape, table.dim))
+    why = "A tensor is rectangular, so short sequences are filled up. The mask is 0 at the padding."
+    if result._is_example:
+        why = f"No items were given, so this batch is made up. {why}"
+    axes = f"{counted(count, 'sequence')} x {counted(length, 'ID')}"
+    caption = (
+        f"Padding is looked up like any other ID. The result is {shape_text(vectors.shape)}: "
+        f"{axes} x {counted(table.dim, 'number')} per ID."
+    )
+    looked_up = Rows(vectors.reshape(ids.size, -1), np.zeros(ids.size, bool))
     return [
-        Heading(f"2. The batch, padded on the {side} to length {mask.shape[1]}"),
-        Grid(columns),
-        item_grid(
-            table, batch, caption=f"Padding is looked up like any other ID. The result is {shape}:"
-        ),
+        Heading(f"2. The batch, padded on the {result.side} to length {length}"),
+        Grid(columns, caption=why),
+        item_rows(table, batch, slice(None), looked_up, caption),
     ]
 
 
-def _the_gradient(table: Table, demo: PaddingDemo, gradients: list[Values]) -> list[Section]:
+def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
+    ids = [row.id for row in rows]
     columns = {
-        **row_labels(table, demo.row_ids),
-        "lookups": demo.lookups,
-        "with padding_idx": gradients[0],
-        "without": gradients[1],
+        **row_labels(table, np.array(ids)),
+        "lookups": [row.lookups for row in rows],
+        "with padding_idx": [row.gradient_with for row in rows],
+        "without": [row.gradient_without for row in rows],
     }
     caption = (
         "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row."
     )
-    remarks = padding_remarks(table, demo.row_ids.tolist())
     return [
         Heading("3. Each row's gradient after backward()"),
-        Grid(columns, remarks=remarks, caption=caption),
+        Grid(columns, remarks=padding_remarks(table, ids), caption=caption),
     ]
 
 
-def _the_step(table: Table, demo: PaddingDemo, step: Step) -> list[Section]:
+def _the_step(result: PaddingResult, rows: list[TrainedRow]) -> list[Section]:
     states = [
-        (0, "before", demo.before),
-        (0, "after", demo.with_idx.after),
-        (0, "after, no padding_idx", demo.without_idx.after),
+        state
+        for row in rows
+        for state in ((row.id, "before", row.before), (row.id, "after", row.after))
     ]
-    for place in range(1, len(demo.row_ids)):
-        states += [(place, "before", demo.before), (place, "after", demo.with_idx.after)]
-    ids = demo.row_ids[[place for place, _, _ in states]]
-    settings = f"learning rate {step.learning_rate:g}, weight decay {step.weight_decay:g}"
+    states.insert(2, (rows[0].id, "without", rows[0].after_without))
+    ids, whens, vectors = zip(*states, strict=True)
+    settings = f"learning rate {result.learning_rate:g}, weight decay {result.weight_decay:g}"
     return [
-        Heading(f"4. One step of {_OPTIMIZERS[step.optimizer]} ({settings})"),
+        Heading(f"4. One step of {_OPTIMIZERS[str(result.optimizer)]} ({settings})"),
         Grid(
-            {**row_labels(table, ids), "when": [when for _, when, _ in states]},
-            np.stack([values[place] for place, _, values in states]),
+            {**row_labels(result._table, np.array(ids)), "when": whens},
+            np.stack(vectors),
+            caption='"without" is the padding row after the same step without padding_idx.',
         ),
     ]
 
 
-def _the_mean(demo: PaddingDemo, mask: Mask, distances: Values) -> list[Section]:
+def _the_mean(result: PaddingResult) -> list[Section]:
+    mask, distances = np.asarray(result.mask), np.asarray(result.mean_distance)
     count, length = mask.shape
+    means = np.stack([np.asarray(result.masked_mean), np.asarray(result.unmasked_mean)], axis=1)
+    columns: dict[str, Any] = {
+        "seq": np.repeat(np.arange(count), 2),
+        "mask": ["with", "without"] * count,
+        "divisor": [divisor for real in mask.sum(axis=1).tolist() for divisor in (real, length)],
+        "apart": [gap for distance in distances for gap in (None, distance)],
+    }
     return [
         Heading("5. The mean of each sequence, with and without the mask"),
-        Grid(
-            {
-                "seq": np.repeat(np.arange(count), 2),
-                "mask": ["with", "without"] * count,
-                "divisor": [
-                    divisor for real in mask.sum(axis=1).tolist() for divisor in (real, length)
-                ],
-                "apart": [gap for distance in distances for gap in (None, distance)],
-            },
-            np.stack([demo.masked_mean, demo.plain_mean], axis=1).reshape(2 * count, -1),
-        ),
+        Grid(columns, means.reshape(2 * count, -1)),
     ]
 
 
-def _verdict(table: Table, demo: PaddingDemo, data: dict[str, Any]) -> str:
-    if not demo.lookups[0]:
+def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> list[Section]:
+    caption = (
+        f"It has one entry of {counted(table.dim, 'number')} for each lookup, and none for "
+        "padding. Entries with the same ID are added up."
+    )
+    columns = {"entry": range(len(sparse.ids)), **row_labels(table, sparse.ids)}
+    return [
+        Heading(f"{number}. The same gradient with sparse=True"),
+        Grid({**columns, "each number": sparse.values}, caption=caption),
+        f"That is {counted(sparse.stored_values, 'number')}, where the dense gradient holds "
+        f"{sparse.dense_values:,}, a row for every ID in the table. SGD, Adagrad and SparseAdam "
+        "accept a sparse gradient. Adam and AdamW do not.",
+    ]
+
+
+def _the_lstm(lstm: LstmEffect, number: int) -> list[Section]:
+    columns: dict[str, Any] = {
+        "input": [run.input for run in lstm.runs],
+        "side": [run.side for run in lstm.runs],
+        "max diff": [run.max_diff for run in lstm.runs],
+    }
+    names = [f"{way} {unit}" for way in ("forward", "backward") for unit in range(lstm.hidden)]
+    caption = (
+        f"The output for the first real item of sequence {lstm.sequence}, from an untrained LSTM. "
+        '"max diff" compares every real item of the batch with its sequence run alone.'
+    )
+    return [
+        Heading(f"{number}. After a bidirectional LSTM"),
+        Grid(columns, np.stack([run.output for run in lstm.runs]), names, caption=caption),
+        "An LSTM updates its state at every step, even on a zero row. So padding on the right "
+        "changes the backward direction, and padding on the left the forward one. "
+        "pack_padded_sequence skips the padding, and only rounding remains. It expects the "
+        "padding on the right, so move left padding there first.",
+    ]
+
+
+def _verdict(result: PaddingResult, padding_row: TrainedRow) -> str:
+    if not padding_row.lookups:
         return (
             "Nothing in this batch needed padding. Give sequences of different lengths, "
             f"as in '[[1, 2], [3]]', or a longer {option('length')}."
         )
-    gradient = "no gradient" if data["gradient_is_zero"] else "a gradient"
-    fate = "but weight decay moved it" if data["row_moved"] else "and did not move"
-    looked_up = f"Row {table.padding_idx} was looked up {counted(int(demo.lookups[0]), 'time')}"
+    gradient = "no gradient" if result.gradient_is_zero else "a gradient"
+    fate = "but weight decay moved it" if result.row_moved else "and did not move"
+    looked_up = f"Row {padding_row.id} was looked up {counted(padding_row.lookups, 'time')}"
     verdict = f"{looked_up}, got {gradient}, {fate}."
-    if (apart := np.fmax.reduce(data["mean_distance"])) > 0:
-        why = ": even a zero row counts in the divisor" if data["row_is_zero"] else ""
+    if (apart := np.fmax.reduce(np.asarray(result.mean_distance))) > 0:
+        why = ": even a zero row counts in the divisor" if result.row_is_zero else ""
         verdict += f" A mean without the mask is off by up to {apart:.4g}{why}."
+    if result.lstm:
+        verdict += (
+            f" Padding changes an LSTM's output by up to {result.lstm.padded_max_diff:.4g}, and by "
+            f"{result.lstm.packed_max_diff:.1g} when packed."
+        )
     return verdict

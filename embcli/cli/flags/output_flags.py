@@ -66,6 +66,12 @@ class ReportFlags:
             )
         note(f"{option} shapes tables only; a pipe gets complete TSV unless you add --format table")
 
+    def reject_for_npy(self, option: str, to: Destination) -> None:
+        if to.format == "npy":
+            raise EmbcliError(
+                f"{option} can have no effect on npy", f"Leave {option} out, or use --format tsv."
+            )
+
     def _file(self) -> tuple[Path, bool] | None:
         return None
 

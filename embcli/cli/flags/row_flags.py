@@ -1,12 +1,16 @@
-"""The options that choose some of a table's rows."""
+"""The options that choose some of a table's rows, and some of the columns that are printed."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
 from embcli.api.selecting import select_rows
-from embcli.cli.flags.declare import value
+from embcli.cli.flags.declare import flag, value
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
+
+FieldNames = Annotated[
+    str | None, value("--fields", "NAMES", "Print only these fields, such as id,token.")
+]
 
 
 @dataclass(frozen=True)
@@ -22,3 +26,14 @@ class RowFlags:
 
     def ids(self, table: Table) -> Ids:
         return select_rows(table, self.rows, self.match)
+
+
+@dataclass(frozen=True)
+class ColumnFlags:
+    SECTION = "Options"
+
+    columns: Annotated[
+        str | None, value("--columns", "RANGES", "Only these columns of each vector, such as 0:4.")
+    ] = None
+    norm: Annotated[bool, flag("--norm", "Add the norm (length) of each whole vector.")] = False
+    fields: FieldNames = None

@@ -46,6 +46,8 @@ class PaddingDemo:
     vectors: Values  # sequences x length x width
     masked_mean: Values
     plain_mean: Values
+    sparse_ids: Ids  # the row of each entry of a sparse gradient
+    sparse_values: Values  # the value that fills each entry
 
 
 def demonstrate(
@@ -59,6 +61,7 @@ def demonstrate(
     weight = torch.from_numpy(table.matrix.rows(row_ids))
 
     vectors = nn.Embedding.from_pretrained(weight, padding_idx=0)(places)
+    sparse = sparse_gradient(weight[:, :1], places)
     return PaddingDemo(
         row_ids=row_ids,
         lookups=torch.bincount(places.flatten(), minlength=len(row_ids)).numpy(),
@@ -68,6 +71,8 @@ def demonstrate(
         vectors=to_numpy(vectors),
         masked_mean=to_numpy(masked_mean(vectors, torch.from_numpy(mask.copy()))),
         plain_mean=to_numpy(vectors.mean(dim=1)),
+        sparse_ids=row_ids[sparse._indices()[0].numpy()],
+        sparse_values=to_numpy(sparse._values()[:, 0]),
     )
 
 
@@ -81,9 +86,16 @@ def train_one_step(
     # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
     layer(ids).sum().backward()
     gradient = to_numpy(layer.weight.grad)
-    # Weight decay is no gradient of the loss, so padding_idx does not shield the row from it.
+    # The optimiser applies weight decay by itself, so padding_idx does not protect the row.
     optimizer.step()
     return Trained(gradient, to_numpy(layer.weight))
+
+
+def sparse_gradient(weight: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    """With `sparse=True`, the gradient has one entry for each lookup, and none for padding."""
+    layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, padding_idx=0, sparse=True)
+    gradient: torch.Tensor = torch.autograd.grad(layer(ids).sum(), layer.weight)[0]
+    return gradient
 
 
 def masked_mean(vectors: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

@@ -46,7 +46,7 @@ def judge(comparison: Comparison, ids: Ids, options: LayerOptions) -> Agreement:
 
 
 def _differing_in_float64(ids: Ids, options: LayerOptions) -> Ids:
-    """In 16 bits, a few hundred repeats round so badly that no tolerance could see a real cause.
+    """Check again in float64: in 16 bits, rounding errors can hide a real difference.
 
     The gradient does not depend on the table's values, so one column of zeros will do.
     """
@@ -57,3 +57,21 @@ def _differing_in_float64(ids: Ids, options: LayerOptions) -> Ids:
     gradient = by_lookup(weight, torch.from_numpy(places), local).gradient[:, 0].numpy()
     # The linear layer's gradient is each column sum of the one-hot matrix, which is a count.
     return np.compress(~np.isclose(gradient, np.bincount(places), rtol=1e-6, atol=0), rows)
+
+
+def causes(
+    comparison: Comparison, agreement: Agreement, options: LayerOptions
+) -> dict[str, list[int] | int]:
+    """Each reason for a difference, with the rows or the number of values that it affects."""
+    differing = agreement.gradient_differs.tolist()
+    others = [row for row in differing if row != options.padding_idx]
+    spread_nan = (agreement.differs & np.isnan(comparison.linear.output)).any()
+    found: dict[str, list[int] | int] = {
+        "max-norm": comparison.rewritten_rows,
+        "non-finite": comparison.non_finite_rows if spread_nan else [],
+        "negative-zero": agreement.zero_signs,
+        "padding-gradient": [row for row in differing if row == options.padding_idx],
+        "scale-grad-by-freq": others if options.scale_grad_by_freq else [],
+        "rounding": agreement.gradient_rounded.tolist(),
+    }
+    return {code: subject for code, subject in found.items() if subject}

@@ -43,8 +43,8 @@ class Way:
     """One way of computing the vectors, summed up over the blocks."""
 
     output: Values
-    # The loss is the sum of all outputs, so every column of a row has the same gradient, and the
-    # smallest and the largest say all there is to say.
+    # The loss is the sum of all outputs, so every column of a row should have the same gradient.
+    # Only each row's smallest and largest are kept.
     gradient_range: Values
     seconds: float = 0.0
     input_bytes: int = 0
@@ -81,20 +81,25 @@ def by_lookup(weight: torch.Tensor, ids: torch.Tensor, options: LayerOptions) ->
 
 def by_one_hot(weight: torch.Tensor, ids: torch.Tensor) -> Pass:
     """An ID of `len(weight)` stands for a row in another block, and gets all zeros."""
-    rows, width = weight.shape
+    (rows, width), dtype = weight.shape, weight.dtype
+    if weight.device.type == "cpu":
+        # Most processors multiply 16-bit matrices very slowly. torch adds up their products in
+        # float32 anyway, so rounding at the end gives the same numbers.
+        weight = weight.to(torch.promote_types(dtype, torch.float32))
     layer = nn.Linear(rows, width, bias=False, device="meta")
     layer.weight = nn.Parameter(weight.T)  # nn.Linear keeps its matrix as width x rows
     with _Stopwatch(weight.device) as watch:
         one_hot = nn.functional.one_hot(ids, rows + 1)[:, :rows].to(weight.dtype)
         output = layer(one_hot)
     (gradient,) = torch.autograd.grad(output.sum(), layer.weight)
-    return Pass(output.detach(), gradient.T, weight, watch.seconds, one_hot.nbytes)
+    input_bytes = one_hot.numel() * dtype.itemsize
+    return Pass(output.detach().to(dtype), gradient.T.to(dtype), weight, watch.seconds, input_bytes)
 
 
 def compare(table: Table, ids: Ids, options: LayerOptions, device: torch.device) -> Comparison:
     dtype_name, values = dtypes.computing_dtype(table.dtype), dtypes.value_type(table.dtype)
     dtype, shape = getattr(torch, dtype_name), (len(ids), table.dim)
-    # -0.0 is the one number that changes nothing it is added to, not even the sign of a zero.
+    # The sums start from -0.0, because starting from +0.0 would turn a stored -0.0 into +0.0.
     lookup, linear = (
         Way(np.full(shape, -0.0, values), np.zeros((table.rows, 2), values)) for _ in range(2)
     )
@@ -157,7 +162,7 @@ class _Stopwatch:
 
 
 def _warm_up(dtype: torch.dtype, device: torch.device, options: LayerOptions) -> None:
-    """torch's first call of each kind sets things up, which must not count as either way's time."""
+    """torch's first call of each operation is slow, so make it before the timing starts."""
     weight, ids = torch.ones(64, 64, dtype=dtype, device=device), torch.arange(8, device=device)
     by_lookup(weight, ids, options._replace(padding_idx=None))
     by_one_hot(weight, ids)
