@@ -7,6 +7,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import embcli
+from embcli.core import limits
 from tests.support import imported_by, run, same_bits, save_table
 
 
@@ -100,3 +101,10 @@ def test_a_lookup_imports_nothing_heavy(tmp_path):
     modules = imported_by("lookup", path, "a")
     assert "numpy" in modules
     assert not modules & heavy
+
+
+def test_too_many_tensors_are_refused_before_the_header_is_parsed(write):
+    # The header is not valid JSON, so only a check that comes before parsing names the limit.
+    header = b'"data_offsets"' * (limits.TENSORS.most + 1)
+    path = write("many.safetensors", (len(header) + 1).to_bytes(8, "little") + b"{" + header)
+    run("info", path, "--source-format", "safetensors").fails("limit on the number of tensors")

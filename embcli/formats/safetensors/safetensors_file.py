@@ -5,10 +5,12 @@ it cannot read a remote one, and its writer needs every tensor in memory.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, StoredTensor, matrix_shape
@@ -51,19 +53,45 @@ class _Record(NamedTuple):
     stop: int
 
 
-class _Outgoing(NamedTuple):
+class OutgoingTensor(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
     chunks: Iterable[Any]  # buffers
 
+    @property
+    def size(self) -> int:
+        return prod(self.shape) * dtypes.STORAGE[self.dtype].itemsize
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> "OutgoingTensor":
+        stored = array.astype(dtypes.STORAGE[array.dtype.name], order="C", copy=False)
+        return cls(array.dtype.name, array.shape, [stored])
+
 
 def read(file: Blob, options: OpenOptions) -> Contents:
+    contents = read_as_stored(file)
+    if saved.VERSION_KEY not in contents.metadata:
+        return contents
+    return saved.restore(contents, lambda name: run_of_bytes(contents.tensors[name]), file.name)
+
+
+def run_of_bytes(tensor: StoredTensor) -> Blob:
+    assert tensor.open_bytes, "safetensors stores each tensor as one run of bytes"
+    return tensor.open_bytes()
+
+
+def read_as_stored(file: Blob) -> Contents:
+    """Every tensor and all metadata, including those that hold a saved table's vocabulary."""
     length = int.from_bytes(file.read(0, 8), "little")
     limits.HEADER_BYTES.check(length, file.name)
-    header = parse_json(file.read(8, length), f"the header of {file.name}")
+    text = file.read(8, length)
+    # Each tensor has this key once, so the count is known before the header is parsed.
+    limits.TENSORS.check(text.count(b'"data_offsets"'), file.name)
+    header = parse_json(text, f"the header of {file.name}")
     if not isinstance(header, dict):
         raise _damaged(file, "its header is not a JSON object")
     metadata = header.pop("__metadata__", None) or {}
+    limits.TENSORS.check(len(header), file.name)
     if not isinstance(metadata, dict) or not all(
         isinstance(text, str) for text in metadata.values()
     ):
@@ -86,10 +114,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
         )
 
     tensors = {name: stored(name, record) for name, record in records.items()}
-    contents = Contents("safetensors", tensors, metadata=metadata)
-    return (
-        saved.restore(contents, bytes_of, file.name) if saved.VERSION_KEY in metadata else contents
-    )
+    return Contents("safetensors", tensors, metadata=metadata)
 
 
 def _record(file: Blob, name: str, entry: Any) -> _Record:
@@ -139,23 +164,23 @@ def write(
     file = outputs.create(path)
     dtype = dtypes.computing_dtype(table.dtype)
     blocks = blocks_as(table, dtype)
-    tensors = {saved.WEIGHT: _Outgoing(dtype, table.shape, blocks)}
+    tensors = {saved.WEIGHT: OutgoingTensor(dtype, table.shape, blocks)}
     arrays, metadata = saved.describe(table)
     for name, array in {**(extra_tensors or {}), **arrays}.items():
-        stored = array.astype(dtypes.STORAGE[array.dtype.name], order="C", copy=False)
-        tensors[name] = _Outgoing(array.dtype.name, array.shape, [stored])
-    _write_tensors(file, tensors, {"format": "pt", **(extra_metadata or {}), **metadata})
+        tensors[name] = OutgoingTensor.of(array)
+    file.writelines(file_chunks(tensors, {"format": "pt", **(extra_metadata or {}), **metadata}))
 
 
-def _write_tensors(
-    file: IO[bytes], tensors: dict[str, _Outgoing], metadata: dict[str, str]
-) -> None:
+def file_chunks(
+    tensors: Mapping[str, OutgoingTensor], metadata: Mapping[str, str]
+) -> Iterator[Any]:
+    """The buffers of a file. The first is its whole header, and reads no tensor."""
     # Widest type first, so that each tensor is aligned for readers that map the file.
     ordered = sorted(tensors.items(), key=lambda item: -dtypes.STORAGE[item[1].dtype].itemsize)
-    header: dict[str, Any] = {"__metadata__": metadata}
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
     end = 0
     for name, tensor in ordered:
-        start, end = end, end + prod(tensor.shape) * dtypes.STORAGE[tensor.dtype].itemsize
+        start, end = end, end + tensor.size
         header[name] = {
             "dtype": _CODES[tensor.dtype],
             "shape": tensor.shape,
@@ -163,7 +188,6 @@ def _write_tensors(
         }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
-    file.write(len(text).to_bytes(8, "little") + text)
+    yield len(text).to_bytes(8, "little") + text
     for _, tensor in ordered:
-        for chunk in tensor.chunks:
-            file.write(chunk)
+        yield from tensor.chunks

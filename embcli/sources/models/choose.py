@@ -67,7 +67,7 @@ def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
 
 def _rivals(checkpoint: TensorRoles, named: list[str]) -> list[str]:
     """In a home-made model, `embedding` has no better claim than `embedding_fr` beside it."""
-    heads = checkpoint.heads(named)
+    heads = set(checkpoint.heads(named))
     outputs = [name for name in checkpoint.named("head") if "emb" in name and name not in heads]
     says_tokens = any(has_part(name, layouts.OF_TOKENS) for name in named)
     return [
@@ -205,9 +205,10 @@ def _single(
         raise _unclear(f"{source} has {len(present)} {what}", checkpoint, present)
     if rest:
         reason += f"; {counted(len(rest), 'tied copy holds', 'tied copies hold')} the same values"
+    compared, not_averaged = set(present), set(live)
     for name in names:
-        if name not in present:
-            why = "its shard is not here" if name in live else "it is an averaged copy"
+        if name not in compared:
+            why = "its shard is not here" if name in not_averaged else "it is an averaged copy"
             note_guess(f"using {quoted(first, 200)} and not {quoted(name, 200)}: {why}", source)
     return Choice(first, role, reason)
 

@@ -89,6 +89,7 @@ class TensorRoles:
 
     def heads(self, tables: Iterable[str]) -> list[str]:
         """Output heads for those token tables: by name, or else by having a row for each token."""
+        tables = set(tables)
         sizes = {self.rows(name) for name in tables} - {None}
         named = [
             name
