@@ -2,10 +2,25 @@
 
 import gc
 import os
+import signal
 import sys
 import warnings
 from contextlib import suppress
 from typing import NoReturn
+
+
+def _stop_like_ctrl_c(received: list[int]) -> None:
+    """Make SIGTERM and SIGHUP unwind the command, so that it removes its unfinished outputs."""
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        raise KeyboardInterrupt
+
+    for name in ("SIGTERM", "SIGHUP"):
+        # Windows has no SIGHUP, and nohup asks that it be ignored.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), interrupt)
 
 
 def main() -> NoReturn:
@@ -21,12 +36,16 @@ def main() -> NoReturn:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
+    received: list[int] = []
     try:
+        _stop_like_ctrl_c(received)
         from embcli.cli.app import run
 
         code = run(sys.argv[1:])
     except KeyboardInterrupt:
         code = 130
+    if received:
+        signal.raise_signal(received[0])  # The parent sees which signal ended the process.
     for stream in (sys.stderr,) if code == 130 else (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

@@ -1,8 +1,9 @@
-"""Files that are written under a temporary name, and the leftovers of writers that died."""
+"""Files and folders written under a temporary name, and the leftovers of writers that died."""
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -14,15 +15,49 @@ def prefix_for(target: Path) -> str:
     return f".{target.name[:48]}."
 
 
+def temporary_name(target: Path, suffix: str = SUFFIX) -> Path:
+    return target.with_name(f"{prefix_for(target)}{os.urandom(6).hex()}{suffix}")
+
+
 def create_partial(target: Path) -> tuple[Path, IO[bytes]]:
     """A new hidden file beside `target`, held as live for as long as it stays open."""
     while True:
-        path = target.with_name(f"{prefix_for(target)}{os.urandom(6).hex()}{SUFFIX}")
+        path = temporary_name(target)
         file = path.open("x+b")
         # Until it is locked, another process can take it for a leftover.
-        if _try_lock(file) and path.exists():
+        if _try_lock(file.fileno()) and path.exists():
             return path, file
         file.close()
+
+
+@contextmanager
+def partial_folder(target: Path) -> Iterator[Path]:
+    """A new hidden folder beside `target`. Whatever has its name after the block is removed."""
+    import shutil
+
+    while True:
+        path = temporary_name(target)
+        try:
+            path.mkdir()
+            with _holding_folder(path) as is_held:
+                if is_held and path.exists():
+                    yield path
+                    return
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _holding_folder(path: Path) -> Iterator[bool]:
+    """Yields False if another process holds the folder."""
+    if sys.platform == "win32":
+        yield True
+        return
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield _try_lock(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def publish(path: Path, file: IO[bytes], target: Path) -> None:
@@ -34,7 +69,7 @@ def publish(path: Path, file: IO[bytes], target: Path) -> None:
 
 
 def clear_leftovers(folder: Path, prefix: str = ".") -> None:
-    """Remove partial files that no living process is writing."""
+    """Remove partial files and folders that no living process is writing."""
     with suppress(OSError):
         for path in folder.iterdir():
             if path.name.startswith(prefix) and path.name.endswith(SUFFIX):
@@ -44,22 +79,31 @@ def clear_leftovers(folder: Path, prefix: str = ".") -> None:
 
 def _remove_if_abandoned(path: Path) -> None:
     if sys.platform == "win32":
-        path.unlink()  # Windows itself refuses to delete a file that is open.
+        # Windows itself refuses to delete a file that is open. It cannot lock a folder, so a
+        # partial folder stays: it may be live.
+        path.unlink()
+        return
+    if path.is_dir():
+        import shutil
+
+        with _holding_folder(path) as is_held:
+            if is_held:
+                shutil.rmtree(path)
         return
     # Opened for writing where that is allowed, because NFS locks no other file.
     with path.open("r+b" if os.access(path, os.W_OK) else "rb") as file:
-        if _try_lock(file):
+        if _try_lock(file.fileno()):
             path.unlink()
 
 
-def _try_lock(file: IO[bytes]) -> bool:
+def _try_lock(descriptor: int) -> bool:
     """False if another process holds the file. The system drops a dead process's locks."""
     if sys.platform == "win32":
         return True
     import fcntl
 
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True

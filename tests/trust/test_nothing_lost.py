@@ -76,6 +76,17 @@ def test_ctrl_c_leaves_nothing_behind(writer):
     assert (list(out.parent.iterdir()), out.read_bytes()) == ([out], OLD)
 
 
+@pytest.mark.parametrize("writer", ["convert"], indirect=True)
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_request_to_stop_leaves_nothing_behind(writer, name):
+    arguments, out = writer
+    number = getattr(signal, name)
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip(f"{name} is ignored here, and so it is in the command")
+    assert stopped_by(number, arguments) == -number
+    assert (list(out.parent.iterdir()), out.read_bytes()) == ([out], OLD)
+
+
 def test_a_write_that_finds_no_room_leaves_the_old_output(writer):
     import resource
 
