@@ -37,6 +37,8 @@ _PRETRAINED_OPTIONS = (
     "allow_partial",
     "spaces_in_tokens",
 )
+# And these describe the random rows, even where the tokens come from a stored table.
+_RANDOM_OPTIONS: tuple[str, ...] = ("dim", "seed", "init")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,13 +109,15 @@ def build(
         counting = new_vocab.Counting(split, min_count or 1, max_size)
         corpus = name_of_file(source, "a corpus")
         opened = new_vocab.from_corpus(corpus, open_options(own), counting, first)
+    elif pretrained is None:
+        opened = new_vocab.with_specials(source_of(source, own), first)
     else:
-        opened = source_of(source, own)
-        opened = opened if pretrained is None else new_vocab.tokens_only(opened)
+        drawing = {name: own.pop(name) for name in _RANDOM_OPTIONS if name in own}
+        opened = new_vocab.tokens_only(source_of(source, own), drawing)
         opened = new_vocab.with_specials(opened, first)
     table, coverage = opened.table(), None
 
-    file, init = OutputFile.checked(output, to, force), options.get("init")
+    file, init = OutputFile.checked(output, to, force), opened.options.init
     if pretrained is not None:
         table, coverage = transfer(table, pretrained, unknown or "random", rescale=init is None)
         if dtype := options.get("dtype"):

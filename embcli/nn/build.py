@@ -1,6 +1,7 @@
-"""Draw the values of a fresh table, exactly as torch does for a new `nn.Embedding`."""
+"""Draw the random values of a new table, exactly as torch does for a new `nn.Embedding`."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from math import sqrt
 
 import torch
@@ -9,9 +10,10 @@ from embcli.core.dtypes import Values
 from embcli.core.notices import progress
 from embcli.core.options import InitName
 from embcli.core.table import Table
+from embcli.nn.devices import seeded
 
-# torch turns uniform numbers into normal ones sixteen at a time. So blocks of a multiple of
-# sixteen, the last taking the remainder, get the very bits of one draw of the whole table.
+# torch makes normal random numbers sixteen at a time. If every block but the last is a multiple of
+# sixteen, drawing block by block gives exactly the values of drawing the whole table at once.
 _BLOCK = 1 << 20
 
 
@@ -28,15 +30,17 @@ def draw_blocks(shape: tuple[int, int], seed: int, init: InitName) -> Iterator[V
         yield block.numpy()
 
 
-def seed_layers(table: Table, seed: int) -> None:
-    """Leave torch's generator as a script does after `torch.manual_seed(seed)` and the table.
+@contextmanager
+def seeded_after(table: Table, seed: int) -> Iterator[None]:
+    """Seed torch as a script would: `torch.manual_seed(seed)`, and then making the table.
 
     A stored table takes no random numbers. A fresh one takes those of `nn.Embedding(rows, dim)`,
     which are drawn here and thrown away, so that the table itself need not be held.
     """
-    torch.manual_seed(seed)
-    for block in _empty_blocks(table.rows * table.dim if table.is_fresh else 0):
-        block.normal_()
+    with seeded(seed):
+        for block in _empty_blocks(table.rows * table.dim if table.is_fresh else 0):
+            block.normal_()
+        yield
 
 
 def _empty_blocks(values: int) -> Iterator[torch.Tensor]:

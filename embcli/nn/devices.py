@@ -1,6 +1,8 @@
 """Where torch runs."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -46,3 +48,11 @@ def to_numpy(tensor: torch.Tensor) -> Values:
     """A copy with the exact values, as float32 or float64."""
     wide = torch.promote_types(tensor.dtype, torch.float32)
     return tensor.detach().to("cpu", wide, copy=True).numpy()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's CPU generator inside the block, and then give the caller back its own state."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,8 +1,8 @@
 """Vocabularies that `build` makes or extends."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError, reject_unused
@@ -59,14 +59,14 @@ def from_corpus(
     return Source("standard input" if source == STDIN else source, contents, options)
 
 
-def tokens_only(source: Source) -> Source:
-    """The source as a vocabulary, without any values that it stores."""
+def tokens_only(source: Source, drawing: Mapping[str, Any]) -> Source:
+    """The source without any values that it stores. `drawing` holds the options for new ones."""
     if not source.tensors:
-        return source
-    stored = replace(source, options=replace(source.options, seed=None, init=None, dim=None))
-    vocab = stored.table().vocab
+        return replace(source, options=replace(source.options, **drawing))
+    vocab = source.table().vocab
     contents = Contents(source.format, read_vocab=lambda rows: vocab)
-    return Source(source.name, contents, source.options)
+    kept = OpenOptions(padding_idx=source.options.padding_idx, no_cache=source.options.no_cache)
+    return Source(source.name, contents, replace(kept, **drawing))
 
 
 def with_specials(source: Source, specials: Sequence[str]) -> Source:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from embcli.analysis.occurrences import find_word
 from embcli.core.errors import EmbcliError
+from embcli.nn.context.occurrences import find_word
 from tests.support import TINY, run
 
 transformers = pytest.importorskip("transformers")
@@ -158,7 +158,7 @@ def test_a_repository_s_code_never_runs(bert, tmp_path):
 
 def test_the_missing_extra_is_named(bert, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    run("context", bert, "bank", "bank", "the bank").fails(".[context]")
+    run("context", bert, "bank", "bank", "the bank").fails("pip install", "transformers")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not tell its memory this way")

@@ -67,7 +67,7 @@ def test_the_tolerance_admits_rounding_and_not_a_wrong_order(noise, dtype, most)
 
 
 def test_a_difference_exits_with_1(monkeypatch):
-    from embcli.nn import patches as module
+    from embcli.nn.patches import embedding as module
 
     cut = module.cut
     monkeypatch.setattr(module, "cut", lambda *args: cut(*args).mT)
@@ -228,4 +228,4 @@ def test_mistakes(bare_model, write):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL.Image", None)
-    run("patches", SHAPES).fails(".[image]")
+    run("patches", SHAPES).fails("pip install", "pillow")

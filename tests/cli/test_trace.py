@@ -9,8 +9,8 @@ from torch import nn
 from embcli.core.batch import Batch
 from embcli.core.matrix import Matrix
 from embcli.core.table import Table
-from embcli.core.tagger import TaggerShape
-from embcli.nn.trace import Tracer
+from embcli.nn.tagger.shape import TaggerShape
+from embcli.nn.trace.tracer import Tracer
 from tests.support import SAMPLES, TINY, run, same_bits, save_table
 
 ITEMS = (0, 1, 2, 3, 1)

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from embcli import open_table
-from embcli.analysis import tagging
+from embcli.nn.tagger import tagging
 from tests import make_samples
 from tests.support import SAMPLES, run, same_bits, save_table
 
@@ -166,7 +166,7 @@ def test_compressed_data_on_standard_input(out):
 
 
 def test_the_output_is_checked_before_training(write, out, tmp_path, monkeypatch):
-    monkeypatch.delattr("embcli.nn.train.Training")
+    monkeypatch.delattr("embcli.nn.tagger.training.Training")
     source = save_table(tmp_path / "t.safetensors", np.ones((5, 2), np.float32), TOKENS)
     corpus = write("data", SMALL)
     out.write_text("old")

@@ -1,13 +1,7 @@
-"""The shape of the layers that `trace` and `train` put above a table."""
+"""The options that `trace` and `train` share, for the layers above a table."""
 
-from math import prod
 from typing import Annotated
 
 from embcli.cli.flags.declare import flag
-from embcli.core.tagger import TaggerShape
 
-Bidirectional = Annotated[bool, flag("--bidirectional", "The LSTM also reads from the right.")]
-
-
-def weight_count(shape: TaggerShape) -> int:
-    return sum(map(prod, shape.tensor_shapes.values()))
+Bidirectional = Annotated[bool, flag("--bidirectional", "The LSTM also reads from right to left.")]

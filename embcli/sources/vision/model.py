@@ -13,15 +13,14 @@ from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
-from embcli.core.notices import note, warn
-from embcli.core.options import OpenOptions
-from embcli.core.patch_weights import PatchWeights, Positions
+from embcli.core.notices import note, note_guess, warn
 from embcli.core.wording import shape_text
 from embcli.formats.images.preprocessor import Preparation, read_preparation
 from embcli.formats.text.decoding import parse_json
+from embcli.nn.patches.weights import PatchWeights, Positions
 from embcli.sources.models.choose import NoChoiceError, choose_tensor
 from embcli.sources.models.roles import TensorRoles, module_path
-from embcli.sources.schemes import read_contents
+from embcli.sources.source import Source
 from embcli.sources.vision import layouts
 
 _PREPROCESSOR = "preprocessor_config.json"
@@ -34,8 +33,8 @@ class VisionModel:
     projection: str  # the name of the convolution's kernel
 
     @classmethod
-    def open(cls, source: str, tensor: str | None, no_cache: bool) -> "VisionModel":
-        contents = read_contents(source, OpenOptions(no_cache=no_cache))
+    def of(cls, opened: Source, tensor: str | None) -> "VisionModel":
+        source, contents = opened.name, opened.contents
         if tensor is None and not TensorRoles(contents).named("patch"):
             raise NoChoiceError(
                 f"{source} has no patch projection",
@@ -102,7 +101,7 @@ class VisionModel:
         for pattern, changes in layouts.PREPARATIONS.items():
             usual |= changes if re.match(pattern, kind) else {}
         if data is None:
-            note(f"it has no {_PREPROCESSOR}, so the usual steps are assumed", self.source)
+            note_guess(f"it has no {_PREPROCESSOR}, so the usual steps are assumed", self.source)
             if size := self._vision_setting("image_size"):
                 usual |= {"size": size, "crop_size": size}
         return read_preparation(stated, usual, name)
@@ -120,7 +119,7 @@ class VisionModel:
         return self._rows([name for name in names if re.fullmatch(pattern, _last_part(name))])
 
     def _rows(self, names: list[str]) -> Values:
-        """Of the tensors that are as wide as the projection, the one nearest to it by name."""
+        """Read the tensor of the right width whose name is closest to the kernel's."""
         tensors, dim = self.contents.tensors, self.kernel_shape[0]
         names = sorted(names, key=lambda name: -_shared_parts(name, self.projection))
         name = next((name for name in names if tensors[name].shape[-1:] == (dim,)), None)

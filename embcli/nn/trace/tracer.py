@@ -1,7 +1,5 @@
 """Run a batch through a model, and keep what each stage gives."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,22 +10,16 @@ from embcli.core import dtypes
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
-from embcli.core.tagger import TaggerShape, TrainedTagger
-from embcli.nn.build import seed_layers
-from embcli.nn.devices import to_numpy
-from embcli.nn.tagger import Tagger, embedding_of
-from embcli.nn.transformer import Encoder
-
-
-class Stage(NamedTuple):
-    name: str
-    dtype: str
-    device: str
-    values: Values | Ids
+from embcli.nn.build import seeded_after
+from embcli.nn.devices import seeded, to_numpy
+from embcli.nn.tagger.model import Tagger, embedding_of
+from embcli.nn.tagger.shape import TaggerShape, TrainedTagger
+from embcli.nn.trace.stages import Stage
+from embcli.nn.trace.transformer import Encoder
 
 
 class Tracer:
-    """One rectangular batch, and a layer that holds only the rows which it uses."""
+    """Runs one padded batch. Its `nn.Embedding` holds only the rows that the batch uses."""
 
     def __init__(
         self, table: Table, batch: Batch, is_real: NDArray[np.bool_], device: torch.device
@@ -41,19 +33,20 @@ class Tracer:
         self._is_real = torch.tensor(is_real)
 
     def new_tagger(self, shape: TaggerShape, seed: int) -> list[Stage]:
-        seed_layers(self._table, seed)
-        model = Tagger(self._embedding, shape).to(self._dtype)
+        with seeded_after(self._table, seed):
+            model = Tagger(self._embedding, shape).to(self._dtype)
         return self._run(model, self._is_real.sum(dim=1))
 
     def trained_tagger(self, trained: TrainedTagger) -> list[Stage]:
-        # As in training, a 16-bit table is widened and the layers keep their precision.
-        model = Tagger(self._embedding, trained.shape).to(self._embedding.weight.dtype)
+        # As in training, a 16-bit table is cast to float32, and the layers are not rounded.
+        with seeded(0):  # These random weights are replaced at once.
+            model = Tagger(self._embedding, trained.shape).to(self._embedding.weight.dtype)
         model.load_upper_weights(trained.weights)
         return self._run(model, self._is_real.sum(dim=1))
 
     def transformer(self, layers: int, heads: int, seed: int) -> list[Stage]:
-        seed_layers(self._table, seed)
-        model = Encoder(self._embedding, layers, heads).to(self._dtype)
+        with seeded_after(self._table, seed):
+            model = Encoder(self._embedding, layers, heads).to(self._dtype)
         return self._run(model, self._is_real.to(self._device))
 
     @torch.no_grad()
@@ -67,4 +60,5 @@ class Tracer:
 
 
 def _stage(name: str, tensor: torch.Tensor, values: Values | Ids) -> Stage:
-    return Stage(name, str(tensor.dtype).removeprefix("torch."), str(tensor.device), values)
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return Stage(name, values.shape, dtype, str(tensor.device), values)

@@ -13,7 +13,7 @@ from math import sqrt
 import torch
 from torch import nn
 
-from embcli.nn.tagger import Stages
+from embcli.nn.tagger.model import Stages
 
 FEED_FORWARD_FACTOR = 4
 

@@ -8,7 +8,7 @@ the two banks drift apart. That is the difference between a static and a context
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,21 +18,17 @@ from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import visible
 from embcli.core.wording import byte_size, counted, listed
+from embcli.nn.context.occurrences import Tokenized
 from embcli.nn.devices import memory_bytes, to_numpy
 
 # Parts of a model that no hidden state passes through, so their weights may be absent.
 _UNUSED_PARTS = ("pooler", "sequence_summary")
-# Left to the configuration, the attention could name a kernel to fetch and run.
+# Fix the attention too: a configuration could otherwise name a kernel to download and run.
 _OWN_CODE_ONLY = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 
-class Occurrence(NamedTuple):
-    ids: list[int]  # of the whole sentence
-    places: list[int]  # of the word's tokens
-
-
 def load_text_model(transformers: Any, name: str, location: str, commit: str | None) -> nn.Module:
-    """The part of a model that reads text: all of it, or its encoder."""
+    """Load a model without running any of its repository's code, and return its text part."""
     with _explained(transformers, f"transformers cannot load {name}"):
         config = _from_pretrained(transformers.AutoConfig, location, commit, **_OWN_CODE_ONLY)
         _check_memory(transformers, name, config)
@@ -45,11 +41,7 @@ def load_text_model(transformers: Any, name: str, location: str, commit: str | N
             output_loading_info=True,
             **_OWN_CODE_ONLY,
         )
-        reader: nn.Module = getattr(model, "text_model", model)
-        if model.config.is_encoder_decoder:
-            reader = model.get_encoder()
-    if getattr(reader, "main_input_name", "input_ids") != "input_ids":
-        raise EmbcliError(f"{name} does not take text as its input", "Name a language model.")
+        reader = text_part(model, name)
     # transformers fills a missing weight with random numbers, and the cosines would look plausible.
     used = {id(weight) for weight in reader.parameters()}
     missing = [
@@ -64,11 +56,21 @@ def load_text_model(transformers: Any, name: str, location: str, commit: str | N
             f"{name} lacks {counted(len(missing), 'weight')} of its model: {listed(missing, 2)}",
             "Name a complete model, with the config.json that belongs to it.",
         )
-    return reader.eval()
+    return reader
+
+
+def text_part(model: Any, name: str) -> nn.Module:
+    """The part of a model that reads text: all of it, its text tower or its encoder."""
+    reader: nn.Module = getattr(model, "text_model", model)
+    if model.config.is_encoder_decoder:
+        reader = model.get_encoder()
+    if getattr(reader, "main_input_name", "input_ids") != "input_ids":
+        raise EmbcliError(f"{name} does not take text as its input", "Name a language model.")
+    return reader
 
 
 def _check_memory(transformers: Any, name: str, config: Any) -> None:
-    """Before any weight is fetched: on the meta device, a model has shapes and no values."""
+    """Runs before any weight is fetched. On the meta device a model has shapes but no values."""
     with torch.device("meta"):
         outline = transformers.AutoModel.from_config(config, **_OWN_CODE_ONLY)
     needed, memory = 4 * sum(weight.numel() for weight in outline.parameters()), memory_bytes()
@@ -90,17 +92,15 @@ def _from_pretrained(kind: Any, location: str, commit: str | None, **options: An
 
 
 @torch.no_grad()
-def follow(
-    transformers: Any, model: Any, occurrences: Sequence[Occurrence], device: torch.device
-) -> Values:
+def follow(transformers: Any, model: Any, sentences: Sequence[Tokenized]) -> Values:
     """The cosines between the occurrences at each step: steps x sentences x sentences."""
-    model.to(device)
+    device = next(model.parameters()).device
     by_sentence = []
-    for number, (ids, places) in enumerate(occurrences, 1):
-        # One sentence at a time, so that there is no padding to mind.
+    for number, (ids, places) in enumerate(sentences, 1):
+        # One sentence at a time, so that no padding is needed.
         given = torch.tensor([ids], device=device)
-        with _explained(transformers, f"the model cannot run on sentence {number}"):
-            # The first hidden state is not the table: it is what the embedding block made of it.
+        with _explained(transformers, f"the model cannot run on sentence {number}"), _eval(model):
+            # The first hidden state already includes positions, so read the table itself.
             rows = model.get_input_embeddings().weight[given]
             states = model(
                 input_ids=given, attention_mask=torch.ones_like(given), output_hidden_states=True
@@ -112,11 +112,23 @@ def follow(
 
 
 def cosines(vectors: Values) -> Values:
-    """Of all pairs. Equal vectors give exactly 1, and a vector of zeros gives NaN."""
+    """The cosine of every pair. Equal vectors give exactly 1, and a vector of zeros gives NaN."""
     wide = vectors.astype(np.float64)
     with np.errstate(invalid="ignore", divide="ignore"):
         units: Values = wide / np.linalg.norm(wide, axis=1, keepdims=True)
     return (units @ units.T).astype(np.float32)
+
+
+@contextmanager
+def _eval(model: nn.Module) -> Iterator[None]:
+    """Turn dropout off, then restore each module's mode: the caller may be training this model."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, was_training in modes:
+            module.training = was_training
 
 
 @contextmanager

@@ -5,10 +5,10 @@ import json
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.table import Table
-from embcli.core.tagger import MOST_LAYERS, TaggerShape, TrainedTagger
 from embcli.core.wording import shape_text
 from embcli.formats.safetensors import saved
 from embcli.formats.text.decoding import parse_json
+from embcli.nn.tagger.shape import MOST_LAYERS, TaggerShape, TrainedTagger
 
 _KEY = "embcli.tagger"
 _PREFIX = "tagger."

@@ -1,4 +1,4 @@
-"""From tagged words to a tagger's inputs and targets, and the guesses that it has to beat."""
+"""Turn tagged words into a tagger's inputs and targets, split them, and score two baselines."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Examples(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Numbers of sentences."""
+    """The indexes of the sentences in each part."""
 
     training: Ids
     held_out: Ids
@@ -100,7 +100,7 @@ def _pieces(
 
 
 def split(sentences: Sentences, share: float, seed: int, name: str) -> Split:
-    """Hold out a share of the sentences. Copies of one stay on the same side, or it would leak."""
+    """Hold out a share of the sentences. Copies stay together, so that none is in both parts."""
     kinds: dict[tuple[str, ...], int] = {}
     kind_of = np.array([kinds.setdefault(tuple(words), len(kinds)) for words, _ in sentences])
     if share and len(kinds) < 2:
@@ -114,7 +114,7 @@ def split(sentences: Sentences, share: float, seed: int, name: str) -> Split:
 
 
 def baselines(sentences: Sentences, sides: Split) -> Baselines:
-    """Two guesses that use no context, learned from one side and scored on the other."""
+    """Two guesses that use no context, learned from the training part and scored on the rest."""
 
     def pairs(numbers: Ids) -> list[tuple[str, str]]:
         return [pair for number in numbers for pair in zip(*sentences[number], strict=True)]

@@ -1,8 +1,9 @@
-"""Where a word stands in a sentence, and which of the sentence's tokens cover it."""
+"""Find a word in a sentence, and the tokens that cover it."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
@@ -15,6 +16,17 @@ Span = tuple[int, int]
 
 # Korean has spaces, but writes a particle straight after its noun.
 _NO_WORD_EDGES = f"[{UNSPACED_SCRIPTS}\uac00-\ud7a3]"
+
+
+class Tokenized(NamedTuple):
+    """A sentence that holds the word."""
+
+    ids: list[int]  # of the whole sentence
+    places: list[int]  # the positions of the word's tokens
+
+    @property
+    def word_ids(self) -> list[int]:
+        return [self.ids[place] for place in self.places]
 
 
 def find_word(word: str, sentences: Sequence[str], occurrence: int | None) -> list[Span]:

@@ -1,6 +1,7 @@
-"""The layers of the part-of-speech tagger that sit above a table."""
+"""The sizes and weights of the tagger's layers above the table."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 from embcli.core.dtypes import Values
@@ -17,7 +18,7 @@ class TaggerShape(NamedTuple):
 
     @property
     def output_width(self) -> int:
-        """Of the LSTM, which gives one vector for each direction."""
+        """The width of the LSTM's output: one vector for each direction, joined."""
         return self.dim * (2 if self.bidirectional else 1)
 
     @property
@@ -40,6 +41,10 @@ class TaggerShape(NamedTuple):
             "linear.weight": (self.tags, self.output_width),
             "linear.bias": (self.tags,),
         }
+
+    @property
+    def weight_count(self) -> int:
+        return sum(map(prod, self.tensor_shapes.values()))
 
     def __str__(self) -> str:
         ways = "both directions" if self.bidirectional else "one direction"

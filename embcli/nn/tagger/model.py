@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from embcli.analysis.rows_in_use import RowsInUse
 from embcli.core.dtypes import Values
-from embcli.core.tagger import TaggerShape
 from embcli.nn.devices import to_numpy
+from embcli.nn.tagger.shape import TaggerShape
 
 Stages = dict[str, torch.Tensor]
 

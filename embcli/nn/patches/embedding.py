@@ -20,10 +20,10 @@ from torch import nn
 from torch.nn import functional
 
 from embcli.core.dtypes import Values
-from embcli.core.patch_weights import PatchWeights, Positions
-from embcli.nn.devices import to_numpy
+from embcli.nn.devices import seeded, to_numpy
+from embcli.nn.patches.weights import PatchWeights, Positions
 
-_TOKEN_SPREAD = 0.02  # as in ViT
+_TOKEN_STD = 0.02  # as in ViT
 
 
 class Embedded(NamedTuple):
@@ -34,10 +34,10 @@ class Embedded(NamedTuple):
 
 
 def seeded_weights(seed: int, dim: int, patch_size: int, grid: tuple[int, int]) -> PatchWeights:
-    torch.manual_seed(seed)
-    layer = nn.Conv2d(3, dim, patch_size, stride=patch_size)
-    class_token = to_numpy(_TOKEN_SPREAD * torch.randn(1, dim))
-    rows = to_numpy(_TOKEN_SPREAD * torch.randn(1 + grid[0] * grid[1], dim))
+    with seeded(seed):
+        layer = nn.Conv2d(3, dim, patch_size, stride=patch_size)
+        class_token = to_numpy(_TOKEN_STD * torch.randn(1, dim))
+        rows = to_numpy(_TOKEN_STD * torch.randn(1 + grid[0] * grid[1], dim))
     bias = None if layer.bias is None else to_numpy(layer.bias)
     positions = Positions(rows[:1], rows[1:].reshape(*grid, dim))
     return PatchWeights(to_numpy(layer.weight), bias, class_token, class_token[:0], positions)
@@ -45,8 +45,8 @@ def seeded_weights(seed: int, dim: int, patch_size: int, grid: tuple[int, int]) 
 
 def synthetic_features(seed: int, channels: int, grid: tuple[int, int]) -> Values:
     """A stand-in for a backbone's output, which is never negative."""
-    torch.manual_seed(seed)
-    return to_numpy(torch.randn(channels, *grid).relu())
+    with seeded(seed):
+        return to_numpy(torch.randn(channels, *grid).relu())
 
 
 def cut(image: torch.Tensor, height: int, width: int) -> torch.Tensor:
@@ -74,7 +74,9 @@ def embed(pixels: Values, weights: PatchWeights, dtype: str, device: torch.devic
 
     leading, placed = tensor(weights.leading), projected
     if (positions := weights.positions) is not None:
-        placed = projected + _fitted(tensor(positions.grid), rows, columns, positions.antialias)
+        placed = projected + _resized_positions(
+            tensor(positions.grid), rows, columns, positions.antialias
+        )
         if len(positions.leading):
             leading = leading + tensor(positions.leading)
     return Embedded(
@@ -85,8 +87,10 @@ def embed(pixels: Values, weights: PatchWeights, dtype: str, device: torch.devic
     )
 
 
-def _fitted(grid: torch.Tensor, rows: int, columns: int, antialias: bool) -> torch.Tensor:
-    """Positions learned for one size of image, resized like a picture with dim channels."""
+def _resized_positions(
+    grid: torch.Tensor, rows: int, columns: int, antialias: bool
+) -> torch.Tensor:
+    """Resize the positions to this image's grid, as if they were a picture with dim channels."""
     if grid.shape[:2] != (rows, columns):
         picture = grid.permute(2, 0, 1)[None].to(_at_least_float32(grid))
         resized = functional.interpolate(
@@ -97,11 +101,11 @@ def _fitted(grid: torch.Tensor, rows: int, columns: int, antialias: bool) -> tor
 
 
 def _tolerance(inputs: torch.Tensor, matrix: torch.Tensor, bias: torch.Tensor | None) -> float:
-    """The most that rounding can part two ways of adding up the same n terms.
+    """The largest difference that rounding can cause between two sums of the same n terms.
 
-    Each addition is off by at most half an epsilon of S, the sum of the terms' sizes, so two sums
-    differ by at most n x epsilon x S. torch adds 16-bit terms in float32, then rounds to 16 bits
-    once or twice, which allows two of that type's epsilons more.
+    Let S be the sum of the terms' absolute values. Each addition is off by at most epsilon x S / 2,
+    so two sums differ by at most n x epsilon x S. torch adds 16-bit terms in float32 and then
+    rounds to 16 bits once or twice, so two of that type's epsilons are added.
     """
     wide = _at_least_float32(inputs)
     sizes = inputs.to(wide).abs() @ matrix.to(wide).abs().T

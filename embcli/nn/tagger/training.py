@@ -20,19 +20,18 @@ from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
 from embcli.analysis.rows_in_use import rows_in_use
-from embcli.analysis.tagging import NO_TAG, Examples, Split
-from embcli.analysis.trained_matrix import TrainedMatrix
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import Advance, progress
 from embcli.core.table import Table
-from embcli.core.tagger import TaggerShape, TrainedTagger
-from embcli.nn.build import seed_layers
 from embcli.nn.devices import to_numpy
-from embcli.nn.tagger import Tagger, embedding_of
+from embcli.nn.tagger.model import Tagger, embedding_of
+from embcli.nn.tagger.shape import TaggerShape, TrainedTagger
+from embcli.nn.tagger.tagging import NO_TAG, Examples, Split
+from embcli.nn.tagger.trained_matrix import TrainedMatrix
 
-_NARROW = 300
+_WIDEST_FOR_ONE_THREAD = 300
 
 
 class Settings(NamedTuple):
@@ -42,7 +41,6 @@ class Settings(NamedTuple):
     batch_size: int
     learning_rate: float
     weight_decay: float
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -62,9 +60,9 @@ class _Step(NamedTuple):
 
 @contextmanager
 def _threads_for(shape: TaggerShape) -> Iterator[None]:
-    """A narrow model's steps are so small that threads mostly wait, on a busy machine for long."""
+    """Use one thread for a narrow model. Its steps are so small that more threads slow it down."""
     usual = torch.get_num_threads()
-    torch.set_num_threads(1 if shape.dim <= _NARROW else usual)
+    torch.set_num_threads(1 if shape.dim <= _WIDEST_FOR_ONE_THREAD else usual)
     try:
         yield
     finally:
@@ -72,6 +70,8 @@ def _threads_for(shape: TaggerShape) -> Iterator[None]:
 
 
 class Training:
+    """Make and run it inside `seeded_after`, which fixes the first weights and the shuffling."""
+
     def __init__(
         self, table: Table, examples: Examples, settings: Settings, device: torch.device
     ) -> None:
@@ -83,8 +83,7 @@ class Training:
         self._ids = torch.from_numpy(self._rows.places).split(lengths)
         self._targets = torch.from_numpy(examples.targets).split(lengths)
 
-        seed_layers(table, settings.seed)
-        # Freezing is only this: the table asks for no gradient, so the optimiser passes it by.
+        # A frozen table requires no gradient, so the optimiser leaves it alone.
         embedding = embedding_of(self._rows, settings.freeze)
         self._model = Tagger(embedding, settings.shape).to(device, embedding.weight.dtype)
         self._optimizer = torch.optim.AdamW(
@@ -106,7 +105,7 @@ class Training:
                 if epoch < settings.epochs:
                     accuracies.append(self._accuracy(sides.held_out))
         matrix = self._matrix(looked_up, steps)
-        # The last score is that of the table as it is saved, which may round to 16 bits.
+        # Measure the last accuracy on the table as it is saved, which may be rounded to 16 bits.
         saved = torch.from_numpy(matrix.rows(self._rows.ids))
         self._model.embedding.weight.detach()[: len(saved)].copy_(saved)
         accuracies.append(self._accuracy(sides.held_out))
@@ -124,7 +123,7 @@ class Training:
             self._optimizer.zero_grad()
             loss.backward()
             if (gradient := self._model.embedding.weight.grad) is not None:
-                # The zeros that stand for words with no row have no place in the saved table.
+                # Words with no row use extra rows of zeros. Those are not saved, so keep them 0.
                 gradient[len(self._rows.ids) :] = 0
             self._optimizer.step()
             count = int((step.targets != NO_TAG).sum())
@@ -144,9 +143,9 @@ class Training:
         return right / words if words else None
 
     def _steps(self, sentences: Ids) -> Iterator[_Step]:
-        """Padded batches. The LSTM skips padding by the lengths, and the loss by NO_TAG.
+        """Padded batches. The LSTM knows the sentences' lengths, and the loss ignores NO_TAG.
 
-        Neither looks at the padding's ID, so a table with no padding row can fill up with any.
+        Neither uses the padding's ID, so any ID will do for a table with no padding row.
         """
         size, filler = self._settings.batch_size, self._rows.padding_idx or 0
         for start in range(0, len(sentences), size):

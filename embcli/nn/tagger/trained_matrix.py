@@ -1,4 +1,4 @@
-"""A table after training, without a copy of the rows that training never held."""
+"""A table after training. Only the trained rows are in memory; the rest come from the source."""
 
 import numpy as np
 
@@ -23,8 +23,12 @@ class TrainedMatrix(Matrix):
     def for_scanning(self) -> Matrix:
         return TrainedMatrix(self._before.for_scanning(), self._ids, self._values, self._decay)
 
+    def has_moved(self, row: int) -> bool:
+        ids = np.array([row])
+        return bool(_differing(self._before.rows(ids), self.rows(ids)))
+
     def count_moved(self) -> int:
-        """The rows whose stored values differ from before."""
+        """Count the rows whose stored values differ from before."""
         before = self._before
         if self._decay == 1:
             return _differing(before.rows(self._ids), self.rows(self._ids)) if len(self._ids) else 0

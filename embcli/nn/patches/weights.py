@@ -6,9 +6,9 @@ from embcli.core.dtypes import Values
 
 
 class Positions(NamedTuple):
-    leading: Values  # of the class token and its like: none, or one row for each
+    leading: Values  # for the leading tokens: no rows, or one for each
     grid: Values  # rows x columns x dim
-    antialias: bool = False  # when it is resized
+    antialias: bool = False  # whether to smooth the grid when it is resized
 
 
 class PatchWeights(NamedTuple):
@@ -17,3 +17,8 @@ class PatchWeights(NamedTuple):
     leading: Values  # the class token, and any others that go before the patches
     registers: Values  # tokens that join after the positions are added
     positions: Positions | None
+
+    @property
+    def stored_grid(self) -> tuple[int, ...] | None:
+        """The rows and columns of patches that the positions were learned for."""
+        return self.positions.grid.shape[:2] if self.positions else None

@@ -1,0 +1,1 @@
+"""Turn an image into vectors, for `patches`. `weights` does not import torch."""

@@ -1,0 +1,1 @@
+"""The LSTM tagger of `train` and `trace`. Only `model` and `training` import torch."""
