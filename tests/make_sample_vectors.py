@@ -1,7 +1,9 @@
-"""Make samples/vectors.txt: `python -m tests.make_sample_vectors`.
+"""Make samples/vectors.txt and vectors-ja.txt: `python -m tests.make_sample_vectors`.
 
 The words of samples/vocab.txt get their rows from the token table of all-MiniLM-L6-v2 (Apache 2.0).
-Those are centred, scaled to length one, and projected on their own leading principal components.
+Those of vocab-ja.txt get the mean of their pieces' rows in paraphrase-multilingual-MiniLM-L12-v2
+(Apache 2.0). Rows are centred, scaled to length one, and projected on their own leading principal
+components.
 """
 
 import numpy as np
@@ -10,15 +12,28 @@ from embcli import open_table
 from tests.support import SAMPLES
 
 MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
+JAPANESE_MODEL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 WIDTH = 16
 # So that `build --init-from` has some rows to draw afresh.
 LEFT_OUT = {"<pad>", "<unk>", "mat", "hello", "sleeps"}
 
 
-def main():
-    words = (SAMPLES / "vocab.txt").read_text(encoding="utf-8").split()
-    words = [word for word in words if word not in LEFT_OUT]
-    rows = open_table(MODEL).lookup(words).astype(np.float64)
+def words_of(name):
+    words = (SAMPLES / name).read_text(encoding="utf-8").split()
+    return [word for word in words if word not in LEFT_OUT]
+
+
+def mean_of_pieces(table, words):
+    # The tokenizer starts most Japanese words with a lone ▁, which says nothing about the word.
+    pieces = [
+        [piece for piece in ids if table.vocab.token(piece) != "▁"]
+        for ids in table.vocab.tokenizer.encode(words, False)
+    ]
+    return np.stack([table.lookup(ids).mean(axis=0) for ids in pieces])
+
+
+def write_reduced(name, words, rows):
+    rows = rows.astype(np.float64)
     rows -= rows.mean(axis=0)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     rows -= rows.mean(axis=0)
@@ -29,8 +44,10 @@ def main():
         for word, row in zip(words, rows @ axes.T, strict=True)
     ]
     text = "\n".join([f"{len(words)} {WIDTH}", *lines, ""])
-    (SAMPLES / "vectors.txt").write_text(text, encoding="utf-8", newline="\n")
+    (SAMPLES / name).write_text(text, encoding="utf-8", newline="\n")
 
 
 if __name__ == "__main__":
-    main()
+    english, japanese = words_of("vocab.txt"), words_of("vocab-ja.txt")
+    write_reduced("vectors.txt", english, open_table(MODEL).lookup(english))
+    write_reduced("vectors-ja.txt", japanese, mean_of_pieces(open_table(JAPANESE_MODEL), japanese))

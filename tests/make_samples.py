@@ -1,4 +1,4 @@
-"""Make samples/tagged.txt and samples/shapes.png: `python -m tests.make_samples`.
+"""Make the tagged samples and samples/shapes.png: `python -m tests.make_samples`.
 
 The sentences come from the patterns below, whose tags are model-labelled: a language model wrote
 them, after the Universal Dependencies tags, and nobody has checked them.
@@ -55,10 +55,64 @@ PATTERNS = (
     "the king and the cat are big .",
     "the book is on the park .",
 )
+# The words of samples/vocab-ja.txt. The tags of が, から, の and 勉強 depend on the word before.
+JAPANESE_SLOTS = {
+    "私": ("PRON", "私 あなた 彼 彼女"),
+    "猫": ("NOUN", "猫 犬 鳥 ねこ"),
+    "学生": ("NOUN", "学生 先生"),
+    "本": ("NOUN", "本 日本語 英語"),
+    "魚": ("NOUN", "魚 ご飯"),
+    "水": ("NOUN", "水 お茶 コーヒー"),
+    "学校": ("NOUN", "学校 公園 駅"),
+    "電車": ("NOUN", "電車"),
+    "今日": ("NOUN", "今日 明日"),
+    "雨": ("NOUN", "雨"),
+    "天気": ("NOUN", "天気"),
+    "英語": ("NOUN", "日本語 英語 コンピュータ"),
+    "勉強": ("NOUN", "勉強"),
+    "東京": ("PROPN", "東京 京都 大阪 日本"),
+    "勉強する": ("VERB", "勉強"),
+    "食べ": ("VERB", "食べ"),
+    "飲み": ("VERB", "飲み"),
+    "読み": ("VERB", "読み"),
+    "見": ("VERB", "見"),
+    "行き": ("VERB", "行き"),
+    "走る": ("VERB", "走る 食べる 読む 見る"),
+    "好き": ("ADJ", "好き"),
+    "大きい": ("ADJ", "大きい 小さい"),
+    "いい": ("ADJ", "いい"),
+    "し": ("AUX", "し"),
+    "ます": ("AUX", "ます ました"),
+    "です": ("AUX", "です"),
+    "は": ("ADP", "は は も"),
+    "へ": ("ADP", "へ に"),
+    **{particle: ("ADP", particle) for particle in ("が", "を", "で", "の", "と", "から", "まで")},
+    "けれど": ("SCONJ", "が"),
+    "ので": ("SCONJ", "から"),
+    "こと": ("SCONJ", "の"),
+    "か": ("PART", "か"),
+    "、": ("PUNCT", "、"),
+    "。": ("PUNCT", "。"),
+}
+JAPANESE_PATTERNS = (
+    "私 は 猫 が 好き です 。",
+    "大きい 猫 が 魚 を 食べ ます 。",
+    "私 の 猫 は 大きい です 。",
+    "学生 は 学校 で 本 を 読み ます 。",
+    "私 は 学生 と 水 を 飲み ます か 。",
+    "私 は 東京 から 電車 で 行き ます 。",
+    "学生 は 学校 から 電車 で 行き ます 。",
+    "学生 は 東京 まで 行き ます か 。",
+    "私 は 英語 を 勉強する し ます 。",
+    "私 は 英語 の 勉強 が 好き です 。",
+    "学生 は 走る こと が 好き です 。",
+    "今日 は 雨 です けれど 、 私 は 学校 へ 行き ます 。",
+    "天気 が いい です ので 、 学校 で 猫 を 見 ます 。",
+)
 SENTENCES = 300
 
 
-def tagged_text():
+def tagged_text(slots_by_name=SLOTS, patterns=PATTERNS):
     # Only random() is promised to give the same numbers in every version of Python.
     draw = random.Random(0).random
 
@@ -67,12 +121,16 @@ def tagged_text():
 
     sentences = {}
     while len(sentences) < SENTENCES:
-        slots = [SLOTS[name] for name in pick(PATTERNS).split()]
+        slots = [slots_by_name[name] for name in pick(patterns).split()]
         lines = [f"{pick(words.split())}\t{tag}\n" for tag, words in slots]
         if not any(a == "a\tDET\n" and b[0] in "aeiou" for a, b in pairwise(lines)):
             sentences["".join(lines)] = None
     header = "# Generated sentences with model-labelled tags, for trying embcli train.\n"
     return header + "\n".join(sentences)
+
+
+def japanese_tagged_text():
+    return tagged_text(JAPANESE_SLOTS, JAPANESE_PATTERNS)
 
 
 def shapes_image():
@@ -91,4 +149,5 @@ def shapes_image():
 
 if __name__ == "__main__":
     (SAMPLES / "tagged.txt").write_bytes(tagged_text().encode())
+    (SAMPLES / "tagged-ja.txt").write_bytes(japanese_tagged_text().encode())
     shapes_image().save(SAMPLES / "shapes.png")

@@ -30,11 +30,18 @@ def changed_rows(before, after):
     return [row for row in range(len(old)) if not same_bits(new[row], old[row])]
 
 
-def test_the_sample_corpus_is_what_its_script_makes():
-    text = TAGGED.read_text(encoding="utf-8")
-    assert text == make_samples.tagged_text()
+@pytest.mark.parametrize(
+    ("corpus", "vocab", "make"),
+    [
+        (TAGGED, VOCAB, make_samples.tagged_text),
+        (SAMPLES / "tagged-ja.txt", SAMPLES / "vocab-ja.txt", make_samples.japanese_tagged_text),
+    ],
+)
+def test_the_sample_corpus_is_what_its_script_makes(corpus, vocab, make):
+    text = corpus.read_text(encoding="utf-8")
+    assert text == make()
     assert {line.split("\t")[0] for line in text.split("\n")[1:] if line} <= set(
-        VOCAB.read_text(encoding="utf-8").split()
+        vocab.read_text(encoding="utf-8").split()
     )
 
 
