@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from embcli.api.check import CheckResult as CheckResult
     from embcli.api.check import check as check
     from embcli.api.compare_onehot import compare_onehot as compare_onehot
+    from embcli.api.context import ContextResult as ContextResult
+    from embcli.api.context import context as context
     from embcli.api.convert import ConvertResult as ConvertResult
     from embcli.api.convert import convert as convert
     from embcli.api.diff import DiffResult as DiffResult
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from embcli.api.opening import open_table as open_table
     from embcli.api.padding import padding as padding
     from embcli.api.padding_result import PaddingResult as PaddingResult
+    from embcli.api.patches import PatchesResult as PatchesResult
+    from embcli.api.patches import patches as patches
     from embcli.api.plot import PlotResult as PlotResult
     from embcli.api.plot import plot as plot
     from embcli.api.show_table import ShowTableResult as ShowTableResult
@@ -40,6 +44,10 @@ if TYPE_CHECKING:
     from embcli.api.similarity import PairsResult as PairsResult
     from embcli.api.similarity import SimilarityResult as SimilarityResult
     from embcli.api.similarity import similarity as similarity
+    from embcli.api.trace import TraceResult as TraceResult
+    from embcli.api.trace import trace as trace
+    from embcli.api.train import TrainResult as TrainResult
+    from embcli.api.train import train as train
     from embcli.core.errors import EmbcliError as EmbcliError
     from embcli.core.notices import EmbcliWarning as EmbcliWarning
     from embcli.core.table import Table as Table
@@ -52,6 +60,7 @@ _EXPORTS = {
     "api.build": ("build", "BuildResult"),
     "api.check": ("check", "CheckFinding", "CheckResult"),
     "api.compare_onehot": ("compare_onehot",),
+    "api.context": ("context", "ContextResult"),
     "api.convert": ("convert", "ConvertResult"),
     "api.diff": ("diff", "DiffResult"),
     "api.evaluate": ("evaluate", "EvaluateResult"),
@@ -62,9 +71,12 @@ _EXPORTS = {
     "api.opening": ("open_source", "open_table"),
     "api.padding": ("padding",),
     "api.padding_result": ("PaddingResult",),
+    "api.patches": ("patches", "PatchesResult"),
     "api.plot": ("plot", "PlotResult"),
     "api.show_table": ("show_table", "ShowTableResult"),
     "api.similarity": ("similarity", "PairsResult", "SimilarityResult"),
+    "api.trace": ("trace", "TraceResult"),
+    "api.train": ("train", "TrainResult"),
     "core.errors": ("EmbcliError",),
     "core.notices": ("EmbcliWarning",),
     "core.table": ("Table",),
