@@ -19,7 +19,7 @@ def row_norms(block: Values) -> NDArray[np.float64]:
         squares = np.einsum("ij,ij->i", wide, wide) if fits else np.square(wide).sum(axis=1)
         norms: NDArray[np.float64] = np.sqrt(squares)
         if block.dtype == np.float64:
-            # No wider type is at hand, so extreme rows take the slow way that cannot overflow.
+            # There is no wider type, so extreme rows use hypot, which is slow but cannot overflow.
             extreme = (norms < 1e-140) | np.isinf(norms)
             norms[extreme] = np.hypot.reduce(np.abs(wide[extreme]), axis=1)
     return norms

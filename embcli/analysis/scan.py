@@ -5,6 +5,7 @@ BLAS on one thread, which leaves the cores to this module.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import TypeVar
 
 from embcli.core.dtypes import Values
@@ -15,28 +16,32 @@ from embcli.core.threads import ordered_map
 Result = TypeVar("Result")
 
 # Handing work to a thread costs about as much as a small block, so a task is several blocks.
-_BLOCKS_A_TASK = 8
+_BLOCKS_PER_TASK = 8
 
 
 def scan(
     matrix: Matrix,
     work: Callable[[int, Values], Result],
-    label: str,
+    label: str | None,
     stop: int | None = None,
     step: int | None = None,
+    start: int = 0,
 ) -> Iterator[Result]:
-    """`work(first_id, block)` for each block of the first `stop` rows, with results in order."""
+    """`work(first_id, block)` for each block of rows from `start` to `stop`, with results in order.
+
+    `label` names the progress bar. None shows no bar, for a caller that has its own.
+    """
     matrix = matrix.for_scanning()
     rows = matrix.shape[0] if stop is None else min(stop, matrix.shape[0])
     block = step or block_rows(matrix.shape[1])
-    task_rows = block * _BLOCKS_A_TASK
+    task_rows = block * _BLOCKS_PER_TASK
 
     def task(first: int) -> list[Result]:
         starts = range(first, min(first + task_rows, rows), block)
-        return [work(start, matrix.read(start, min(start + block, rows))) for start in starts]
+        return [work(at, matrix.read(at, min(at + block, rows))) for at in starts]
 
-    firsts = range(0, rows, task_rows)
-    with progress(label, rows) as advance:
+    firsts = range(start, rows, task_rows)
+    with progress(label, rows - start) if label else nullcontext(lambda rows: None) as advance:
         for first, results in zip(firsts, ordered_map(task, firsts), strict=True):
             yield from results
             advance(min(task_rows, rows - first))

@@ -1,7 +1,7 @@
 """How alike two vectors are, in float64.
 
-A score depends on its two vectors alone, never on what else was computed beside it. BLAS cannot
-promise that, so the sums here are numpy's own.
+A score depends only on its two vectors, never on what else was computed with it. BLAS does not
+promise that, so the sums here use numpy's own addition.
 """
 
 from typing import Literal, NamedTuple
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.scan import scan
-from embcli.core import dtypes
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import Matrix, block_rows
 
@@ -18,8 +17,8 @@ Metric = Literal["cosine", "dot", "euclidean"]
 Scores = NDArray[np.float64]
 
 _SAMPLED_ROWS = 2000
-# Not the tunable block size: the order of a sum's additions shows in its last bits.
-_VALUES_A_SUM = 1 << 18
+# Fixed apart from the block size, because the order of a sum's additions changes its last bits.
+_VALUES_PER_SUM = 1 << 18
 
 
 class Prepared(NamedTuple):
@@ -34,7 +33,7 @@ class Prepared(NamedTuple):
         largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
         with np.errstate(all="ignore"):
             if metric == "cosine":
-                # Now no square overflows or vanishes, and parallel vectors are equal, and so tie.
+                # Scaled so that no square overflows or underflows, and parallel vectors tie.
                 values = np.divide(vectors, largest[:, None], dtype=np.float64, order="C")
             else:
                 values = np.ascontiguousarray(vectors, dtype=np.float64)
@@ -50,14 +49,47 @@ class Prepared(NamedTuple):
 
     def scores(self, other: "Prepared") -> Scores:
         """Each vector against the one in the same place of `other`, or against its only one."""
+        return self.ranking_scores(other)[0]
+
+    def ranking_scores(self, other: "Prepared") -> tuple[Scores, Scores]:
+        """The scores, and a second sort key for those beyond the range of float64.
+
+        Dot products of 2e400 and 3e400 are both infinity. Their keys still tell which is larger.
+        """
+        usable = self.usable & other.usable
+        tie_breaks = np.zeros(len(usable))
         with np.errstate(all="ignore"):
             if self.metric == "euclidean":
                 scores = _lengths(self.values - other.values)
+                if (extreme := np.isinf(scores) & usable).any():
+                    left, right = self._both_at(other, extreme)
+                    tie_breaks[extreme] = _lengths(np.ldexp(left, -12) - np.ldexp(right, -12))
             else:
                 scores = (self.values * other.values).sum(axis=1)
-            if self.metric == "cosine":
-                scores = np.clip(scores / np.sqrt(self.squares * other.squares), -1, 1)
-        return np.where(self.usable & other.usable, scores + 0.0, np.nan)
+                sizes = np.sqrt(self.squares * other.squares)
+                if self.metric == "cosine":
+                    scores = np.clip(scores / sizes, -1, 1)
+                elif (extreme := ~((sizes > 0) & (sizes < np.inf)) & usable).any():
+                    scores[extreme], tie_breaks[extreme] = _extreme_dots(
+                        *self._both_at(other, extreme)
+                    )
+        return np.where(usable, scores + 0.0, np.nan), tie_breaks
+
+    def _both_at(self, other: "Prepared", which: NDArray[np.bool_]) -> tuple[Scores, Scores]:
+        left, right = np.broadcast_arrays(self.values, other.values)
+        return left[which], right[which]
+
+
+def _extreme_dots(left: Scores, right: Scores) -> tuple[Scores, Scores]:
+    """Dot products with the exponents kept apart, so that no product overflows or underflows."""
+    (left, left_exponents), (right, right_exponents) = np.frexp(left), np.frexp(right)
+    products, exponents = left * right, left_exponents + right_exponents
+    largest = exponents.max(axis=1, where=products != 0, initial=-3000)
+    sums = np.ldexp(products, exponents - largest[:, None]).sum(axis=1)
+    scores = np.ldexp(sums, largest)
+    is_huge, is_tiny = np.isinf(scores), np.abs(scores) < np.finfo(np.float64).tiny
+    rescaled = np.ldexp(sums, largest + np.where(is_huge, -1100, 1200))
+    return scores, np.where(is_huge | is_tiny, rescaled, 0)
 
 
 def _lengths(vectors: Scores) -> Scores:
@@ -87,8 +119,8 @@ def centred(vectors: Values, center: Values | None) -> Values:
         return np.asarray(np.subtract(vectors, center, dtype=np.float64))
 
 
-def mean_row(matrix: Matrix) -> Values:
-    """The mean of the finite rows, in the type of the rows themselves."""
+def mean_row(matrix: Matrix) -> Scores:
+    """The mean of the finite rows. It stays in float64: rounding it would shift every score."""
     rows, width = matrix.shape
     shrink = 2.0 ** -rows.bit_length()  # exact, and keeps a sum of float64 rows from overflowing
 
@@ -101,10 +133,10 @@ def mean_row(matrix: Matrix) -> Values:
         return (finite * shrink).sum(axis=0), len(finite)
 
     total, count = np.zeros(width), 0
-    for part, counted in scan(matrix, summed, "centring", step=max(1, _VALUES_A_SUM // width)):
+    for part, counted in scan(matrix, summed, "centring", step=max(1, _VALUES_PER_SUM // width)):
         total += part
         count += counted
-    return (total / (max(count, 1) * shrink)).astype(dtypes.value_type(matrix.dtype))
+    return total / (max(count, 1) * shrink)
 
 
 def sampled_ids(rows: int, most: int, seed: int = 0) -> Ids:

@@ -1,7 +1,8 @@
 """The range and spread of a table's values and row norms, in one pass and in float64."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,23 +29,40 @@ class Summary(NamedTuple):
 
 
 class _Moments(NamedTuple):
+    """`mean` is in units of 2 ** exponent, and `squares` in the square of that unit.
+
+    The exponent is 0 unless the values are so large or small that their squares would not fit.
+    """
+
     size: int = 0
     mean: float = 0.0
-    squares: float = 0.0  # the sum of squared deviations, which stays accurate for a large mean
+    squares: float = 0.0  # of the differences from the mean, which is accurate for a large mean
     least: float = math.inf
     most: float = -math.inf
+
+    @property
+    def exponent(self) -> int:
+        return _exponent_for(max(self.most, -self.least))
 
     def joined(self, other: "_Moments") -> "_Moments":
         if not (self.size and other.size):
             return self if self.size else other
-        size, step = self.size + other.size, other.mean - self.mean
-        return _Moments(
-            size,
-            self.mean + step * other.size / size,
-            self.squares + other.squares + step * step * self.size * other.size / size,
-            min(self.least, other.least),
-            max(self.most, other.most),
+        size = self.size + other.size
+        whole = _Moments(size, 0, 0, min(self.least, other.least), max(self.most, other.most))
+        (mean, squares), (other_mean, other_squares) = (
+            (math.ldexp(part.mean, shift), math.ldexp(part.squares, 2 * shift))
+            for part in (self, other)
+            for shift in [part.exponent - whole.exponent]
         )
+        step = other_mean - mean
+        return whole._replace(
+            mean=mean + step * other.size / size,
+            squares=squares + other_squares + step * step * self.size * other.size / size,
+        )
+
+
+def _exponent_for(largest: float) -> int:
+    return 0 if 1e-100 < largest < 1e100 or math.isinf(largest) else math.frexp(largest)[1]
 
 
 def summarise(matrix: Matrix) -> Summary:
@@ -52,38 +70,44 @@ def summarise(matrix: Matrix) -> Summary:
     for start, block_norms, moments in scan(matrix, _measure, "measuring"):
         norms[start : start + len(block_norms)] = block_norms
         total = total.joined(moments)
-    finite = norms[np.isfinite(norms)]
+    finite = norms[~np.isnan(norms)]
 
-    def of_values(figure: float) -> float | None:
-        return figure if total.size else None
+    def of_values(figure: float, exponent: int = 0) -> float | None:
+        return math.ldexp(figure, exponent) if total.size else None
 
-    with np.errstate(over="ignore"):
-        least, median, mean, most = (
-            float(statistic(finite)) if len(finite) else None
-            for statistic in (np.min, np.median, np.mean, np.max)
-        )
+    def of_norms(statistic: Callable[[Values], Any]) -> float | None:
+        if not len(finite):
+            return None
+        with np.errstate(over="ignore"):
+            figure = float(statistic(finite))
+        # A sum of norms near the largest float64 overflows, though their mean does not.
+        return float(statistic(finite / 2.0**64)) * 2.0**64 if math.isinf(figure) else figure
+
     return Summary(
         of_values(total.least),
         of_values(total.most),
-        of_values(total.mean),
-        of_values(math.sqrt(total.squares / max(total.size, 1))),
-        least,
-        median,
-        mean,
-        most,
+        of_values(total.mean, total.exponent),
+        of_values(math.sqrt(total.squares / max(total.size, 1)), total.exponent),
+        of_norms(np.min),
+        of_norms(np.median),
+        of_norms(np.mean),
+        of_norms(np.max),
         zero_rows=int((norms == 0).sum()),
         non_finite=math.prod(matrix.shape) - total.size,
     )
 
 
 def _measure(start: int, block: Values) -> tuple[int, NDArray[np.float64], _Moments]:
-    norms = row_norms(block)
-    values = block.ravel() if np.isfinite(norms).all() else block[np.isfinite(block)]
+    """The norm of a row that holds NaN or infinity is NaN."""
+    norms, values = row_norms(block), block.ravel()
+    if not np.isfinite(norms).all():
+        finite = np.isfinite(block)
+        norms[~finite.all(axis=1)], values = np.nan, block[finite]
     if not len(values):
         return start, norms, _Moments()
-    with np.errstate(all="ignore"):
-        mean = float(values.mean(dtype=np.float64))
-        centred = np.subtract(values, mean, dtype=np.float64)
-        squares = float(centred @ centred)
-    extremes = float(values.min()), float(values.max())
-    return start, norms, _Moments(len(values), mean, squares, *extremes)
+    moments = _Moments(len(values), least=float(values.min()), most=float(values.max()))
+    if moments.exponent:
+        values = np.ldexp(values, -moments.exponent)
+    mean = float(values.mean(dtype=np.float64))
+    centred = np.subtract(values, mean, dtype=np.float64)
+    return start, norms, moments._replace(mean=mean, squares=float(centred @ centred))

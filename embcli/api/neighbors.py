@@ -11,11 +11,17 @@ from embcli.analysis.scores import Prepared, mean_row, typical_cosine
 from embcli.api.calls import Count, NonNegative, library_function
 from embcli.api.items.analogy import OTHER_ITEMS, Analogy
 from embcli.api.items.given import Items, ItemsLike
-from embcli.api.items.subjects import Subjects, in_place_of_items, read_subjects, stored_for_python
+from embcli.api.items.subjects import (
+    Subjects,
+    for_centring,
+    in_place_of_items,
+    read_subjects,
+    stored_for_python,
+)
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
 from embcli.api.results import RowsResult
-from embcli.api.scoring import Metric, Scoring
+from embcli.api.scoring import Metric, Scoring, warn_of_overflow
 from embcli.core.batch import NO_ROW
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import LazyMatrix
@@ -130,7 +136,8 @@ def neighbors(
     # Prepared once for all passes, but only after a mistake in the first items has been reported.
     matrix = LazyMatrix(table.shape, table.dtype, table.matrix.for_scanning)
     search = Search(matrix, k, metric, mean_row(matrix) if center else None, within)
-    analogy = Analogy(table, search, given, plus, minus)
+    readable = for_centring(table, center)
+    analogy = Analogy(readable, search, given, plus, minus)
     queries: Iterable[Subjects]
     if terms_alone:
         queries = [analogy.alone()]
@@ -139,7 +146,7 @@ def neighbors(
 
         queries = map(analogy.applied, read_vectors(table, given, search.queries_per_pass))
     else:
-        queries = map(analogy.applied, read_subjects(table, given, search.queries_per_pass))
+        queries = map(analogy.applied, read_subjects(readable, given, search.queries_per_pass))
     terms = "" if terms_alone else analogy.wording
     # A stream carries on past a query with no answer, and so does missing="zero".
     must_answer = (terms_alone or not given.come_from_stdin) and given.options.missing != "zero"
@@ -158,7 +165,9 @@ def _answered(
                 raise EmbcliError(f"{cause}, so there are no neighbours", OTHER_ITEMS)
             warn(f"{cause}, and left out")
         must_answer = False
-        yield _Answers(part.names(table), search.nearest(part.vectors, part.own_rows))
+        found = search.nearest(part.vectors, part.own_rows)
+        warn_of_overflow(found.scores)
+        yield _Answers(part.names(table), found)
 
 
 def _twins_with_a_space(table: Table, queries: TokenColumn) -> Iterator[tuple[str, int, int]]:

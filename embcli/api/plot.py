@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from embcli.analysis.scores import Scores, mean_row
 from embcli.api.calls import Count, library_function
 from embcli.api.items.given import Items, ItemsLike
-from embcli.api.items.subjects import read_all_subjects
+from embcli.api.items.subjects import for_centring, read_all_subjects
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
 from embcli.api.plot_kinds import KINDS, Kind, Point, Request
@@ -100,7 +100,7 @@ def plot(
         check_output(path, force)
     request = Request(
         table,
-        read_all_subjects(table, given) if has_items else None,
+        read_all_subjects(for_centring(table, center), given) if has_items else None,
         select_rows(table, rows, match),
         mean_row(table.matrix) if center else None,
         neighbors or 0,

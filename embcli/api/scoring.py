@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from embcli.analysis.scores import Metric, Scores
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
+from embcli.core.notices import warn
 
 __all__ = ["Metric", "Scoring"]
 
@@ -45,3 +46,9 @@ class Scoring:
         if self.threshold is None:
             return np.ones(scores.shape, bool)
         return scores <= self.threshold if self.metric == "euclidean" else scores >= self.threshold
+
+
+def warn_of_overflow(scores: Scores) -> Scores:
+    if np.isinf(scores).any():
+        warn("some scores are too large for float64, and are given as infinity")
+    return scores

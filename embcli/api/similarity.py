@@ -13,6 +13,7 @@ from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.pairs import read_pairs
 from embcli.api.items.subjects import (
     Subjects,
+    for_centring,
     in_place_of_items,
     read_all_subjects,
     stored_for_python,
@@ -20,7 +21,7 @@ from embcli.api.items.subjects import (
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
 from embcli.api.results import RowsResult
-from embcli.api.scoring import Metric, Scoring
+from embcli.api.scoring import Metric, Scoring, warn_of_overflow
 from embcli.core.errors import reject_unused
 from embcli.core.messages import option
 from embcli.core.notices import warn
@@ -82,7 +83,9 @@ class SimilarityResult(RowsResult[SimilarityRow]):
         def rows(span: slice) -> Grid:
             ones = (prepared.take(slice(at, at + 1)) for at in range(span.start, span.stop))
             scores = [scores_against(one, prepared) for one in ones]
-            return replace(labels[span], vectors=np.array(scores) if count else None)
+            return replace(
+                labels[span], vectors=warn_of_overflow(np.array(scores)) if count else None
+            )
 
         grids = ordered_map(rows, spans(count, 8 * count))
         return similarity_report.stream(self._table, self._scoring, grids, count)
@@ -136,8 +139,8 @@ def similarity(
         return ready
 
     def scored_pairs() -> Iterator[Grid]:
-        for left, right in read_pairs(table, given):
-            scores = prepared(left).scores(prepared(right))
+        for left, right in read_pairs(for_centring(table, center), given):
+            scores = warn_of_overflow(prepared(left).scores(prepared(right)))
             kept = np.flatnonzero(scoring.keeps(scores))
             yield similarity_report.pairs(table, left.take(kept), right.take(kept), scores[kept])
         nothing = Subjects.joined(table, [])
@@ -145,5 +148,5 @@ def similarity(
 
     if are_pairs:
         return PairsResult(table, scoring, stored_for_python(given, scored_pairs()))
-    subjects = read_all_subjects(table, given)
+    subjects = read_all_subjects(for_centring(table, center), given)
     return SimilarityResult(table, scoring, subjects, prepared(subjects), bool(given.options.text))

@@ -1,12 +1,16 @@
 import tracemalloc
+import warnings
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
-from embcli.analysis import neighbors
+from embcli import EmbcliWarning
+from embcli.analysis import close_pairs, neighbors
 from embcli.analysis.neighbors import Search
-from embcli.analysis.scores import Prepared, centred, mean_row, scores_against, typical_cosine
+from embcli.analysis.rough_scores import DOUBLE, SINGLE, RoughScorer, common_point
+from embcli.analysis.scores import Prepared, centred, mean_row, typical_cosine
+from embcli.analysis.summary import summarise
 from tests.support import ArrayMatrix
 
 METRICS = ["cosine", "dot", "euclidean"]
@@ -27,13 +31,14 @@ def awkward_rows(seed, dtype=np.float32):
 
 
 def plain_search(rows, query, k, metric, left_out):
-    scores = scores_against(Prepared.of(query[None], metric), Prepared.of(rows, metric)).tolist()
+    scores, tie_breaks = Prepared.of(rows, metric).ranking_scores(Prepared.of(query[None], metric))
+    sign = 1 if metric == "euclidean" else -1
     ranked = sorted(
-        (score if metric == "euclidean" else -score, row)
-        for row, score in enumerate(scores)
+        (sign * score, sign * tie_breaks[row], row)
+        for row, score in enumerate(scores.tolist())
         if not np.isnan(score) and row != left_out
     )
-    return [(row, scores[row]) for _, row in ranked[:k]]
+    return [(row, scores[row]) for *_, row in ranked[:k]]
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -42,7 +47,7 @@ def test_the_search_equals_a_plain_one_for_any_blocks_threads_and_passes(metric,
     rows = awkward_rows(seed, np.float64 if seed % 3 == 2 else np.float32)
     monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", rows.shape[1] * [9, 40, 999][seed % 3])
     monkeypatch.setattr("embcli.core.threads.thread_count", lambda: 1 + seed % 4)
-    monkeypatch.setattr(neighbors, "_QUERIES_A_PASS", [4096, 17][seed % 2])
+    monkeypatch.setattr(neighbors, "_QUERIES_PER_PASS", [4096, 17][seed % 2])
     monkeypatch.setattr(neighbors, "_TIES_KEPT", [0, 1000][seed // 2 % 2])
     matrix, k = ArrayMatrix(rows), [1, 5, 40, 500][seed % 4]
     center = rows[np.abs(rows).max(axis=1) < 1e4].mean(axis=0) if seed > 4 else None
@@ -97,3 +102,116 @@ def test_the_typical_cosine_is_the_mean_over_pairs_of_usable_rows():
     expected = (units @ units.T)[np.triu_indices(50, 1)].mean()
     assert typical_cosine(with_odd_rows) == pytest.approx(expected)
     assert typical_cosine(ArrayMatrix(rows[:1])) is None
+
+
+def hard_rows(name, rows=300, width=40):
+    """Tables on which plain float32 scores cannot tell the rows apart."""
+    random = np.random.default_rng(1)
+    values = random.normal(size=(rows, width))
+    if name == "long rows":
+        values[::50] *= 30
+    elif name == "offset":
+        values += 10
+    elif name == "two clusters":
+        values = 0.01 * values + random.choice([100, -100], (rows, 1))
+    elif name != "plain":
+        values = 100 + 0.01 * values
+        if name == "tight with strays":
+            values[::9] += (
+                random.normal(size=values[::9].shape) * np.geomspace(0.1, 99, 34)[:, None]
+            )
+            values[5], values[6] = 0, values[7]
+    return values.astype(np.float32)
+
+
+HARD = ["long rows", "offset", "tight", "tight with strays", "two clusters"]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", HARD)
+def test_rough_scores_stay_within_their_margins_and_the_search_is_exact(name, metric, monkeypatch):
+    monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", 1000)
+    rows = hard_rows(name)
+    queries = np.vstack([rows[10:60], -rows[:1], hard_rows("plain", 3)])
+    found = Search(ArrayMatrix(rows), 4, metric).nearest(queries)
+    for query, ids in zip(queries, found.ids.tolist(), strict=True):
+        assert ids == [row for row, _ in plain_search(rows, query, 4, metric, None)]
+    origin, prepared = common_point(ArrayMatrix(rows)), Prepared.of(queries[::9], metric)
+    for precision in (SINGLE, DOUBLE):
+        scorer = RoughScorer(prepared, precision, None, origin)
+        rough = scorer.score(rows)
+        for query, scores in enumerate(rough.scores.astype(np.float64)):
+            exact = Prepared.of(rows, metric).scores(prepared.take([query]))
+            for row in np.flatnonzero(np.isfinite(scores))[::3]:
+                error = scorer.rough_scale(exact[row])[query] - scores[row] + rough.row_margins[row]
+                assert abs(error) <= rough.row_margins[row] + rough.query_margins[query]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("name", ["plain", "long rows", "offset", "tight", "two clusters"])
+def test_few_rows_need_an_exact_score(name, metric):
+    class Counting(ArrayMatrix):
+        read_again = 0
+
+        def read(self, start, stop):
+            return rows[start:stop].copy()
+
+        def rows(self, ids):
+            self.read_again += len(ids)
+            return super().rows(ids)
+
+    rows = hard_rows(name, 5000, 300)
+    matrix = Counting(rows)
+    Search(matrix, 10, metric).nearest(rows[1:2])
+    assert matrix.read_again < 100
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("seed", range(6))
+def test_close_pairs_equal_a_plain_comparison_of_all_pairs(metric, seed, monkeypatch):
+    rows = awkward_rows(seed, [np.float32, np.float64][seed % 2])
+    rows = hard_rows("tight with strays") if seed == 4 else rows
+    monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", rows.shape[1] * [40, 70, 999][seed % 3])
+    monkeypatch.setattr(close_pairs, "_QUERIES_PER_PASS", [2048, 17][seed // 2 % 2])
+    monkeypatch.setattr(close_pairs, "_PAIRS_PER_PASS", [190, 700, 10**6][seed % 3])
+    center = np.full(rows.shape[1], 0.1) if seed == 0 else None
+    prepared = Prepared.of(centred(rows, center), metric)
+    scores = np.array([prepared.scores(prepared.take([row])) for row in range(len(rows))])
+    sign = -1 if metric == "euclidean" else 1
+    # A score that some pair has exactly, so that the boundary is tested.
+    threshold = sign * np.quantile(sign * scores[np.isfinite(scores)], 0.85, method="lower")
+    first, second = np.nonzero(np.triu(sign * scores >= sign * threshold, 1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EmbcliWarning)
+        parts = list(close_pairs.close_pairs(ArrayMatrix(rows), metric, threshold, center))
+    found = close_pairs.ClosePairs.joined(parts)
+    assert len(first) > 1000
+    assert (found.first.tolist(), found.second.tolist()) == (first.tolist(), second.tolist())
+    assert found.scores.tolist() == scores[first, second].tolist()
+    assert max(len(part.first) for part in parts) <= max(close_pairs._PAIRS_PER_PASS, len(rows))
+
+
+@pytest.mark.parametrize("size", [1e200, 1e-200, 4e307])
+@pytest.mark.parametrize("metric", METRICS)
+def test_rows_rank_rightly_where_their_scores_pass_the_range_of_float64(metric, size):
+    plain = np.random.default_rng(0).uniform(-4, 4, size=(30, 9))
+    found, expected = (
+        Search(ArrayMatrix(rows), 30, metric).nearest(rows[:3]) for rows in (plain * size, plain)
+    )
+    assert found.ids.tolist() == expected.ids.tolist()
+
+
+def test_products_that_overflow_can_still_cancel():
+    left, right = np.array([[1e200, 1e200, 3]]), np.array([[2.0**400, -(2.0**400), 0]])
+    assert Prepared.of(left, "dot").scores(Prepared.of(right, "dot")).tolist() == [0]
+
+
+@pytest.mark.parametrize("exponent", [665, -665, 1020])
+def test_statistics_scale_with_the_values(exponent, monkeypatch):
+    monkeypatch.setattr("embcli.core.matrix.BLOCK_VALUES", 30)
+    plain = np.random.default_rng(0).uniform(0, 1, size=(40, 3)) * np.linspace(0, 8, 40)[:, None]
+    norms = np.linalg.norm(plain, axis=1)
+    expected = [plain.min(), plain.max(), plain.mean(), plain.std()]
+    expected += [norms.min(), np.median(norms), norms.mean(), norms.max()]
+    summary = summarise(ArrayMatrix(np.ldexp(plain, exponent)))
+    assert np.ldexp(summary[:8], -exponent) == pytest.approx(expected, rel=1e-12)

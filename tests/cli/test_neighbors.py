@@ -264,3 +264,26 @@ def test_no_question_imports_torch(tmp_path):
         ["plot", "--kind", "norms", "-o", tmp_path / "a.png"],
     ):
         assert not {"torch", "scipy", "tkinter"} & imported_by(command[0], VECTORS, *command[1:])
+
+
+def test_center_keeps_the_precision_of_values_that_are_far_from_zero(tmp_path):
+    rows = (10000 + 0.01 * np.random.default_rng(0).normal(size=(50, 8))).astype(np.float32)
+    path = save_table(tmp_path / "t", rows, [f"w{row}" for row in range(50)])
+    wide = rows.astype(np.float64) - rows.mean(axis=0, dtype=np.float64)
+    for items, own in ((["w0"], [0]), (["--text", "w0 w1 w2"], [0, 1, 2])):
+        query = wide[own].mean(axis=0)
+        cosines = wide @ query / np.linalg.norm(wide, axis=1) / np.linalg.norm(query)
+        best = [row for row in np.argsort(-cosines).tolist() if row not in own][:10]
+        found = neighbors(path, *items, "--center")
+        assert column(found, "id") == best
+        assert column(found, "score") == pytest.approx(cosines[best], abs=1e-8)
+        matrix = run("similarity", path, *items, "w9", "--center").tsv()
+        assert float(matrix[1][3]) == pytest.approx(cosines[9], abs=1e-8)
+
+
+def test_dot_products_too_large_for_float64_are_ranked_and_given_as_infinity(tmp_path):
+    rows = 1e200 * np.array([[1, -1], [3, 2], [5, 2], [2, 2], [1, 4]], np.float64)
+    result = run("neighbors", save_table(tmp_path / "t", rows), 0, "--metric", "dot")
+    found = [(row[2], row[4]) for row in result.tsv()[1:]]
+    assert found == [("2", "inf"), ("1", "inf"), ("3", "0.0"), ("4", "-inf")]
+    assert "too large for float64" in result.err

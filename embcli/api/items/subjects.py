@@ -15,7 +15,7 @@ from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import display, quoted
-from embcli.core.matrix import block_rows
+from embcli.core.matrix import CastMatrix, block_rows
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
@@ -123,6 +123,11 @@ def in_place_of_items(given: Items, name: str, setting: Any) -> tuple[Items, boo
 def stored_for_python(given: Items, parts: Iterator[Part]) -> Iterable[Part]:
     """The command line streams its answer. Python gets it now, to read as often as it likes."""
     return parts if isinstance(given.given, Written) else list(parts)
+
+
+def for_centring(table: Table, center: bool) -> Table:
+    """The table to read items from. A sentence's mean is not rounded before it is centred."""
+    return replace(table, matrix=CastMatrix(table.matrix, "float64")) if center else table
 
 
 def without_special_tokens(given: Items) -> Items:
