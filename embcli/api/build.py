@@ -14,19 +14,19 @@ from embcli.core.matrix import CastMatrix
 from embcli.core.messages import option
 from embcli.core.notices import renaming_options
 from embcli.core.options import OpenOptions
+from embcli.core.segment import SplitName
 from embcli.core.table import Table
 from embcli.output.records import when_present
 from embcli.output.report import Report, TokenColumn, View
 from embcli.reports import save_report
 from embcli.sources import new_vocab
-from embcli.sources.new_vocab import Split
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from embcli.api.keywords import SourceKeywords
 
-__all__ = ["BuildResult", "Split", "Unknown", "build"]
+__all__ = ["BuildResult", "Unknown", "build"]
 
 # With `init_from`, these options describe the pretrained source and not the vocabulary.
 _PRETRAINED_OPTIONS = (
@@ -78,7 +78,8 @@ def build(
     from_corpus: bool = False,
     min_count: Count | None = None,
     max_size: Count | None = None,
-    split: Split | None = None,
+    split: SplitName | None = None,
+    lowercase: bool = False,
     init_from: "SourceLike | None" = None,
     init_from_format: str | None = None,
     init_from_encoding: str | None = None,
@@ -93,7 +94,12 @@ def build(
     """
     own: dict[str, Any] = dict(options)
     if not from_corpus:
-        unused = {"min_count": min_count, "max_size": max_size, "split": split}
+        unused = {
+            "min_count": min_count,
+            "max_size": max_size,
+            "split": split,
+            "lowercase": lowercase,
+        }
         reject_unused(unused, f"there is no {option('from_corpus', True)}")
     pretrained = None
     if init_from is None:
@@ -106,7 +112,7 @@ def build(
 
     first = _token_list(specials)
     if from_corpus:
-        counting = new_vocab.Counting(split, min_count or 1, max_size)
+        counting = new_vocab.Counting(split, lowercase, min_count or 1, max_size)
         corpus = name_of_file(source, "a corpus")
         opened = new_vocab.from_corpus(corpus, open_options(own), counting, first)
     elif pretrained is None:

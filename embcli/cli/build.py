@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.build import Split, Unknown, build
+from embcli.api.build import Unknown, build
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.output_flags import ReportFlags
 from embcli.cli.flags.save_flags import SaveFlags
 from embcli.cli.flags.source_flags import SourceFlags
+from embcli.core.segment import SplitName
 from embcli.output.emit import emit
 
 
@@ -31,8 +32,10 @@ class VocabFlags:
         int | None, whole_number("--max-size", "Keep the N most frequent, specials included.")
     ] = None
     split: Annotated[
-        Split | None, value("--split", "HOW", "Split a corpus by whitespace (the default) or char.")
+        SplitName | None,
+        value("--split", "HOW", "Split by whitespace (the default), words or char."),
     ] = None
+    lowercase: Annotated[bool, flag("--lowercase", "Put a corpus in lower case.")] = False
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
+from embcli.core.segment import SplitName
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
@@ -16,11 +17,10 @@ from embcli.sources.archives import unpack
 from embcli.sources.files import STDIN, open_blob
 from embcli.sources.source import Source
 
-Split = Literal["whitespace", "char"]
-
 
 class Counting(NamedTuple):
-    split: Split | None  # None splits at whitespace, and warns if the text seems to have none
+    split: SplitName | None  # None splits at whitespace, and warns if the text seems to have none
+    lowercase: bool
     min_count: int
     max_size: int | None  # the specials included
 
@@ -37,7 +37,9 @@ def from_corpus(
             f"{option('max_size', counting.max_size)} leaves no room beside the special tokens",
             "The size includes the specials: raise it.",
         )
-    counts = count_tokens(unpack(open_blob(source), options), options, counting.split)
+    counts = count_tokens(
+        unpack(open_blob(source), options), options, counting.split, counting.lowercase
+    )
     common = [
         token
         for token, count in counts.most_common()

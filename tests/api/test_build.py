@@ -32,6 +32,16 @@ def test_a_list_of_specials_may_hold_a_comma(tmp_path):
     assert list(embcli.open_table(tmp_path / "t.safetensors").vocab.tokens)[:2] == [",", "a b"]
 
 
+def test_a_corpus_is_split_as_text_is(write, tmp_path):
+    text, path = "The cat sat on the mat. A <unk>, the CAT's mat!", tmp_path / "t.safetensors"
+    splitting = {"split": "words", "lowercase": True}
+    embcli.build(write("c.txt", text), path, from_corpus=True, **splitting)
+    tokens = list(embcli.open_table(path).vocab.tokens)
+    assert tokens[0] == "the"
+    assert {"mat", ".", "<unk>"} < set(tokens)
+    assert set(tokens) == {row.token for row in embcli.lookup(path, text=text, **splitting)}
+
+
 def test_no_input_is_replaced(write):
     words, vectors = write("words.txt", "猫\n犬\n"), write("v.vec", JAPANESE_VECTORS)
     for path in (words, vectors):

@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections import Counter
-from typing import Literal
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -11,7 +10,7 @@ from embcli.core.escapes import has_raw_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
-from embcli.core.segment import UNSPACED_SCRIPTS
+from embcli.core.segment import SplitName, has_unspaced_script, lowercased, split_punctuation
 from embcli.core.wording import counted
 from embcli.formats.text.checks import raw_byte_places, refuse_binary
 from embcli.formats.text.decoding import as_utf8
@@ -37,7 +36,7 @@ _SHARE_OF_SCRIPT, _SHARE_OF_CORPUS = 0.4, 0.01
 
 
 def count_tokens(
-    file: Blob, options: OpenOptions, split: Literal["whitespace", "char"] | None
+    file: Blob, options: OpenOptions, split: SplitName | None, lowercase: bool = False
 ) -> Counter[str]:
     """Each token's count, in order of first appearance.
 
@@ -71,15 +70,26 @@ def count_tokens(
             f"{counted(raw, 'token is', 'tokens are')} not valid UTF-8; the bytes are kept",
             text.name,
         )
-    if split is None:
+    if lowercase or split == "words":
+        counts = _recounted(counts, split, lowercase)
+    if split in (None, "words"):
         _warn_if_unspaced(counts, text.name)
     return counts
 
 
+def _recounted(counts: Counter[str], split: SplitName | None, lowercase: bool) -> Counter[str]:
+    """Lowercase and split each distinct token once, which is faster than doing so to the text."""
+    parts: Counter[str] = Counter()
+    for token, count in counts.items():
+        text = lowercased(token) if lowercase else token
+        for part in split_punctuation(text) if split == "words" else [text]:
+            parts[part] += count
+    return parts
+
+
 def _warn_if_unspaced(counts: Counter[str], name: str) -> None:
     """Japanese, Chinese or Thai text has no spaces between words, unless a tool has added them."""
-    in_script, is_phrase = re.compile(f"[{UNSPACED_SCRIPTS}]").search, re.compile(_PHRASE).search
-    unspaced = [token for token in counts if not token.isascii() and in_script(token)]
+    unspaced, is_phrase = list(filter(has_unspaced_script, counts)), re.compile(_PHRASE).search
     phrases = unspaced if len(counts) == 1 else list(filter(is_phrase, unspaced))
     if not phrases:
         return
