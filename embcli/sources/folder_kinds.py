@@ -32,7 +32,34 @@ class FolderKind(NamedTuple):
         return any(_matches(name, pattern) for pattern in self.parts)
 
 
-FOLDER_KINDS: tuple[FolderKind, ...] = ()
+FOLDER_KINDS = (
+    FolderKind(
+        "split.distributed.read",
+        markers=("*.distcp", "__0_0.distcp", ".metadata"),
+        parts=("*.distcp", ".metadata", "__*.metadata"),
+    ),
+    FolderKind(
+        "split.distributed_safetensors.read",
+        markers=("shard-*-model-*-of-*.safetensors",),
+        parts=("shard-*-model-*-of-*.safetensors",),
+    ),
+    FolderKind(
+        "split.consolidated.read",
+        markers=("consolidated.00.pth", "consolidated.*.pth"),
+        parts=("consolidated.*.pth",),
+    ),
+    FolderKind("split.megatron.read_latest", markers=("latest_checkpointed_iteration.txt",)),
+    FolderKind(
+        "split.megatron.read",
+        markers=(
+            "mp_rank_*/",
+            "mp_rank_*_model_states.pt",
+            "model_optim_rng.pt",
+            "model_rng.pt",
+        ),
+        parts=("model_optim_rng.pt", "model_rng.pt", "mp_rank_*_model_states.pt"),
+    ),
+)
 
 
 def read_as_first(

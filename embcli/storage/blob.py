@@ -11,6 +11,7 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -79,6 +80,11 @@ class Blob(ABC):
             )
 
     def part(self, offset: int, size: int, name: str | None = None) -> "Blob":
+        """The bytes of one tensor or member. From a remote file, only what is read is fetched."""
+        return self.window(offset, size, name)
+
+    def window(self, offset: int, size: int, name: str | None = None) -> "Blob":
+        """Like `part`, for a file inside this one: its headers are fetched in blocks."""
         return _Part(self, offset, size, name or self.name)
 
     def sibling(self, name: str) -> "Blob | None":
@@ -117,7 +123,8 @@ class FileBlob(Blob):
         file.flush()
         self._file, self.name, self.size = file, name, os.fstat(file.fileno()).st_size
         self._lock = threading.Lock()
-        self._modified: int | None = None  # of an input, which another program may write to
+        self._status: os.stat_result | None = None  # of an input, which others may write to
+        self._last_seen_at: Path | None = None
         weakref.finalize(self, file.close)
         open_files.add_open(self)
 
@@ -128,7 +135,7 @@ class FileBlob(Blob):
         blob = cls(file, name or str(path))
         status = os.fstat(file.fileno())
         blob.path, blob.identity = Path(path), _identity(status)
-        blob._modified = status.st_mtime_ns
+        blob._status, blob._last_seen_at = status, Path(path).absolute()
         open_files.add_input(Path(path), status)
         return blob
 
@@ -160,10 +167,28 @@ class FileBlob(Blob):
 
     def _require_unchanged(self) -> None:
         """New bytes under the old header or index would be a wrong answer that looks right."""
-        if self._modified is not None:
-            status = os.fstat(self._file.fileno())
-            if status.st_mtime_ns != self._modified:
-                raise self._disturbed("cut short" if status.st_size < self.size else "changed")
+        before = self._status
+        if before is None:
+            return
+        now = os.fstat(self._file.fileno())
+        if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size:
+            raise self._disturbed("cut short" if now.st_size < self.size else "changed")
+        # `cp -p` puts the modification time back, but no program can put back the change time.
+        if now.st_ctime_ns != before.st_ctime_ns:
+            with self._lock:
+                if self._status is before:
+                    if now.st_nlink == before.st_nlink and not self._was_just_moved(now):
+                        raise self._disturbed("changed")
+                    self._status = now
+
+    def _was_just_moved(self, now: os.stat_result) -> bool:
+        """Renaming a file, like adding or removing a link, updates its change time harmlessly."""
+        path, self._last_seen_at = self._last_seen_at, None
+        with suppress(OSError):
+            if path and os.path.samestat(path.stat(), now):
+                self._last_seen_at = path
+                return False
+        return path is not None
 
     def _disturbed(self, how: str) -> EmbcliError:
         return EmbcliError(
@@ -183,7 +208,7 @@ class FileBlob(Blob):
 
 def _identity(status: os.stat_result) -> str | None:
     # A file changed within the clock's last tick could change again and keep its timestamps.
-    # Both count: on Windows, st_ctime is when the file was created.
+    # Both stamps are checked because on Windows st_ctime is when the file was created.
     for stamp in (status.st_ctime_ns, status.st_mtime_ns):
         tick = 2.0 if stamp % 10**9 == 0 else 0.02
         if abs(time.time() - stamp / 1e9) < tick:
@@ -201,6 +226,10 @@ class _Part(Blob):
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         self._whole.fill(buffer, self._offset + offset)
+
+    def part(self, offset: int, size: int, name: str | None = None) -> Blob:
+        self.require(offset, size)
+        return self._whole.part(self._offset + offset, size, name or self.name)
 
     def position_in_file(self) -> int:
         return self._whole.position_in_file() + self._offset

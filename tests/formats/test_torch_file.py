@@ -3,6 +3,7 @@ import collections
 import io
 import os
 import pickle
+import pickletools
 import struct
 import warnings
 import zipfile
@@ -12,10 +13,12 @@ import pytest
 import torch
 from torch import nn
 
+import embcli
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.core import limits
 from embcli.core.options import OpenOptions
 from embcli.formats.torch import pickles, torch_file
+from embcli.formats.torch.pickle_length import has_more_instructions
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import writing
 from tests.formats.damage import cuts_accepted, is_refused, mutations_refused
@@ -336,3 +339,25 @@ def test_a_lookup_imports_no_framework(write):
     modules = imported_by("lookup", write("table.pt", saved(WEIGHT)), 1)
     assert "numpy" in modules
     assert not modules & {"torch", "transformers"}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])
+def test_a_sparse_tensor_does_not_spoil_its_checkpoint(tmp_path, layout):
+    blocks = (2, 2) if layout.startswith("b") else None
+    sparse = torch.eye(4, 6).to_sparse(layout=getattr(torch, f"sparse_{layout}"), blocksize=blocks)
+    torch.save({"graph": sparse, "embedding.weight": torch.eye(3)}, tmp_path / "model.pt")
+    source = embcli.open_source(tmp_path / "model.pt")
+    assert source.tensors["graph"].shape == (4, 6)
+    assert source.table().lookup(1).tolist() == [0, 1, 0]
+    with pytest.raises(embcli.EmbcliError, match="is sparse"):
+        source.table("graph")
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_counting_ahead_agrees_with_pickletools(protocol):
+    value = [{"a" * n: (n, -(10**n), n / 3, b"\n" * n, {n}, print)} for n in range(0, 600, 3)]
+    data = pickle.dumps(value, protocol)
+    before_stop = sum(1 for _ in pickletools.genops(data)) - 1
+    assert has_more_instructions(data + b"N" * 50, before_stop - 1)
+    assert not has_more_instructions(data + b"N" * 50, before_stop)

@@ -1,4 +1,6 @@
 import os
+import shutil
+import time
 
 import numpy as np
 import pytest
@@ -68,3 +70,21 @@ def test_a_source_replaced_by_a_rename_is_read_to_the_end(tmp_path):
     table = embcli.open_table(path)
     save_table(path, [[5, 6], [7, 8]])
     assert table.lookup([1]).tolist() == [[3, 4]]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX keeps a change time")
+@pytest.mark.parametrize("first", [None, os.rename, os.link])
+def test_a_rewrite_that_keeps_the_size_and_the_time_is_an_error(tmp_path, first):
+    path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]])
+    other = save_table(tmp_path / "other.safetensors", [[5, 6], [7, 8]])
+    for file in (path, other):
+        os.utime(file, (0, 0))
+    table = embcli.open_table(path)
+    time.sleep(0.03)  # for the clock to tick
+    if first:
+        first(path, path := tmp_path / "moved")
+        assert table.lookup(0).tolist() == [1, 2]
+        time.sleep(0.03)
+    shutil.copy2(other, path)
+    with pytest.raises(embcli.EmbcliError, match="changed while"):
+        table.lookup(1)

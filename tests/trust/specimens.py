@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import warnings
 import zipfile
 
 import gguf
@@ -73,10 +74,25 @@ def _model_folder(folder):
     (folder / "tokenizer_config.json").write_text('{"pad_token": "<pad>", "eos_token": "<unk>"}')
 
 
+def _split_checkpoints(folder):
+    import torch.distributed.checkpoint as dcp
+
+    weight = torch.tensor(VALUES)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that there is only one process
+        dcp.save({"embed.weight": weight}, checkpoint_id=folder / "distributed", no_dist=True)
+    (folder / "consolidated").mkdir()
+    (folder / "consolidated/params.json").write_text('{"dim": 3, "vocab_size": 6}')
+    for rank, half in enumerate(weight.chunk(2)):
+        part = {"tok_embeddings.weight": half.clone()}
+        torch.save(part, folder / f"consolidated/consolidated.0{rank}.pth")
+
+
 def make_all(folder):
     """Write every file of `SOURCES` into the folder."""
     _converted(folder)
     _model_folder(folder / "model")
+    _split_checkpoints(folder)
     text, weight = (folder / "word2vec.vec").read_bytes(), torch.tensor(VALUES)
     checkpoint = {
         "args": argparse.Namespace(lr=0.1),
@@ -118,4 +134,5 @@ SOURCES = """
     word2vec.vec word2vec.bin glove.txt vectors.gz vectors.bz2 vectors.xz vectors.zip
     fasttext.bin fasttext-old.bin array.npy arrays.npz shown.tsv shown.csv tensors.tsv numbers.txt
     saved.safetensors plain.safetensors saved.pt checkpoint.ckpt legacy.pth quantised.gguf model
+    distributed consolidated
 """.split()  # noqa: SIM905

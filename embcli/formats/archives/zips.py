@@ -65,6 +65,8 @@ class Zip:
                 _GET_AGAIN,
             ) from None
         members = self._archive.infolist()
+        # Above 0 if other data comes first: zipfile finds the last of several zips end to end.
+        self.start = min((info.header_offset for info in members), default=0)
         self.sizes = {
             info.filename: info.file_size for info in members if not info.filename.endswith("/")
         }

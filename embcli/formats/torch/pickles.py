@@ -17,6 +17,8 @@ from embcli.core.escapes import from_bytes, to_bytes
 from embcli.storage.blob import Blob
 
 _KEY_TYPES = (str, bytes, float, bool, type(None))
+# A pickle that gets this far is unusually long, and worth measuring before more is built from it.
+_COUNT_AHEAD_AT = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ def load(
 ) -> tuple[Any, int]:
     """The pickle at `offset`, and where it ends. `persistent` stands in for an outside object.
 
-    Sets become lists, and a dictionary key that is not a plain value becomes an anonymous object.
+    Sets become lists, and a tuple or a huge number as a dictionary key becomes an anonymous object.
     """
     source, machine = _Source(file, offset), _Machine(persistent)
     try:
@@ -51,7 +53,9 @@ def load(
             for count, (opcode, argument, _) in enumerate(
                 pickletools.genops(cast(IO[bytes], source))
             ):
-                if count > limits.PICKLE_STEPS.most:
+                if count > limits.PICKLE_STEPS.most or (
+                    count == _COUNT_AHEAD_AT and source.is_too_long(count)
+                ):
                     raise limits.PICKLE_STEPS.error(file.name)
                 _INSTRUCTIONS[opcode.name](machine, argument)
         return machine.stack.pop(), source.position
@@ -69,6 +73,15 @@ class _Source:
         self._file, self._stream, self.position = file, file.stream(), offset
         self._stream.seek(offset)
         self._end = min(file.size, offset + limits.PICKLE_BYTES.most)
+
+    def is_too_long(self, instructions_read: int) -> bool:
+        from embcli.formats.torch.pickle_length import has_more_instructions
+
+        allowed, left = limits.PICKLE_STEPS.most - instructions_read, self._end - self.position
+        # An instruction takes at least one byte.
+        if left <= allowed:
+            return False
+        return has_more_instructions(self._file.read(self.position, left), allowed)
 
     def read(self, count: int) -> bytes:
         if self.position + count > self._end:
@@ -135,7 +148,9 @@ def _dictionary(flat: list[Any]) -> dict[Any, Any]:
 
 
 def as_key(key: Any) -> Any:
-    """The key, or a stand-in for one whose hash could take for ever or be made to collide."""
+    """The key, or a stand-in for one whose hash could be very slow or be made to collide."""
+    if type(key) is Instance:
+        return key  # hashed by identity
     plain = type(key) in _KEY_TYPES or (type(key) is int and key.bit_length() <= 64)
     return key if plain else object()
 

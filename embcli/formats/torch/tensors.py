@@ -52,7 +52,7 @@ _LONGEST_KEY = 255
 
 @dataclass(frozen=True)
 class Storage:
-    """A run of values outside the pickle. One may serve several tensors."""
+    """A torch storage: values kept outside the pickle. Several tensors may share one."""
 
     key: str
     dtype: str
@@ -67,7 +67,7 @@ class Storage:
         if not isinstance(class_, Global) or not isinstance(key, str) or len(key) > _LONGEST_KEY:
             raise TypeError
         dtype, item_bytes = _STORAGES[class_.name.rpartition(".")[2].removesuffix("Storage")]
-        count, first = _sizes((count, view[0][1] if view and view[0] else 0))
+        count, first = checked_sizes((count, view[0][1] if view and view[0] else 0))
         return cls(key, dtype, count, item_bytes, first)
 
     @property
@@ -105,13 +105,19 @@ class TensorReader:
         if function == "_rebuild_qtensor":
             return _unreadable(where, args[2], args[0].dtype, "is quantised", "dequantize()")
         if function == "_rebuild_sparse_tensor":
-            return _unreadable(where, args[1][2], "sparse", "is sparse", "to_dense()")
+            # COO saves indices, values and size. CSR, CSC, BSR and BSC save two kinds of index.
+            size = args[1][3 if _is_tensor(args[1][2]) else 2]
+            return _unreadable(where, size, "sparse", "is sparse", "to_dense()")
         if function == "_rebuild_meta_tensor_no_storage":
             return _unreadable(where, args[1], "meta", "is a meta tensor, with no values", None)
         return None
 
     def _plain(self, where: str, function: str, args: tuple[Any, ...]) -> StoredTensor:
-        storage, (offset,), shape, strides = args[0], _sizes(args[1:2]), *map(_sizes, args[2:4])
+        storage, (offset,), shape, strides = (
+            args[0],
+            checked_sizes(args[1:2]),
+            *map(checked_sizes, args[2:4]),
+        )
         if not isinstance(storage, Storage) or len(shape) != len(strides):
             raise TypeError
         dtype = args[6].name.removeprefix("torch.") if function.endswith("v3") else storage.dtype
@@ -151,7 +157,7 @@ def numpy_array(value: Instance) -> tuple[ArrayHeader, Callable[[], bytes]] | No
             column_major = order == "F"
         else:
             _, shape, dtype, column_major, data = value.state
-        descr, shape = dtype.state[1][:1] + dtype.args[0][:11], _sizes(shape)
+        descr, shape = dtype.state[1][:1] + dtype.args[0][:11], checked_sizes(shape)
         # Protocol 2 has no bytes, so it holds a call that encodes a string.
         encoded = isinstance(data, Instance) and data.name == "_codecs.encode"
         data = data.args[0] if encoded else data
@@ -180,7 +186,12 @@ def _unwrapped(value: Instance) -> Instance:
     raise ValueError
 
 
-def _sizes(values: Any) -> tuple[int, ...]:
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Instance) and value.name != "torch.Size"
+
+
+def checked_sizes(values: Any) -> tuple[int, ...]:
+    """A pickled shape or offset. Raises TypeError or ValueError if it makes no sense."""
     if isinstance(values, Instance) and values.name == "torch.Size":
         values = values.args[0]
     if len(values) > 64 or not all(type(size) is int and 0 <= size < 1 << 62 for size in values):
@@ -193,4 +204,4 @@ def _unreadable(where: str, shape: Any, dtype: str, fault: str, cure: str | None
         hint = f"Save its .{cure} instead." if cure else "Save the model once it has weights."
         raise EmbcliError(f"{where} {fault}, which embcli cannot read", hint)
 
-    return StoredTensor(_sizes(shape), dtype, 0, refuse)
+    return StoredTensor(checked_sizes(shape), dtype, 0, refuse)

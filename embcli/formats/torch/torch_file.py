@@ -56,6 +56,12 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
     folder = archive.torch_folder()
     if folder is None:
         raise _damaged(file, "it has no data.pkl")
+    if archive.start > 0:
+        raise EmbcliError(
+            f"{file.name} is several torch files end to end, as the .distcp files of a distributed "
+            "checkpoint are, and cannot be read alone",
+            "Name the checkpoint's folder, which also holds its .metadata.",
+        )
 
     def record(name: str) -> bytes:
         limits.PICKLE_BYTES.check(archive.sizes.get(f"{folder}/{name}", 0), file.name)
@@ -69,15 +75,15 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
         return replace(storage, key=member)
 
     big_endian = record("byteorder") == b"big"
-    survey = CheckpointSearch(
+    search = CheckpointSearch(
         TensorReader(file.name, lambda storage: archive.member(storage.key), big_endian, options)
     )
     # A frozen TorchScript module keeps its weights among its constants.
     for part, prefix in (("data", ""), ("constants", "constants")):
         if pickled := record(f"{part}.pkl"):
             root, _ = pickles.load(MemoryBlob(pickled, file.name), 0, partial(reference, part))
-            survey.search(root, prefix)
-    contents = _contents(survey, file.name)
+            search.search(root, prefix)
+    contents = _contents(search, file.name)
     if own := record(_OWN_METADATA):
         return _restore(contents, parse_json(own, file.name), archive, folder, file)
     return contents
@@ -137,23 +143,23 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
         return file.part(start, whole.size)
 
     # This form is little-endian whatever machine wrote it.
-    survey = CheckpointSearch(TensorReader(file.name, bytes_of, False, options))
-    survey.search(root)
-    return _contents(survey, file.name)
+    search = CheckpointSearch(TensorReader(file.name, bytes_of, False, options))
+    search.search(root)
+    return _contents(search, file.name)
 
 
-def _contents(survey: CheckpointSearch, name: str) -> Contents:
-    tensors = survey.tensors
+def _contents(search: CheckpointSearch, name: str) -> Contents:
+    tensors = search.tensors
     if not tensors:
         raise EmbcliError(f"{name} is a torch file with no tensors in it", "Name a checkpoint.")
     is_bare = list(tensors) == [saved.WEIGHT] and len(tensors[saved.WEIGHT].shape) == 2
     return Contents(
         "torch",
         tensors,
-        lambda rows: fitting_vocab(survey.vocabularies, rows, name),
+        lambda rows: fitting_vocab(search.vocabularies, rows, name),
         saved.WEIGHT if is_bare else None,
-        survey.padding,
-        survey.config,
+        search.padding,
+        search.config,
     )
 
 
