@@ -11,12 +11,33 @@ from embcli.core.messages import as_flags
 from embcli.output.report import Cell, Column, Grid, Histogram, TokenColumn
 
 # From here on a number's digits are no easier to read than its exponent.
-_HUGE = 1e7
+HUGE = 1e7
+
+
+def text_width(text: str) -> int:
+    """How many columns of a terminal the text takes."""
+    if text.isascii():
+        return len(text)
+    from wcwidth import wcswidth
+
+    return int(wcswidth(text))
+
+
+def prefix_within(text: str, width: int) -> str:
+    """The longest start of the text that fits."""
+    text = text[: 2 * width]
+    while text_width(text) > width:
+        text = text[:-1]
+    return text
+
+
+def clipped(text: str, width: int) -> str:
+    return text if text_width(text) <= width else prefix_within(text, width - 1) + "…"
 
 
 def fixed(value: float, precision: int) -> str:
     """For the cells of a vector, which line up."""
-    if abs(value) >= _HUGE and math.isfinite(value):
+    if abs(value) >= HUGE and math.isfinite(value):
         return f"{value:.{min(precision, 2)}e}"
     return f"{value:.{precision}f}"
 
@@ -40,8 +61,12 @@ def cell_text(cell: Cell, precision: int) -> str:
 
 def column_text(column: Column, precision: int) -> Sequence[str]:
     if isinstance(column, TokenColumn):
-        return ["" if text is None else display(text) for text in column.readable()]
-    return [cell_text(cell, precision) for cell in column]
+        texts = column.readable()
+        shown = {text: "" if text is None else display(text) for text in set(texts)}
+        return [shown[text] for text in texts]
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "iu":
+        return list(map(str, column.tolist()))
+    return [str(cell) if type(cell) is int else cell_text(cell, precision) for cell in column]
 
 
 def histogram_grid(histogram: Histogram, precision: int) -> Grid:
@@ -54,7 +79,7 @@ def histogram_grid(histogram: Histogram, precision: int) -> Grid:
 def is_numeric(column: Column) -> bool:
     if isinstance(column, TokenColumn):
         return False
-    cells = [cell for cell in column if cell is not None]
-    return all(
-        isinstance(cell, int | float | np.number) and not isinstance(cell, bool) for cell in cells
-    )
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        return column.ndim == 1
+    kinds = set(map(type, column)) - {type(None)}
+    return all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds)

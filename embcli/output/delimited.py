@@ -15,6 +15,13 @@ class Dialect(NamedTuple):
     separator: str
     escape: Callable[[str], str]
 
+    def on_one_line(self) -> "Dialect":
+        """For a terminal, where a raw newline in a cell would look like a new row."""
+        return self._replace(escape=lambda text: self.escape(text).translate(_BREAKS))
+
+
+_BREAKS = {ord("\n"): "\\n", ord("\t"): "\\t"}
+
 
 def _csv_cell(text: str) -> str:
     cell = guard_csv(text)

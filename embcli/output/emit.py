@@ -28,6 +28,7 @@ class Destination:
     header: bool = True
     precision: int = DEFAULT_PRECISION
     full: bool = False
+    precision_was_chosen: bool = False
 
     @property
     def is_terminal(self) -> bool:
@@ -36,7 +37,12 @@ class Destination:
     @property
     def style(self) -> Style:
         style = Style.of(sys.stdout if self.path is None else None)
-        return replace(style, precision=self.precision, full=self.full)
+        return replace(
+            style,
+            precision=self.precision,
+            full=self.full,
+            precision_was_chosen=self.precision_was_chosen,
+        )
 
     @property
     def view(self) -> View:
@@ -92,9 +98,9 @@ def _row_chunks(stream: RowStream, to: Destination) -> Iterable[bytes]:
     if to.format == "npy":
         return _npy(stream)
     if to.format == "markdown":
-        from embcli.output.markdown import table_text
+        from embcli.output import markdown
 
-        return map(to_bytes, table_text(stream.grids, to.precision))
+        return map(to_bytes, markdown.stream_text(stream, to.precision))
     from embcli.output.readable import stream_text
 
     # Away from a terminal there is no size to fit, unless COLUMNS gives one.
@@ -127,6 +133,8 @@ def _for_people(texts: Iterable[str], to: Destination) -> Iterator[bytes]:
 
 def _delimited(grids: Iterable[Grid], to: Destination) -> Iterator[bytes]:
     dialect = delimited.DIALECTS[to.format]
+    if to.is_terminal:
+        dialect = dialect.on_one_line()
     for index, grid in enumerate(grids):
         if index == 0 and to.header:
             yield delimited.header_line(grid, dialect)
@@ -192,7 +200,7 @@ def _opened(to: Destination) -> Iterator[IO[bytes]]:
 
 
 def _defused(chunk: bytes, format_name: str) -> bytes:
-    """Data that lands on a terminal, with whatever could act on it in the format's own escapes."""
+    """Escape the control characters in data that is printed on a terminal."""
 
     def escape(character: str) -> str:
         if format_name not in ("json", "jsonl"):

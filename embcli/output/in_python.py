@@ -14,6 +14,7 @@ from embcli.output.report import (
     Grid,
     Heading,
     Histogram,
+    Listing,
     Renderable,
     Report,
     Section,
@@ -56,6 +57,8 @@ def _with_keywords(section: Section) -> Section:
         return str(_spelled(section))
     if isinstance(section, Heading):
         return Heading(_spelled(section.text))
+    if isinstance(section, Listing):
+        return section
     if isinstance(section, Facts):
         return Facts({name: _spelled(value) for name, value in section.pairs.items()})
     if isinstance(section, Grid):
@@ -73,6 +76,8 @@ def _html(section: Section) -> str:
         return f"<p>{_text(section)}</p>"
     if isinstance(section, Heading):
         return f"<h4>{_text(section.text)}</h4>"
+    if isinstance(section, Listing):
+        return f"<pre>{escape(section.code)}</pre>"
     if isinstance(section, Facts):
         rows = (
             f'<tr><th>{_text(name)}</th><td style="text-align: left">'

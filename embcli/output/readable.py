@@ -5,10 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from embcli.core.escapes import visible
 from embcli.core.messages import as_flags
 from embcli.core.wording import listed
-from embcli.output.cells import cell_text, number
-from embcli.output.report import Facts, Grid, Heading, Histogram, Report, RowStream, Section
+from embcli.output.cells import cell_text, number, prefix_within, text_width
+from embcli.output.report import (
+    Facts,
+    Grid,
+    Heading,
+    Histogram,
+    Listing,
+    Report,
+    RowStream,
+    Section,
+)
 from embcli.output.style import Style
-from embcli.output.tables import table_lines, text_width
+from embcli.output.tables import table_lines
 
 _PROSE_WIDTH = 100
 # With --full, a long table is lined up and printed this many rows at a time.
@@ -67,6 +76,8 @@ def _lines(section: Section, style: Style) -> list[str]:
         return _wrapped(section, style)
     if isinstance(section, Heading):
         return [style.paint(line, "bold") for line in _wrapped(section.text, style)]
+    if isinstance(section, Listing):
+        return section.code.splitlines()
     if isinstance(section, Facts):
         return _facts(section, style)
     if isinstance(section, Histogram):
@@ -93,7 +104,12 @@ def _facts(facts: Facts, style: Style) -> list[str]:
     indent = max(map(text_width, names), default=0) + 2
     lines = []
     for name, value in zip(names, facts.pairs.values(), strict=True):
-        first, *rest = _wrapped(cell_text(value, style.precision), style, indent) or [""]
+        text = cell_text(value, style.precision)
+        if indent > style.width * 0.6:  # too little room is left beside the names
+            lines += [style.paint(line, "dim") for line in _wrapped(name, style)]
+            lines += [f"  {line}" for line in _wrapped(text, style, 2)]
+            continue
+        first, *rest = _wrapped(text, style, indent) or [""]
         lines.append(
             (style.paint(name, "dim") + " " * (indent - text_width(name)) + first).rstrip()
         )
@@ -121,8 +137,11 @@ def _wrapped(text: str, style: Style, indent: int = 0) -> list[str]:
     for word in visible(as_flags(text)).split(" ") if text else []:
         if lines and text_width(f"{lines[-1]} {word}") <= width:
             lines[-1] += f" {word}"
-        else:
-            lines.append(word)
+            continue
+        lines.append(word)
+        while style.has_edge and text_width(lines[-1]) > style.width - indent:
+            start = prefix_within(lines[-1], style.width - indent)
+            lines[-1:] = [start, lines[-1][len(start) :]]
     return lines
 
 

@@ -103,8 +103,15 @@ class Histogram:
     caption: str = ""
 
 
+@dataclass(frozen=True)
+class Listing:
+    """Python source, printed exactly as it is."""
+
+    code: str
+
+
 # A plain string is a paragraph, wrapped to the terminal.
-Section = str | Heading | Facts | Grid | Histogram
+Section = str | Heading | Facts | Grid | Histogram | Listing
 
 
 @dataclass(frozen=True)

@@ -21,16 +21,20 @@ class Style:
     precision: int = DEFAULT_PRECISION
     full: bool = False  # cut nothing to fit
     way_to_all: str = f"{option('full', True)} shows all"
+    precision_was_chosen: bool = False  # if not, a table may use fewer decimals to fit
+    has_edge: bool = False  # the width is that of a real screen, so even a long word is broken
 
     @classmethod
     def of(cls, stream: IO[Any] | None) -> "Style":
         """For a stream, or for a file if there is none. COLUMNS and LINES override a terminal."""
         terminal = stream is not None and stream.isatty()
         width, lines = _size_of(stream) if stream and terminal else (0, 0)
+        has_edge = terminal or bool(_from_environment("COLUMNS"))
         width = _from_environment("COLUMNS") or width or (80 if terminal else _WIDTH_OFF_TERMINAL)
         lines = _from_environment("LINES") or lines
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        return cls(max(width, 20), max(lines - _LINES_AROUND_A_TABLE, _FEWEST_ROWS), colour)
+        rows = max(lines - _LINES_AROUND_A_TABLE, _FEWEST_ROWS)
+        return cls(max(width, 20), rows, colour, has_edge=has_edge)
 
     def paint(self, text: str, look: str) -> str:
         return f"\x1b[{_CODES[look]}m{text}\x1b[0m" if self.colour and text else text

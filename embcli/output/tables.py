@@ -1,191 +1,157 @@
 """Rows as a table that fits the terminal.
 
-tabulate only lines the cells up. Left to itself it would turn the token 007 into 7, so every
-cell reaches it as finished text.
+A table that is too wide gives up, in this order: decimals, the words of its remarks (which become
+footnotes), vector columns, and the end of long text. If its labels alone are still too wide, it
+continues in a second table below.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cached_property
 
-import numpy as np
 from tabulate import tabulate
-from wcwidth import wcswidth
 
-from embcli.output import heat
-from embcli.output.cells import column_text, fixed, is_numeric
+from embcli.output.cells import clipped, column_text, is_numeric, text_width
 from embcli.output.report import Grid
 from embcli.output.style import Style
+from embcli.output.vector_columns import GAP, VectorColumns, VectorLines
 
-_GAP = "  "
-_MORE = "..."
 _NARROWEST_TEXT = 8
 _ROOM_FOR_VECTORS = 24
+_FOOTNOTE_MARKS = "*+#^"
+# tabulate is slow for each cell, so the rows after these are padded here in the same way.
+_TABULATED_ROWS = 100
 
 
-@dataclass
-class _Column:
+@dataclass(frozen=True)
+class _Label:
     cells: list[str]  # the header first
     right: bool = False
 
-    @property
+    @cached_property
     def width(self) -> int:
-        return max(map(text_width, self.cells))
+        return max(map(text_width, set(self.cells)))
+
+    def padded(self, start: int) -> list[str]:
+        pad, width = str.rjust if self.right else str.ljust, self.width
+        return [
+            pad(cell, width if cell.isascii() else width - text_width(cell) + len(cell))
+            for cell in self.cells[start:]
+        ]
 
 
-def text_width(text: str) -> int:
-    return len(text) if text.isascii() else int(wcswidth(text))
+@dataclass(frozen=True)
+class _Remarks:
+    beside: list[str]  # each row
+    footnotes: list[str]
+
+    @cached_property
+    def width(self) -> int:
+        return max((GAP + len(remark) for remark in set(self.beside) if remark), default=0)
+
+    def as_footnotes(self) -> "_Remarks":
+        texts = [text for text in dict.fromkeys(self.beside) if text]
+        if len(texts) > len(_FOOTNOTE_MARKS):
+            return self
+        marks = dict(zip(texts, _FOOTNOTE_MARKS, strict=False))
+        footnotes = [f"{mark} {text}" for text, mark in marks.items()]
+        return _Remarks([marks.get(text, "") for text in self.beside], footnotes)
 
 
 def table_lines(
     grids: Sequence[Grid], style: Style, heatmap: bool = False
 ) -> tuple[list[str], list[str]]:
     """The lines of one table made of all the grids, and what was cut to make it fit."""
-    first = grids[0]
-    labels = [
-        _Column(
-            [
-                name,
-                *(
-                    text
-                    for grid in grids
-                    for text in column_text(grid.columns[name], style.precision)
-                ),
-            ],
-            all(is_numeric(grid.columns[name]) for grid in grids),
-        )
-        for name in first.columns
-    ]
-    remarks = [remark for grid in grids for remark in grid.remarks or [""] * len(grid)]
-    room = style.width - max((len(_GAP + remark) for remark in remarks if remark), default=0)
-    cuts = []
-    if not style.full and _shorten(
-        labels, room - (_ROOM_FOR_VECTORS if first.vector_header else 0)
-    ):
-        cuts.append("the start of long text")
-    columns, rule, legend = list(labels), ["-" * column.width for column in labels], []
-    if first.vector_header:
-        room -= sum(column.width + len(_GAP) for column in labels)
-        vectors = _VectorCells(grids, style, heatmap and style.colour)
-        cells, shown = vectors.fitted(room)
-        columns.append(_Column(cells[:1] + cells[2:]))
-        rule.append(cells[1])
-        legend = vectors.legend()
-        if shown < len(first.vector_header):
-            cuts.insert(0, f"{shown:,} of {len(first.vector_header):,} columns")
-    header, *rows = zip(*(column.cells for column in columns), strict=True)
-    lines = tabulate(
-        [header, rule, *rows],
+    labels = [_label(grids, name, style.precision) for name in grids[0].columns]
+    remarks = _Remarks([text for grid in grids for text in grid.remarks or [""] * len(grid)], [])
+    vectors = None
+    if grids[0].vector_header:
+        vectors = VectorColumns(grids, style, heatmap and style.colour)
+    legend = vectors.legend() if vectors else []
+    for attempt in (remarks, remarks.as_footnotes()):
+        room = style.width - attempt.width - _width(labels)
+        whole = vectors.whole(room) if vectors else None
+        if whole or (not vectors and (style.full or room + GAP >= 0)):
+            return _lines(labels, whole, attempt, style) + legend, []
+
+    if remarks.width > style.width // 4:
+        remarks = remarks.as_footnotes()
+    room = style.width - remarks.width
+    short = _shortened(labels, room - (_ROOM_FOR_VECTORS if vectors else 0))
+    *upper, last = _in_groups(short, room + GAP, GAP + vectors.least_room if vectors else 0)
+    part = vectors.cut(room - _width(last)) if vectors else None
+    cuts = ["the start of long text"] if short != labels else []
+    if vectors and part and part.shown < vectors.count:
+        cuts.insert(0, f"{part.shown:,} of {vectors.count:,} columns")
+    unremarked = _Remarks([""] * len(remarks.beside), [])
+    lines = [line for group in upper for line in [*_lines(group, None, unremarked, style), ""]]
+    return lines + _lines(last, part, remarks, style) + legend, cuts
+
+
+def _label(grids: Sequence[Grid], name: str, precision: int) -> _Label:
+    columns = [grid.columns[name] for grid in grids]
+    cells = [text for column in columns for text in column_text(column, precision)]
+    return _Label([name, *cells], all(map(is_numeric, columns)))
+
+
+def _width(labels: Sequence[_Label]) -> int:
+    """With the gap after each."""
+    return sum(label.width + GAP for label in labels)
+
+
+def _lines(
+    labels: Sequence[_Label], vectors: VectorLines | None, remarks: _Remarks, style: Style
+) -> list[str]:
+    # Every cell is finished text. Left to itself, tabulate would turn the token 007 into 7.
+    first = [[c.cells[0], "-" * c.width, *c.cells[1 : 1 + _TABULATED_ROWS]] for c in labels]
+    rest = [label.padded(1 + _TABULATED_ROWS) for label in labels]
+    aligned = ["right" if label.right else "left" for label in labels]
+    if vectors:
+        first.append([vectors.header, vectors.rule, *vectors.rows[:_TABULATED_ROWS]])
+        rest.append(vectors.rows[_TABULATED_ROWS:])
+        aligned.append("left")
+    header, rule, *rows = tabulate(
+        list(zip(*first, strict=True)),
         tablefmt="plain",
         disable_numparse=True,
         preserve_whitespace=True,
-        colalign=["right" if column.right else "left" for column in columns],
+        colalign=aligned,
     ).split("\n")
-    body = [
-        _with_remark(line, style.paint(remark, "dim"), text_width(lines[1]))
-        for line, remark in zip(lines[2:], remarks, strict=True)
-    ]
-    return [style.paint(lines[0], "bold"), style.paint(lines[1], "dim"), *body, *legend], cuts
+    rows += [(" " * GAP).join(cells).rstrip() for cells in zip(*rest, strict=True)]
+    for place, remark in enumerate(remarks.beside):
+        if remark:
+            short_by = 0 if "\x1b" in rows[place] else len(rule) - text_width(rows[place])
+            rows[place] += " " * (short_by + GAP) + style.paint(remark, "dim")
+    footnotes = [style.paint(footnote, "dim") for footnote in remarks.footnotes]
+    return [style.paint(header, "bold"), style.paint(rule, "dim"), *rows, *footnotes]
 
 
-def _with_remark(line: str, remark: str, width: int) -> str:
-    if not remark:
-        return line
-    return line + " " * (0 if "\x1b" in line else width - text_width(line)) + _GAP + remark
-
-
-def _shorten(columns: list[_Column], room: int) -> bool:
-    """Take from the widest text columns until the table fits. True if any text was cut."""
-    widths = [column.width for column in columns]
+def _shortened(labels: list[_Label], room: int) -> list[_Label]:
+    """Take from the widest text columns until the labels fit, or cannot get any narrower."""
+    widths = [label.width for label in labels]
     floors = [
-        width if column.right else min(width, max(_NARROWEST_TEXT, text_width(column.cells[0])))
-        for column, width in zip(columns, widths, strict=True)
+        width if label.right else min(width, max(_NARROWEST_TEXT, text_width(label.cells[0])))
+        for label, width in zip(labels, widths, strict=True)
     ]
-    room -= len(_GAP) * (len(columns) - 1)
-    for cap in range(min(max(widths), max(room, 1)), 0, -1):
+    room -= GAP * (len(labels) - 1)
+    allowed = widths
+    for cap in range(min(max(widths, default=0), max(room, 1)), 0, -1):
         allowed = [max(floor, min(width, cap)) for floor, width in zip(floors, widths, strict=True)]
         if sum(allowed) <= room:
             break
-    for column, width in zip(columns, allowed, strict=True):
-        column.cells = [_clip(cell, width) for cell in column.cells]
-    return allowed != widths
+    return [
+        _Label([clipped(cell, width) for cell in label.cells], label.right)
+        for label, width in zip(labels, allowed, strict=True)
+    ]
 
 
-def _clip(text: str, width: int) -> str:
-    if text_width(text) <= width:
-        return text
-    text = text[: 2 * width]
-    while text_width(text) >= width:
-        text = text[:-1]
-    return text + "…"
-
-
-class _VectorCells:
-    """All the vector columns as one column of text, which spares tabulate thousands of cells."""
-
-    def __init__(self, grids: Sequence[Grid], style: Style, heatmap: bool) -> None:
-        most = None if style.full else style.width
-        self._values = np.concatenate(
-            [grid.vectors[:, :most] for grid in grids if grid.vectors is not None]
-        )
-        self._names, self._style = grids[0].vector_header, style
-        self._scale = heat.heat_scale(self._values) if heatmap else None
-
-    def legend(self) -> list[str]:
-        return [] if self._scale is None else ["", heat.legend(self._scale, self._style.precision)]
-
-    def fitted(self, room: int) -> tuple[list[str], int]:
-        """The header, the rule and each row, with the number of columns that they show."""
-        precision = 0 if self._values.dtype.kind != "f" else self._style.precision
-        values = self._values.tolist()
-        texts = [[fixed(value, precision) for value in row] for row in values]
-        names = [
-            _clip(name, 1000 if self._style.full else 16)
-            for name in self._names[: self._values.shape[1]]
-        ]
-        widths = [
-            max([text_width(name), *(len(row[place]) for row in texts)])
-            for place, name in enumerate(names)
-        ]
-        ends = list(accumulate(width + len(_GAP) for width in widths))
-        if self._style.full or (len(ends) == len(self._names) and ends[-1] - len(_GAP) <= room):
-            shown, more = len(widths), ""
-        elif self._scale is not None:
-            return self._swatches(room, self._scale)
-        else:
-            shown, more = max(1, sum(end + len(_MORE) <= room for end in ends)), _GAP + _MORE
-
-        def line(cells: Sequence[str], numbers: Sequence[float] = ()) -> str:
-            padded = [
-                " " * (width - text_width(cell)) + cell
-                for cell, width in zip(cells, widths[:shown], strict=False)
-            ]
-            if self._scale is None or not numbers:
-                return _GAP.join(padded)
-            spaced = [padded[0], *(_GAP + cell for cell in padded[1:])]
-            return "".join(
-                heat.heated(cell, value, self._scale)
-                for cell, value in zip(spaced, numbers, strict=False)
-            )
-
-        rule_end = more.replace(".", "-")
-        rows = [line(row, numbers) + more for row, numbers in zip(texts, values, strict=True)]
-        return [
-            line(names) + more,
-            line(["-" * width for width in widths]) + rule_end,
-            *rows,
-        ], shown
-
-    def _swatches(self, room: int, scale: float) -> tuple[list[str], int]:
-        """Colour alone, where the numbers would not all fit."""
-        shown = max(1, min(room, self._values.shape[1]))
-        swatch = " " * max(1, min(room // shown, 4))
-        rows = [
-            "".join(heat.heated(swatch, value, scale) for value in row)
-            for row in self._values[:, :shown].tolist()
-        ]
-        return [
-            f"{self._names[0]} to {self._names[shown - 1]}",
-            "-" * (shown * len(swatch)),
-            *rows,
-        ], shown
+def _in_groups(labels: list[_Label], room: int, room_for_vectors: int) -> list[list[_Label]]:
+    """Groups of columns that each fit. Each starts with the first column, which names the row."""
+    groups = [labels[:1]]
+    for label in labels[1:]:
+        if len(groups[-1]) > 1 and _width([*groups[-1], label]) > room:
+            groups.append(labels[:1])
+        groups[-1].append(label)
+    if room_for_vectors and len(groups[-1]) > 1 and _width(groups[-1]) + room_for_vectors > room:
+        groups.append(labels[:1])
+    return groups

@@ -8,7 +8,7 @@ from embcli.core.table import Table
 from embcli.output.report import Column, TokenColumn
 
 PADDING_REMARK = "(padding)"
-UNTRAINED = "This table is new: its numbers are random and untrained."
+UNTRAINED = "This table is new, so its numbers are random and untrained."
 _LISTED_WORDS = 30
 
 

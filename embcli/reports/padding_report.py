@@ -157,9 +157,9 @@ def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> l
     return [
         Heading(f"{number}. The same gradient with sparse=True"),
         Grid({**columns, "each number": sparse.values}, caption=caption),
-        f"That is {counted(sparse.stored_values, 'number')}, where the dense gradient holds "
-        f"{sparse.dense_values:,}, a row for every ID in the table. SGD, Adagrad and SparseAdam "
-        "accept a sparse gradient. Adam and AdamW do not.",
+        f"Its size, {counted(sparse.stored_values, 'number')} here, grows with the batch. A dense "
+        f"gradient's, {sparse.dense_values:,} here, grows with the table. SGD, Adagrad and "
+        "SparseAdam accept a sparse gradient. Adam and AdamW do not.",
     ]
 
 
@@ -200,6 +200,6 @@ def _verdict(result: PaddingResult, padding_row: TrainedRow) -> str:
     if result.lstm:
         verdict += (
             f" Padding changes an LSTM's output by up to {result.lstm.padded_max_diff:.4g}, and by "
-            f"{result.lstm.packed_max_diff:.1g} when packed."
+            f"{result.lstm.packed_max_diff:.2g} when packed."
         )
     return verdict

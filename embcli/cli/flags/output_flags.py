@@ -56,7 +56,7 @@ class ReportFlags:
     def mind_table_only(
         self, option: str, to: Destination, formats: tuple[str, ...] = ("table",)
     ) -> None:
-        """An error if the format was chosen, and only a note if a pipe implied it."""
+        """For an option that only affects tables: an error for other formats, or a note."""
         if to.format in formats:
             return
         if self.format or to.path:
@@ -64,7 +64,7 @@ class ReportFlags:
                 f"{option} can have no effect on {to.format}",
                 f"Leave {option} out, or use --format table.",
             )
-        note(f"{option} shapes tables only; a pipe gets complete TSV unless you add --format table")
+        note(f"{option} only affects tables, and a pipe gets TSV unless you add --format table")
 
     def reject_for_npy(self, option: str, to: Destination) -> None:
         if to.format == "npy":
@@ -83,7 +83,8 @@ class ReportFlags:
             check_output(path, force)
         name = self.format or (_implied_by(path, usual) if path else usual)
         precision = DEFAULT_PRECISION if self.precision is None else self.precision
-        to = Destination(name, path, force, not self.no_header, precision, self.full)
+        was_chosen = self.precision is not None
+        to = Destination(name, path, force, not self.no_header, precision, self.full, was_chosen)
         if name == "npy" and not arrays:
             raise EmbcliError("only lookup and show-table write npy", "Use --format tsv or json.")
         if name == "npy" and to.is_terminal:
