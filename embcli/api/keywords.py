@@ -1,5 +1,6 @@
 """The shared keywords, for type checkers and editors. Nothing imports this at run time."""
 
+from os import PathLike
 from typing import Any, Literal, TypedDict
 
 from embcli.core.dtypes import CastName
@@ -26,6 +27,7 @@ class SourceKeywords(TypedDict, total=False):
     id_column: str | None
     encoding: str | None
     member: str | None
+    base: str | PathLike[str] | None
     allow_partial: bool
     spaces_in_tokens: bool
     no_cache: bool

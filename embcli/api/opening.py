@@ -26,7 +26,7 @@ SourceLike: TypeAlias = (
     "str | os.PathLike[str] | Source | Table | np.ndarray[Any, Any] | torch.Tensor | "
     "torch.nn.Module"
 )
-_FOR_READING_FILES = ("source_format", "member", "allow_partial", "spaces_in_tokens")
+_FOR_READING_FILES = ("source_format", "member", "base", "allow_partial", "spaces_in_tokens")
 
 
 @library_function(OpenOptions)

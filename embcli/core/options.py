@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Literal
 
 from embcli.core.dtypes import CastName
@@ -35,6 +36,7 @@ class OpenOptions:
     id_column: str | None = None
     encoding: str | None = None
     member: str | None = None
+    base: str | PathLike[str] | None = None
     allow_partial: bool = False
     spaces_in_tokens: bool = False
     no_cache: bool = False

@@ -34,6 +34,12 @@ class FolderKind(NamedTuple):
 
 FOLDER_KINDS = (
     FolderKind(
+        "adapters.reader.read_adapter",
+        markers=("adapter_config.json",),
+        parts=("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"),
+    ),
+    FolderKind("adapters.reader.warn_of_adapter", ("adapter_config.json",), before_weights=True),
+    FolderKind(
         "split.distributed.read",
         markers=("*.distcp", "__0_0.distcp", ".metadata"),
         parts=("*.distcp", ".metadata", "__*.metadata"),

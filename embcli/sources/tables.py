@@ -181,6 +181,8 @@ def _reject_unused_options(options: OpenOptions, format_name: str, name: str) ->
     if isinstance(options.vocab, str) or isinstance(options.tokenizer, str):
         obeyed.add("encoding")
     options.reject(sorted(optional - obeyed), f"{name} is read as {format_name}")
+    if format_name != "peft-adapter":
+        options.reject(("base",), f"{name} is not a PEFT adapter")
 
 
 def _obeyed_by(format_name: str) -> set[str]:

@@ -118,6 +118,9 @@ class SourceFlags:
     member: Annotated[
         str | None, value("--member", "NAME", "The file to read inside an archive.")
     ] = None
+    base: Annotated[str | None, value("--base", "SOURCE", "The base model of a PEFT adapter.")] = (
+        None
+    )
     allow_partial: Annotated[
         bool, flag("--allow-partial", "Use the rows of a file that is cut short.")
     ] = False

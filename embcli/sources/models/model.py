@@ -37,6 +37,7 @@ USUAL_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
     "preprocessor_config.json",
+    "adapter_config.json",
 )
 _OTHER_WEIGHTS = (
     (f".safetensors{INDEX_SUFFIX}", f".bin{INDEX_SUFFIX}"),

@@ -1,0 +1,282 @@
+"""The tensors and the configuration of a base model once an adapter is loaded into it.
+
+Most of this is about tying. In a tied model the table and the head are one parameter, so values
+that the adapter saved for either are the base of both. After that they part ways: LoRA and
+`modules_to_save` act on one module, while trainable tokens act on both.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+from embcli.core.contents import Contents, StoredTensor
+from embcli.sources.adapters.layers import Layer, layers_of
+from embcli.sources.adapters.recipes import Recipes
+from embcli.sources.folders import UnavailableError
+from embcli.sources.models import model_config
+from embcli.sources.models.inventory import table_roles
+from embcli.sources.models.layouts import ROLES
+from embcli.sources.models.roles import has_part, rule_for
+
+FORMAT = "peft-adapter"
+Maker = Callable[[], StoredTensor]
+
+# Names for tables that the adapter's keys do not name, where the base does not either.
+_TABLE, _HEAD = "embed_tokens.weight", "lm_head.weight"
+_SIDE = "encoder|decoder"
+
+
+class _LazyTensors(Mapping[str, StoredTensor]):
+    """A tensor is made when it is asked for, so that only the shards that matter are opened."""
+
+    def __init__(self, makers: Mapping[str, Maker]) -> None:
+        self._makers = makers
+        self._made = cache(lambda name: makers[name]())
+
+    def __len__(self) -> int:
+        return len(self._makers)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._makers)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __getitem__(self, name: str) -> StoredTensor:
+        return self._made(name)
+
+
+def overlay(
+    tensors: Mapping[str, StoredTensor], recipes: Recipes, base: Contents | UnavailableError
+) -> Contents:
+    """`base` may be the error to raise when a tensor of the base turns out to be needed."""
+    return _Overlay(tensors, recipes, base).contents()
+
+
+class _Overlay:
+    def __init__(
+        self,
+        tensors: Mapping[str, StoredTensor],
+        recipes: Recipes,
+        base: Contents | UnavailableError,
+    ) -> None:
+        self._recipes, self._settings = recipes, recipes.settings
+        self._no_base = base if isinstance(base, UnavailableError) else None
+        self._base = base if isinstance(base, Contents) else Contents(FORMAT)
+        self._roles = table_roles(self._base)
+        self._layers = layers_of(tensors, self._settings, self._is_module)
+        # The layer that acts on each weight, by the weight's name in the result.
+        self._acting = {self._weight_name(layer): layer for layer in self._layers.values()}
+        self._table, self._head = self._first("token"), self._first("head")
+
+    def contents(self) -> Contents:
+        makers: dict[str, Maker] = {
+            name: partial(self._stored, name) for name in self._base.tensors
+        }
+        for name, layer in self._acting.items():
+            for parameter, tensor in (layer.saved | layer.copies).items():
+                makers[_sibling(name, parameter)] = partial(_itself, tensor)
+            if "linear_bias" in layer.changes:
+                makers[_sibling(name, "bias")] = partial(self._lora_bias, name, layer)
+            if layer.changes or layer.unknown_key:
+                makers[name] = partial(self._weight, name)
+        config = dict(self._base.config)
+        if self._no_base:
+            makers.setdefault(self._table or _TABLE, partial(self._stored, _TABLE))
+        if self._base_is_tied and self._table:
+            makers |= {
+                name: partial(self._weight, name) for name in makers if self._is_shared(name)
+            }
+            config["tie_word_embeddings"] = self._stays_tied
+        needs_head = self._no_base or (self._base_is_tied and not self._stays_tied)
+        if needs_head and self._settings.may_have_head and not self._head:
+            makers[_HEAD] = partial(self._weight, _HEAD)
+        adapted = _LazyTensors(makers)
+        return replace(
+            self._base, format=FORMAT, tensors=adapted, config=self._resized(config, adapted)
+        )
+
+    def _weight(self, name: str) -> StoredTensor:
+        layer, is_head = self._acting.get(name) or Layer(name), self._role(name) == "head"
+        tensor = layer.copies.get("weight") or self._unadapted(name)
+        sharing = self._sharing if self._is_shared(name) else [layer]
+        if layer.unknown_key:
+            return self._recipes.refused(tensor, layer, f"an adapter of type {self._settings.kind}")
+        if (init := self._settings.rewriting_init) and "weight" not in layer.copies:
+            rewritten = next((each for each in sharing if "linear_a" in each.changes), None)
+            if rewritten and not any("weight" in each.saved for each in sharing):
+                how = f"{init}, and did not save the base weight that results"
+                return self._recipes.refused(tensor, rewritten, how)
+        if tokens := self._tokens_for(name, layer):
+            tensor = self._recipes.with_tokens(tensor, tokens)
+        if not layer.has_lora:
+            return tensor
+        return self._recipes.with_lora(tensor, layer, lambda: not is_head and self._is_conv1d)
+
+    @cached_property
+    def _is_conv1d(self) -> bool:
+        """Whether inner layers are stored as [inputs, outputs], as in GPT-2.
+
+        peft resets its setting when it meets the head, so go by a layer that is not square.
+        """
+        for name, layer in self._acting.items():
+            a = layer.changes.get("linear_a")
+            if a and self._role(name) != "head" and name in self._base.tensors:
+                shape = self._stored(name).shape
+                if len(set(shape)) == len(shape) == 2:
+                    return shape[:1] == a.shape[1:]
+        return self._settings.stores_transposed
+
+    def _unadapted(self, name: str) -> StoredTensor:
+        layers = [self._acting.get(name), *(self._sharing if self._is_shared(name) else ())]
+        if saved := next((each for each in layers if each and "weight" in each.saved), None):
+            return saved.saved["weight"]
+        if name not in self._base.tensors and (
+            self._is_shared(name) or self._role(name) == "token"
+        ):
+            # A checkpoint holds one of the names of a shared parameter.
+            name = next(iter(self._named("token")), name)
+        return self._stored(name)
+
+    def _lora_bias(self, name: str, layer: Layer) -> StoredTensor:
+        bias = _sibling(name, "bias")
+        if "bias" not in layer.saved and bias not in self._base.tensors:
+            # BERT stores its head's bias one level up. Other heads have none.
+            bias = _sibling(name.rpartition(".")[0], "bias")
+        if "bias" in layer.saved or bias in self._base.tensors:
+            return self._recipes.with_lora_bias(
+                layer.saved.get("bias") or self._stored(bias), layer
+            )
+        return self._recipes.with_lora_bias(None, layer)
+
+    def _stored(self, name: str) -> StoredTensor:
+        if name in self._base.tensors:
+            return self._base.tensors[name]
+        raise self._no_base or self._recipes.lacking(name)
+
+    def _tokens_for(self, name: str, layer: Layer) -> Layer | None:
+        """The layer whose trainable tokens replace rows of this weight."""
+        if "tokens" in layer.changes and not self._repeats_table_tokens(name):
+            return layer
+        table = self._acting.get(self._table or "")
+        follows = self._is_shared(name) or layer.has_token_wrapper
+        return table if table and follows and "tokens" in table.changes else None
+
+    def _repeats_table_tokens(self, name: str) -> bool:
+        """In a tied model, peft may save the table's trainable tokens again under the head."""
+        table, layer = self._acting.get(self._table or ""), self._acting[name]
+        if not table or table is layer or "tokens" not in table.changes:
+            return False
+        ids, table_ids = (self._settings.token_ids(each.path) for each in (layer, table))
+        return ids is None or (ids == table_ids and self._is_shared(name))
+
+    @cached_property
+    def _base_is_tied(self) -> bool:
+        stated = model_config.ties_head(self._base.config)
+        if stated is not None or self._no_base:
+            return bool(stated)
+        has_head = self._head is not None or self._base.format == "gguf"
+        return has_head and not self._named("head")
+
+    @cached_property
+    def _stays_tied(self) -> bool:
+        table, head = (
+            self._acting.get(name or "") or Layer("") for name in (self._table, self._head)
+        )
+        if self._tokens_for(self._head or _HEAD, head) not in (None, table):
+            return False
+        own = [
+            each.has_lora or each.unknown_key or "weight" in each.copies for each in (table, head)
+        ]
+        if not any(own):
+            return True
+        if self._settings.keeps_tying and "weight" in table.copies and not head.has_lora:
+            return head.affects_weight  # peft saves the one copy under both names
+        # DoRA scales the table's columns and the head's rows, so it cannot keep them equal.
+        return all(own) and self._settings.keeps_tying and "magnitude" not in table.changes
+
+    @cached_property
+    def _sharing(self) -> list[Layer]:
+        return [layer for name, layer in self._acting.items() if self._is_shared(name)]
+
+    def _is_shared(self, name: str) -> bool:
+        """Whether this weight is the base's tied parameter, before the adapter acts on it."""
+        if not self._base_is_tied:
+            return False
+        if name in (self._table, self._head or _HEAD):
+            return True
+        return self._role(name) == "token" and name not in self._base.tensors
+
+    def _resized(self, config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Any:
+        """The live model's configuration has the size of a table that the adapter resized."""
+        with suppress(UnavailableError):
+            if self._table and self._table in self._base.tensors:
+                old, new = self._stored(self._table).shape[:1], tensors[self._table].shape[:1]
+                return _with_size(config, *old, *new) if old and new and old != new else config
+        return config
+
+    def _weight_name(self, layer: Layer) -> str:
+        """The base's name for a layer's weight. Checkpoints and live models differ in prefixes."""
+        name = f"{layer.path}.weight" if layer.path else "weight"
+        if found := self._in_base(name):
+            return found
+        role = self._role(name)
+        if role not in ROLES or not layer.affects_weight or len(self._named(role)) != 1:
+            return name
+        # Another spelling of the base's one table of that role, unless it is only the encoder's or
+        # the decoder's use of a table that they share.
+        [only] = self._named(role)
+        is_one_side = role == "token" and has_part(name, _SIDE) and not has_part(only, _SIDE)
+        rivals = [
+            path
+            for path, other in self._layers.items()
+            if other.affects_weight and self._role(f"{path}.weight") == role
+        ]
+        return name if is_one_side or len(rivals) > 1 else only
+
+    def _in_base(self, name: str) -> str | None:
+        if name in self._base.tensors:
+            return name
+        unprefixed = name.partition(".")[2]
+        if "." in unprefixed and unprefixed in self._base.tensors:
+            return unprefixed
+        return self._unprefixed.get(name)
+
+    @cached_property
+    def _unprefixed(self) -> dict[str, str]:
+        return {name.partition(".")[2]: name for name in self._base.tensors if name.count(".") > 1}
+
+    def _is_module(self, path: str) -> bool:
+        name = f"{path}.weight"
+        return bool(self._in_base(name)) or self._role(name) in ROLES
+
+    def _role(self, name: str) -> str | None:
+        rule = rule_for(name)
+        return self._roles.get(name) or (rule.role if rule else None)
+
+    def _named(self, role: str | None) -> list[str]:
+        return [name for name, its_role in self._roles.items() if its_role == role]
+
+    def _first(self, role: str) -> str | None:
+        adapted = (name for name, layer in self._acting.items() if layer.affects_weight)
+        names = [*self._named(role), *(name for name in adapted if self._role(name) == role)]
+        return next(iter(names), None)
+
+
+def _sibling(weight: str, parameter: str) -> str:
+    return weight.removesuffix("weight") + parameter
+
+
+def _itself(tensor: StoredTensor) -> StoredTensor:
+    return tensor
+
+
+def _with_size(section: Mapping[str, Any], old: int, new: int) -> dict[str, Any]:
+    return {
+        key: _with_size(value, old, new)
+        if isinstance(value, dict)
+        else (new if (key, value) == ("vocab_size", old) else value)
+        for key, value in section.items()
+    }
