@@ -20,10 +20,12 @@ if TYPE_CHECKING:
     from embcli.api.context import context as context
     from embcli.api.convert import ConvertResult as ConvertResult
     from embcli.api.convert import convert as convert
-    from embcli.api.diff import DiffResult as DiffResult
     from embcli.api.diff import diff as diff
+    from embcli.api.diff_result import DiffResult as DiffResult
     from embcli.api.evaluate import EvaluateResult as EvaluateResult
     from embcli.api.evaluate import evaluate as evaluate
+    from embcli.api.history import history as history
+    from embcli.api.history_result import HistoryResult as HistoryResult
     from embcli.api.info import InfoResult as InfoResult
     from embcli.api.info import info as info
     from embcli.api.lookup import LookupResult as LookupResult
@@ -62,8 +64,11 @@ _EXPORTS = {
     "api.compare_onehot": ("compare_onehot",),
     "api.context": ("context", "ContextResult"),
     "api.convert": ("convert", "ConvertResult"),
-    "api.diff": ("diff", "DiffResult"),
+    "api.diff": ("diff",),
+    "api.diff_result": ("DiffResult",),
     "api.evaluate": ("evaluate", "EvaluateResult"),
+    "api.history": ("history",),
+    "api.history_result": ("HistoryResult",),
     "api.info": ("info", "InfoResult"),
     "api.lookup": ("lookup", "LookupResult"),
     "api.neighbors": ("neighbors", "NeighborsResult"),

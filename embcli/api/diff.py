@@ -1,120 +1,25 @@
 """What differs between two tables."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.diff import Diff, compare
-from embcli.analysis.diff.changes import State, cosines
-from embcli.analysis.diff.matching import By
-from embcli.analysis.diff.spaces import Likeness
+from embcli.analysis.diff import Settings, compare
+from embcli.analysis.diff.matching import By, Matching, match_rows
+from embcli.analysis.selection import chosen_indexes, matching
 from embcli.api.calls import NonNegative, Size, library_function
+from embcli.api.diff_result import DiffResult, result_of, with_tokens
 from embcli.api.opening import SourceLike
-from embcli.api.results import ReportResult
+from embcli.api.selecting import RangesLike
 from embcli.api.two_sources import SideOptions, open_both
 from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
 from embcli.core.options import OpenOptions, seed_or_default
 from embcli.core.table import Table
-from embcli.output.records import Records
-from embcli.output.report import Column, Grid, Report, TokenColumn, View
+from embcli.core.wording import listed
 
-__all__ = ["By", "ChangedRow", "DiffResult", "diff"]
-
-_EXAMPLES = 3
-
-
-class ComparedTable(NamedTuple):
-    source: str
-    rows: int
-    dim: int
-    dtype: str
-    padding_idx: int | None
-
-
-class ChangedRow(NamedTuple):
-    id: int  # in B
-    token: str | None
-    text: str | None  # the token as it reads
-    token_hex: str | None  # only where the token's bytes are not UTF-8
-    distance: float
-    cosine: float | None  # None if either row is zero or not finite
-    change: str  # "scaled" or "changed"
-    id_a: int
-
-
-class UnpairedRow(NamedTuple):
-    id: int
-    token: str | None
-    text: str | None
-    token_hex: str | None
-
-
-class MovedRow(NamedTuple):
-    id: int  # in B
-    token: str | None
-    text: str | None
-    token_hex: str | None
-    id_a: int
-
-
-class Sampling(NamedTuple):
-    """The sizes of the samples that compared two spaces."""
-
-    neighbors: int | None
-    queries: int | None
-    searched_rows: int | None
-    overlap_by_chance: float | None
-    fitted_rows: int | None
-    tested_rows: int | None
-    directions: int | None
-
-
-class Examples(NamedTuple):
-    """The first few rows of each kind, which the readable report names whatever `top` is."""
-
-    added: list[int]
-    removed: list[int]
-    moved: list[tuple[int, int]]  # the ID in A, and the ID in B
-
-
-@dataclass(frozen=True, eq=False)
-class DiffResult(ReportResult):
-    """`identical`, `scaled` and `changed` count matched rows, and are None if the widths differ."""
-
-    a: ComparedTable
-    b: ComparedTable
-    equal: bool
-    by: By
-    by_readable_form: bool
-    atol: float
-    matched: int
-    identical: int | None
-    scaled: int | None
-    changed: int | None
-    added: int
-    removed: int
-    moved: int
-    scale_factor: float | None
-    max_difference: float | None
-    padding: str | None  # the name of the count that the padding row is in
-    padding_changed: bool | None
-    same_space: bool
-    mean_cosine: float | None  # these four only for tables in different spaces
-    neighbor_overlap: float | None
-    rotation_cosine: float | None
-    sampling: Sampling | None
-    top: Records[ChangedRow]
-    added_rows: Records[UnpairedRow]
-    removed_rows: Records[UnpairedRow]
-    moved_rows: Records[MovedRow]
-    _tables: tuple[Table, Table] = field(repr=False)
-    _examples: Examples = field(repr=False)
-
-    def render(self, view: View) -> Report:
-        from embcli.reports import diff_report
-
-        return diff_report.report(self, *self._tables, self._examples)
+__all__ = ["By", "DiffResult", "diff"]
 
 
 @library_function(OpenOptions, SideOptions)
@@ -125,110 +30,67 @@ def diff(
     by: By | None = None,
     atol: NonNegative = 0.0,
     top: Size = 10,
+    remove_drift: bool = False,
+    rows: "RangesLike | None" = None,
+    match: str | None = None,
+    added: bool = False,
     **options: Any,
 ) -> DiffResult:
     """Show what training, resizing or quantising changed between table `a` and table `b`.
 
     Rows are matched `by` token if both tables have tokens, and otherwise by ID. Values at most
-    `atol` apart count as equal. `top` is how many rows to list.
+    `atol` apart count as equal. `top` is how many rows to list, and `remove_drift` ranks them by
+    their change less the change that all rows share. `rows` (IDs in `b`), `match` (a regular
+    expression) and `added` (the added tokens) narrow the comparison to some rows.
 
     A keyword of `open_table` applies to each side that can take it. With the suffix `_a` or `_b`,
     as in `tensor_b="head"`, it applies to that side alone.
     """
     before, after = open_both(a, b, options)
-    found = compare(before, after, by, atol, seed_or_default(options.get("seed")))
-    return result_of(before, after, found, atol, top)
+    settings = Settings(atol, remove_drift, seed_or_default(options.get("seed")))
+    whole, choice = match_rows(before, after, by), RowChoice(rows, match, added)
+    chosen = choice.of(before, after, whole) if choice.is_given else whole
+    found = compare(before, after, whole, chosen, settings)
+    return result_of(before, after, found, settings, top, choice.is_given)
 
 
-def result_of(a: Table, b: Table, found: Diff, atol: float, top: int) -> DiffResult:
-    matching, changes = found.matching, found.changes
-    moved, padding = matching.moved, _padding_fate(a, b, found)
-    cosine, overlap, rotation = found.likeness or (None, None, None)
-    return DiffResult(
-        a=_described(a),
-        b=_described(b),
-        equal=not found.differs,
-        by=matching.by,
-        by_readable_form=matching.by_readable_form,
-        atol=float(atol),
-        matched=matching.count,
-        identical=changes.count(State.IDENTICAL) if changes else None,
-        scaled=changes.count(State.SCALED) if changes else None,
-        changed=changes.count(State.CHANGED) if changes else None,
-        added=len(matching.added),
-        removed=len(matching.removed),
-        moved=len(moved),
-        scale_factor=changes.factor if changes else None,
-        max_difference=changes.largest_difference if changes else None,
-        padding=padding,
-        padding_changed=None if padding is None else padding != "identical",
-        same_space=found.same_space,
-        mean_cosine=cosine,
-        neighbor_overlap=overlap and overlap.share,
-        rotation_cosine=rotation and rotation.cosine,
-        sampling=found.likeness and _sampling(found.likeness),
-        top=Records(_furthest(a, b, found, top), ChangedRow),
-        added_rows=Records(_rows(b, matching.added[:top]), UnpairedRow),
-        removed_rows=Records(_rows(a, matching.removed[:top]), UnpairedRow),
-        moved_rows=Records(
-            _rows(b, matching.ids_b[moved[:top]], id_a=matching.ids_a[moved[:top]]), MovedRow
-        ),
-        _tables=(a, b),
-        _examples=Examples(
-            matching.added[:_EXAMPLES].tolist(),
-            matching.removed[:_EXAMPLES].tolist(),
-            [(int(matching.ids_a[at]), int(matching.ids_b[at])) for at in moved[: _EXAMPLES - 1]],
-        ),
-    )
+class RowChoice(NamedTuple):
+    """The options that narrow a comparison. A row must pass all that are given."""
+
+    rows: "RangesLike | None"
+    match: str | None
+    added: bool
+
+    @property
+    def is_given(self) -> bool:
+        return self.rows is not None or self.match is not None or self.added
+
+    def of(self, a: Table, b: Table, whole: Matching) -> Matching:
+        ids, removed = np.arange(b.rows), whole.removed
+        if self.rows is not None:
+            wanted = np.unique(chosen_indexes(self.rows, max(a.rows, b.rows), "rows"))
+            ids, removed = wanted[wanted < b.rows], np.intersect1d(removed, wanted)
+        if self.added:
+            ids, removed = np.intersect1d(ids, _added_tokens(a, b, whole)), removed[:0]
+        if self.match is not None:
+            ids = matching(with_tokens(a, b), ids, self.match)
+            removed = matching(a, removed, self.match) if len(a.vocab) else removed[:0]
+        if not len(ids) + len(removed):
+            # Comparing nothing would say "the same".
+            given = [option(name) for name in ("rows", "match") if getattr(self, name) is not None]
+            given += [option("added", True)] if self.added else []
+            raise EmbcliError(f"no row is chosen by {listed(given)}", "Choose more widely.")
+        return whole.only(ids, removed)
 
 
-def _described(table: Table) -> ComparedTable:
-    return ComparedTable(table.origin.source, *table.shape, table.dtype, table.padding_idx)
-
-
-def _rows(table: Table, ids: Ids, **more: Column) -> Grid:
-    return Grid({"id": ids, "token": TokenColumn.of(table.vocab, ids), **more})
-
-
-def _furthest(a: Table, b: Table, found: Diff, top: int) -> Grid:
-    matching, changes = found.matching, found.changes
-    places = changes.furthest(top) if changes else matching.ids_a[:0]
-    scores = cosines(matching.pairs(a.matrix, b.matrix), places)
-    return _rows(
-        b if len(b.vocab) else a,  # With tokens on one side only, the IDs are the same on both.
-        matching.ids_b[places],
-        distance=changes.distances[places] if changes else [],
-        cosine=[None if np.isnan(score) else float(score) for score in scores],
-        change=[State(state).name.lower() for state in changes.states[places]] if changes else [],
-        id_a=matching.ids_a[places],
-    )
-
-
-def _padding_fate(a: Table, b: Table, found: Diff) -> str | None:
-    """What became of A's padding row, or of B's if A has none."""
-    matching, changes = found.matching, found.changes
-    sides = (
-        (a, matching.ids_a, matching.removed, "removed"),
-        (b, matching.ids_b, matching.added, "added"),
-    )
-    for table, paired, unpaired, fate in sides:
-        if table.padding_idx is None:
-            continue
-        places = np.flatnonzero(paired == table.padding_idx)
-        if not len(places):
-            return fate if table.padding_idx in unpaired else None
-        return State(changes.states[places[0]]).name.lower() if changes else None
-    return None
-
-
-def _sampling(likeness: Likeness) -> Sampling:
-    _, overlap, rotation = likeness
-    return Sampling(
-        neighbors=overlap and overlap.k,
-        queries=overlap and overlap.queries,
-        searched_rows=overlap and overlap.searched,
-        overlap_by_chance=overlap and overlap.by_chance,
-        fitted_rows=rotation and rotation.fitted_rows,
-        tested_rows=rotation and rotation.tested_rows,
-        directions=rotation and rotation.directions,
-    )
+def _added_tokens(a: Table, b: Table, whole: Matching) -> Ids:
+    """The tokens that B's tokenizer lists as added, and the rows that only B has."""
+    listed_ids = np.array(sorted(with_tokens(a, b).vocab.literal_ids), np.int64)
+    ids = np.union1d(listed_ids, whole.added)
+    if not len(ids):
+        raise EmbcliError(
+            f"{b.origin.source} has no new rows, and no tokenizer that lists added tokens",
+            f"Name its tokenizer with {option('vocab', 'FILE')}, or choose rows with "
+            f"{option('rows')}.",
+        )
+    return ids

@@ -38,6 +38,7 @@ JOBS = {
     "Find and mend what is wrong": (
         "check",
         "diff",
+        "history",
     ),
     "Watch a table inside a model": (
         "trace",

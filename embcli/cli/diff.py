@@ -4,9 +4,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.diff import By, diff
-from embcli.cli.flags.declare import Suffix, keywords, real_number, value, whole_number
+from embcli.api.diff import diff
+from embcli.cli.flags.declare import Suffix, keywords
+from embcli.cli.flags.diff_flags import DiffFlags
 from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.row_flags import RowFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.output.emit import emit
 
@@ -14,17 +16,9 @@ from embcli.output.emit import emit
 def command(
     source_a: Annotated[str, typer.Argument(metavar="A", help="The table before. Any SOURCE.")],
     source_b: Annotated[str, typer.Argument(metavar="B", help="The table after.")],
-    by: Annotated[
-        By | None,
-        value(
-            "--by", "token|id", "How rows are matched. By default, by token if both have tokens."
-        ),
-    ] = None,
-    atol: Annotated[
-        float, real_number("--atol", "Values at most this far apart count as equal.", 0)
-    ] = 0.0,
-    top: Annotated[int, whole_number("--top", "How many rows to list.", 0)] = 10,
     *,
+    diff_flags: DiffFlags,
+    row_flags: RowFlags,
     shared: SourceFlags,
     side_a: Annotated[SourceFlags, Suffix("a")],
     side_b: Annotated[SourceFlags, Suffix("b")],
@@ -41,13 +35,12 @@ def command(
 
     \b
     Examples:
-      embcli diff base-model/ tuned-model/
-      embcli diff samples/vocab.txt trained.safetensors --dim 16
-      embcli diff model/ model/ --dtype-b bfloat16 --atol 0.01
+      embcli diff sample:vectors sample:vectors --dtype-b bfloat16 --atol 0.05
+      embcli diff hf:openai-community/gpt2 hf:distilbert/distilgpt2 --remove-drift
     """
-    to, options = output.for_report(), keywords(shared)
+    to, options = output.for_report(), keywords(diff_flags, row_flags, shared)
     for letter, side in zip("ab", (side_a, side_b), strict=True):
         options |= {f"{name}_{letter}": given for name, given in keywords(side).items()}
-    result = diff(source_a, source_b, by=by, atol=atol, top=top, **options)
+    result = diff(source_a, source_b, **options)
     emit(result, to)
     return int(not result.equal)

@@ -2,6 +2,7 @@
 
 numpy has no bfloat16 or float8, and ml_dtypes takes a second to import, so those are decoded here.
 Every narrower type fits float32 exactly: values travel as float32, or as float64 if stored so.
+The one exception is a 64-bit integer beyond 2^53, which is rounded with a warning.
 """
 
 from functools import cache
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.errors import EmbcliError
+from embcli.core.notices import warn
 
 Values = NDArray[np.floating[Any]]
 Ids = NDArray[np.int64]
@@ -71,7 +73,23 @@ def decode(stored: NDArray[Any], dtype: str) -> Values:
         return wide[:-1].reshape(stored.shape).astype(np.float32, copy=False)
     if dtype.startswith("float8"):
         return np.take(_float8_values(dtype), stored)
-    return stored.astype(value_type(dtype), copy=False)
+    values = stored.astype(value_type(dtype), copy=False)
+    if may_be_rounded(values, dtype) and rounding_error(stored, values).any():
+        warn(
+            f"some {dtype} values beyond 2^53 are rounded to float64; only `diff` is exact on them"
+        )
+    return values
+
+
+def may_be_rounded(values: Values, dtype: str) -> bool:
+    """float64 holds every integer up to 2^53, and only some of the larger ones."""
+    return dtype in ("int64", "uint64") and np.abs(values).max(initial=0) >= 2**53
+
+
+def rounding_error(stored: NDArray[Any], values: Values) -> NDArray[np.float64]:
+    """`stored - values`, exactly, where `values` are those 64-bit integers as float64."""
+    high, low = (half.astype(np.float64) for half in np.divmod(stored, 2**32))
+    return np.asarray(high * 2**32 - values + low)
 
 
 def encode(values: Values, dtype: str) -> NDArray[Any]:

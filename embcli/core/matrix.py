@@ -3,8 +3,10 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embcli.core import dtypes
 from embcli.core.dtypes import Ids, Values
@@ -38,6 +40,11 @@ class Matrix(ABC):
         This is where a text file is parsed, or a remote tensor fetched, once and for all.
         """
         return self
+
+    def stored_integers(self, ids: Ids) -> NDArray[Any] | None:
+        """Rows of an int64 or uint64 matrix with nothing rounded. None if they cannot be had."""
+        other = self.for_scanning()
+        return None if type(other) is type(self) else other.stored_integers(ids)
 
     def blocks(self, label: str = "reading") -> Iterator[tuple[int, Values]]:
         """Each block of rows with its first ID, in order and with progress."""
@@ -111,6 +118,9 @@ class SelectedMatrix(Matrix):
 
     def rows(self, ids: Ids) -> Values:
         return self._inner.rows(self._ids[ids])
+
+    def stored_integers(self, ids: Ids) -> NDArray[Any] | None:
+        return self._inner.stored_integers(self._ids[ids])
 
     def for_scanning(self) -> Matrix:
         return SelectedMatrix(best_for(self._inner, len(self._ids)), self._ids)

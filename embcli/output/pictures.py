@@ -15,7 +15,8 @@ class Series(NamedTuple):
 
     points: NDArray[np.float64]  # x and y
     labels: Sequence[str] = ()  # of the first points, the most important first
-    look: Literal["crowd", "plain", "leader"] = "plain"  # a leader's first point is the main one
+    # A leader's first point is the main one. A line joins its points.
+    look: Literal["crowd", "plain", "leader", "line"] = "plain"
     name: str = ""  # in the legend
 
 
@@ -31,7 +32,8 @@ class Scatter:
 
     @property
     def texts(self) -> list[str]:
-        return [self.subtitle, *(label for series in self.series for label in series.labels)]
+        labels = (label for series in self.series for label in series.labels)
+        return [self.subtitle, *labels, *(series.name for series in self.series if series.name)]
 
 
 class Ticks(NamedTuple):

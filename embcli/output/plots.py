@@ -117,6 +117,10 @@ def _draw_scatter(figure: Figure, axes: Axes, picture: Scatter, halo: bool) -> N
 
 def _draw_points(axes: Axes, series: Series, colour: str) -> None:
     count, (x, y) = len(series.points), series.points.T
+    if series.look == "line":
+        # A legend leaves out any name that starts with an underscore.
+        axes.plot(x, y, color=colour, marker="o", markersize=3.5, label=f" {series.name}")
+        return
     size, alpha = (22, 0.85) if count < 300 else (7, 0.55) if count < 5000 else (2, 0.4)
     axes.scatter(
         x,

@@ -13,7 +13,7 @@ from embcli.reports.describe import padding_remarks, table_summary
 from embcli.reports.row_lists import short_name, some_of
 
 if TYPE_CHECKING:
-    from embcli.api.diff import DiffResult, Examples, Sampling
+    from embcli.api.diff_result import DiffResult, Examples, Sampling
 
 _PADDING_FATES = {
     "identical": "did not change",
@@ -31,7 +31,11 @@ def report(result: DiffResult, a: Table, b: Table, examples: Examples) -> Report
     how += ", in readable form" if result.by_readable_form else ""
     how += f"; values within {result.atol:g} count as equal" if result.atol else ""
     facts = {"A": table_summary(a), "B": table_summary(b)}
-    facts["matched"] = f"{counted(result.matched, 'row')}, by {how}"
+    facts["matched"] = (
+        f"{counted(result.matched, 'chosen row' if result.selected else 'row')}, by {how}"
+    )
+    if result.remove_drift and result.drift_share is not None:
+        facts["drift"] = f"{result.drift_share:.0%} of a typical row's change"
     if result.same_space and result.padding:
         padded = b if a.padding_idx is None else a
         name = short_name(padded, padded.padding_idx or 0)
@@ -42,7 +46,8 @@ def report(result: DiffResult, a: Table, b: Table, examples: Examples) -> Report
     if result.sampling:
         sections.append(_two_spaces(result, result.sampling))
     elif len(result.top):
-        sections += [Heading("Rows that went furthest"), _top_for_people(result, b)]
+        apart = ", apart from the shared drift" if result.remove_drift else ""
+        sections += [Heading(f"Rows that went furthest{apart}"), _top_for_people(result, b)]
     return Report(sections, _verdict(result), result.top.grid)
 
 
@@ -60,7 +65,10 @@ def _top_for_people(result: DiffResult, b: Table) -> Grid:
 def _counts(result: DiffResult, a: Table, b: Table, examples: Examples) -> dict[str, str]:
     moves = [f"{short_name(a, id_a)} to {id_b}" for id_a, id_b in examples.moved]
     largest = result.max_difference or 0
+    named = b if len(b.vocab) else a
+    identical = [short_name(named, row) for row in examples.identical]
     remarks = {
+        "identical": some_of(identical, result.identical or 0) if identical else "",
         "scaled": f"all by {result.scale_factor or 1:.7g}",
         "changed": f"no value by more than {largest:.4g}"
         if isfinite(largest)
@@ -97,10 +105,13 @@ def _two_spaces(result: DiffResult, sampling: Sampling) -> Facts:
 
 
 def _verdict(result: DiffResult) -> str:
+    subject = "The chosen rows" if result.selected else "The tables"
     if result.equal:
-        return "The tables are the same" + (
+        return f"{subject} are the same" + (
             f" within {option('atol')}." if result.max_difference else "."
         )
+    if not result.matched and result.selected:
+        return _unpaired_verdict(result)
     if not result.matched:
         return f"The tables have no token in common. {option('by', 'id')} compares them row by row."
     if not result.same_space:
@@ -109,12 +120,31 @@ def _verdict(result: DiffResult) -> str:
     parts = [(getattr(result, kind), kind) for kind in kinds if getattr(result, kind)]
     said = [f"{counted(parts[0][0], 'row')} {parts[0][1]}"]
     said += [f"{count:,} {kind}" for count, kind in parts[1:]]
-    verdict = f"The tables differ: {listed(said)}."
+    verdict = f"{subject} differ: {listed(said)}."
+    if result.drift_dominates and not result.remove_drift:
+        verdict += f" {drift_remark(result.drift_share or 0)}"
     if result.scaled and (result.scale_factor or 1) < 1:
         verdict += " Weight decay shrinks rows in this way when they are never looked up."
     if result.changed and result.a.dtype != result.b.dtype and not result.atol:
         verdict += f" The types differ too; {option('atol')} allows for rounding."
     return verdict
+
+
+def drift_remark(share: float) -> str:
+    return (
+        f"Shared drift dominates: it is {share:.0%} of a typical row's change. With a tied head, "
+        f"tokens that the data never held drift furthest. {option('remove_drift', True)} ranks "
+        "rows by their own change."
+    )
+
+
+def _unpaired_verdict(result: DiffResult) -> str:
+    if not result.added:
+        return "The chosen rows are only in A, so they have nothing to be compared with."
+    return (
+        "The chosen rows have no partner in A, so how far they moved cannot be measured. Compare "
+        "with a checkpoint from after they were added, or run `embcli check` on B."
+    )
 
 
 def _two_spaces_verdict(result: DiffResult) -> str:

@@ -1,6 +1,7 @@
 """A row-major matrix inside a blob."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,24 @@ class RecordMatrix(Matrix):
         local = self._blob.for_scanning()
         if local is self._blob:
             return self
-        return RecordMatrix(local, self.shape, self.dtype, self._record_bytes, self._decode)
+        moved = copy(self)
+        moved._blob = local
+        return moved
+
+
+class _DenseMatrix(RecordMatrix):
+    def __init__(
+        self, blob: Blob, shape: tuple[int, int], dtype: str, stored: np.dtype[Any]
+    ) -> None:
+        def decode(records: NDArray[np.uint8]) -> Values:
+            return dtypes.decode(records.view(stored), dtype)
+
+        super().__init__(blob, shape, dtype, shape[1] * stored.itemsize, decode)
+        self._stored = stored
+
+    def stored_integers(self, ids: Ids) -> NDArray[Any]:
+        size = self._record_bytes
+        return read_records(self._blob, ids * size, size).view(self._stored)
 
 
 def dense_matrix(
@@ -54,12 +72,7 @@ def dense_matrix(
 ) -> RecordMatrix:
     """Plain numbers from the start of `blob`. Pass `blob.part(...)` for a tensor in a file."""
     stored: np.dtype[Any] = dtypes.storage_type(dtype, blob.name)
-    stored = stored.newbyteorder(">") if big_endian else stored
-
-    def decode(records: NDArray[np.uint8]) -> Values:
-        return dtypes.decode(records.view(stored), dtype)
-
-    return RecordMatrix(blob, shape, dtype, shape[1] * stored.itemsize, decode)
+    return _DenseMatrix(blob, shape, dtype, stored.newbyteorder(">") if big_endian else stored)
 
 
 def read_records(blob: Blob, offsets: Ids, size: int) -> NDArray[np.uint8]:

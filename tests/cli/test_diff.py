@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import embcli
 from embcli.analysis.diff import matching
 from embcli.core import matrix
 from tests.support import TINY, imported_by, run, save_table
@@ -268,3 +269,102 @@ def test_two_real_spaces(hub_model):
     assert (report["by"], report["matched"], report["same_space"]) == ("token", 50_257, False)
     figures = report["mean_cosine"], report["neighbor_overlap"], report["rotation_cosine"]
     assert figures == pytest.approx((0.003, 0.58, 0.524), abs=0.03)
+
+
+class TestLargeIntegers:
+    @pytest.mark.parametrize(
+        ("dtype", "value"),
+        [("<i8", 2**53), (">i8", -(2**53) - 1), ("<i8", 2**63 - 2), ("<u8", 2**64 - 2)],
+    )
+    @pytest.mark.parametrize("order", "CF")
+    def test_neighbours_beyond_float64_differ(self, tmp_path, dtype, value, order):
+        a = np.array([[1, value], [value, 2], [3, 4]], dtype, order=order)
+        b = a.copy(order)
+        b[1, 0] = value + 1
+        paths = tmp_path / "a.npy", tmp_path / "b.npy"
+        np.save(paths[0], a)
+        np.save(paths[1], b)
+        report = run("diff", *paths, "--format", "json").json()
+        assert (counts(report), report["max_difference"]) == ({"identical": 2, "changed": 1}, 1)
+        assert (report["top"][0]["id"], report["top"][0]["distance"]) == (1, 1)
+        run("diff", paths[1], paths[1]).ok()
+        run("diff", *paths, "--atol", 1).ok()
+
+    @pytest.mark.filterwarnings("ignore:some int64 values")
+    def test_against_floats_and_in_other_containers(self, tmp_path):
+        exact = np.array([[2**53 + 1, 0]])
+        torch.save({"weight": torch.from_numpy(exact)}, tmp_path / "t.pt")
+        for table in (exact, tmp_path / "t.pt"):
+            assert not embcli.diff(table, exact.astype(np.float64)).equal
+            assert embcli.diff(table, exact, rows=0).equal
+
+    def test_lookup_says_when_it_rounds(self, tmp_path):
+        np.save(tmp_path / "t.npy", np.array([[2**60], [2**53 + 1]]))
+        assert not run("lookup", tmp_path / "t.npy", 0).ok().err
+        assert "rounded" in run("lookup", tmp_path / "t.npy", 1).ok().err
+
+
+class TestChosenRows:
+    @pytest.fixture
+    def chosen(self, compare):
+        a = clean()
+        b = np.vstack([a[:299], clean(2, seed=1)])
+        b[[5, 7, 250]] += np.float32([[1], [2], [3]])
+        tokens = words(300), [*words(299), "new1", "new2"]
+        return lambda *options: compare(a, b, *options, tokens=tokens)
+
+    def test_counts_and_top_are_of_those_rows(self, chosen):
+        report = chosen("--rows", "0:10,5")
+        assert counts(report) == {"identical": 8, "changed": 2}
+        assert [row["id"] for row in report["top"]] == [7, 5]
+        assert counts(chosen("--match", "w2.0|299|new1")) == {
+            "identical": 9,
+            "changed": 1,
+            "added": 1,
+            "removed": 1,
+        }
+        assert counts(chosen("--added")) == {"added": 2}
+        assert counts(chosen("--added", "--match", "2")) == {"added": 1}
+        assert chosen("--rows", "0:5")["equal"]
+
+    def test_a_choice_of_nothing_is_no_pass(self):
+        run("diff", TINY, TINY, "--match", "zebra").fails("no row is chosen by --match")
+        run("diff", TINY, TINY, "--added").fails("no new rows", "--rows")
+
+    def test_the_space_is_that_of_the_whole_tables(self, compare):
+        a = clean()
+        b = a.copy()
+        b[:20] = clean(20, seed=1)
+        assert compare(a, b, "--rows", "0:20")["same_space"]
+        assert not compare(a, rotated(a), "--rows", 3)["same_space"]
+
+
+class TestDrift:
+    def test_a_common_step_is_taken_out(self, compare):
+        a, step = clean(), clean(1, seed=1) / 5
+        b = a + step
+        b[9], b[4] = a[9] + step / 2, a[4] + step / 4
+        assert {row["id"] for row in compare(a, b)["top"]}.isdisjoint({4, 9})
+        report = compare(a, b, "--remove-drift", "--top", 3)
+        expected = np.linalg.norm(step) * np.array([0.75, 0.5, 0])
+        assert [row["id"] for row in report["top"][:2]] == [4, 9]
+        assert [row["distance"] for row in report["top"]] == pytest.approx(expected, abs=1e-5)
+        alone = compare(a, b, "--remove-drift", "--rows", 4)
+        assert alone["top"] == report["top"][:1]
+
+    def test_so_are_directions_along_which_all_rows_spread(self, compare):
+        a, spread = clean(2000, 64) * 10, clean(2000, 3, seed=1) @ clean(3, 64, seed=2)
+        b = a + 2 * clean(1, 64, seed=3) + spread
+        b[[5, 6]] += clean(2, 64, seed=4) / 4
+        report = compare(a, b, "--remove-drift", "--top", 2)
+        assert {row["id"] for row in report["top"]} == {5, 6}
+
+    @pytest.mark.parametrize("changed", [20, 300])
+    def test_independent_changes_are_no_drift(self, compare, changed):
+        a = clean()
+        b = a.copy()
+        b[:changed] += clean(changed, seed=1) / 10
+        b[3] += 1
+        plain, without = compare(a, b), compare(a, b, "--remove-drift")
+        assert plain["drift_share"] < 0.05
+        assert without["top"][0]["distance"] == pytest.approx(plain["top"][0]["distance"], 0.02)

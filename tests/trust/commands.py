@@ -27,6 +27,8 @@ def command_lines(source, folder, token="cat"):
         "check": ["check", source],
         "diff": ["diff", source, source],
         "diff with another": ["diff", source, "random:3", "--dim-b", 2],
+        "history": ["history", source, source, source],
+        "history --rows": ["history", source, source, "--rows", 0, "--remove-drift"],
         **{
             f"plot {kind}": ["plot", source, "--kind", kind, *picture]
             for kind in ("pca", "heatmap", "norms", "similarity")

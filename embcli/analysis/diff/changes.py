@@ -1,5 +1,6 @@
 """How each row changed, in one pass over both tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from math import log
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from embcli.analysis.diff.integers import lost_difference
 from embcli.analysis.diff.matching import Pairs
 from embcli.analysis.norms import row_norms
 from embcli.analysis.precision import log_choices, relative_step
@@ -22,6 +24,9 @@ _RESIDUAL = 1e-4
 _FALSE_FACTORS = 1e-3
 _SAMPLED_ROWS = 64
 
+# From the changes of some rows to the distances by which those rows are ranked.
+Measure = Callable[[Scores], Scores]
+
 
 class State(IntEnum):
     IDENTICAL = 0
@@ -31,7 +36,7 @@ class State(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """Arrays have a place for each pair of rows."""
+    """Each array has one entry for each pair of rows."""
 
     states: NDArray[np.uint8]
     distances: Scores
@@ -42,7 +47,7 @@ class Changes:
         return int(np.count_nonzero(self.states == state))
 
     def furthest(self, most: int) -> Ids:
-        """Places, from the row that went furthest. NaN comes first, and ties keep their order."""
+        """The pairs that differ, furthest first. NaN comes first, and ties keep their order."""
         places = np.flatnonzero(self.states != State.IDENTICAL)
         keys = -self.distances[places]
         keys[np.isnan(keys)] = -np.inf
@@ -53,7 +58,7 @@ class Changes:
 
 
 class _Moves(NamedTuple):
-    """Of the rows that differ. B is `along` times A, plus a rest `across` times as long."""
+    """The rows that differ. B = `along` * A + a remainder that is `across` times as long as A."""
 
     places: Ids
     distances: Scores
@@ -62,15 +67,16 @@ class _Moves(NamedTuple):
     largest: float
 
 
-def changes_between(pairs: Pairs, atol: float) -> Changes:
+def changes_between(pairs: Pairs, atol: float, measure: Measure | None = None) -> Changes:
     states, distances = np.zeros(pairs.rows, np.uint8), np.zeros(pairs.rows)
     along, across = np.zeros(pairs.rows), np.full(pairs.rows, np.inf, np.float32)
     largest = 0.0
 
-    def measure(start: int, block: Values) -> _Moves | None:
-        return _moves(start, block, pairs.b.read(start, start + len(block)), atol)
+    def compare(start: int, a: Values) -> _Moves | None:
+        b = pairs.b.read(start, start + len(a))
+        return _moves(start, a, b, lost_difference(pairs, start, a, b), atol, measure)
 
-    for moves in filter(None, scan(pairs.a, measure, "comparing")):
+    for moves in filter(None, scan(pairs.a, compare, "comparing")):
         states[moves.places], distances[moves.places] = State.CHANGED, moves.distances
         along[moves.places], across[moves.places] = moves.along, np.minimum(moves.across, 1)
         largest = float(np.maximum(largest, moves.largest))
@@ -90,17 +96,22 @@ def cosines(pairs: Pairs, places: Ids) -> Scores:
     return scores
 
 
-def _moves(start: int, a: Values, b: Values, atol: float) -> _Moves | None:
-    rows = np.flatnonzero((a != b).any(axis=1))
+def _moves(
+    start: int, a: Values, b: Values, lost: Scores | None, atol: float, measure: Measure | None
+) -> _Moves | None:
+    """`lost` is the part of b - a that was lost in reading them as floats."""
+    rows = np.flatnonzero((a != b if lost is None else (a != b) | (lost != 0)).any(axis=1))
     if not len(rows):
         return None
     if len(rows) < len(a):
         a, b = a[rows], b[rows]
     with np.errstate(all="ignore"):
-        # One allocation, which malloc keeps for the next block. It would hand two back each time.
+        # One allocation is faster than two: malloc keeps it for the next block.
         before, steps = np.empty((2, *a.shape))
         before[:], steps[:] = a, b
         steps -= before
+        if lost is not None:
+            steps += lost[rows]
         sizes = _largest_in_rows(steps)
         if np.isnan(sizes).any():
             # NaN that stayed NaN, and infinity that stayed so, did not move.
@@ -110,7 +121,7 @@ def _moves(start: int, a: Values, b: Values, atol: float) -> _Moves | None:
         # From the step, not from B: a small change would be lost in subtracting large sums.
         stretch = np.einsum("ij,ij->i", before, steps) / lengths / lengths
         across = np.sqrt(np.maximum((distances / lengths) ** 2 - stretch**2, 0))
-    kept = ~(sizes <= atol)
+    kept, distances = ~(sizes <= atol), measure(steps) if measure else distances
     moves = (start + rows[kept], distances[kept], 1 + stretch[kept], across[kept])
     return _Moves(*moves, float(sizes.max()))
 
@@ -123,7 +134,7 @@ def _largest_in_rows(steps: Scores) -> Scores:
 def _common_factor(
     pairs: Pairs, along: Scores, across: NDArray[np.float32], differing: int
 ) -> tuple[float | None, Ids]:
-    """The factor that explains the most rows, and those rows, unless luck would do as well."""
+    """The factor that explains the most rows, and those rows. None if chance explains them too."""
     first = min(pairs.rows, _SAMPLED_ROWS)
     step = max(relative_step(side.dtype, side.read(0, first)) for side in pairs)
     tolerance = max(_RESIDUAL, 2 * step)
@@ -141,8 +152,8 @@ def _common_factor(
     count = int(fits.sum())
     if not count:
         return None, places[:0]
-    # Each value but one, which sets the factor, had to land this close by luck. In a single
-    # column, any row is a multiple of what it was.
+    # The chance of this fit: one value sets the factor, and all others must land this close to it.
+    # That guards narrow tables. In a single column, any row is a multiple of what it was.
     closeness = min(0.5, max(float(np.median(residuals[fits])), step / 4) / change)
     luck = log_choices(differing, count) + (count * pairs.a.shape[1] - 1) * log(closeness)
     return (factor, places[fits]) if luck < log(_FALSE_FACTORS) else (None, places[:0])

@@ -1,7 +1,7 @@
 """Which row of one table stands for which of the other. Memory is a few numbers for each row."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
-from embcli.core.matrix import Matrix, SelectedMatrix
+from embcli.core.matrix import Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.table import Table
@@ -50,6 +50,20 @@ class Matching:
 
     def pairs(self, a: Matrix, b: Matrix) -> Pairs:
         return Pairs(_Matched(a, self.ids_a), _Matched(b, self.ids_b))
+
+    def pairs_for_scanning(self, a: Matrix, b: Matrix) -> Pairs:
+        return self.pairs(best_for(a, self.count), best_for(b, self.count))
+
+    def only(self, ids_b: Ids, removed: Ids) -> "Matching":
+        """Those rows of B, with their partners, and those of A's rows that have no partner."""
+        kept = np.isin(self.ids_b, ids_b)
+        return replace(
+            self,
+            ids_a=self.ids_a[kept],
+            ids_b=self.ids_b[kept],
+            added=np.intersect1d(self.added, ids_b),
+            removed=removed,
+        )
 
 
 class _Matched(SelectedMatrix):

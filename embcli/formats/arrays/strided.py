@@ -75,6 +75,9 @@ class _StridedMatrix(Matrix):
     def read(self, start: int, stop: int) -> Values:
         return dtypes.decode(self._block(start, stop), self.dtype)
 
+    def stored_integers(self, ids: Ids) -> NDArray[Any]:
+        return self._gather(ids)
+
     def for_scanning(self) -> Matrix:
         return self._row_major if self._has_whole_columns else self
 

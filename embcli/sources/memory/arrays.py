@@ -31,6 +31,9 @@ class MemoryMatrix(Matrix):
     def read(self, start: int, stop: int) -> Values:
         return dtypes.decode(self._stored[start:stop].copy(), self._stored_as)
 
+    def stored_integers(self, ids: Ids) -> NDArray[Any]:
+        return self._stored[ids]
+
 
 class _DeviceMatrix(Matrix):
     """A tensor that is not in main memory. Only the rows that are asked for are copied over."""

@@ -1,0 +1,74 @@
+"""The change that all rows share.
+
+A head gives every token a gradient at every step, whether or not the data holds that token. Adam
+scales even tiny gradients up to full steps. So in a tied table the unseen rows all drift the same
+way, and further than the rows that were trained.
+
+The drift is one common step, the median of the rows' changes. In a pretrained model unseen rows
+also spread along a few common directions, and those count as drift too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from embcli.analysis.diff.matching import Pairs
+from embcli.analysis.norms import row_norms
+from embcli.analysis.scores import Scores, unit_rows
+
+DOMINANT_SHARE = 0.5
+# Directions are looked for only if the common step explains this much of a typical row's change.
+_SOME_SHARE = 0.1
+_FEWEST_ROWS, _FEWEST_FOR_DIRECTIONS, _FITTED_ROWS = 8, 64, 512
+_MOST_DIRECTIONS, _COLUMNS_A_DIRECTION = 64, 8
+# A direction is common if the median row moves along it by twice an even share of its squared
+# change. A random direction gets under half of an even share.
+_TIMES_AN_EVEN_SHARE = 2
+
+
+class Drift(NamedTuple):
+    step: Scores
+    directions: Scores  # orthonormal rows, perhaps none
+    share: float = 0.0  # of a typical row's squared change
+    typical_distance: float = 0.0  # how far a typical row moved apart from the drift
+
+    def own_distances(self, changes: Scores) -> Scores:
+        """The length of each row's change, less the drift."""
+        with np.errstate(all="ignore"):
+            own = changes - self.step
+            if len(self.directions):
+                own -= (own @ self.directions.T) @ self.directions
+            return row_norms(own)
+
+
+def shared_drift(sample: Pairs) -> Drift:
+    """Estimated from a sample of the rows, which is read whole."""
+    a, b = (side.read(0, sample.rows).astype(np.float64) for side in sample)
+    with np.errstate(all="ignore"):
+        changes = b - a
+        changes = changes[np.isfinite(row_norms(changes))]
+    none = np.zeros((0, a.shape[1]))
+    typical = float(np.median(row_norms(changes))) if len(changes) >= _FEWEST_ROWS else 0
+    if not typical:
+        return Drift(np.zeros(a.shape[1]), none)
+
+    def measured(drift: Drift) -> Drift:
+        own = float(np.median(drift.own_distances(changes)))
+        return drift._replace(share=1 - min(1.0, own / typical) ** 2, typical_distance=own)
+
+    drift = measured(Drift(np.median(changes, axis=0), none))
+    if drift.share < _SOME_SHARE or len(changes) < _FEWEST_FOR_DIRECTIONS:
+        return drift
+    return measured(Drift(drift.step, _common_directions(changes - drift.step)))
+
+
+def _common_directions(changes: Scores) -> Scores:
+    # At length one, a few rows that moved far cannot set a direction.
+    units, width = np.nan_to_num(unit_rows(changes)).astype(np.float64), changes.shape[1]
+    # Any rows share the directions that were fitted to them, so other rows judge those.
+    fitted, held_out = units[::2], units[1::2]
+    fitted = fitted[:: -(-len(fitted) // _FITTED_ROWS)]
+    most = min(_MOST_DIRECTIONS, width // _COLUMNS_A_DIRECTION)
+    candidates = np.linalg.svd(fitted, full_matrices=False)[2][:most]
+    shares = np.median((held_out @ candidates.T) ** 2, axis=0)
+    return np.asarray(candidates[shares * width >= _TIMES_AN_EVEN_SHARE])
