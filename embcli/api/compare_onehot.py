@@ -17,10 +17,12 @@ from embcli.api.onehot_result import (
     WorkedExample,
 )
 from embcli.api.opening import SourceLike
+from embcli.api.program import Program, offers_code
+from embcli.api.torch_work import start_torch
 from embcli.core import limits
 from embcli.core.dtypes import Ids
+from embcli.core.errors import reject_unused
 from embcli.core.messages import Message
-from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import byte_size
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 _ROWS_ON_EACH_SIDE = 2
 
 
+@offers_code
 @library_function(ItemOptions, OpenOptions)
 def compare_onehot(
     source: "SourceLike | None" = None,
@@ -46,22 +49,31 @@ def compare_onehot(
     scale_grad_by_freq: bool = False,
     device: str = "cpu",
     section: OneHotSection | None = None,
+    code: bool = False,
     **options: "Unpack[ItemKeywords]",
-) -> CompareOnehotResult:
+) -> CompareOnehotResult | Program:
     """Compute `nn.Embedding(ids)` and `nn.Linear(one_hot(ids))`, and compare the two.
 
     `max_norm` and `scale_grad_by_freq` are passed to `nn.Embedding`. Without `items`, a few IDs
     are made up. `section` limits the report and the JSON to one part.
+    `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
-    ids = batch_or_example(given, table, source, _example).ids
+    batch = batch_or_example(given, table, source, _example)
+    ids = batch.ids
     _check_size(table, len(ids))
-    with progress("running torch", None, unit=""):
-        from embcli.nn import onehot
-        from embcli.nn.devices import resolve_device
-        from embcli.nn.onehot.agreement import causes, judge
+    if code:
+        from embcli.api.program_start import program_start
+        from embcli.reports.programs.demonstrations import compare_onehot as program
 
-        where = resolve_device(device)
+        reject_unused({"device": device != "cpu"}, "the program runs on the CPU")
+        start, _ = program_start(source, table, batch)
+        with_gradient = section in (None, "gradient", "differences")
+        return Program(str(program(start, batch, max_norm, scale_grad_by_freq, with_gradient)))
+    where = start_torch(device)
+    from embcli.nn import onehot
+    from embcli.nn.onehot.agreement import causes, judge
+
     layer = onehot.LayerOptions(table.padding_idx, max_norm, scale_grad_by_freq)
     comparison = onehot.compare(table, ids, layer, where)
     agreement = judge(comparison, ids, layer)

@@ -12,6 +12,7 @@ from embcli.api.calls import Count, NonNegative, library_function
 from embcli.api.items.given import Items, ItemsLike, Written
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike
+from embcli.api.program import Program, offers_code
 from embcli.api.results import RowsResult
 from embcli.api.selecting import Columns, RangesLike
 from embcli.core.batch import NO_ROW, Batch, Side
@@ -153,6 +154,7 @@ class LookupResult(RowsResult[LookupRow]):
         return lookup_report.pooled_rows(sequences, rows, is_brief)
 
 
+@offers_code
 @library_function(ItemOptions, OpenOptions)
 def lookup(
     source: "SourceLike | None" = None,
@@ -166,20 +168,24 @@ def lookup(
     columns: RangesLike | None = None,
     norm: bool = False,
     fields: FieldsLike | None = None,
+    code: bool = False,
     **options: "Unpack[ItemKeywords]",
-) -> LookupResult:
+) -> LookupResult | Program:
     """Look up the row of each ID or token, as `nn.Embedding` does.
 
     `items` is one sequence, such as `[1, 2]` or `["the", "cat"]`, or a list of sequences.
     `pad` fills the shorter sequences with the padding ID; `side` and `length` imply it.
     `pool` gives one vector for each sequence, as `nn.EmbeddingBag` does.
+    `code=True` returns a PyTorch program that gives the same numbers.
     """
+    if code:
+        reject_unused({"fields": fields}, f"{option('code', True)} prints a program")
     if pool:
         reject_unused({"side": side, "length": length}, f"{option('pool')} leaves padding out")
     table, given = Items.of(items, options).with_table(source, options)
     shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else _ITEM_FIELDS)
     is_padded = bool(pad or side or length) and not pool
-    if given.come_from_stdin and not is_padded:
+    if given.come_from_stdin and not (is_padded or code):
         return LookupResult(table, given.batches(table), shown, pool, max_norm)
     batch = given.batch(table)
     shape: Any = getattr(items, "shape", ())
@@ -187,12 +193,34 @@ def lookup(
         batch = Batch.of([])
     if is_padded:
         batch, _ = batch.padded(table.padding_idx, side or "right", length)
+    if code:
+        return _program(source, table, batch, shown, pool, max_norm)
     result = LookupResult(table, [batch], shown, pool, max_norm)
     if isinstance(items, Written):
         return result
     # A layer may be trained, or a file closed, before the caller looks at the result.
     empty_length = length or (int(shape[1]) if len(shape) == 2 else 0)
     return replace(result, _snapshot=result._read(table, batch), _length_if_empty=empty_length)
+
+
+def _program(
+    source: object,
+    table: Table,
+    batch: Batch,
+    shown: Columns,
+    pooling: Pooling | None,
+    max_norm: float | None,
+) -> Program:
+    from embcli.api.program_start import program_start
+    from embcli.reports.programs import rows
+
+    start, ids = program_start(source, table, batch)
+    rest = (max_norm, shown.indexes, shown.norm)
+    if not pooling:
+        return Program(str(rows.lookup(start, batch, ids, *rest)))
+    # Where the padding ID also ends a text, it is pooled like any other item.
+    skipped = None if table.padding_idx == table.vocab.end_id else table.padding_idx
+    return Program(str(rows.pooled_lookup(start, batch, ids, pooling, skipped, *rest)))
 
 
 def _at_least_one(batches: Iterable[Batch]) -> Iterator[Batch]:

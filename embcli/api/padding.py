@@ -23,13 +23,14 @@ from embcli.api.padding_result import (
     SparseGradient,
     TrainedRow,
 )
+from embcli.api.program import Program, offers_code
+from embcli.api.torch_work import layer_seed, running_torch
 from embcli.core import limits
 from embcli.core.batch import Batch, Side
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import Message, option
-from embcli.core.notices import progress
-from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.output.records import Records
 from embcli.output.report import Grid
@@ -43,7 +44,11 @@ if TYPE_CHECKING:
 
 Rate = Annotated[float, Between(0, 1000)]
 
+_USUAL_PARTS = ("row", "batch", "gradient", "step", "mean")
+_LSTM_HIDDEN = 2  # numbers for each direction, few enough to print
 
+
+@offers_code
 @library_function(ItemOptions, OpenOptions)
 def padding(
     source: "SourceLike | None" = None,
@@ -57,12 +62,14 @@ def padding(
     lstm: bool = False,
     sparse: bool = False,
     section: PaddingSection | None = None,
+    code: bool = False,
     **options: "Unpack[ItemKeywords]",
-) -> PaddingResult:
+) -> PaddingResult | Program:
     """Pad a batch, and run torch on it with and without `padding_idx`.
 
     `items` is a list of sequences, such as `[[1, 2], [3]]`. Without it, a small batch is made up.
     `section` limits the report and the JSON to one part.
+    `code=True` returns a PyTorch program that gives the same numbers.
     """
     if section:
         others = {name: on for name, on in (("lstm", lstm), ("sparse", sparse)) if name != section}
@@ -78,14 +85,32 @@ def padding(
     result = PaddingResult(
         padding_idx=table.padding_idx, padding_origin=Message(table.padding.origin), _table=table
     )
+    if table.padding_idx is None and code:
+        raise EmbcliError(
+            "this table has no padding row, so there is no program to print",
+            f"Choose one with {option('padding_idx', 'N')}.",
+        )
     if table.padding_idx is None:
         return result
     ids, mask = _padded(table, batch, side, length)
-    with progress("running torch", None, unit=""):
+    seed = layer_seed(table, options)
+    if lstm and not mask.any(axis=1).all():
+        raise EmbcliError(
+            f"sequence {mask.any(axis=1).argmin()} has no real item, so an LSTM cannot run on it",
+            f"Remove that sequence, or leave out {option('lstm', True)}.",
+        )
+    if code:
+        from embcli.api.program_start import program_start
+        from embcli.reports.programs import demonstrations
+
+        start, _ = program_start(source, table, Batch.of([*ids.tolist(), [table.padding_idx]]))
+        parts = [section] if section else [*_USUAL_PARTS, *["lstm"] * lstm, *["sparse"] * sparse]
+        step, sizes = (optimizer, lr, weight_decay), (_LSTM_HIDDEN, seed)
+        return Program(str(demonstrations.padding(start, ids, mask, step, sizes, parts)))
+    with running_torch():
         from embcli.nn.padding import Step, demonstrate
 
         demo = demonstrate(table, ids, mask, table.padding_idx, Step(optimizer, lr, weight_decay))
-        seed = seed_or_default(options.get("seed"))
         effect = _lstm_effect(table, batch, side, length, seed) if lstm else None
     with np.errstate(invalid="ignore", over="ignore"):
         return replace(
@@ -157,26 +182,18 @@ def _sparse_gradient(table: Table, demo: "PaddingDemo") -> SparseGradient:
 def _lstm_effect(
     table: Table, batch: Batch, side: Side, length: int | None, seed: int
 ) -> LstmEffect:
-    from embcli.nn.padding.lstm import HIDDEN, run_lstm
+    from embcli.nn.padding.lstm import run_lstm
 
-    if not 0 <= seed < 1 << 64:
-        raise EmbcliError(f"{option('seed', seed)} is out of range", "Use 0 to 2^64 - 1.")
     by_side = {}
     for each in get_args(Side):
         ids, mask = _padded(table, batch, each, length)
-        if not mask.any(axis=1).all():
-            raise EmbcliError(
-                f"sequence {mask.any(axis=1).argmin()} has no real item, so an LSTM cannot run on "
-                "it alone",
-                f"Remove that sequence, or leave out {option('lstm', True)}.",
-            )
         vectors = table.matrix.rows(ids.ravel()).reshape(*ids.shape, table.dim)
-        by_side[each] = run_lstm(vectors, mask, seed)
+        by_side[each] = run_lstm(vectors, mask, _LSTM_HIDDEN, seed)
     shortest, chosen = int(mask.sum(axis=1).argmin()), by_side[side]
     runs = [LstmRun("alone", None, 0.0, chosen.alone.first_outputs[shortest])]
     for each, (_, padded, packed) in by_side.items():
         runs.append(LstmRun("padded", each, padded.max_diff, padded.first_outputs[shortest]))
         runs.append(LstmRun("packed", each, packed.max_diff, packed.first_outputs[shortest]))
     return LstmEffect(
-        chosen.padded.max_diff, chosen.packed.max_diff, HIDDEN, seed, shortest, tuple(runs)
+        chosen.padded.max_diff, chosen.packed.max_diff, _LSTM_HIDDEN, seed, shortest, tuple(runs)
     )

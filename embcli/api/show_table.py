@@ -12,10 +12,14 @@ from embcli.api.calls import Size, library_function
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike
+from embcli.api.program import Program, offers_code
 from embcli.api.results import RowsResult
 from embcli.api.selecting import Columns, RangesLike, select_rows
+from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import reject_unused
 from embcli.core.matrix import Matrix, best_for
+from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
@@ -124,6 +128,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
         return self._columns.applied_to(grid)
 
 
+@offers_code
 @library_function(ItemOptions, OpenOptions)
 def show_table(
     source: "SourceLike | None" = None,
@@ -138,12 +143,14 @@ def show_table(
     limit: Size | None = None,
     heatmap: bool = False,
     fields: FieldsLike | None = None,
+    code: bool = False,
     **options: "Unpack[ItemKeywords]",
-) -> ShowTableResult:
+) -> ShowTableResult | Program:
     """The rows of a table, or some of them.
 
     `rows` and `columns` take a range, a slice, a list, or text such as "0:10,42". `match` keeps the
     tokens that contain a regular expression. `items` or `text` keeps the rows that they use.
+    `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
     shown = Columns.of(table, columns, norm, fields, _FIELDS)
@@ -155,6 +162,14 @@ def show_table(
     if match is not None and not len(selected):
         note("no token matches")
     ids = ordered(table, selected, sort, reverse)[:limit]
+    if code:
+        from embcli.api.program_start import program_start
+        from embcli.reports.programs.rows import show_table as program
+
+        unused = {"fields": fields, "heatmap": heatmap}
+        reject_unused(unused, f"{option('code', True)} prints a program")
+        start, _ = program_start(source, table, Batch.of([ids.tolist()]))
+        return Program(str(program(start, ids, shown.indexes, shown.norm)))
     # A layer in memory may be trained, or a file closed, before the caller looks at the result.
     is_small = len(ids) <= _FEW_ROWS
     read_now = shown.need_values and (is_small or table.contents.format == "memory")

@@ -12,6 +12,7 @@ from embcli.api.calls import Between, Count, library_function
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
+from embcli.api.program import Program, offers_code
 from embcli.api.results import ReportResult
 from embcli.api.torch_work import layer_seed, start_torch
 from embcli.core import limits
@@ -70,6 +71,7 @@ class TraceResult(ReportResult):
         return trace_report.report(self)
 
 
+@offers_code
 @library_function(ItemOptions, OpenOptions)
 def trace(
     source: SourceLike,
@@ -81,12 +83,14 @@ def trace(
     tags: Count | None = None,
     heads: Count | None = None,
     device: str = "cpu",
+    code: bool = False,
     **options: "Unpack[ItemKeywords]",
-) -> TraceResult:
+) -> TraceResult | Program:
     """Run items through the table and a small model, and keep the output of each stage.
 
     The model's weights are random, from `seed`, unless `train` saved the source: then its tagger
-    runs. With no items, an example with a repeated ID is used.
+    runs. With no items, an example with a repeated ID is used. `code=True` returns a PyTorch
+    program that gives the same numbers.
     """
     given = Items.of(items, options)
     given.check_available(source, has_default=True)
@@ -111,6 +115,9 @@ def trace(
     if isinstance(model, EncoderShape):
         is_real = _attention_mask(table, batch, is_real)
     _check_size(is_real.shape, shape)
+    if code:
+        reject_unused({"device": device != "cpu"}, "the program runs on the CPU")
+        return _program(source, table, batch, is_real, model, seed)
     stages, tokens = _run(table, batch, is_real, model, seed, device), batch.tokens(table)
     result = TraceResult(
         arch=arch,
@@ -150,6 +157,20 @@ def _run(
     if isinstance(model, TrainedTagger):
         return tracer.trained_tagger(model)
     return tracer.new_tagger(model, seed)
+
+
+def _program(
+    source: object, table: Table, batch: Batch, is_real: NDArray[np.bool_], model: Model, seed: int
+) -> Program:
+    from embcli.api.program_start import program_start
+    from embcli.reports.programs.trace import tagger, transformer
+
+    start, ids = program_start(source, table, batch)
+    if isinstance(model, EncoderShape):
+        return Program(str(transformer(start, batch, ids, is_real, model, seed)))
+    if isinstance(model, TrainedTagger):
+        return Program(str(tagger(start, batch, ids, is_real, model.shape, model.weights)))
+    return Program(str(tagger(start, batch, ids, is_real, model, seed)))
 
 
 def _heads(wanted: int | None, dim: int) -> int:

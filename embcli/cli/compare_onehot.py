@@ -8,7 +8,7 @@ from embcli.api.compare_onehot import compare_onehot
 from embcli.api.onehot_result import OneHotSection
 from embcli.cli.flags.declare import flag, keywords, real_number, value
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
-from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
 from embcli.cli.flags.torch_flags import Device
@@ -30,6 +30,7 @@ def command(
         OneHotSection | None,
         value("--section", "NAME", "Only onehot, product, values, gradient, cost or differences."),
     ] = None,
+    code: Code = False,
     *,
     item_flags: ItemFlags,
     source_flags: SourceFlags,
@@ -47,7 +48,7 @@ def command(
       embcli compare-onehot hf:openai-community/gpt2 --text "Hello world"
     """
     source, given = source_and_items(context, source, items, item_flags.text)
-    to = output.for_report()
+    to = output.for_code() if code else output.for_report()
     result = compare_onehot(
         source,
         given,
@@ -55,7 +56,8 @@ def command(
         scale_grad_by_freq=scale_grad_by_freq,
         device=device,
         section=section,
+        code=code,
         **keywords(item_flags, source_flags),
     )
     emit(result, to)
-    return 0 if result.equal else 1
+    return 0 if code or result.equal else 1

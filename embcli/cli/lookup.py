@@ -7,7 +7,7 @@ import typer
 from embcli.api.lookup import Pooling, lookup
 from embcli.cli.flags.declare import flag, keywords, real_number, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
-from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.row_flags import ColumnFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
@@ -28,6 +28,7 @@ def command(
     max_norm: Annotated[
         float | None, real_number("--max-norm", "Scale longer rows down to this norm.", 0)
     ] = None,
+    code: Code = False,
     *,
     column_flags: ColumnFlags,
     item_flags: ItemFlags,
@@ -46,7 +47,7 @@ def command(
       embcli lookup hf:google-bert/bert-base-uncased king queen
     """
     source, given = source_and_items(context, source, items, item_flags.text)
-    to = output.for_rows(arrays=True)
+    to = output.for_code() if code else output.for_rows(arrays=True)
     if column_flags.norm:
         output.reject_for_npy("--norm", to)
     result = lookup(
@@ -57,6 +58,7 @@ def command(
         length=length,
         pool=pool,
         max_norm=max_norm,
+        code=code,
         **keywords(column_flags, item_flags, source_flags),
     )
     emit(result, to)

@@ -8,7 +8,7 @@ from embcli.api.padding import padding
 from embcli.api.padding_result import Optimizer, PaddingSection
 from embcli.cli.flags.declare import flag, keywords, real_number, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
-from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
 from embcli.core.batch import Side
@@ -32,6 +32,7 @@ def command(
         PaddingSection | None,
         value("--section", "NAME", "Only row, batch, gradient, step, mean, sparse or lstm."),
     ] = None,
+    code: Code = False,
     *,
     item_flags: ItemFlags,
     source_flags: SourceFlags,
@@ -50,7 +51,7 @@ def command(
       embcli padding hf:google-bert/bert-base-uncased --weight-decay 0.1
     """
     source, given = source_and_items(context, source, items, item_flags.text)
-    to = output.for_report()
+    to = output.for_code() if code else output.for_report()
     result = padding(
         source,
         given,
@@ -62,6 +63,7 @@ def command(
         lstm=lstm,
         sparse=sparse,
         section=section,
+        code=code,
         **keywords(item_flags, source_flags),
     )
     emit(result, to)

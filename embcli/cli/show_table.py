@@ -7,7 +7,7 @@ import typer
 from embcli.api.show_table import SortKey, show_table
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
-from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.row_flags import ColumnFlags, RowFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
@@ -25,6 +25,7 @@ def command(
     reverse: Annotated[bool, flag("--reverse", "Reverse the order.")] = False,
     limit: Annotated[int | None, whole_number("--limit", "Stop after this many rows.", 0)] = None,
     heatmap: Annotated[bool, flag("--heatmap", "Colour the cells on a terminal.")] = False,
+    code: Code = False,
     item_flags: ItemFlags,
     source_flags: SourceFlags,
     output: OutputFlags,
@@ -41,13 +42,20 @@ def command(
       embcli show-table hf:openai-community/gpt2 --norm --sort norm --limit 5
     """
     source, given = source_and_items(context, source, items, item_flags.text)
-    to = output.for_rows(arrays=True)
+    to = output.for_code() if code else output.for_rows(arrays=True)
     if heatmap:
         output.mind_table_only("--heatmap", to)
     if column_flags.norm:
         output.reject_for_npy("--norm", to)
     options = keywords(row_flags, column_flags, item_flags, source_flags)
     result = show_table(
-        source, given, sort=sort, reverse=reverse, limit=limit, heatmap=heatmap, **options
+        source,
+        given,
+        sort=sort,
+        reverse=reverse,
+        limit=limit,
+        heatmap=heatmap,
+        code=code,
+        **options,
     )
     emit(result, to)

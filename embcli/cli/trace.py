@@ -8,7 +8,7 @@ from embcli.api.trace import DEFAULT_TAGS, MOST_LAYERS, Arch, trace
 from embcli.cli.flags.declare import keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.model_flags import Bidirectional
-from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import Device
 from embcli.output.emit import emit
@@ -37,6 +37,7 @@ def command(
     source: SourceArgument,
     items: ItemArguments = None,
     device: Device = "cpu",
+    code: Code = False,
     *,
     model_flags: ModelFlags,
     item_flags: ItemFlags,
@@ -53,6 +54,6 @@ def command(
       embcli trace sample:tiny 0 1 2 3 1 --dim 5
       embcli trace sample:vocab the cat saw the dog --arch transformer
     """
-    to = output.for_report()
+    to = output.for_code() if code else output.for_report()
     options = keywords(model_flags, item_flags, source_flags)
-    emit(trace(source, Written.of(items), device=device, **options), to)
+    emit(trace(source, Written.of(items), device=device, code=code, **options), to)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import embcli
@@ -19,3 +20,22 @@ from tests.support import TINY
 )
 def test_the_function_and_the_command_agree(keywords, arguments):
     assert_same_as_command(embcli.lookup(TINY, **keywords), "lookup", TINY, *arguments)
+
+
+def test_ids_tokens_and_vectors():
+    result = embcli.lookup(TINY, [["the", "dog"], ["cat"]], pad=True, missing="zero", dim=3)
+    assert result.ids == [[1, None], [2, 0]]
+    assert result.tokens == [["the", "dog"], ["cat", "<pad>"]]
+    assert result.vectors.shape == (2, 2, 3)
+    assert np.array_equal(result[2].vector, result.vectors[1, 0])
+
+
+def test_an_empty_batch_keeps_its_shape():
+    assert embcli.lookup(TINY, np.empty((0, 3), int), dim=5).vectors.shape == (0, 3, 5)
+
+
+def test_a_result_does_not_change_when_the_layer_does():
+    weight = np.ones((3, 2), np.float32)
+    results = embcli.lookup(weight, [1]), embcli.show_table(weight)
+    weight[:] = 0
+    assert all(result.vectors.all() and result[0].vector.all() for result in results)

@@ -13,6 +13,7 @@ from embcli.output.report import FormatName
 from embcli.output.style import DEFAULT_PRECISION
 
 Force = Annotated[bool, flag("--force", "Replace the output file if it exists.")]
+Code = Annotated[bool, flag("--code", "Print a PyTorch program that gives the same numbers.")]
 
 _SUFFIXES: dict[str, FormatName] = {
     ".tsv": "tsv",
@@ -53,6 +54,10 @@ class ReportFlags:
             "table" if self._file() is None and sys.stdout.isatty() else "tsv", arrays
         )
 
+    def for_code(self) -> Destination:
+        """A program is printed as it is, to a terminal, a pipe or a .py file."""
+        return self._destination("table", arrays=False, also_text=".py")
+
     def mind_table_only(
         self, option: str, to: Destination, formats: tuple[str, ...] = ("table",)
     ) -> None:
@@ -75,13 +80,13 @@ class ReportFlags:
     def _file(self) -> tuple[Path, bool] | None:
         return None
 
-    def _destination(self, usual: FormatName, arrays: bool) -> Destination:
+    def _destination(self, usual: FormatName, arrays: bool, also_text: str = ".txt") -> Destination:
         path, force = self._file() or (None, False)
         if path:
             from embcli.output.emit import check_output
 
             check_output(path, force)
-        name = self.format or (_implied_by(path, usual) if path else usual)
+        name = self.format or (_implied_by(path, usual, also_text) if path else usual)
         precision = DEFAULT_PRECISION if self.precision is None else self.precision
         was_chosen = self.precision is not None
         to = Destination(name, path, force, not self.no_header, precision, self.full, was_chosen)
@@ -113,9 +118,9 @@ class OutputFlags(ReportFlags):
         )
 
 
-def _implied_by(path: Path, usual: FormatName) -> FormatName:
+def _implied_by(path: Path, usual: FormatName, also_text: str) -> FormatName:
     suffix = path.suffix.lower()
-    if suffix not in ("", ".txt", ".out", ".log", *_SUFFIXES):
+    if suffix not in ("", ".txt", ".out", ".log", also_text, *_SUFFIXES):
         raise EmbcliError(
             f"the suffix of {path} implies no output format",
             "Add --format, or use .tsv, .csv, .json, .jsonl or .md. To save a table, use convert.",

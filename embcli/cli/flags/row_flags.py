@@ -3,10 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from embcli.api.selecting import select_rows
 from embcli.cli.flags.declare import flag, value
-from embcli.core.dtypes import Ids
-from embcli.core.table import Table
 
 FieldNames = Annotated[
     str | None, value("--fields", "NAMES", "Print only these fields, such as id,token.")
@@ -23,9 +20,6 @@ class RowFlags:
     match: Annotated[
         str | None, value("--match", "REGEX", "Only tokens that match this regular expression.")
     ] = None
-
-    def ids(self, table: Table) -> Ids:
-        return select_rows(table, self.rows, self.match)
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from embcli.core.dtypes import Values
-from embcli.nn.devices import to_numpy
-
-HIDDEN = 2  # numbers for each direction, few enough to print
+from embcli.nn.devices import seeded, to_numpy
 
 
 class Run(NamedTuple):
@@ -34,12 +32,11 @@ class Runs(NamedTuple):
 
 
 @torch.no_grad()
-def run_lstm(vectors: Values, mask: NDArray[np.bool_], seed: int) -> Runs:
+def run_lstm(vectors: Values, mask: NDArray[np.bool_], hidden: int, seed: int) -> Runs:
     """`vectors` is a padded batch, in which every sequence has a real item."""
     batch, real = torch.from_numpy(vectors), torch.from_numpy(mask.copy())
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        lstm = nn.LSTM(batch.shape[2], HIDDEN, batch_first=True, bidirectional=True).to(batch.dtype)
+    with seeded(seed):
+        lstm = nn.LSTM(batch.shape[2], hidden, batch_first=True, bidirectional=True).to(batch.dtype)
 
     sequences = [padded[keep] for padded, keep in zip(batch, real, strict=True)]
     alone = [lstm(sequence)[0] for sequence in sequences]

@@ -1,0 +1,1 @@
+"""The PyTorch programs that `--code` prints. Each leaves its result in a variable `output`."""
