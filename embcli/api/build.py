@@ -33,6 +33,7 @@ _PRETRAINED_OPTIONS = (
     "tensor",
     "vocab",
     "vocab_format",
+    "vector_column",
     "member",
     "allow_partial",
     "spaces_in_tokens",

@@ -106,6 +106,9 @@ FORMATS = (
     Format(
         "token-columns", "vocab.token_columns.read", obeys=_VOCAB_COLUMNS, aliases=("token-count",)
     ),
+    Format("token-line", "vocab.token_line.read", obeys=_TEXT),
+    Format("tiktoken", "vocab.tiktoken_ranks.read", obeys=_TEXT),
+    Format("vocab-python", "vocab.python_value.read", obeys=_TEXT),
     Format("fairseq", "vocab.token_columns.read_fairseq", obeys=_TEXT),
     Format("vocab-json", "vocab.vocab_json.read", obeys=_TEXT, aliases=("json",)),
     Format("tokenizer-json", "tokenizer.tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),

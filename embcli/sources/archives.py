@@ -22,8 +22,11 @@ class Member(NamedTuple):
     open: Callable[[], Blob]
 
 
-def unpack(file: Blob, options: OpenOptions) -> Blob:
-    """The file inside an archive, or the file itself if it is none."""
+def unpack(file: Blob, options: OpenOptions, is_source: bool = False) -> Blob:
+    """The file inside an archive, or the file itself if it is none.
+
+    The `member` option applies only to the source, so errors about other inputs do not suggest it.
+    """
     outermost, wanted, layers = file, options.member, 0
     passed: list[Member] = []
     while kind := _packing(file):
@@ -44,9 +47,9 @@ def unpack(file: Blob, options: OpenOptions) -> Blob:
             file, wanted = named.open(), None
         else:
             passed = _candidates(members)
-            file = _only(passed, file.name, wanted).open()
+            file = _only(passed, file.name, wanted, is_source).open()
     if wanted is not None and passed:
-        raise _choice_error(passed, outermost.name, wanted)
+        raise _choice_error(passed, outermost.name, wanted, is_source)
     if wanted is not None:
         raise UnusedOptionError("member", f"{outermost.name} is not a zip or tar archive of files")
     return file
@@ -77,18 +80,22 @@ def _candidates(members: list[Member]) -> list[Member]:
     return [member for member in files if not re.search(_PAPERWORK, member.name)] or files
 
 
-def _only(members: list[Member], name: str, wanted: str | None) -> Member:
+def _only(members: list[Member], name: str, wanted: str | None, is_source: bool) -> Member:
     if not members:
         raise EmbcliError(f"{name} is an archive with no files in it", "Get the file again.")
     if len(members) > 1:
-        raise _choice_error(members, name, wanted)
+        raise _choice_error(members, name, wanted, is_source)
     return members[0]
 
 
-def _choice_error(members: list[Member], name: str, wanted: str | None) -> EmbcliError:
+def _choice_error(
+    members: list[Member], name: str, wanted: str | None, is_source: bool
+) -> EmbcliError:
     names = listed([quoted(member.name, 200) for member in members], 20)
     lack = "" if wanted is None else f" has no single member {quoted(wanted)}; it"
     return EmbcliError(
         f"{name}{lack} holds {counted(len(members), 'file')}: {names}",
-        f"Choose one with {option('member', 'NAME')}.",
+        f"Choose one with {option('member', 'NAME')}."
+        if is_source
+        else "Unpack the archive, and name the one file that you want.",
     )

@@ -56,7 +56,7 @@ def open_blob(name: str) -> Blob:
 
 def read_blob(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
     """Unpack the file if it is compressed, tell its format, and read it."""
-    file = unpack(file, options)
+    file = unpack(file, options, is_source=not as_vocabulary)
     name = options.source_format or detect(file, options, as_vocabulary)
     return registry.by_name(name).read(file, options, as_vocabulary)
 

@@ -65,6 +65,7 @@ FOLDER_KINDS = (
         ),
         parts=("model_optim_rng.pt", "model_rng.pt", "mp_rank_*_model_states.pt"),
     ),
+    FolderKind("frame_folder.read", markers=("*.parquet", "*.arrow", "*.feather", "*=*/")),
 )
 
 

@@ -38,7 +38,10 @@ def from_corpus(
             "The size includes the specials: raise it.",
         )
     counts = count_tokens(
-        unpack(open_blob(source), options), options, counting.split, counting.lowercase
+        unpack(open_blob(source), options, is_source=True),
+        options,
+        counting.split,
+        counting.lowercase,
     )
     common = [
         token

@@ -30,7 +30,7 @@ def test_every_spelling_of_a_number(bulk):
 
 @both_paths
 @pytest.mark.parametrize(
-    "field", ["1_0", "１", "٣", "0x1", "1e", ".", "-", "", "nan(1)", "1\r", "\v1", "1,5", "+-1"]
+    "field", ["1_0", "٣", "0x1", "1e", ".", "-", "", "nan(1)", "1\r", "\v1", "1,5", "+-1"]
 )
 def test_what_is_not_a_number_is_named_with_its_line(field, bulk):
     with pytest.raises(EmbcliError, match=r"x\.txt, line 11: '.*' is not a number"):

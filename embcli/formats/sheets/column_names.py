@@ -29,15 +29,20 @@ _ROLES: tuple[tuple[Role, str], ...] = (
 
 
 def role_of(name: str) -> Role:
+    """What a column holds, by its name. In `item:token`, a type may say what the name does not."""
     if name.strip().isdigit():
         return "dimension"
-    bare = re.sub(r"[\s_.\-]|\(.*\)$|^#(?=.)", "", name[:64].strip().lower())
+    bare = re.sub(r"[\s_.\-]|\(.*\)$|^#(?=.)", "", name[:64].strip().strip("\"'").lower())
+    typed = re.fullmatch(r"(.*):([a-z]+[0-9]*)", bare)
+    if typed and typed[2] == "token":
+        return "token"
+    bare = typed[1] if typed else bare
     return next((role for role, pattern in _ROLES if re.fullmatch(pattern, bare)), "unknown")
 
 
 def split_number(name: str) -> tuple[str, int] | None:
     """The stem and number of a name such as `emb_12`."""
-    found = re.fullmatch(r"(.*?)([0-9]{1,7})\]?", name[:200].strip())
+    found = re.fullmatch(r"(.*?)([0-9]{1,7})\]?(?::[A-Za-z]\w*)?", name[:200].strip(' "'))
     return (found[1], int(found[2])) if found else None
 
 
@@ -55,7 +60,7 @@ def names_vectors(name: str) -> bool:
 
 
 def names_a_table(names: Sequence[str]) -> bool:
-    """Whether a row is plainly a header: of tokens or dimensions, with no name that is unknown."""
+    """Whether a row is plainly a header: it names tokens or dimensions, and nothing unknown."""
     roles = [role_of(name) for name in names[:8]]
     if "unknown" in roles or any(name.strip().isdigit() for name in names[:8]):
         return False

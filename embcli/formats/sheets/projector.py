@@ -8,14 +8,16 @@ import re
 from pathlib import Path
 
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import from_bytes, hex_escape, quoted, to_bytes
+from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
+from embcli.formats.sheets.column_choice import chosen_columns, wanted_columns
 from embcli.formats.sheets.column_names import role_of
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
 from embcli.formats.sheets.sheet_grid import find_grid
@@ -60,8 +62,10 @@ def _labels(text: Blob, rows: int | None, options: OpenOptions) -> Vocab:
         numbers = list(range(1, len(every) + 1))
     cells = [every[number - 1] for number in numbers]
     if has_columns:
-        cells = _label_column(cells, rows, name)
+        cells = _label_column(cells, rows, options, name)
         numbers = numbers[len(numbers) - len(cells) :]
+    elif wanted_columns(options)[1] is not None:
+        raise UnusedOptionError("token_column", f"{name} has only one column")
     elif rows is not None and len(cells) == rows + 1:
         warn(
             f"{counted(len(cells), 'label')} for {counted(rows, 'row')}. One column of metadata "
@@ -73,18 +77,28 @@ def _labels(text: Blob, rows: int | None, options: OpenOptions) -> Vocab:
     return Vocab(TokenList([_token(cell) if "\\" in cell else cell for cell in cells]), name)
 
 
-def _label_column(lines: list[str], rows: int | None, name: str) -> list[str]:
+def _label_column(lines: list[str], rows: int | None, options: OpenOptions, name: str) -> list[str]:
+    header = lines[0].split("\t")
+    if (column := chosen_columns(header, options, name).token) is not None:
+        return _cells_of(lines if len(lines) == rows else lines[1:], column)
     if len(lines) == rows:
         note("there is a line for each row and no header, so column 1 holds the tokens", name)
         return [line.partition("\t")[0] for line in lines]
-    header = lines[0].split("\t")
     ranks = [
         {"token": 0, "unknown": 2}.get(role_of(each), 3) - (each.lower() == "label")
         for each in header
     ]
     column = ranks.index(min(ranks))
-    note(f"the tokens are in the column {quoted(header[column])}", name)
-    return ["".join(line.split("\t")[column : column + 1]) for line in lines[1:]]
+    note(
+        f"the tokens are in the column {quoted(header[column])}; {option('token_column')} "
+        "chooses another",
+        name,
+    )
+    return _cells_of(lines[1:], column)
+
+
+def _cells_of(lines: list[str], column: int) -> list[str]:
+    return ["".join(line.split("\t")[column : column + 1]) for line in lines]
 
 
 def _label(token: str | None) -> str:

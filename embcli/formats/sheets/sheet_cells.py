@@ -7,12 +7,12 @@ from itertools import chain
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
-from embcli.formats.text.number_text import NUMBER_PATTERN
+from embcli.formats.text.number_text import NUMBER_PATTERN, in_ascii
 
 SPACE = " "
 _NUMBER = re.compile(NUMBER_PATTERN)
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER = re.compile(r"[+-]?[0-9０-９]{1,18}")
 _FIELD = re.compile(r"[^ \t]+")
 
 
@@ -29,12 +29,12 @@ class Row(NamedTuple):
 
 
 def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip(" ")) is not None
+    return _NUMBER.fullmatch(in_ascii(cell).strip(" ")) is not None
 
 
 def is_comma_number(cell: str) -> bool:
     """`0,5`, as a spreadsheet writes a half in much of the world."""
-    return _COMMA_NUMBER.fullmatch(cell.strip(" ")) is not None
+    return _COMMA_NUMBER.fullmatch(in_ascii(cell).strip(" ")) is not None
 
 
 def is_numeric(cell: str) -> bool:

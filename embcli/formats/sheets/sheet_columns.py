@@ -17,6 +17,7 @@ from embcli.formats.sheets.sheet_cells import (
     split_rows,
 )
 from embcli.formats.sheets.sheet_grid import SheetGrid
+from embcli.formats.text.number_text import in_ascii
 from embcli.formats.vocab import fairseq
 
 _AS_A_LIST = (
@@ -38,7 +39,7 @@ class Columns(NamedTuple):
             return
         is_count = re.compile(_COUNT).fullmatch
         for line, cell in zip(self.lines, self.cells[column], strict=True):
-            if not is_count(cell):
+            if not is_count(in_ascii(cell)):
                 raise EmbcliError(
                     f"{self.name}, line {line}: {quoted(cell)} is not a count, a score or an ID",
                     _AS_A_LIST,

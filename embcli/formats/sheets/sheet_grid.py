@@ -9,7 +9,7 @@ from typing import Literal
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
-from embcli.formats.sheets.column_names import names_a_table, role_of
+from embcli.formats.sheets.column_names import names_a_table, names_vectors, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
@@ -23,6 +23,7 @@ from embcli.formats.sheets.sheet_cells import (
     split_rows,
     trailing_numbers,
 )
+from embcli.formats.sheets.vector_cells import is_vector
 from embcli.formats.text.lines import Sample
 
 Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
@@ -42,6 +43,7 @@ class SheetGrid:
     header: Sequence[str]  # empty if there is none
     body: Sequence[Row]  # the first rows of data
     first_line: int  # of the data
+    stated_rows: int | None = None  # a count alone on the line above the data
 
     @cached_property
     def width(self) -> int:
@@ -74,38 +76,52 @@ def _kind(cells: list[str]) -> Kind:
     if not filled:
         return "empty"
     if words > len(numbers):
-        return "vector" if 2 * sum(map(_is_vector, filled)) > len(filled) else "text"
+        return "vector" if 2 * sum(map(is_vector, filled)) > len(filled) else "text"
     if words and words >= len(numbers) - integers:
         return "mixed"
     return "integer" if integers == len(numbers) else "number"
 
 
-def _is_vector(cell: str) -> bool:
-    """`[1, 2]` or `0.5 1`: a whole vector in one cell."""
-    start = re.split(r"[\s,]+", cell[:200].strip().lstrip("[ ").rstrip("] "))[:3]
-    is_marked = cell.lstrip().startswith("[") or "." in cell
-    return is_marked and len(start) > 1 and all(map(is_number, start))
+def find_grid(
+    sample: Sample, delimiters: Sequence[str] = DELIMITERS, known_names: Sequence[str] = ()
+) -> SheetGrid | None:
+    """The likeliest way in which the sample has two or more columns, if there is one.
 
-
-def find_grid(sample: Sample, delimiters: Sequence[str] = DELIMITERS) -> SheetGrid | None:
-    """The likeliest way in which the sample has two or more columns, if there is one."""
+    A row that holds one of `known_names`, which the user gave, is certain to be the header.
+    """
     lines, first = sample.lines, 1
     if lines and (declared := re.fullmatch(_SEPARATOR_LINE, lines[0])):
         lines, first, delimiters = lines[1:], 2, [declared[1]]
     if _is_too_long_for_a_row(max(lines, key=len, default=""), sample):
         return None
+    if grid := _one_column_of_vectors(lines, first):
+        return grid
     wordy = None
     for delimiter in delimiters:
         if not any(delimiter in line for line in lines):
             continue
         dialect = _dialect(lines, delimiter)
         rows = list(_sample_rows(lines, dialect, first))
-        grid = _under_names(rows, dialect) or _without_names(rows, dialect)
+        grid = _under_names(rows, dialect, known_names) or _without_names(rows, dialect)
         if grid and (grid.header or {"integer", "number", "vector", "mixed"} & set(grid.kinds)):
             return grid
         if delimiter != SPACE:
             wordy = wordy or grid
     return wordy
+
+
+def _one_column_of_vectors(lines: Sequence[str], first: int) -> SheetGrid | None:
+    """As pandas saves a lone column of lists or arrays: its name, and then each in brackets."""
+    if not any(line.startswith(("[", '"[')) for line in lines[1:2]):
+        return None
+    dialect = SheetDialect("\t", quoted=True)
+    rows = list(_sample_rows(lines, dialect, first))
+    if len(rows) < 2 or any(len(row.cells) > 1 for row in rows):
+        return None
+    header, body = ((), rows) if is_vector(rows[0].cells[0]) else (rows[0].cells, rows[1:])
+    are_closed = all(row.cells[0].rstrip().endswith("]") for row in body)
+    grid = SheetGrid(dialect, header, body, body[0].line)
+    return grid if are_closed and grid.kinds == ["vector"] else None
 
 
 def _is_too_long_for_a_row(line: str, sample: Sample) -> bool:
@@ -175,9 +191,13 @@ def _dialect(lines: Sequence[str], delimiter: str) -> SheetDialect:
     if delimiter == "\t":
         # A quote in TSV is a token like any other, unless the writer quoted every row.
         is_quoted = (re.search(r'(^|\t)"[^\t]+"(\t|$)', line) for line in filled)
-        return SheetDialect("\t", len(filled) > 1 and all(is_quoted))
+        has_wrapped_cell = any(re.search(r'(^|\t)"[a-z(]*\[[^"]*[0-9.,]$', line) for line in filled)
+        return SheetDialect("\t", has_wrapped_cell or (len(filled) > 1 and all(is_quoted)))
     if delimiter != SPACE:
         return SheetDialect(delimiter, quoted=True)
+    # R's write.table puts spaces between cells, and quotes around all text.
+    if len(filled) > 1 and all(re.match(r'"[^"]+"( |$)', line) for line in filled[:3]):
+        return SheetDialect(SPACE, quoted=True)
     after = commonest(trailing_numbers(line, 2) for line in filled)
     rows = [cells for line in filled if (cells := fields(line[:200]))]
     numbered = sum(
@@ -200,24 +220,77 @@ def _sample_rows(lines: Sequence[str], dialect: SheetDialect, first: int) -> Ite
                 yield from split_rows([line], SheetDialect(dialect.delimiter), "", number)
 
 
-def _under_names(rows: list[Row], dialect: SheetDialect) -> SheetGrid | None:
-    """The grid under a header, which may have titles above it. Plain names outrank a guess."""
+def _under_names(
+    rows: list[Row], dialect: SheetDialect, known_names: Sequence[str]
+) -> SheetGrid | None:
+    """The grid under a header, which may have titles above it."""
     usual = commonest(filled_width(row.cells) for row in reversed(rows))
-    tops = rows[: min(_MOST_TITLE_ROWS, len(rows) - 1)]
-    named = (at for at, row in enumerate(tops) if names_a_table(row.cells))
-    place = next(named, None)
-    if place is None and dialect.delimiter != SPACE:
-        wide = (at for at, row in enumerate(tops) if filled_width(row.cells) >= max(2, usual - 1))
-        place = next(wide, None)
+    tops = list(enumerate(rows[: min(_MOST_TITLE_ROWS, len(rows) - 1)]))
+    known = {name.strip().casefold() for name in known_names if not name.strip().isdigit()}
+
+    def has_known_name(row: Row) -> bool:
+        return len(row.cells) > 1 and any(cell.strip().casefold() in known for cell in row.cells)
+
+    # From the surest sign of a header to the weakest.
+    is_known = next((at for at, row in tops if has_known_name(row)), None)
+    signs = [
+        (at for at, row in tops if names_a_table(row.cells)),
+        (at for at, row in tops if _heads_vectors(row, rows[at + 1], usual, dialect)),
+        (at for at, row in tops if dialect.delimiter != SPACE and _is_wide(row, usual)),
+    ]
+    place = next(chain(*signs), None) if is_known is None else is_known
     if place is None:
         return None
     names, body = rows[place].cells[: filled_width(rows[place].cells)], rows[place + 1 :]
-    # R leaves out the name of its column of row names.
-    if len(names) + 1 == usual and all(role_of(name) == "dimension" for name in names):
-        names = ["", *names]
-    grid = SheetGrid(dialect, names, body, body[0].line)
-    fitting = sum(len(row.cells) >= len(names) for row in body)
-    return grid if 2 * fitting >= len(body) and _is_header(grid) else None
+    grid = SheetGrid(dialect, _completed(names, body[0], usual), body, body[0].line)
+    fitting = sum(len(row.cells) >= grid.width for row in body)
+    return grid if 2 * fitting >= len(body) and (is_known is not None or _is_header(grid)) else None
+
+
+def _is_wide(row: Row, usual: int) -> bool:
+    return filled_width(row.cells) >= max(2, usual - 1)
+
+
+def _heads_vectors(row: Row, below: Row, usual: int, dialect: SheetDialect) -> bool:
+    """Whether a row is the header of the vectors right below it, though it may be narrower."""
+    names = row.cells[: filled_width(row.cells)]
+    if usual < 3 or len(names) > usual or filled_width(below.cells) != usual:
+        return False
+    if not all(map(is_numeric, below.cells[usual - 2 : usual])) or not names:
+        return False
+    if dialect.delimiter == SPACE and len(names) == usual - 1 and _counts_up(names):
+        return not is_numeric(below.cells[0])
+    if any(map(is_numeric, names)) or names[0] == "#":
+        return False
+    if len(names) >= usual - 1:
+        return dialect.delimiter == SPACE and names[0][0] != "#"
+    return 1 < len(names) <= _MOST_LABEL_COLUMNS and (
+        names_vectors(names[-1]) or "token" in map(role_of, names[:-1])
+    )
+
+
+def _counts_up(names: Sequence[str]) -> bool:
+    first = int(names[0].strip('"') == "1")
+    return all(name.strip('"') == str(number) for number, name in enumerate(names, first))
+
+
+def _completed(names: list[str], first_row: Row, usual: int) -> list[str]:
+    """A name for every column, where the header has fewer cells than the rows."""
+    cells, last = first_row.cells[:usual], len(names) - 1
+    if len(names) >= usual or len(cells) < usual:
+        return names
+    is_one_short = len(names) + 1 == usual
+    if is_one_short and all(role_of(name) == "dimension" for name in names):
+        return ["", *names]
+    # One name for a whole vector: `word,vector` over `fig,0.5,1,2`.
+    names_the_rest = names_vectors(names[last]) or (not is_one_short and last > 0)
+    if names_the_rest and all(map(is_numeric, cells[last:])):
+        return [*names[:last], *(f"dim{at}" for at in range(usual - last))]
+    # R leaves out the name of its first column, which holds the names of the rows.
+    has_row_names = "token" not in map(role_of, names) or is_integer(cells[0].strip('"'))
+    if is_one_short and has_row_names and not any(map(is_numeric, names)):
+        return ["", *names]
+    return names
 
 
 def _is_header(grid: SheetGrid) -> bool:
@@ -228,7 +301,7 @@ def _is_header(grid: SheetGrid) -> bool:
     if names_a_table(names):
         # In a list of phrases, `word count` is one more.
         return has_numbers or grid.dialect.delimiter != SPACE
-    if any(map(_is_vector, names)):
+    if any(map(is_vector, names)):
         return False
     return has_numbers or any(role_of(name) == "token" for name in names[:8])
 
@@ -243,6 +316,8 @@ def _numbers_its_columns(grid: SheetGrid) -> bool:
         return False
     if labels and "unknown" not in labels and not start:
         return True
+    if not names[0] and labels == {"index"}:  # a row could not lack its token
+        return grid.kinds[0] == "text"
     over_fractions = all(grid.kinds[names.index(name)] == "number" for name in numbered[:4])
     return over_fractions and "unknown" not in labels and (bool(labels) or not start)
 
@@ -262,8 +337,13 @@ def _titles_above_vectors(rows: list[Row]) -> int:
 
 
 def _without_names(rows: list[Row], dialect: SheetDialect) -> SheetGrid | None:
+    stated_rows = None
+    # OpenKE and some other programs write the number of rows above a map from tokens to IDs.
+    top_widths = [filled_width(row.cells) for row in rows[:2]]
+    if top_widths == [1, 2] and all(any(map(is_integer, row.cells)) for row in rows[:2]):
+        stated_rows, rows = int(rows[0].cells[0]), rows[1:]
     rows = rows[_titles_above_vectors(rows) :]
     if 2 * sum(filled_width(row.cells) > 1 for row in rows) <= len(rows):
         return None
-    grid = SheetGrid(dialect, (), rows, rows[0].line)
+    grid = SheetGrid(dialect, (), rows, rows[0].line, stated_rows)
     return grid if grid.width > 1 else None

@@ -2,11 +2,22 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from embcli.formats.sheets.column_names import are_own_names, role_of
+from embcli.core.options import OpenOptions
+from embcli.formats.sheets.column_choice import ColumnChoice, chosen_columns, wanted_columns
+from embcli.formats.sheets.column_names import (
+    Role,
+    are_own_names,
+    in_numbered_order,
+    role_of,
+    split_number,
+)
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
-from embcli.formats.sheets.sheet_grid import SheetGrid
+from embcli.formats.sheets.sheet_grid import DELIMITERS, SheetGrid, find_grid
+from embcli.formats.text.lines import Sample
+from embcli.formats.text.number_text import in_ascii
 
 _NUMERIC = ("integer", "number", "mixed")
 # lookup prints seq, pos and id before the token.
@@ -21,20 +32,59 @@ class SheetLayout(NamedTuple):
     is_own: bool = False  # as embcli prints it, with escaped tokens
 
 
-def layout_of(grid: SheetGrid) -> SheetLayout:
-    return _by_names(grid) if grid.header else _by_content(grid)
+def find_sheet(
+    sample: Sample, options: OpenOptions, delimiters: Sequence[str] = DELIMITERS
+) -> SheetGrid | None:
+    """`find_grid`, helped by the names of the columns that the user chose."""
+    names = [part for name in filter(None, wanted_columns(options)) for part in name.split(",")]
+    return find_grid(sample, delimiters, names)
 
 
-def _by_names(grid: SheetGrid) -> SheetLayout:
+def choice_in(grid: SheetGrid, options: OpenOptions, name: str) -> ColumnChoice:
+    return chosen_columns(grid.header or [""] * grid.width, options, name)
+
+
+def layout_of(grid: SheetGrid, choice: ColumnChoice = ColumnChoice()) -> SheetLayout:  # noqa: B008
+    """What the user chose stands, and the rest is told from the header or from the cells."""
+    layout = _by_names(grid, choice) if grid.header else _with_choice(grid, choice)
+    if choice.vectors:
+        token, ids = (None if at in choice.vectors else at for at in (layout.token, layout.ids))
+        layout = SheetLayout("vectors", token, ids, list(choice.vectors), layout.is_own)
+    return layout._replace(ids=None) if choice.ignores_ids else layout
+
+
+def _with_choice(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
+    layout = _by_content(grid)
+    if choice.token is None and choice.ids is None:
+        return layout
+    token = layout.token if choice.token is None else choice.token
+    ids = layout.ids if choice.ids is None else choice.ids
+    if token == ids:  # one of them was only a guess
+        token, ids = choice.token, choice.ids
+    values = [at for at in layout.values if at not in (token, ids)]
+    if len(values) > 1 or "vector" in grid.kinds:
+        return SheetLayout("vectors", token, ids, values)
+    if token is None and grid.width == 2:
+        token, values = int(ids == 0), []
+    return SheetLayout("unrelated" if token is None else "vocabulary", token, ids, values)
+
+
+def _by_names(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
     roles, kinds = [role_of(name) for name in grid.header], grid.kinds
+    chosen: dict[Role, int | None] = {"token": choice.token, "id": choice.ids}
+    for role, column in chosen.items():
+        if column is not None:
+            roles = ["index" if other == role else other for other in roles]
+            roles[column] = role
 
     def columns(*wanted: str) -> list[int]:
         return [at for at, role in enumerate(roles) if role in wanted]
 
     texts = [at for at, kind in enumerate(kinds) if kind in ("text", "mixed")]
-    texts = [at for at in texts if roles[at] not in ("dimension", "count")]
+    texts = [at for at in texts if roles[at] not in ("dimension", "count") and at != choice.ids]
     token = next(iter(columns("token") or texts), None)
     named_ids = [at for at in columns("id") if at != token and kinds[at] != "text"]
+    named_ids = named_ids if choice.ids is None else [choice.ids]
     # Beside `id`, a column named `index` is only the place in some data frame.
     ids = min(named_ids, key=lambda at: "id" not in grid.header[at].lower(), default=None)
     is_own = are_own_names(grid.header)
@@ -48,6 +98,14 @@ def _by_names(grid: SheetGrid) -> SheetLayout:
         return SheetLayout("vectors", token, ids, numbered, is_own)
     if len(dimensions) > 1:
         return SheetLayout("vectors", token, ids, values)
+    # pandas and R leave the column of row names with no name of its own.
+    if (
+        token == 0
+        and not grid.header[0]
+        and "number" in kinds
+        and len(values) == grid.width - 1 > 1
+    ):
+        return SheetLayout("vectors", token, ids, values)
     if "token" not in roles:
         is_plain = token is not None and not others and not dimensions
         return SheetLayout("vocabulary" if is_plain else "unrelated", token, ids, values)
@@ -59,13 +117,10 @@ def _by_names(grid: SheetGrid) -> SheetLayout:
 
 def _numbered_columns(grid: SheetGrid, dimensions: list[int]) -> list[int]:
     """The columns named like `d0 d1`. A full set of them is put in order."""
-    found = {at: re.fullmatch(r"(\D*)([0-9]{1,7})\s*", grid.header[at]) for at in dimensions}
-    numbers = {at: int(match[2]) for at, match in found.items() if match}
-    if len(numbers) < 2:
-        return [at for at in numbers if re.fullmatch("d[0-9]+", grid.header[at])]
-    ordered = sorted(numbers.values())
-    is_full = ordered[0] <= 1 and ordered == list(range(ordered[0], ordered[0] + len(ordered)))
-    return sorted(numbers, key=numbers.__getitem__) if is_full else list(numbers)
+    numbered = [at for at in dimensions if split_number(grid.header[at])]
+    if len(numbered) < 2:
+        return [at for at in numbered if re.fullmatch("d[0-9]+", grid.header[at])]
+    return in_numbered_order(grid.header, numbered)
 
 
 def _by_content(grid: SheetGrid) -> SheetLayout:
@@ -111,12 +166,23 @@ def _token_column(grid: SheetGrid) -> int | None:
 
 
 def _are_id_and_count(grid: SheetGrid, columns: list[int]) -> bool:
-    """Two columns of whole numbers, of which just one numbers the rows."""
     if any(grid.kinds[at] != "integer" for at in columns):
         return False
-    numbers = [{int(cell) for cell in grid.column(at) if is_integer(cell)} for at in columns]
-    numbering = [held == set(range(len(grid.body))) for held in numbers]
-    return sum(numbering) == 1 and len(grid.body) > 1 and min(map(min, numbers)) >= 0
+    first, second = ([int(cell) for cell in grid.column(at) if is_integer(cell)] for at in columns)
+    if min(first + second) < 0 or len(grid.body) < 2:
+        return False
+    from_zero = [set(numbers) == set(range(len(grid.body))) for numbers in (first, second)]
+    return sum(from_zero) == 1 or are_ranked_counts(first, second)
+
+
+def are_ranked_counts(first: list[int], second: list[int]) -> bool:
+    """Whether one column is 1, 2, 3, and the other falls from a high number as sorted counts do."""
+    return len(first) > 2 and any(
+        ids == list(range(1, len(ids) + 1))
+        and counts == sorted(counts, reverse=True)
+        and counts[0] > 10 * len(ids) ** 0.5
+        for ids, counts in ((first, second), (second, first))
+    )
 
 
 def _starts_with_norm(grid: SheetGrid, first: int) -> bool:
@@ -135,5 +201,9 @@ def could_start_with_norm(grid: SheetGrid, layout: SheetLayout) -> bool:
 
 def _telling_rows(grid: SheetGrid, first: int) -> list[list[float]]:
     rows = [row.cells[first : grid.width] for row in grid.body[:20]]
-    numbers = [list(map(float, cells)) for cells in rows if cells and all(map(is_number, cells))]
+    numbers = [
+        [float(in_ascii(cell)) for cell in cells]
+        for cells in rows
+        if cells and all(map(is_number, cells))
+    ]
     return [row for row in numbers if any(row) and all(map(math.isfinite, row))]

@@ -16,7 +16,6 @@ from embcli.core.escapes import (
     quoted,
     to_bytes,
 )
-from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.sheets.sheet_cells import (
@@ -24,16 +23,19 @@ from embcli.formats.sheets.sheet_cells import (
     Row,
     filled_width,
     is_comma_number,
+    is_integer,
     is_numeric,
     split_rows,
 )
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout
 from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
+from embcli.formats.sheets.vector_cells import unpack_vector
 from embcli.formats.text import number_text
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import warn_of_raw_bytes
 from embcli.formats.text.lines import check_token_lengths, line_batches
+from embcli.formats.vocab.token_ids import note_unused_ids
 from embcli.storage.blob import Blob
 from embcli.storage.packed_tokens import TokenPacker
 
@@ -46,12 +48,22 @@ _FLOAT32_RANGE = (1e-45, 3.4028235e38)
 
 class SheetParser:
     def __init__(
-        self, text: Blob, grid: SheetGrid, layout: SheetLayout, options: OpenOptions
+        self,
+        text: Blob,
+        grid: SheetGrid,
+        layout: SheetLayout,
+        options: OpenOptions,
+        keeps_ids: bool,
     ) -> None:
+        """With `keeps_ids`, the ID column is saved. Otherwise it is compared with the positions."""
+        self._keeps_ids = keeps_ids
         self._text, self._grid, self._layout, self._options = text, grid, layout, options
         self._name, first = text.name, layout.values[0]
-        self._is_packed = grid.kinds[first] == "vector"
-        self._width = len(_unpack(grid.column(first)[0])) if self._is_packed else len(layout.values)
+        self._is_packed = grid.kinds[first] == "vector" and len(layout.values) == 1
+        self._width = len(layout.values)
+        if self._is_packed:
+            first_row = next(row for row in grid.body if "".join(row.cells[first : first + 1]))
+            self._width = len(self._unpacked(first_row))
         cells = [cell for at in layout.values[:20] for cell in grid.column(at)]
         self._has_decimal_commas = (
             not self._is_packed and any(map(is_comma_number, cells)) and "." not in "".join(cells)
@@ -65,7 +77,7 @@ class SheetParser:
         self._separator = grid.dialect.delimiter if self._values_trail else "\t"
 
     def write(self, out: IO[bytes]) -> tuple[int, int, int]:
-        """Write the values and then the tokens. Returns rows, width and the bytes in a value."""
+        """Write the values, any IDs and the tokens. Returns rows, width and bytes in a value."""
         dtype = "float64" if self._options.dtype == "float64" else "float32"
         while (rows := self._write_as(dtype, out)) is None:
             dtype = "float64"
@@ -77,6 +89,7 @@ class SheetParser:
         """The number of rows, or None as soon as some number shows that it needs float64."""
         cells, count, first_moved = TokenPacker(), 0, None
         telling: list[str] = []
+        ids = bytearray()
         for rows in self._batches():
             numbers = [self._tidy(to_bytes(self._numbers(row))) for row in rows]
             if dtype == "float32" and self._needs_float64(numbers):
@@ -84,12 +97,20 @@ class SheetParser:
             out.write(dtypes.encode(self._parse(numbers, rows, dtype), dtype).tobytes())
             if self._layout.token is not None:
                 telling += self._add_cells(rows, self._layout.token, cells)
-            moved = self._first_moved(rows, count)
-            first_moved = first_moved or moved
+            if self._layout.ids is not None and self._keeps_ids:
+                ids += np.array([self._id(row, self._layout.ids) for row in rows], "<i8").tobytes()
+            elif self._layout.ids is not None:
+                moved = self._first_moved(rows, count, self._layout.ids)
+                first_moved = first_moved or moved
             count += len(rows)
+        out.write(ids)
         self._tokens(cells, telling).write(out)
-        if first_moved:
-            note(f"IDs follow the rows from 0, not the file's own: {first_moved}", self._name)
+        if first_moved and (at := self._layout.ids) is not None:
+            row, position = first_moved
+            column = self._grid.header[at] if self._grid.header else str(at + 1)
+            note_unused_ids(
+                self._name, f"line {row.line}", row.cells[at].strip(" "), position, column
+            )
         return count
 
     def _batches(self) -> Iterator[list[Row]]:
@@ -114,9 +135,22 @@ class SheetParser:
                 "Mend or remove that line.",
             )
         numbers = "\t".join(
-            _unpack(cells[values[0]]) if self._is_packed else [cells[at] for at in values]
+            self._unpacked(row) if self._is_packed else [cells[at] for at in values]
         )
         return numbers.replace(",", ".") if self._has_decimal_commas else numbers
+
+    def _unpacked(self, row: Row) -> list[str]:
+        cell, where = row.cells[self._layout.values[0]], f"{self._name}, line {row.line}"
+        if not cell.strip():
+            raise EmbcliError(f"{where}: the vector is missing", "Fill it in, or remove that row.")
+        numbers = unpack_vector(cell)
+        if any(number.endswith(("...", "…")) for number in numbers[-1:]) or "..." in numbers:
+            raise EmbcliError(
+                f"{where}: the vector was shortened when it was saved, as with '...', so this "
+                "file has lost some of its values",
+                "Save the data frame again with to_parquet(), which keeps every value.",
+            )
+        return numbers
 
     def _needs_float64(self, numbers: list[bytes]) -> bool:
         if self._options.dtype == "float32":
@@ -168,25 +202,27 @@ class SheetParser:
             warn_of_raw_bytes(sorted(chain.from_iterable(found)), self._name)
         return cells
 
-    def _first_moved(self, rows: list[Row], first_id: int) -> str | None:
-        """The first row whose own ID is not its position, in words."""
-        if self._layout.ids is None:
-            return None
+    def _first_moved(self, rows: list[Row], first_id: int, column: int) -> tuple[Row, int] | None:
+        """The first row whose own ID is not its position, and that position."""
         moved = None
         for position, row in enumerate(rows, first_id):
-            stated = row.cells[self._layout.ids].strip(" ")
+            stated = row.cells[column].strip(" ")
             if stated == str(position):
                 continue
             # lookup leaves the ID empty for a word made from subwords.
             if stated and not is_numeric(stated):
-                raise EmbcliError(
-                    f"{self._name}, line {row.line}: {quoted(stated)} is not an ID",
-                    "Mend or remove that line.",
-                )
-            moved = moved or f"line {row.line} says {quoted(stated)} and is ID {position}"
+                raise self._not_an_id(row, column)
+            moved = moved or (row, position)
         return moved
 
+    def _id(self, row: Row, column: int) -> int:
+        whole = re.sub(r"[.,]0+\s*$", "", row.cells[column])
+        if not is_integer(whole):
+            raise self._not_an_id(row, column)
+        return int(whole)
 
-def _unpack(cell: str) -> list[str]:
-    """The numbers of a whole vector in one cell: `[0.5, 1]` or `0.5 1`."""
-    return re.split(r"\s*,\s*|\s+", cell.strip().removeprefix("[").removesuffix("]").strip())
+    def _not_an_id(self, row: Row, column: int) -> EmbcliError:
+        return EmbcliError(
+            f"{self._name}, line {row.line}: {quoted(row.cells[column].strip(' '))} is not an ID",
+            "Mend or remove that line.",
+        )

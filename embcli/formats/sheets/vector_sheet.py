@@ -12,16 +12,27 @@ from embcli.core import limits
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.matrix import Matrix, SelectedMatrix
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
+from embcli.core.tokens import SelectedTokens, TokenList, Tokens
 from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
-from embcli.formats.sheets.sheet_grid import DELIMITERS, SheetGrid, find_grid, single_values_grid
-from embcli.formats.sheets.sheet_layout import SheetLayout, could_start_with_norm, layout_of
+from embcli.formats.sheets.column_choice import ColumnChoice
+from embcli.formats.sheets.sheet_grid import DELIMITERS, SheetGrid, single_values_grid
+from embcli.formats.sheets.sheet_layout import (
+    SheetLayout,
+    choice_in,
+    could_start_with_norm,
+    find_sheet,
+    layout_of,
+)
 from embcli.formats.sheets.sheet_parser import SheetParser
+from embcli.formats.sheets.totals import warn_if_last_row_is_a_total
 from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
 from embcli.formats.text.lines import sample_of
+from embcli.formats.vocab.token_ids import rows_in_id_order
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.dense import dense_matrix
@@ -47,10 +58,11 @@ def read_sheet(
 ) -> Contents:
     text = as_utf8(file, options)
     sample = sample_of(text)
-    grid = find_grid(sample, delimiters) or single_values_grid(sample)
+    grid = find_sheet(sample, options, delimiters) or single_values_grid(sample)
     if grid is None:
         raise _no_numbers(file.name, format_name)
-    layout = _layout(grid, format_name, file.name)
+    choice = choice_in(grid, options, file.name)
+    layout = _layout(grid, choice, format_name, file.name)
     above = [line for line in sample.lines[: grid.first_line - 1] if line.strip(" \t,;")]
     if not grid.header and any(not line.startswith(("#", "sep=")) for line in above):
         note(f"the rows begin at line {grid.first_line}; the text above is skipped", file.name)
@@ -58,13 +70,18 @@ def read_sheet(
         raise _no_numbers(file.name, format_name)
     limits.WIDTH.check(len(layout.values), file.name)
 
-    def build(out: IO[bytes]) -> None:
-        out.write(_TRAILER.pack(*SheetParser(text, grid, layout, options).write(out)))
+    id_column = None
+    if choice.ids is not None:
+        id_column = grid.header[choice.ids] if grid.header else str(choice.ids + 1)
 
-    settings = (format_name, options.dtype, options.encoding)
+    def build(out: IO[bytes]) -> None:
+        parser = SheetParser(text, grid, layout, options, keeps_ids=id_column is not None)
+        out.write(_TRAILER.pack(*parser.write(out)))
+
+    settings = (format_name, options.dtype, options.encoding, layout, choice, grid.first_line)
     no_cache = options.no_cache or text.size < WORTH_CACHING
     parsed = cached_from("sheet", text, settings, build, no_cache)
-    return _contents(parsed, format_name, layout.token is not None)
+    return _contents(parsed, format_name, layout.token is not None, id_column)
 
 
 def _no_numbers(name: str, format_name: str) -> EmbcliError:
@@ -74,11 +91,14 @@ def _no_numbers(name: str, format_name: str) -> EmbcliError:
     )
 
 
-def _layout(grid: SheetGrid, format_name: str, name: str) -> SheetLayout:
+def _layout(grid: SheetGrid, choice: ColumnChoice, format_name: str, name: str) -> SheetLayout:
     if format_name == "numbers":
         return SheetLayout("vectors", None, None, list(range(grid.width)))
-    layout = layout_of(grid)
-    if layout.token is not None and not grid.header and grid.kinds[layout.token] == "integer":
+    layout = layout_of(grid, choice)
+    if choice.vectors:
+        return layout
+    is_guessed = choice.token is None and not grid.header
+    if layout.token is not None and is_guessed and grid.kinds[layout.token] == "integer":
         note(
             f"column {layout.token + 1} holds whole numbers and is read as tokens; "
             f"{option('source_format', 'numbers')} reads every column as values",
@@ -95,18 +115,25 @@ def _layout(grid: SheetGrid, format_name: str, name: str) -> SheetLayout:
     named = [quoted(grid.header[at]) if grid.header else at + 1 for at in unused]
     if unused and not layout.is_own:
         note(f"left out of the vectors: column {listed(named)}", name)
+    if grid.kinds.count("vector") > 1:
+        note(f"several columns hold vectors; {option('vector_column')} chooses one", name)
     if layout.values != sorted(layout.values):
         note("the columns are put in the order of the numbers in their names", name)
     return layout
 
 
-def _contents(parsed: Blob, format_name: str, has_tokens: bool) -> Contents:
+def _contents(parsed: Blob, format_name: str, has_tokens: bool, id_column: str | None) -> Contents:
     rows, width, size = _TRAILER.unpack(parsed.read(parsed.size - _TRAILER.size, _TRAILER.size))
     stored = rows * width * size
-    matrix = dense_matrix(parsed, (rows, width), f"float{8 * size}")
-
-    def read_vocab(_: int | None) -> Vocab:
-        return Vocab(PackedTokens.read(parsed, stored), parsed.name) if has_tokens else Vocab()
-
+    matrix: Matrix = dense_matrix(parsed, (rows, width), f"float{8 * size}")
+    tokens: Tokens = TokenList()
+    if has_tokens:
+        tokens = PackedTokens.read(parsed, stored + (0 if id_column is None else 8 * rows))
+        warn_if_last_row_is_a_total(matrix, tokens, parsed.name)
+    if id_column is not None:
+        order = rows_in_id_order(parsed.array(stored, rows, "<i8"), parsed.name, id_column)
+        matrix = SelectedMatrix(matrix, order)
+        tokens = SelectedTokens(tokens, order) if has_tokens else tokens
+    vocab = Vocab(tokens, parsed.name) if has_tokens else Vocab()
     tensors = {"weight": StoredTensor.of(matrix, stored)}
-    return Contents(format_name, tensors, read_vocab, token_tensor="weight")
+    return Contents(format_name, tensors, lambda rows: vocab, token_tensor="weight")

@@ -117,11 +117,6 @@ def refuse_lookalike(sample: Sample) -> None:
             f"{name} holds the merge rules of a BPE tokenizer, not its vocabulary",
             "Give the vocab.json or tokenizer.json beside it.",
         )
-    if lines[:2] == ["IQ== 0", "Ig== 1"]:
-        raise EmbcliError(
-            f"{name} is tiktoken's list of tokens in base64, which embcli does not read",
-            "Give the model's tokenizer.json.",
-        )
     if len(lines) == 1 and names_a_table(re.split("[,;\t]", lines[0][:200])):
         raise EmbcliError(f"{name} has a header and no rows", "Give a file with rows in it.")
     if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```":
@@ -134,7 +129,7 @@ def refuse_lookalike(sample: Sample) -> None:
         )
 
 
-def refuse_markup(sample: Sample, as_vocabulary: bool) -> None:
+def refuse_markup(sample: Sample) -> None:
     """A list pasted from Python, YAML or Markdown would keep its marks in every token."""
     lines = [line[:200].strip() for line in sample.filled if line.strip(" []{}")]
     for what, marks, pattern in _MARKUPS:
@@ -146,7 +141,7 @@ def refuse_markup(sample: Sample, as_vocabulary: bool) -> None:
             raise EmbcliError(
                 f"{sample.name}: every token has {what}, as in {quoted(lines[0])}",
                 "Write bare tokens, CSV or JSON. If each whole line is a token, "
-                f"pass --{'vocab' if as_vocabulary else 'source'}-format token-list.",
+                f"pass {option('source_format', 'token-list')}.",
             )
 
 
@@ -161,6 +156,9 @@ def refuse_prose(sample: Sample) -> None:
         raise EmbcliError(
             f"{sample.name}, line {line}: this looks like running text, not one token a line",
             f"Count its words with build and {option('from_corpus', True)}, "
+            f"or pass {option('source_format', 'token-line')} if each word is a token."
+            if is_one_row
+            else f"Count its words with build and {option('from_corpus', True)}, "
             f"or pass {option('source_format', 'token-list')} if each line is a token.",
         )
 

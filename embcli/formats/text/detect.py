@@ -9,6 +9,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
+from embcli.formats.sheets.column_choice import has_choice
 from embcli.formats.sheets.column_names import names_a_table
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
@@ -35,17 +36,13 @@ if TYPE_CHECKING:
     from embcli.formats.sheets.sheet_grid import SheetGrid
 
 _VECTOR_IN_A_CELL = r'[^0-9][,;]"?\[?-?[0-9]*\.[0-9]+,?$'
+_BRACKET_OPENS_A_CELL = r'(?:^"|.[,;\t|] ?"?)(?:\w+\()?\[+ *[-+.0-9]|^\[.*\]$'
 
 
 def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
     text = as_utf8(file, options)
     head = text.head(16 << 10)
-    if b"[" in head[:200]:
-        from embcli.formats.text import pasted
-
-        if pasted.recognise(head[:1000].decode(errors="replace")):
-            return "pasted"
-    if found := json_format(head, options):
+    if found := _printed_value(head) or json_format(head, options):
         return found
     sample = sample_of(text)
     if not sample.filled and sample.is_whole and not as_vocabulary:
@@ -58,16 +55,75 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
         return "projector-metadata"
     if b" #fairseq:overwrite" in sample.head:
         return "fairseq"
-    if found := _word_vectors(sample):
-        return found
+    found = _columns(sample, options, as_vocabulary) if has_choice(options) else None
+    return found or _vectors(sample) or _vocabulary_or_sheet(sample, options, as_vocabulary)
+
+
+def _vocabulary_or_sheet(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str:
     refuse_lookalike(sample)
-    refuse_markup(sample, as_vocabulary)
+    if found := _rarer_vocabulary(sample):
+        return found
+    refuse_markup(sample)
     if found := _columns(sample, options, as_vocabulary):
         return found
-    refuse_binary(head, file.name)
+    refuse_binary(sample.head, sample.name)
     if not as_vocabulary:
         refuse_prose(sample)
     return "token-list"
+
+
+def _printed_value(head: bytes) -> str | None:
+    """Weights or a vocabulary as Python prints them. Quick tests spare most files the imports."""
+    if b"[" in head[:200]:
+        from embcli.formats.text import pasted
+
+        if pasted.recognise(head[:1000].decode(errors="replace")):
+            return "pasted"
+    first_line = head.lstrip().partition(b"\n")[0][:300]
+    has_bracket = any(bracket in first_line for bracket in (b"[", b"{", b"("))
+    if has_bracket and any(quote in head[:400] for quote in (b"'", b'"')):
+        from embcli.formats.vocab import python_value
+
+        if python_value.recognise(head[:2000].decode(errors="replace")):
+            return "vocab-python"
+    return None
+
+
+def _rarer_vocabulary(sample: Sample) -> str | None:
+    lines = sample.filled
+    if any("=" in line for line in lines[:4]):
+        from embcli.formats.vocab import tiktoken_ranks
+
+        if tiktoken_ranks.recognise(lines):
+            return "tiktoken"
+    if len(lines) == 1 and sample.is_whole:
+        from embcli.formats.vocab import token_line
+
+        if token_line.recognise(lines[0]):
+            refuse_binary(sample.head, sample.name)
+            return "token-line"
+    return None
+
+
+def _vectors(sample: Sample) -> str | None:
+    """Word vectors, unless they turn out to be a sheet: under a header, or each in one cell."""
+    found = _word_vectors(sample)
+    first_lines = sample.filled[:3]
+    if not found:
+        return None
+    first = fields(first_lines[0][:400])
+    has_names = found == "glove-text" and not trailing_numbers(first_lines[0], 1)
+    counts_columns = first[:2] == ["0", "1"] and len(first_lines) > 1
+    has_cells = any(re.search(_BRACKET_OPENS_A_CELL, line[:400]) for line in first_lines)
+    if not (has_names or counts_columns or has_cells):
+        return found
+    from embcli.formats.sheets.sheet_grid import find_grid
+    from embcli.formats.sheets.sheet_layout import layout_of
+
+    grid = find_grid(sample)
+    if grid and (grid.header or "vector" in grid.kinds) and layout_of(grid).holds == "vectors":
+        return "tsv" if grid.dialect.delimiter in ("\t", SPACE) else "csv"
+    return found
 
 
 def _word_vectors(sample: Sample) -> str | None:
@@ -93,7 +149,12 @@ def _hold_id_and_count(rows: list[str]) -> bool:
     numbers = [line.split(maxsplit=3)[1:] for line in rows]
     if len(rows) < 3 or any(len(pair) != 2 or not all(map(str.isdigit, pair)) for pair in numbers):
         return False
-    return tuple(map(str, range(len(rows)))) in zip(*numbers, strict=True)
+    if not all(number.isascii() and len(number) < 19 for pair in numbers for number in pair):
+        return False
+    from embcli.formats.sheets.sheet_layout import are_ranked_counts
+
+    first, second = ([int(pair[at]) for pair in numbers] for at in (0, 1))
+    return list(range(len(rows))) in (first, second) or are_ranked_counts(first, second)
 
 
 def _states_width(header: re.Match[str], rows: list[str]) -> bool:
@@ -143,16 +204,22 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
         return None
     if _are_grouped_numbers(lines):
         return None
-    from embcli.formats.sheets.sheet_grid import find_grid, one_column_grid
-    from embcli.formats.sheets.sheet_layout import layout_of
+    from embcli.formats.sheets.sheet_grid import one_column_grid
+    from embcli.formats.sheets.sheet_layout import choice_in, find_sheet, layout_of
 
-    grid = find_grid(sample)
+    grid = find_sheet(sample, options)
     if grid is None:
         is_metadata = as_vocabulary and sample.name.endswith(".tsv")
         return "token-columns" if not is_metadata and one_column_grid(sample) else None
-    layout, delimiter = layout_of(grid), grid.dialect.delimiter
+    choice = choice_in(grid, options, sample.name)
+    layout, delimiter = layout_of(grid, choice), grid.dialect.delimiter
+    is_chosen = choice.token is not None or choice.ids is not None
+    if is_chosen and layout.token is not None and (as_vocabulary or layout.holds != "vectors"):
+        return "token-columns"
     if layout.holds == "vectors" and not (as_vocabulary and grid.width == 2 and not grid.header):
-        if layout.token is None and not grid.header:
+        if layout.token is None and not (
+            grid.header or has_choice(options) or "vector" in grid.kinds
+        ):
             return "projector" if delimiter == "\t" else "numbers"
         return "tsv" if delimiter in ("\t", SPACE) else "csv"
     if layout.holds != "unrelated":
@@ -189,6 +256,7 @@ def _unrelated(sample: Sample, grid: SheetGrid, options: OpenOptions) -> EmbcliE
     first = grid.dialect.delimiter.join(grid.header or grid.body[0].cells)
     return EmbcliError(
         f"{sample.name} has columns, but none is plainly the tokens: it begins {quoted(first)}",
-        f"Name that column `token` in a header, or pass {option('source_format')}: "
-        "token-columns (a vocabulary), csv or tsv (vectors), token-list (whole lines).",
+        f"Name that column with {option('token_column')}, and any others with "
+        f"{option('id_column')} or {option('vector_column')}. If each whole line is a token, pass "
+        f"{option('source_format', 'token-list')}.",
     )

@@ -24,6 +24,8 @@ _NUMBERED_KEY = rb'[0-9]"\s*:\s*-?[0-9]'
 def json_format(head: bytes, options: OpenOptions) -> str | None:
     """The name of the format, or None if the text is not JSON."""
     start = head.lstrip()[:1]
+    if re.match(rb'\s*"\{\\"', head):  # a JSON object that was saved as a JSON string
+        return "vocab-json"
     if start not in (b"{", b"[") or not _is_json(head):
         return None
     if re.match(_SECOND_OBJECT, head):

@@ -1,5 +1,6 @@
 """Lines of UTF-8 text. Only a line end ever splits one: U+0085 and U+2028 are ordinary text."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ _SAMPLE_BYTES = 16 << 10
 _FEWEST_SAMPLE_LINES, _MOST_SAMPLE_LINES = 24, 200
 # Very wide rows: this much text shows the layout, however few lines it holds.
 _PLENTY_BYTES = 1 << 20
+# numpy wraps a printed array at 75 columns, so one quoted cell of a CSV may fill hundreds of lines.
+_WRAPPED_CELL = rb'"[a-z(]{0,7}\[[-+.,0-9a-z \[]+\r?\n '
 
 
 class Sample(NamedTuple):
@@ -36,6 +39,8 @@ def sample_of(text: Blob) -> Sample:
         if size >= text.size or head.count(end) >= wanted or size > limits.LINE_BYTES.most:
             break
         size = min(size * 4, limits.LINE_BYTES.most + 1)
+    if b"[" in head and re.search(_WRAPPED_CELL, head[:_SAMPLE_BYTES]):
+        return _sample_of_wrapped_rows(text)
     *lines, rest = head.split(end, _MOST_SAMPLE_LINES)
     if not lines:
         limits.LINE_BYTES.check(len(rest), f"{text.name}, line 1")
@@ -43,6 +48,21 @@ def sample_of(text: Blob) -> Sample:
     if is_whole and rest:
         lines.append(rest)
     return Sample(text.name, head, [from_bytes(line).rstrip("\r") for line in lines], is_whole)
+
+
+def _sample_of_wrapped_rows(text: Blob) -> Sample:
+    """Whole rows of a CSV whose quoted cells span lines."""
+    head = text.head(_PLENTY_BYTES)
+    lines = head.split(b"\n")[: None if len(head) == text.size else -1]
+    row_ends, quotes = [], 0
+    for number, line in enumerate(lines, 1):
+        quotes += line.count(b'"')
+        if quotes % 2 == 0:
+            row_ends.append(number)
+    count = row_ends[:_FEWEST_SAMPLE_LINES][-1] if len(row_ends) > 1 else _MOST_SAMPLE_LINES
+    is_whole = len(head) == text.size and count >= len(lines)
+    kept = [from_bytes(line).rstrip("\r") for line in lines[:count]]
+    return Sample(text.name, head, kept, is_whole)
 
 
 def line_end(data: bytes) -> bytes:

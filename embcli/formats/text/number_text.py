@@ -1,8 +1,10 @@
 """Numbers written as text, read strictly.
 
-Python's `float` also takes `1_0`, spaces and the digits of other scripts, and pyarrow takes
-`nan(1)`. Neither is let through. Both round correctly to float64, from which float32 is rounded,
-so a row has the same bits whether it is read alone or in bulk.
+Python's `float` also takes `1_0`, spaces and the digits of any script, and pyarrow takes `nan(1)`.
+embcli refuses those, but does read a typeset minus sign and full-width digits.
+
+Both parsers round correctly to float64, and float32 is rounded from that. So a row has the same
+bits whether it is read alone or in bulk.
 """
 
 import re
@@ -13,7 +15,7 @@ from numpy.typing import NDArray
 
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, quoted
+from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.wording import counted
@@ -31,7 +33,24 @@ BULK_VALUES = 1 << 18
 _SAMPLED_VALUES, _SAMPLED_ROWS = 1 << 14, 256
 
 
+# Minus signs and dashes from typeset text, and the full-width forms that East Asian keyboards type.
+_TO_ASCII = str.maketrans("−‐‑‒–﹣－＋．ｅＥ０１２３４５６７８９", "-------+.eE0123456789")
+
+
+def in_ascii(text: str) -> str:
+    """Numbers with their typeset or full-width characters replaced by the ASCII ones."""
+    return text if text.isascii() else text.translate(_TO_ASCII)
+
+
+def _bytes_in_ascii(text: bytes) -> bytes:
+    return text if text.isascii() else to_bytes(in_ascii(from_bytes(text)))
+
+
 def is_number(field: bytes) -> bool:
+    return is_ascii_number(_bytes_in_ascii(field))
+
+
+def is_ascii_number(field: bytes) -> bool:
     return _NUMBER.fullmatch(field) is not None
 
 
@@ -67,7 +86,10 @@ def try_rows(
 ) -> Values | None:
     """`parse_rows`, or None if any row is faulty."""
     in_bulk = rows and (bulk or len(rows) * width >= BULK_VALUES)
-    wide = (_parse_bulk if in_bulk else _parse_plain)(rows, width, separator)
+    parse = _parse_bulk if in_bulk else _parse_plain
+    wide = parse(rows, width, separator)
+    if wide is None and not all(map(bytes.isascii, rows)):
+        wide = parse(list(map(_bytes_in_ascii, rows)), width, separator)
     if wide is None:
         return None
     with np.errstate(over="ignore"):
@@ -99,7 +121,7 @@ def choose_dtype(sample: Iterable[bytes], asked: str | None, separator: bytes = 
     """float32, unless `--dtype` or a sampled number asks for more than float32 can hold."""
     if asked in ("float32", "float64"):
         return asked
-    for row in filter(_TEN_DIGITS.search, sample):
+    for row in filter(_TEN_DIGITS.search, map(_bytes_in_ascii, sample)):
         long = filter(_TEN_DIGITS.search, row.split(separator))
         values = np.array([float(field) for field in long if is_number(field)])
         with np.errstate(over="ignore"):

@@ -79,7 +79,7 @@ class CheckpointSearch:
                 if isinstance(key, str) and _is_plain(setting):
                     self.config.setdefault(key, setting)
         if (
-            _VOCAB_NAME.search(path)
+            (not path or _VOCAB_NAME.search(path))
             and not _COUNTS_NAME.search(path)
             and len(self.vocabularies) < _MOST_CANDIDATES
             and (candidate := _as_vocabulary(path, value, self._reader.source))

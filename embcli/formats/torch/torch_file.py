@@ -150,6 +150,14 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
 
 def _contents(search: CheckpointSearch, name: str) -> Contents:
     tensors = search.tensors
+    if not tensors and search.vocabularies:  # such as a torchtext Vocab with no vectors
+        lengths = {candidate.length for candidate in search.vocabularies}
+        return Contents(
+            "torch",
+            read_vocab=lambda rows: fitting_vocab(
+                search.vocabularies, rows if rows in lengths else None, name
+            ),
+        )
     if not tensors:
         raise EmbcliError(f"{name} is a torch file with no tensors in it", "Name a checkpoint.")
     is_bare = list(tensors) == [saved.WEIGHT] and len(tensors[saved.WEIGHT].shape) == 2

@@ -5,22 +5,24 @@ from collections.abc import Sequence
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, quoted
+from embcli.core.escapes import from_bytes, quoted, visible
 from embcli.core.messages import option
-from embcli.core.notices import note, warn
+from embcli.core.notices import note, note_guess, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
 from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
-from embcli.formats.sheets.sheet_grid import SheetGrid, find_grid, one_column_grid
-from embcli.formats.sheets.sheet_layout import SheetLayout, layout_of
+from embcli.formats.sheets.sheet_grid import SheetGrid, one_column_grid
+from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
 from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
+from embcli.formats.sheets.totals import names_a_total
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
 from embcli.formats.text.lines import check_token_lengths, line_end, sample_of
 from embcli.formats.vocab import fairseq
+from embcli.formats.vocab.id_columns import as_ids
 from embcli.formats.vocab.token_ids import place_tokens
 from embcli.storage.blob import Blob
 
@@ -28,7 +30,7 @@ from embcli.storage.blob import Blob
 def read(file: Blob, options: OpenOptions) -> Contents:
     text = as_utf8(file, options)
     sample = sample_of(text)
-    grid = find_grid(sample) or one_column_grid(sample)
+    grid = find_sheet(sample, options) or one_column_grid(sample)
     if grid is None:
         raise EmbcliError(
             f"{file.name} has no column of counts, scores or IDs beside its tokens",
@@ -50,43 +52,93 @@ def read_fairseq(file: Blob, options: OpenOptions) -> Contents:
 
 
 def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) -> Vocab:
-    layout, name, lines = layout_of(grid), text.name, _lines(text)
+    name, lines = text.name, _lines(text)
+    choice = choice_in(grid, options, name)
+    layout = layout_of(grid, choice)
     column = _token_column(grid, layout)
     sheet = read_columns(lines, grid, grid.width, column, name)
     tokens = _checked(_unwrapped(sheet, column, grid, layout, lines), sheet, options)
     if not any(tokens):
         raise EmbcliError(f"{name}: column {column + 1} holds no tokens", "Fill it in.")
     _warn_of_total(tokens, sheet)
+    if grid.stated_rows not in (None, len(tokens)):
+        warn(
+            f"the count above the rows is {grid.stated_rows:,}, but the file holds {len(tokens):,}",
+            name,
+        )
     if grid.header:
         _warn_of_second_header(sheet, grid, column)
-        return Vocab(TokenList(_under_header(tokens, sheet, grid, layout, rows)), name)
+        if choice.token is not None and layout.ids is None and not choice.ignores_ids:
+            _note_possible_ids(grid, column, name)
+    if grid.header or choice.ids is not None or choice.ignores_ids:
+        return Vocab(TokenList(_by_named_columns(tokens, sheet, grid, layout, rows)), name)
     _refuse_numbered_header(sheet, grid)
     numbers = [at for at in (*layout.values, layout.ids) if at is not None and at != column]
-    for at in numbers:
-        sheet.check_counts(at)
-        if (ids := _permutation(sheet.cells[at])) is not None:
-            note(f"column {at + 1} holds each of 0 to {len(ids) - 1}, so it is read as IDs", name)
-            return Vocab(TokenList(place_tokens(tokens, ids, name)), name)
+    if placed := _by_guessed_ids(tokens, sheet, grid, numbers, rows):
+        return Vocab(TokenList(placed), name)
     are_counts = bool(numbers) and are_integers(sheet.cells[numbers[0]])
     could_be_fairseq = are_counts and grid.dialect.around == (0, 1) and rows != len(tokens)
     if could_be_fairseq and fairseq.fits(tokens, rows, lines):
         return fairseq.vocab(tokens, rows, name)
     if numbers:
         as_fairseq = option("source_format" if rows is None else "vocab_format", "fairseq")
+        cells = sheet.cells[numbers[0]]
+        could_be_ids = are_counts and len(set(cells)) == len(cells)
         note(
             f"column {numbers[0] + 1} is read as {'counts' if are_counts else 'scores'}, and "
             "IDs follow the rows from 0"
-            + (f"; for fairseq's dict.txt, pass {as_fairseq}" if could_be_fairseq else ""),
+            + (f"; for fairseq's dict.txt, pass {as_fairseq}" if could_be_fairseq else "")
+            + (f"; for IDs, pass {option('id_column', numbers[0] + 1)}" if could_be_ids else ""),
             name,
         )
     return Vocab(TokenList(tokens), name)
+
+
+def _by_guessed_ids(
+    tokens: list[str], sheet: Columns, grid: SheetGrid, numbers: list[int], rows: int | None
+) -> list[str | None] | None:
+    """The tokens at their IDs, if one of the unnamed columns of numbers looks like IDs."""
+    for at in numbers:
+        sheet.check_counts(at)
+    guesses = [
+        (at, *found) for at in numbers if (found := as_ids(sheet.cells[at], grid.stated_rows))
+    ]
+    if not guesses:
+        return None
+    at, ids, sign = min(guesses, key=lambda guess: min(guess[1]))
+    if rows == len(ids) <= max(ids):
+        note_guess(
+            f"column {at + 1} {sign}, but the table has exactly one row for each token, so IDs "
+            f"follow the rows from 0; to use that column, pass {option('id_column', at + 1)}",
+            sheet.name,
+        )
+        return list(tokens)
+    message = f"column {at + 1} {sign}, so it is read as IDs"
+    if max(ids) >= len(ids):
+        message += f"; if it holds counts, pass {option('id_column', 'none')}"
+    if len(numbers) > 1 and rows is None:
+        as_vectors = {SPACE: "glove", "\t": "tsv"}.get(grid.dialect.delimiter, "csv")
+        message += f"; if the numbers are vectors, pass {option('source_format', as_vectors)}"
+    note(message, sheet.name)
+    return place_tokens(tokens, ids, sheet.name, sheet.lines)
+
+
+def _note_possible_ids(grid: SheetGrid, token: int, name: str) -> None:
+    for at, column in enumerate(grid.header):
+        if at != token and grid.kinds[at] == "integer" and column.strip().lower().endswith("id"):
+            note_guess(
+                f"IDs follow the rows from 0; to take them from {quoted(column)}, pass "
+                f"{option('id_column', visible(column))}",
+                name,
+            )
+            return
 
 
 def _refuse_numbered_header(sheet: Columns, grid: SheetGrid) -> None:
     first = grid.body[0].cells
     if grid.dialect.delimiter != "," or first not in (["", "0"], ["0", "1"]):
         return
-    if not all(map(are_integers, sheet.cells)) and not any(map(_permutation, sheet.cells)):
+    if not all(map(are_integers, sheet.cells)) and not any(map(_holds_each_id, sheet.cells)):
         raise EmbcliError(
             f"{sheet.name}, line {grid.first_line}: {quoted(','.join(first))} may be a row, "
             "or the header that pandas gives to unnamed columns",
@@ -104,7 +156,7 @@ def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None
 
 
 def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
-    if len(tokens) > 2 and tokens[-1].lower() in ("total", "grand total", "sum", "合計"):
+    if len(tokens) > 2 and names_a_total(tokens[-1]):
         counts = [list(map(int, cells)) for cells in sheet.cells if are_integers(cells)]
         if any(sum(column[:-1]) == column[-1] for column in counts):
             cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
@@ -157,12 +209,13 @@ def _checked(
     return tokens
 
 
-def _under_header(
+def _by_named_columns(
     tokens: list[str], sheet: Columns, grid: SheetGrid, layout: SheetLayout, rows: int | None
 ) -> Sequence[str | None]:
-    if grid.width == 1 and rows == len(tokens) + 1:
+    """The tokens by ID, where a header or an option says which column holds what."""
+    if grid.header and grid.width == 1 and rows == len(tokens) + 1:
         return [grid.header[0], *tokens]
-    if grid.width == 1:
+    if grid.header and grid.width == 1:
         note(
             f"line {grid.first_line - 1}, {quoted(grid.header[0])}, is read as a header", sheet.name
         )
@@ -181,17 +234,12 @@ def _under_header(
             if not are_integers([cell]):
                 raise EmbcliError(
                     f"{sheet.name}, line {line}: {quoted(cell)} is not an ID",
-                    f"Put a whole number under {quoted(grid.header[layout.ids])}.",
+                    f"Put a whole number under {quoted(grid.header[layout.ids])}."
+                    if grid.header
+                    else f"Put a whole number in column {layout.ids + 1}.",
                 )
     return place_tokens(present, list(map(int, cells)), sheet.name, sheet.lines)
 
 
-def _permutation(cells: list[str]) -> list[int] | None:
-    if not are_integers(cells):
-        return None
-    numbers = list(map(int, cells))
-    return (
-        numbers
-        if max(numbers) == len(numbers) - 1 and sorted(numbers) == list(range(len(numbers)))
-        else None
-    )
+def _holds_each_id(cells: list[str]) -> bool:
+    return are_integers(cells) and sorted(map(int, cells)) == list(range(len(cells)))

@@ -8,6 +8,7 @@ from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
+from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
@@ -22,6 +23,7 @@ _WRAPPERS = (
     r"vocab(ulary)?|tokens|words|itos|stoi|word_index|index_word"
     r"|(token|word|char)s?(2|_to_)(id|idx|index)s?|(id|idx|index)s?(2|_to_)(token|word|char)s?"
 )
+_MOST_KERAS_SETTINGS = 30
 _SHAPES = 'A JSON vocabulary is {"fig": 0}, {"0": "fig"} or ["fig"].'
 
 
@@ -30,8 +32,15 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     limits.JSON_BYTES.check(text.size, text.name)
 
     def read_vocab(rows: int | None) -> Vocab:
-        tokens = _tokens(_parse(text.read(0, text.size), text.name), rows, text.name)
-        return Vocab(TokenList(_checked(tokens, text.name)), text.name)
+        value = _parse(text.read(0, text.size), text.name)
+        # Keras' to_json() returns a string, which many people then pass to json.dump.
+        if isinstance(value, str) and value.startswith("{"):
+            value = _parse(value.encode(errors="replace"), text.name)
+        if settings := _keras_settings(value):
+            return _keras_vocab(settings, rows, text.name)
+        return Vocab(
+            TokenList(checked_tokens(tokens_in(value, rows, text.name), text.name)), text.name
+        )
 
     return Contents("vocab-json", read_vocab=read_vocab)
 
@@ -65,7 +74,35 @@ def _parse(data: bytes, name: str) -> Any:
         raise EmbcliError(f"{name} is not valid JSON ({error})", _SHAPES) from None
 
 
-def _tokens(value: Any, rows: int | None, name: str) -> list[str | None]:
+def _keras_settings(value: Any) -> dict[str, Any] | None:
+    """The configuration of a Keras Tokenizer, whose `word_index` is JSON inside a string."""
+    if not isinstance(value, tuple) or len(value) > _MOST_KERAS_SETTINGS:
+        return None
+    inner = dict(value).get("config")
+    settings = dict(inner if isinstance(inner, tuple) else value)
+    word_index = settings.get("word_index")
+    return settings if isinstance(word_index, str) and word_index.startswith("{") else None
+
+
+def _keras_vocab(settings: dict[str, Any], rows: int | None, name: str) -> Vocab:
+    word_index = _parse(settings["word_index"].encode(errors="replace"), name)
+    tokens = checked_tokens(tokens_in(word_index, rows, name), name)
+    # The file lists every word that was seen, but the model gets only IDs below num_words.
+    in_use = settings.get("num_words")
+    if rows is not None and rows < len(tokens) and in_use in (rows, rows - 1):
+        note(f"num_words is {in_use}, so the words from ID {rows} on are left out", name)
+        tokens = tokens[:rows]
+    unknown = settings.get("oov_token")
+    return Vocab(
+        TokenList(tokens),
+        name,
+        declared_padding_id=0 if tokens and tokens[0] is None else None,
+        declared_unknown_id=tokens.index(unknown) if unknown and unknown in tokens else None,
+    )
+
+
+def tokens_in(value: Any, rows: int | None, name: str) -> list[str | None]:
+    """The tokens by ID. Each object in `value` is a tuple of its pairs."""
     if isinstance(value, list):
         return _from_list(value, name)
     if not isinstance(value, tuple):
@@ -81,7 +118,7 @@ def _tokens(value: Any, rows: int | None, name: str) -> list[str | None]:
         return place_tokens(values, list(map(int, keys)), name)
     for key, item in value:
         if isinstance(item, list | tuple) and re.fullmatch(_WRAPPERS, key, re.IGNORECASE):
-            return _tokens(item, rows, name)
+            return tokens_in(item, rows, name)
     if kinds == {str} and all(map(_is_id, values)):
         return place_tokens(keys, list(map(int, values)), name)
     odd = next(key for key, item in value if type(item) is not int)
@@ -129,7 +166,7 @@ def _not_a_vocabulary(name: str, why: str) -> EmbcliError:
     return EmbcliError(f"{name} is JSON, but not a vocabulary: {why}", _SHAPES)
 
 
-def _checked(tokens: list[str | None], name: str) -> list[str | None]:
+def checked_tokens(tokens: list[str | None], name: str) -> list[str | None]:
     try:
         "".join(filter(None, tokens)).encode()
     except UnicodeEncodeError:

@@ -16,7 +16,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
 from embcli.core.matrix import Matrix
 from embcli.core.messages import option
-from embcli.core.notices import progress
+from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.text.decoding import codec_name, warn_of_raw_bytes
@@ -38,8 +38,7 @@ def recognise(file: Blob) -> bool:
     if header is None or not 0 < header.width <= limits.WIDTH.most:
         return False
     body = head[header.size :]
-    last_fields = [line.split()[-1] for line in body.split(b"\n", 20)[:20] if line.strip()]
-    if 2 * sum(map(is_number, last_fields)) > len(last_fields):
+    if _looks_like_text(body):
         return False
     size = 4 * header.width
     vectors = b" ".join(re.findall(b"(?s)[^ ]* (.{1,%d})|.+" % size, body))
@@ -50,12 +49,25 @@ def recognise(file: Blob) -> bool:
     return bool(rows) and has_raw_bytes(from_bytes(vectors))
 
 
+def _looks_like_text(body: bytes) -> bool:
+    """Whether most of the first lines end in a number that is written out."""
+    last_fields = [line.split()[-1] for line in body.splitlines()[:20] if line.strip()]
+    return 2 * sum(map(is_number, last_fields)) > len(last_fields)
+
+
 def _has_control(text: bytes) -> bool:
     return len(text.translate(None, _CONTROL_BYTES)) < len(text)
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:
     header = word_index.read_header(file)
+    body = file.head(1 << 16, header.size)
+    if _looks_like_text(body) and not _has_control(body):
+        warn(
+            "it looks like text, so the values read from it as binary are probably wrong; leave "
+            f"{option('source_format')} out",
+            file.name,
+        )
     encoding = codec_name(options.encoding or "utf-8").removesuffix("-sig")
 
     def build(out: IO[bytes]) -> None:

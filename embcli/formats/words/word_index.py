@@ -118,7 +118,7 @@ class WordIndex:
         self.shape: tuple[int, int] = (rows, width)
         self._places = blob.part(_SIZES.size, place_bytes)
         self._row_bytes = place_bytes // max(1, rows)
-        self._tokens = PackedTokens.read(blob, _SIZES.size + place_bytes)
+        self.tokens = PackedTokens.read(blob, _SIZES.size + place_bytes)
 
     def places(self, ids: Ids) -> Ids:
         """The offsets of those rows, a row of them for each."""
@@ -129,6 +129,6 @@ class WordIndex:
         return self._places.array(start * each * 8, (stop - start) * each, "<i8").reshape(-1, each)
 
     def contents(self, format_name: str, file: Blob, matrix: Matrix) -> Contents:
-        vocab = Vocab(self._tokens, file.name)
+        vocab = Vocab(self.tokens, file.name)
         tensors = {_WEIGHT: StoredTensor.of(matrix, file.size)}
         return Contents(format_name, tensors, lambda rows: vocab, _WEIGHT)

@@ -17,12 +17,12 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted
 from embcli.core.messages import option
-from embcli.core.notices import progress, warn
+from embcli.core.notices import note, progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
 from embcli.core.wording import counted
 from embcli.formats.text.decoding import warn_of_raw_bytes
-from embcli.formats.text.number_text import is_number
+from embcli.formats.text.number_text import is_ascii_number, is_number
 from embcli.formats.words import word_index
 from embcli.formats.words.line_fields import LINE_END, LineBlock, fields_of, line_at, line_chunks
 from embcli.formats.words.word_index import CountHeader, IndexWriter
@@ -47,6 +47,24 @@ def guess_width(file: Blob) -> int:
     return widths.most_common(1)[0][0]
 
 
+def _skip_column_names(file: Blob, width: int) -> int:
+    """Where the rows start. A first line that has no values is a header or a title, not a row."""
+    first = re.match(rb"\s*([^\n]*)\n", file.head(1 << 20))
+    names = fields_of(first[1]) if first else []
+    counts_columns = [[b"%d" % (start + at) for at in range(width)] for start in (0, 1)]
+    if not first or (any(map(is_number, names[1:])) and names not in counts_columns):
+        return 0
+    # With decimal commas, say, a real row has digits and yet no number.
+    if names not in counts_columns and any(re.match(rb"[-+.]?[0-9]", name) for name in names[1:]):
+        return 0
+    note(
+        f"line {line_at(file, first.start(1))}, {quoted(from_bytes(first[1].rstrip()))}, has no "
+        "vector, so it is read as a header",
+        file.name,
+    )
+    return first.end()
+
+
 def _trailing_numbers(fields: list[bytes]) -> int:
     after_token = fields[:0:-1]
     return next((n for n, text in enumerate(after_token) if not is_number(text)), len(after_token))
@@ -65,9 +83,9 @@ class _Rows:
 class LineIndexer:
     def __init__(self, file: Blob, header: CountHeader | None, options: OpenOptions) -> None:
         self._file, self._options = file, options
-        self._start = header.size if header else 0
         self._promised = header.rows if header else None
         self._width = header.width if header else guess_width(file)
+        self._start = header.size if header else _skip_column_names(file, self._width)
         self._counts: Counter[str] = Counter()
         self._first: dict[str, tuple[bytes, int, int]] = {}
 
@@ -120,7 +138,7 @@ class LineIndexer:
         if surplus == 0 and line[0] in b" \t" and is_number(fields[0]):
             return self._blank_token(line, offset)
         joins = surplus > 1 and (
-            self._options.spaces_in_tokens or not is_number(fields[surplus - 1])
+            self._options.spaces_in_tokens or not is_ascii_number(fields[surplus - 1])
         )
         spans = [found.span() for found in islice(_FIELD.finditer(line), surplus if joins else 1)]
         token = line[spans[0][0] : spans[-1][1]]

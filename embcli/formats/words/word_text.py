@@ -18,6 +18,7 @@ from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
+from embcli.formats.sheets.totals import warn_if_last_row_is_a_total
 from embcli.formats.text import number_text
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.words import word_index
@@ -47,7 +48,10 @@ def _read(
         LineIndexer(text, header, options).write(out)
 
     index = WordIndex(word_index.derived("word-index", text, options, format_name, build))
-    return index.contents(format_name, text, _TextMatrix(text, index, format_name, options))
+    matrix = _TextMatrix(text, index, format_name, options)
+    if header is None:
+        warn_if_last_row_is_a_total(matrix, index.tokens, text.name)
+    return index.contents(format_name, text, matrix)
 
 
 def _with_line_feeds(text: Blob, options: OpenOptions) -> Blob:

@@ -49,6 +49,8 @@ def read(
     file, format_name = folder.open_whole(name), NAMES[name]
     family = settings.family(has_tokenizer_json=name == TOKENIZER_JSON)
     refuse_impostor(file.name, file.head(1024))
+    if name == "tokenizer.model" and _holds_tiktoken_ranks(file):
+        format_name = "tiktoken"
     if format_name == "sentencepiece-model":
         return _from_pieces(file, family, settings, rows)
     vocab = registry.by_name(format_name).read(file, options).read_vocab(rows)
@@ -64,6 +66,13 @@ def read(
             family = tokenizer_families.GPT2
         return _with_merges(folder, vocab, family)
     return StoredVocab(vocab)
+
+
+def _holds_tiktoken_ranks(file: Blob) -> bool:
+    """Some models keep SentencePiece's file name for tiktoken's list of tokens."""
+    from embcli.formats.vocab import tiktoken_ranks
+
+    return tiktoken_ranks.recognise(file.head(1024).decode("latin-1").splitlines())
 
 
 def _from_tokenizer_json(file: Blob, vocab: Vocab, family: Family | None) -> StoredVocab:

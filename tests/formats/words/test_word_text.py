@@ -234,6 +234,6 @@ def test_public_files(public):
             assert same_bits(table.lookup([sample["id"]])[0, :3], np.float32(sample["first3"]))
 
 
-@pytest.mark.parametrize("row", ["fig \u22121 2", "fig 0,5 1,5"])
+@pytest.mark.parametrize("row", ["fig 1_0 2", "fig 0,5 1,5"])
 def test_badly_written_numbers_under_a_header_are_no_vocabulary(write, row):
     run("lookup", write("v.txt", f"2 2\n{row}\n{row}\n"), 0).fails("line 2", "is not a number")
