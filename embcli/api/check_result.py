@@ -5,14 +5,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
-from embcli.analysis.audit import CODES, Finding
-from embcli.analysis.audit.findings import Groups, Scored, Severity
-from embcli.analysis.audit.overview import Summary
+import numpy as np
+
+from embcli.analysis.audit import CODES, Audit, Finding
+from embcli.analysis.audit.findings import SEVERITIES, Groups, Scored, Severity
+from embcli.analysis.audit.overview import Summary, added_token_verdicts, summary_of
+from embcli.analysis.audit.tally import InputTally
 from embcli.api.results import ReportResult
 from embcli.core.dtypes import Ids
 from embcli.core.messages import Message
 from embcli.core.table import Table
-from embcli.output.records import Records, json_fields
+from embcli.core.vocab import Vocab
+from embcli.output.records import Records, json_fields, when_present
 from embcli.output.report import Grid, Report, TokenColumn, View
 
 # Unless `full` is set, lists of tokens and of groups stop here. `ids` is always complete.
@@ -20,12 +24,36 @@ _MOST_LISTED = 50_000
 
 
 class ScoredRow(NamedTuple):
+    """A row with a number or two. Those that its list lacks are None."""
+
     id: int
     token: str | None
     text: str | None  # the token as it reads: " king" for Ġking
     token_hex: str | None  # only where the token's bytes are not UTF-8
     score: float | None
     norm: float | None
+    occurrences: int | None
+    probability: float | None
+
+
+class AddedToken(NamedTuple):
+    """Each verdict is "trained", "untrained" or "unknown". `head` is None if there is no head."""
+
+    id: int
+    token: str | None
+    text: str | None
+    token_hex: str | None
+    table: str
+    head: str | None
+    in_chat_template: bool
+    reason: str | None
+
+
+class CheckedTensor(NamedTuple):
+    tensor: str | None
+    role: str
+    checks: str  # "all", "non-finite", or "none" for a copy
+    same_as: str | None  # the audited tensor that it equals in every value
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,27 +68,13 @@ class CheckFinding:
     ids: Ids
     tokens: Sequence[str | None] = field(repr=False)
     tensor: str | None  # None for a fresh table
+    inherited: bool  # whether the baseline has all of it
     _found: Finding = field(repr=False)
-    _table: Table = field(repr=False)
+    _table: Table | None = field(repr=False)
     _details: Mapping[str, Any] = field(repr=False)
-
-    @classmethod
-    def of(cls, found: Finding, table: Table, full: bool) -> "CheckFinding":
-        most = None if full else _MOST_LISTED
-        rows = found.ids[:most] if CODES[found.code].ids_are_rows else found.ids[:0]
-        return cls(
-            found.code,
-            found.severity,
-            found.count,
-            Message(found.message),
-            Message(found.advice),
-            found.ids,
-            table.vocab.tokens.at(rows.tolist()),
-            found.tensor,
-            found,
-            table,
-            {key: _public(detail, table, most) for key, detail in found.details.items()},
-        )
+    inherited_ids: Ids | None = when_present()  # with a baseline
+    new_ids: Ids | None = when_present()
+    used: Records[ScoredRow] | None = when_present()  # the rows that the data set uses
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._details:
@@ -76,22 +90,64 @@ class CheckFinding:
 
 @dataclass(frozen=True, eq=False)
 class CheckResult(ReportResult):
-    """`rows`, `dim`, `dtype` and `summary` describe the token table."""
+    """`rows`, `dim`, `dtype` and `summary` are the token table's, and None if it is incomplete."""
 
     source: str
-    rows: int
-    dim: int
-    dtype: str
+    rows: int | None
+    dim: int | None
+    dtype: str | None
     summary: Summary
     input_ids_checked: int | None
     ignored: list[str]
     findings: list[CheckFinding]
-    errors: int
+    errors: int  # these three leave out what is inherited
     warnings: int
     notes: int
     passed: bool
-    _table: Table = field(repr=False)
+    baseline: str | None
+    inherited: int
+    tensors: list[CheckedTensor]
+    not_checked: list[str]
+    added_tokens: Records[AddedToken]
+    _table: Table | None = field(repr=False)
     _input_name: str | None = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        audit: Audit,
+        tally: InputTally | None,
+        ignored: list[str],
+        baseline: str | None,
+        strict: bool,
+        full: bool,
+    ) -> "CheckResult":
+        model, most = audit.model, None if full else _MOST_LISTED
+        table = audit.subjects[0].table if audit.subjects else None
+        own = [finding.severity for finding in audit.findings if not finding.is_inherited]
+        errors, warnings, notes = map(own.count, SEVERITIES)
+        added = _added_tokens(audit, table.vocab if table else Vocab())
+        return cls(
+            model.name,
+            table.rows if table else None,
+            table.dim if table else None,
+            table.dtype if table else None,
+            summary_of(table, audit.survey) if table else Summary(),
+            tally.total if tally else None,
+            ignored,
+            [_finding(found, audit, tally, added, most) for found in audit.findings],
+            errors,
+            warnings,
+            notes,
+            passed=not (errors or (strict and warnings)),
+            baseline=baseline,
+            inherited=len(audit.findings) - len(own),
+            tensors=_checked_tensors(audit),
+            not_checked=list(map(Message, model.not_checked)),
+            added_tokens=added,
+            _table=table,
+            _input_name=tally.name if tally else None,
+        )
 
     def render(self, view: View) -> Report:
         from embcli.reports import check_report
@@ -99,12 +155,69 @@ class CheckResult(ReportResult):
         return check_report.report(self, view)
 
 
-def _public(detail: Any, table: Table, most: int | None) -> Any:
+def _finding(
+    found: Finding,
+    audit: Audit,
+    tally: InputTally | None,
+    added: Records[AddedToken],
+    most: int | None,
+) -> CheckFinding:
+    subject = audit.subject_of(found)
+    vocab = subject.table.vocab if subject else Vocab()
+    are_rows = CODES[found.code].ids_are_rows
+    details = {key: _public(detail, vocab, most) for key, detail in found.details.items()}
+    if found.code == "untrained-added-tokens":
+        details["verdicts"] = added
+    used = None
+    if tally and subject and subject.shares_tokens and are_rows and found.code != "bad-input-ids":
+        used = _public(tally.usage(found.ids), vocab, most)
+    inherited = found.inherited_ids
+    return CheckFinding(
+        found.code,
+        found.severity,
+        found.count,
+        Message(found.message),
+        Message(found.advice),
+        found.ids,
+        vocab.tokens.at(found.ids[: most if are_rows else 0].tolist()),
+        found.tensor,
+        found.is_inherited,
+        found,
+        subject.table if subject else None,
+        details,
+        inherited_ids=inherited,
+        new_ids=None if inherited is None else np.setdiff1d(found.ids, inherited, True),
+        used=used,
+    )
+
+
+def _public(detail: Any, vocab: Vocab, most: int | None) -> Any:
     if isinstance(detail, Groups):
         return list(islice(detail.each(), most))
     if isinstance(detail, Scored):
         ids = detail.ids[:most]
-        tokens = TokenColumn.of(table.vocab, ids)
-        grid = Grid({"id": ids, "token": tokens, detail.name: detail.values[:most]})
-        return Records[ScoredRow](grid, ScoredRow)
+        columns = {
+            "id": ids,
+            "token": TokenColumn.of(vocab, ids),
+            detail.name: detail.values[:most],
+        }
+        if detail.probabilities is not None:
+            columns["probability"] = detail.probabilities[:most]
+        return Records[ScoredRow](Grid(columns), ScoredRow)  # type: ignore[arg-type]
     return detail
+
+
+def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedToken]:
+    ids, columns = added_token_verdicts(audit)
+    return Records(Grid({"id": ids, "token": TokenColumn.of(vocab, ids), **columns}), AddedToken)
+
+
+def _checked_tensors(audit: Audit) -> list[CheckedTensor]:
+    audited = [
+        CheckedTensor(
+            table.origin.tensor, table.origin.role, "all" if fully else "non-finite", None
+        )
+        for table, fully in audit.model.tables
+    ]
+    copies = audit.model.copies.items()
+    return audited + [CheckedTensor(name, copy.role, "none", copy.of) for name, copy in copies]

@@ -1,7 +1,7 @@
 """Follow a word through the layers of a pretrained model."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from embcli.api.calls import Count, library_function
 from embcli.api.opening import SourceLike, source_of
 from embcli.api.results import ReportResult
 from embcli.api.torch_work import running_torch, start_torch
+from embcli.api.whole_models import check_device_of_live, checked_location
 from embcli.core import limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, require_extra
@@ -24,9 +25,6 @@ from embcli.sources.models import model_config
 from embcli.sources.source import Source
 
 _MOST_SENTENCES = 100
-
-# Keys of config.json that name other files for transformers to load.
-_REDIRECTIONS = ("transformers_weights", "configuration_files")
 
 
 class Occurrence(NamedTuple):
@@ -89,7 +87,9 @@ def context(
         )
     opened = source_of(source, {"vocab": vocab, "tokenizer": tokenizer})
     live: Any = source if hasattr(source, "base_model") and hasattr(source, "config") else None
-    location = None if live is not None else _checked_location(opened)
+    location = (
+        None if live is not None else checked_location(opened, "For a bare table, try `trace`.")
+    )
     model = _Model(opened.name, opened.config, _vocab_of(opened, is_live=live is not None))
     found = _find(model, word, texts, occurrence)
 
@@ -103,11 +103,7 @@ def context(
             reader = layers.load_text_model(transformers, model.name, *location).to(where)
     else:
         reader = layers.text_part(live.base_model, model.name)
-        if device and live.device.type != where.type:
-            raise EmbcliError(
-                f"{model.name} is on {live.device}, and embcli does not move it",
-                f"Leave {option('device')} out, or move the model first.",
-            )
+        check_device_of_live(live, model.name, where if device else None)
     cosines = layers.follow(transformers, reader, found)
     names = ["table", "embeddings", *(f"layer_{number}" for number in range(1, len(cosines) - 1))]
     return ContextResult(
@@ -133,28 +129,6 @@ def _checked_texts(word: str, sentences: Sequence[str]) -> tuple[str, list[str]]
     return valid_unicode(word.strip()), list(map(valid_unicode, texts))
 
 
-def _checked_location(source: Source) -> tuple[str, str | None]:
-    """Where transformers can load the model, if loading it is safe."""
-    config, name = source.config, source.name
-    if "model_type" not in config or source.format == "gguf" or not source.folder:
-        raise EmbcliError(
-            f"{name} is not a transformers model: it has no config.json with a model_type",
-            "Name a model folder or hf:ORG/NAME. For a bare table, try `trace`.",
-        )
-    if _is_quantised(config):
-        raise EmbcliError(
-            f"{name} is quantised, and loading it may fetch and run other code",
-            "Name the model that it was made from.",
-        )
-    for key in _REDIRECTIONS:
-        if key in config:
-            raise EmbcliError(
-                f"{name} sends transformers to a file that embcli has not checked",
-                f"Remove {key} from a copy of its config.json.",
-            )
-    return source.folder.for_transformers()
-
-
 def _vocab_of(source: Source, is_live: bool) -> Vocab:
     is_given = source.options.vocab is not None or source.options.tokenizer is not None
     vocab = source.vocab if is_given else source.contents.read_vocab(None)
@@ -167,11 +141,6 @@ def _vocab_of(source: Source, is_live: bool) -> Vocab:
             f"{source.name} has no vocabulary", "Name a language model and its tokenizer."
         )
     return vocab
-
-
-def _is_quantised(config: Mapping[str, Any]) -> bool:
-    sections = (section for section in config.values() if isinstance(section, dict))
-    return bool(config.get("quantization_config")) or any(map(_is_quantised, sections))
 
 
 def _find(

@@ -15,32 +15,47 @@ def command(
         str | None,
         value("--input", "FILE", "A data set to check too: IDs, or JSON with input_ids, by line."),
     ] = None,
+    text: Annotated[bool, flag("--text", "The data set holds sentences.")] = False,
+    baseline: Annotated[
+        str | None, value("--baseline", "SOURCE", "Never fail on what this model has too.")
+    ] = None,
     strict: Annotated[bool, flag("--strict", "Fail on warnings too.")] = False,
     ignore: Annotated[
         list[str] | None,
-        value("--ignore", "CODE", "Leave a finding out. Repeat it, or list codes with commas."),
+        value("--ignore", "CODE", "Leave out a finding, or some rows of it: CODE:ID,ID."),
+    ] = None,
+    verify: Annotated[
+        bool, flag("--verify", "Run a causal language model on the under-trained tokens.")
+    ] = False,
+    device: Annotated[
+        str | None, value("--device", "NAME", "Where --verify runs the model, such as cuda.")
     ] = None,
     *,
     source_flags: SourceFlags,
     output: OutputFlags,
 ) -> int:
-    """Audit a table before training, or in CI.
+    """Audit a model's tables and files, before training or in CI.
 
-    Finds NaN, tokens with no row, zero, repeated and under-trained rows, and settings that
-    disagree. Exits with 1 if it finds an error.
+    Checks the token table, the head and every other table for NaN and for zero, repeated and
+    untrained rows, and compares the configuration, the tokenizer and the weights. With --tensor it
+    audits one table alone. Exits with 1 if it finds an error.
 
     \b
     Examples:
-      embcli check hf:openai-community/gpt2
-      embcli check my-model/ --input train.jsonl.gz
-      embcli check my-model/ --strict --ignore undertrained --format json
+      embcli check sample:vocab --input sample:batch
+      embcli check hf:openai-community/gpt2 --verify
+      embcli check hf:distilbert/distilgpt2 --strict --baseline hf:openai-community/gpt2
     """
     to = output.for_report()
     result = check(
         source,
         input=input_file,
+        text=text,
+        baseline=baseline,
         strict=strict,
         ignore=ignore or (),
+        verify=verify,
+        device=device,
         full=to.full,
         **keywords(source_flags),
     )

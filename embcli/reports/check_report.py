@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from embcli.analysis.audit import Finding
-from embcli.core.dtypes import Ids
+from embcli.core.escapes import visible
 from embcli.core.messages import option
-from embcli.core.table import Table
 from embcli.core.wording import counted, listed
-from embcli.output.report import Facts, Grid, Heading, Histogram, Report, Section, TokenColumn, View
+from embcli.output.report import Facts, Grid, Heading, Histogram, Report, Section, View
 from embcli.reports.describe import table_summary
-from embcli.reports.row_lists import short_name, some_of
+from embcli.reports.finding_report import finding_sections
 
 if TYPE_CHECKING:
     from embcli.api.check_result import CheckResult
 
-_MOST_SHOWN, _MOST_GROUPS, _MOST_RANKED, _MOST_TOKENS = 5, 3, 8, 50_000
 _COLUMNS = ("severity", "code", "count", "message", "advice", "ids", "tensor")
+_MOST_ADDED, _MOST_TENSORS = 12, 4
 
 
 def report(result: CheckResult, view: View) -> Report:
-    sections = _summary(result)
-    for each in result.findings if view.is_for_people else ():
-        table, finding = each._table, each._found
-        facts = {"found": finding.message, **_evidence(table, finding, view.full)}
-        sections += [
-            Heading(f"{finding.severity}: {finding.code}"),
-            Facts({**facts, "advice": finding.advice}),
-            *_ranking(table, finding, view.full),
-        ]
-    found = [each._found for each in result.findings]
-    main = Grid({name: [getattr(finding, name) for finding in found] for name in _COLUMNS})
+    sections = [*_summary(result, view.full), *_added_tokens(result, view.full)]
+    for finding in result.findings if view.is_for_people else ():
+        sections += finding_sections(finding, result._table, view.full)
+    found = [finding._found for finding in result.findings]
+    columns = {name: [getattr(finding, name) for finding in found] for name in _COLUMNS}
+    main = Grid({**columns, "inherited": [finding.inherited for finding in result.findings]})
     return Report(sections, _verdict(result), main)
 
 
-def _summary(result: CheckResult) -> list[Section]:
+def _summary(result: CheckResult, full: bool) -> list[Section]:
     summary, histogram = result.summary, result.summary.norm_histogram
-    facts: dict[str, Any] = {"table": table_summary(result._table)}
+    facts: dict[str, Any] = {"source": result.source}
+    if result._table is not None:
+        facts = {"table": table_summary(result._table), **_other_tensors(result, full)}
     if histogram:
         facts["norms"] = (
             f"{summary.norm_min:.4g} to {summary.norm_max:.4g}, median {summary.norm_median:.4g}"
@@ -49,50 +43,42 @@ def _summary(result: CheckResult) -> list[Section]:
         facts["mean cosine"] = summary.mean_cosine
     if result.input_ids_checked is not None:
         facts["input"] = f"{counted(result.input_ids_checked, 'ID')} in {result._input_name}"
+    if result.baseline is not None:
+        facts["baseline"] = result.baseline
     if histogram is None or len(histogram.counts) < 2:
         return [Facts(facts)]
     return [Facts(facts), Histogram(histogram.counts.tolist(), histogram.edges, "Rows by norm:")]
 
 
-def _evidence(table: Table, finding: Finding, full: bool) -> dict[str, str]:
-    details, most = finding.details, _MOST_TOKENS if full else _MOST_SHOWN
-
-    def names(ids: Ids) -> str:
-        return some_of([short_name(table, row) for row in ids[:most].tolist()], len(ids))
-
-    if "groups" in details:
-        groups = details["groups"]
-        shown = enumerate(islice(groups.each(), most if full else _MOST_GROUPS))
-        lines = {f"group {place + 1}": names(members) for place, members in shown}
-        rest = len(groups.sizes) - len(lines)
-        return lines | ({"and": counted(rest, "more group")} if rest else {})
-    if "lines" in details:
-        places = [f"{place['line']} (ID {place['id']})" for place in details["places"][:most]]
-        return {"lines": some_of(places, len(details["lines"]))}
-    if "columns" in details:
-        columns = [f"d{column}" for column in finding.ids[:most].tolist()]
-        return {"columns": some_of(columns, len(finding.ids))}
-    if "reference" in details:
-        special, reference = details["special"].ids, details["reference"].ids
-        lines = {"special": names(special)} if len(special) else {}
-        example = (
-            f"{counted(len(reference), 'row')}, such as {short_name(table, int(reference[0]))}"
-        )
-        return lines | {"reference": names(reference) if full else example}
-    if "outliers" in details or "mismatches" in details:
-        return {}
-    return {"ID" if len(finding.ids) == 1 else "IDs": names(finding.ids)}
+def _other_tensors(result: CheckResult, full: bool) -> dict[str, str]:
+    lines: dict[str, list[str]] = {"also audited": [], "NaN test only": [], "exact copies": []}
+    labels = dict(zip(("all", "non-finite", "none"), lines, strict=True))
+    for place, each in enumerate(result.tensors):
+        if place or each.checks != "all":
+            lines[labels[each.checks]].append(visible(str(each.tensor)))
+    lines["not checked"] = [getattr(text, "template", text) for text in result.not_checked]
+    return {
+        label: listed(names, len(names) if full else _MOST_TENSORS)
+        for label, names in lines.items()
+        if names
+    }
 
 
-def _ranking(table: Table, finding: Finding, full: bool) -> list[Section]:
-    scored = finding.details.get("candidates") or finding.details.get("outliers")
-    if not scored or not len(scored.ids):
+def _added_tokens(result: CheckResult, full: bool) -> list[Section]:
+    if not (total := len(result.added_tokens)):
         return []
-    ids = scored.ids[: None if full else _MOST_RANKED]
-    tokens = {"token": TokenColumn.of(table.vocab, ids)} if len(table.vocab) else {}
-    cut = f"The first {len(ids)} of {len(scored.ids):,}; {option('full', True)} shows all:"
-    columns = {"id": ids, **tokens, scored.name: scored.values[: len(ids)]}
-    return [Grid(columns, caption=cut if len(ids) < len(scored.ids) else "")]
+    grid = result.added_tokens.grid[: None if full else _MOST_ADDED]
+    columns: Any = dict(grid.columns)
+    reasons, in_template = columns.pop("reason"), columns.pop("in_chat_template")
+    if not any(columns["head"]):
+        del columns["head"]
+    if any(in_template):
+        columns["template"] = ["used" if is_used else "" for is_used in in_template]
+    caption = ""
+    if len(grid) < total:
+        caption = f"The first {len(grid)} of {total:,}; {option('full', True)} shows all:"
+    remarks = [f"({reason})" if reason else "" for reason in reasons]
+    return [Heading("added tokens"), Grid(columns, remarks=remarks, caption=caption)]
 
 
 def _verdict(result: CheckResult) -> str:
@@ -104,6 +90,14 @@ def _verdict(result: CheckResult) -> str:
     elif result.warnings:
         verdict = f"Passed, with {found}. {option('strict', True)} would fail."
     else:
-        verdict = f"Passed, with {found}." if found else "Passed, with no findings."
+        verdict = f"Passed, with {found or f'no {_new(result)}findings'}."
+    if result.inherited:
+        verdict += f" The baseline has {counted(result.inherited, 'other finding')} too."
+    if result.not_checked:
+        verdict += f" Not checked: {counted(len(result.not_checked), 'part')}, listed above."
     ignored = result.ignored
     return verdict + (f" Ignored: {listed(ignored, len(ignored))}." if ignored else "")
+
+
+def _new(result: CheckResult) -> str:
+    return "new " if result.inherited else ""

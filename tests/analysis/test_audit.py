@@ -14,6 +14,7 @@ from embcli.core.table import Origin, Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.nn.build import draw_blocks
+from tests.check_support import VERIFIED_IN_GPT2
 from tests.support import ArrayMatrix
 
 DTYPES = ("float32", "float16", "bfloat16")
@@ -243,10 +244,24 @@ def test_chance_allows_more_to_narrow_tables():
 
 
 def test_gpt2_candidates_hold_the_verified_tokens(hub_model):
-    verified = {9364, 13150, 14827, 17629, 23090, 30208, 30212, 30897, 30898, 30899, 30905, 31573}
-    verified |= {36173, 37574, 39142, 39655, 39714, 39749, 39752, 40219, 40240, 40241, 42066}
-    verified |= {42089, 45544}
     finding = only(open_table(hub_model("openai-community/gpt2")))
-    assert finding.count == 51
-    assert len(verified.intersection(finding.ids)) == 17
-    assert len(finding.details["reference"].ids) == 13
+    assert set(finding.ids) >= VERIFIED_IN_GPT2
+    assert finding.count <= 100
+
+
+@pytest.mark.parametrize("init", INITS)
+def test_a_wide_random_table_has_no_candidates(init):
+    """Only a wide table may get the highest threshold."""
+    values = np.concatenate(list(draw_blocks((3000, 768), 0, init))).reshape(3000, 768)
+    assert found(values, words(2999)) == {"rows-without-token": [2999]}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("least_factor", [-2, 0.5])
+def test_rows_on_one_line_are_collapsed(dtype, least_factor):
+    factors = np.linspace(least_factor, 2, 600, dtype=np.float32)[:, None]
+    assert "collapsed" in found(factors * clean(1, seed=1) + 0.01 * clean(), dtype=dtype)
+
+
+def test_a_shared_direction_is_not_collapse():
+    assert found(clean() + 4) == {}  # a mean cosine of 0.94

@@ -79,7 +79,7 @@ def test_exit_codes(faulty):
 
 def test_tsv_has_a_row_for_each_finding(faulty):
     header, *rows = run("check", faulty, "--ignore", "non-finite", "--format", "tsv").tsv()
-    assert header == ["severity", "code", "count", "message", "advice", "ids", "tensor"]
+    assert " ".join(header) == "severity code count message advice ids tensor inherited"
     assert [(row[1], row[5]) for row in rows] == [("zero-rows", "7"), ("duplicate-rows", "20 30")]
 
 
@@ -212,12 +212,15 @@ def test_the_manual_has_every_code():
         "FacebookAI/roberta-base",
         "google-t5/t5-small",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "openai-community/gpt2",
+        "google/vit-base-patch16-224",
+        "facebook/detr-resnet-50",
     ],
 )
-def test_real_models_get_no_error(hub_model, name):
+def test_real_models_get_no_false_alarm(hub_model, name):
     found = findings(hub_model(name))
-    assert [code for code in found if CODES[code].severity == "error"] == []
-    assert "config-mismatch" not in found
+    serious = {code for code in found if found[code]["severity"] != "note"}
+    assert serious <= {"undertrained", "norm-outliers", "duplicate-rows"}
     if "Smol" in name:
         assert (found["duplicate-rows"]["ids"], found["padding-is-eos"]["ids"]) == ([5, 9], [2])
     if "t5" in name:

@@ -29,25 +29,31 @@ class Census:
     has_token: Mask  # for each ID of the table or the vocabulary, whichever is longer
     reserved: Ids  # tokens that no text produces
     repeated: Groups
+    unused: Mask  # for each row: reserved, or with no token in a table that has tokens
 
 
 def census_of(table: Table) -> Census:
     vocab = table.vocab
     has_token = np.zeros(max(table.rows, len(vocab)), np.bool_)
-    hashes = np.empty(len(vocab), np.int64)
+    # Only IDs that have a token are hashed: a sparse vocabulary may have millions that do not.
+    hashes = [np.empty(0, np.int64)]
     reserved = [np.array(_impossible_bytes(vocab), np.int64)]
     with progress("reading tokens", len(vocab), "tokens") as advance:
         for start in range(0, len(vocab), _CHUNK):
             stop = min(start + _CHUNK, len(vocab))
             tokens = vocab.tokens.at(range(start, stop))
-            hashes[start:stop] = np.fromiter(map(hash, tokens), np.int64, len(tokens))
-            has_token[start:stop] = None not in tokens or [token is not None for token in tokens]
-            reserved.append(start + _reserved_places(tokens))
             advance(len(tokens))
-    suspects = sharing_a_key(hashes)
-    return Census(
-        has_token, np.concatenate(reserved), _repeated(vocab, suspects[has_token[suspects]])
-    )
+            if (gaps := tokens.count(None)) == len(tokens):
+                continue
+            has_token[start:stop] = not gaps or [token is not None for token in tokens]
+            hashes.append(np.fromiter(map(hash, tokens), np.int64)[has_token[start:stop]])
+            reserved.append(start + _reserved_places(tokens))
+    suspects = sharing_a_key(np.concatenate(hashes))
+    suspects = np.flatnonzero(has_token)[suspects] if len(suspects) else suspects
+    unused = ~has_token if len(vocab) else np.zeros(table.rows, np.bool_)
+    unused[np.concatenate(reserved)] = True
+    repeated = _repeated(vocab, suspects)
+    return Census(has_token, np.concatenate(reserved), repeated, unused[: table.rows])
 
 
 def _reserved_places(tokens: list[str | None]) -> Ids:

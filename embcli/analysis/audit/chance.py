@@ -1,4 +1,4 @@
-"""What luck alone does in a fresh table. The audit reports only what lies beyond that.
+"""What chance alone does in a random table. The audit reports only what lies beyond that.
 
 A row of 768 random numbers is never half as long as the others. A row of 2 often is.
 """
@@ -17,7 +17,7 @@ def ratio_range(rows: int, width: int) -> tuple[float, float]:
     It holds for distances from any fixed point too, which vary less than lengths do.
     """
     shortest, longest = _length_range(width, FALSE_ALARMS / rows)
-    # The median of a few rows is itself a matter of luck: half must fall in a tail this likely.
+    # The median of a few rows varies too. It is off only if half the rows fall in one tail.
     tail = (1 - sqrt(1 - FALSE_ALARMS ** (2 / rows))) / 2
     low_median, high_median = _length_range(width, tail)
     return shortest / high_median, longest / low_median

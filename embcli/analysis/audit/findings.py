@@ -1,20 +1,20 @@
 """What a check is, and what it reports. Scripts depend on the codes, so they never change."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids
 
-if TYPE_CHECKING:
-    from embcli.analysis.audit.subject import Subject
-
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+# What a check is run on. "tables" leaves out those that are only searched for NaN and infinity.
+# A check of the "model" is given a `Model`, and the others a `Subject`.
+Scope = Literal["model", "main table", "tables", "all tensors"]
 
 
 class Groups(NamedTuple):
@@ -53,8 +53,24 @@ class Scored(NamedTuple):
     """Rows with a number each, the most extreme first."""
 
     ids: Ids
-    values: NDArray[np.float64]
+    values: NDArray[Any]
     name: str = "score"  # of the number
+    probabilities: NDArray[np.float64] | None = None  # that the model repeats each token
+
+    def without(self, ids: Ids) -> "Scored":
+        kept = ~np.isin(self.ids, ids)
+        return self._replace(ids=self.ids[kept], values=self.values[kept])
+
+
+class Disagreement(NamedTuple):
+    """One setting that is at odds with the weights or with another file."""
+
+    message: str
+    file: str
+    key: str
+    value: Any
+    expected: Any  # the value that would agree, or None if that is not known
+    ids: tuple[int, ...] = ()  # the token IDs in dispute
 
 
 @dataclass(frozen=True)
@@ -70,8 +86,20 @@ class Finding:
     is_only_a_note: bool = False
     tensor: str | None = None  # by default, that of the audited table
     advice: str = ""  # by default, that of the check
+    disagreements: Sequence[Disagreement] = ()  # where these are what is counted
+    # Rows that only just escaped. In a baseline they count as found: training nudges every score.
+    borderline_ids: Ids = field(default_factory=lambda: np.empty(0, np.int64))
     code: str = ""
     severity: Severity = "note"
+    inherited_ids: Ids | None = None  # None where there is no baseline
+    is_inherited: bool = False
+
+    @classmethod
+    def of_disagreements(cls, found: Sequence[Disagreement], **others: Any) -> "Finding":
+        ids = np.array(sorted({row for each in found for row in each.ids}), np.int64)
+        messages = [each.message for each in found]
+        details = {"mismatches": messages, "disagreements": list(found)}
+        return cls(ids, "; ".join(messages), details, len(found), disagreements=found, **others)
 
     @property
     def message(self) -> str:
@@ -81,8 +109,32 @@ class Finding:
     def count(self) -> int:
         return len(self.ids) if self.stated_count is None else self.stated_count
 
+    def without(self, ignored: Ids) -> "Finding | None":
+        """The finding with those rows left out, or None if nothing is left of it."""
+        ids = self.ids[~np.isin(self.ids, ignored)]
+        if len(ids) == len(self.ids):
+            return self
+        if self.disagreements:
+            kept = [
+                each
+                for each in self.disagreements
+                if not (each.ids and np.isin(each.ids, ignored).all())
+            ]
+            names = ("tensor", "advice", "code", "severity")
+            others = {name: getattr(self, name) for name in names}
+            return self.of_disagreements(kept, **others) if kept else None
+        details = dict(self.details)
+        for key, detail in details.items():
+            if isinstance(detail, Groups):
+                details[key] = detail.holding(ids)
+            elif isinstance(detail, Scored) and key != "reference":
+                details[key] = detail.without(ignored)
+            elif detail is self.ids:
+                details[key] = ids
+        return replace(self, ids=ids, details=details) if len(ids) else None
 
-Finder = Callable[["Subject"], Iterable[Finding]]
+
+Finder = Callable[[Any], Iterable[Finding]]
 
 
 class Check(NamedTuple):
@@ -90,21 +142,22 @@ class Check(NamedTuple):
     severity: Severity
     advice: str
     find: Finder
+    scope: Scope
     ids_are_rows: bool
 
-    def run(self, subject: "Subject") -> Iterator[Finding]:
+    def run(self, subject: object, tensor: str | None) -> Iterator[Finding]:
         for finding in self.find(subject):
             yield replace(
                 finding,
                 code=self.code,
                 severity="note" if finding.is_only_a_note else self.severity,
                 advice=finding.advice or self.advice,
-                tensor=finding.tensor or subject.table.origin.tensor,
+                tensor=finding.tensor or tensor,
             )
 
 
 def check(
-    code: str, severity: Severity, advice: str, ids_are_rows: bool = True
+    code: str, severity: Severity, advice: str, scope: Scope = "tables", ids_are_rows: bool = True
 ) -> Callable[[Finder], Check]:
     """Make a check of a function that yields findings. List the check in `registry.py` too."""
-    return lambda find: Check(code, severity, advice, find, ids_are_rows)
+    return lambda find: Check(code, severity, advice, find, scope, ids_are_rows)

@@ -1,9 +1,11 @@
-"""The figures that open an audit."""
+"""What an audit reports besides its findings: a summary, and verdicts on added tokens."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from embcli.analysis.audit.added_rows import UNTRAINED, template_ids
+from embcli.analysis.audit.run import Audit
 from embcli.analysis.audit.survey import Floats, TableStatistics
 from embcli.analysis.scores import typical_cosine
 from embcli.core.dtypes import Ids
@@ -40,6 +42,26 @@ def summary_of(table: Table, survey: TableStatistics) -> Summary:
     median = norms[(len(norms) - 1) // 2] / 2 + norms[len(norms) // 2] / 2
     histogram = NormHistogram(np.diff([0, *below, len(norms)]), edges)
     return Summary(low, high, cosine, float(norms[0]), float(median), float(norms[-1]), histogram)
+
+
+def added_token_verdicts(audit: Audit) -> tuple[Ids, dict[str, list[Any]]]:
+    """The IDs, those with an untrained row first, and a column for each thing known of them."""
+    columns: dict[str, list[Any]] = {"table": [], "head": [], "in_chat_template": [], "reason": []}
+    if not audit.subjects or not audit.model.tables[0].is_fully_audited:
+        return np.empty(0, np.int64), columns
+    main, *others = audit.subjects
+    heads = [each for each in others if each.table.origin.role == "head" and each.shares_tokens]
+    in_table = main.added.by_id()
+    in_head = heads[0].added.by_id() if heads else in_table if audit.model.has_tied_head else {}
+    in_template = template_ids(main.table, audit.model.chat_template)
+    verdicts = {row: (in_table[row], in_head.get(row, (None, None))) for row in in_table}
+    ids = sorted(verdicts, key=lambda row: all(each[0] != UNTRAINED for each in verdicts[row]))
+    for row in ids:
+        (table, table_reason), (head, head_reason) = verdicts[row]
+        reason = head_reason if head == UNTRAINED != table else table_reason or head_reason
+        for name, cell in zip(columns, (table, head, row in in_template, reason), strict=True):
+            columns[name].append(cell)
+    return np.array(ids, np.int64), columns
 
 
 def _edges(ordered: Floats) -> Floats:

@@ -1,12 +1,31 @@
 """Every check, in the order in which findings of one severity are reported."""
 
-from embcli.analysis.audit import duplicates, inputs, settings, tokens, undertrained, values
+from embcli.analysis.audit import (
+    added_tokens,
+    collapsed,
+    duplicates,
+    files,
+    heads,
+    inputs,
+    settings,
+    special_tokens,
+    tokens,
+    undertrained,
+    values,
+)
 
 CHECKS = (
+    files.incomplete_table,
     values.non_finite,
     tokens.tokens_beyond_table,
+    heads.head_mismatch,
     inputs.bad_input_ids,
     settings.config_mismatch,
+    heads.tie_mismatch,
+    special_tokens.special_token_mismatch,
+    files.stale_weights,
+    collapsed.collapsed,
+    added_tokens.untrained_added_tokens,
     values.zero_rows,
     duplicates.duplicate_rows,
     tokens.duplicate_tokens,

@@ -4,14 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embcli.analysis.audit.findings import Finding, check
+from embcli.analysis.audit.findings import Disagreement, Finding, check
 from embcli.analysis.audit.model_facts import Declared
 from embcli.analysis.audit.subject import Subject
 from embcli.core.table import Table
 from embcli.core.wording import listed
 
 
-@check("padding-not-zero", "note", "Usual in a pretrained table. Mask padding when you pool.")
+@check(
+    "padding-not-zero",
+    "note",
+    "Usual in a pretrained table. Mask padding when you pool.",
+    scope="main table",
+)
 def padding_not_zero(subject: Subject) -> Iterator[Finding]:
     row = subject.table.padding_idx
     if row is not None and (norm := subject.survey.norms[row]) > 0:
@@ -22,6 +27,7 @@ def padding_not_zero(subject: Subject) -> Iterator[Finding]:
     "padding-is-eos",
     "note",
     "Mask labels by position, not by ID, or the model never learns to stop.",
+    scope="main table",
 )
 def padding_is_eos(subject: Subject) -> Iterator[Finding]:
     row = subject.table.padding_idx
@@ -33,31 +39,41 @@ def padding_is_eos(subject: Subject) -> Iterator[Finding]:
     "config-mismatch",
     "warning",
     "Save the configuration, the tokenizer and the weights together, from one model.",
+    scope="main table",
 )
 def config_mismatch(subject: Subject) -> Iterator[Finding]:
-    table, declared = subject.table, subject.declared
+    table, declared = subject.table, subject.model.declared
     if table.origin.role not in ("token", "head"):
         return
-    problems = []
-    if declared.sizes and table.rows not in declared.sizes:
+    faults = [*_size_faults(table, declared, subject.model.head_shortfall)]
+    faults += _padding_faults(table, declared)
+    if faults:
+        yield Finding.of_disagreements(faults)
+
+
+def _size_faults(table: Table, declared: Declared, extra_rows: int) -> Iterator[Disagreement]:
+    if declared.sizes and declared.sizes.isdisjoint([table.rows, table.rows - extra_rows]):
         sizes = listed([f"{size:,}" for size in sorted(declared.sizes)], last="or")
-        problems.append(f"the configuration gives {sizes} rows, and the tensor has {table.rows:,}")
+        text = f"the configuration gives {sizes} rows, and the tensor has {table.rows:,}"
+        yield Disagreement(text, declared.file, "vocab_size", min(declared.sizes), table.rows)
     if declared.widths and table.dim not in declared.widths.values():
         key, width = next(iter(declared.widths.items()))
-        problems.append(f"{key} is {width:,}, and the tensor is {table.dim:,} wide")
+        text = f"{key} is {width:,}, and the tensor is {table.dim:,} wide"
+        yield Disagreement(text, declared.file, key, width, table.dim)
+
+
+def _padding_faults(table: Table, declared: Declared) -> Iterator[Disagreement]:
     claims = _padding_claims(table, declared)
     ids = sorted(set(claims.values()))
     if len(ids) > 1:
-        said = listed([f"{row} in {origin}" for origin, row in claims.items()])
-        problems.append(f"the padding ID is {said}")
+        text = f"the padding ID is {listed([f'{row} in {where}' for where, row in claims.items()])}"
     elif ids and not 0 <= ids[0] < max(table.rows, len(table.vocab)):
-        problems.append(f"padding ID {ids[0]}, from {next(iter(claims))}, has no row")
+        text = f"padding ID {ids[0]}, from {next(iter(claims))}, has no row"
     else:
-        ids = []
-    if problems:
-        disputed = np.array([row for row in ids if abs(row) < 2**63], np.int64)
-        details = {"mismatches": problems}
-        yield Finding(disputed, "; ".join(problems), details, len(problems))
+        return
+    disputed = tuple(row for row in ids if abs(row) < 2**63)
+    expected = table.vocab.declared_padding_id
+    yield Disagreement(text, declared.file, "pad_token_id", declared.padding_id, expected, disputed)
 
 
 def _padding_claims(table: Table, declared: Declared) -> dict[str, int]:

@@ -1,16 +1,15 @@
-"""What every check is given: one table, and what is known about the model around it."""
+"""What a check of one table is given: that table, and the model around it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from embcli.analysis.audit.added_rows import AddedRows, added_ids, judge_added_rows
 from embcli.analysis.audit.census import Census, census_of
-from embcli.analysis.audit.model_facts import Declared
+from embcli.analysis.audit.model_facts import Model
 from embcli.analysis.audit.survey import TableStatistics, survey_of
+from embcli.analysis.audit.tally import InputTally
+from embcli.core.dtypes import Ids
 from embcli.core.table import Table
-
-if TYPE_CHECKING:
-    from embcli.analysis.audit.inputs import InputTally
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +17,9 @@ class Subject:
     """The table and its tokens are each read once, however many checks ask."""
 
     table: Table
-    declared: Declared = field(default_factory=Declared)
-    tally: "InputTally | None" = None
+    model: Model
+    main: "Subject | None" = None  # None in the main table's own subject
+    tally: InputTally | None = None
 
     @cached_property
     def survey(self) -> TableStatistics:
@@ -27,4 +27,25 @@ class Subject:
 
     @cached_property
     def census(self) -> Census:
+        if self.main and self.shares_tokens and self.table.rows == self.main.table.rows:
+            return self.main.census
         return census_of(self.table)
+
+    @property
+    def shares_tokens(self) -> bool:
+        """Whether its IDs mean what the main table's do."""
+        return self.main is None or self.table.vocab is self.main.table.vocab
+
+    @cached_property
+    def added(self) -> AddedRows:
+        """A verdict on each token that was added to the vocabulary."""
+        ids = self._added_ids[: None if self.table.origin.role in ("token", "head") else 0]
+        deviation = self.model.declared.initial_deviation
+        ids = ids[ids < self.table.rows]
+        return judge_added_rows(self.table, self.survey, self.census, ids, deviation)
+
+    @cached_property
+    def _added_ids(self) -> Ids:
+        if self.main and self.shares_tokens:
+            return self.main._added_ids
+        return added_ids(self.table, self.survey, self.census, self.model.chat_template)

@@ -1,7 +1,6 @@
 """The one pass that every audit makes: two numbers for each row and two for each column.
 
-Nothing here is summed across blocks, so no figure depends on their size. What needs a mean takes
-it from a fixed sample of rows.
+No figure that is reported depends on the size of the blocks. Only `mean` is summed across them.
 """
 
 from dataclasses import dataclass
@@ -36,14 +35,16 @@ class TableStatistics:
     column_ranges: Floats  # greatest less least value, padding and all-zero rows left out
     sample: Floats  # of such rows
     step: float  # see precision.relative_step
-    centroid: Floats
+    centroid: Floats  # of the sample, and so known before the pass
     along_centroid: Floats  # each row's dot product with it
+    mean: Floats  # of all finite rows
 
 
 class _Part(NamedTuple):
     span: slice
     norms: Floats
     along_centroid: Floats
+    total: Floats
     lows: Values
     highs: Values
     other_extremes: list[float]  # of the rows that lows and highs leave out
@@ -61,6 +62,7 @@ def survey_of(table: Table) -> TableStatistics:
     norms, along = np.empty(table.rows), np.empty(table.rows)
     lows, highs = np.full(table.dim, np.inf), np.full(table.dim, -np.inf)
     extremes: list[float] = []
+    total = np.zeros(table.dim)
     for part in scan(
         table.matrix, lambda start, block: _measure(table, centroid, start, block), "checking"
     ):
@@ -68,6 +70,8 @@ def survey_of(table: Table) -> TableStatistics:
         np.minimum(lows, part.lows, out=lows)
         np.maximum(highs, part.highs, out=highs)
         extremes += part.other_extremes
+        with np.errstate(all="ignore"):
+            total += part.total
     extremes += [float(end) for end in (lows.min(), highs.max()) if np.isfinite(end)]
     live = norms > 0
     if table.padding_idx is not None:
@@ -87,6 +91,7 @@ def survey_of(table: Table) -> TableStatistics:
         relative_step(table.dtype, sample),
         centroid,
         along,
+        total / max(1, int(np.count_nonzero(~np.isnan(norms)))),
     )
 
 
@@ -105,6 +110,8 @@ def _measure(table: Table, centroid: Floats, start: int, block: Values) -> _Part
     if len(doubtful := np.flatnonzero(~np.isfinite(norms))):
         only_huge = np.isfinite(block[doubtful]).all(axis=1)
         norms[doubtful] = np.where(only_huge, np.finfo(np.float64).max, np.nan)
+    with np.errstate(all="ignore"):
+        total = (wide[~np.isnan(norms)] if len(doubtful) else wide).sum(axis=0)
     span = slice(start, start + len(block))
     usual = (norms > 0) & (np.arange(span.start, span.stop) != table.padding_idx)
     extremes = []
@@ -113,7 +120,7 @@ def _measure(table: Table, centroid: Floats, start: int, block: Values) -> _Part
         if len(finite := others[np.isfinite(others)]):
             extremes = [float(finite.min()), float(finite.max())]
     lows, highs = block.min(axis=0, initial=np.inf), block.max(axis=0, initial=-np.inf)
-    return _Part(span, norms, along, lows, highs, extremes)
+    return _Part(span, norms, along, total, lows, highs, extremes)
 
 
 def _zero_cut(norms: Floats, width: int) -> float:

@@ -15,6 +15,7 @@ from embcli.core.wording import counted
     "error",
     "Resize the table, as model.resize_token_embeddings(len(tokenizer)) does, "
     "or use the tokenizer that it was trained with.",
+    scope="main table",
 )
 def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
     rows = subject.table.rows
@@ -31,6 +32,7 @@ def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
     "rows-without-token",
     "note",
     "Usual where a table is rounded up in size. Never generate these IDs.",
+    scope="main table",
 )
 def rows_without_token(subject: Subject) -> Iterator[Finding]:
     table = subject.table
@@ -39,7 +41,10 @@ def rows_without_token(subject: Subject) -> Iterator[Finding]:
 
 
 @check(
-    "duplicate-tokens", "warning", "Text reaches only one ID of each. Rename or remove the others."
+    "duplicate-tokens",
+    "warning",
+    "Text reaches only one ID of each. Rename or remove the others.",
+    scope="main table",
 )
 def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
     groups = subject.census.repeated

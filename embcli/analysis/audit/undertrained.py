@@ -6,12 +6,13 @@ up together. Rows that cannot have been looked up show where. The idea is from L
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from embcli.analysis.audit import chance
-from embcli.analysis.audit.census import Census
+from embcli.analysis.audit.added_rows import are_at_the_mean
 from embcli.analysis.audit.findings import Finding, Scored, check
 from embcli.analysis.audit.subject import Subject
 from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, spread_over
@@ -22,7 +23,11 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.wording import counted
 
-_CUT, _PAIR_CUT = 0.5, 0.01
+# A row is a candidate if its score is below the threshold. That is at least the first of these,
+# and rises towards the second as the scores of ordinary rows get more alike.
+_LOWEST_THRESHOLD, _HIGHEST_THRESHOLD, _DEVIATIONS = 0.5, 0.7, 4.5
+_PAIR_THRESHOLD = 0.01
+_BORDERLINE = 1.05  # times the threshold
 _CLUMP, _FEWEST_IN_CLUMP, _FEWEST_ROWS_TO_SEARCH = 10, 3, 30
 _POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
 
@@ -30,8 +35,9 @@ _POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
 class _Reference(NamedTuple):
     kind: str  # "unused" rows, or a "clump" of ordinary ones
     ids: Ids
-    fewest_close: int  # so many must lie close to their mean, or they mark no spot
-    cut: float  # the score below which a row is close
+    fewest_close: int  # the reference is too loose to use unless so many lie close to its mean
+    close: float  # the score below which a row is close
+    highest_threshold: float
 
 
 @check(
@@ -40,23 +46,33 @@ class _Reference(NamedTuple):
     "Keep these tokens out of inputs, or train them before you rely on them.",
 )
 def undertrained(subject: Subject) -> Iterator[Finding]:
-    table, survey, census = subject.table, subject.survey, subject.census
-    count = int(survey.live.sum())
+    table, survey = subject.table, subject.survey
     # Neighbouring positions resemble each other by design, and no tokenizer skips one.
-    if table.origin.role not in ("token", "head") or count < 3:
+    if table.origin.role not in ("token", "head") or survey.live.sum() < 3:
         return
-    cut = min(_CUT, chance.ratio_range(count, table.dim)[0])
-    unused = _unused_rows(table, census)
-    for reference in _references(table, survey, unused, cut):
-        if reference.cut < survey.step:  # Rounding alone would bring rows that close.
+    # Untrained added tokens have a finding of their own, and must not hide the other candidates.
+    ordinary = survey.live & ~subject.census.unused
+    ordinary[subject.added.untrained] = False
+    for reference in _references(subject, ordinary):
+        if reference.close < survey.step:  # Rounding alone would bring rows that close.
             return
         scores = _scores(table, survey, reference)
         if scores is None:
             continue
-        close = np.flatnonzero(survey.live & ~unused & (scores < reference.cut))
+        threshold = _threshold(scores[ordinary], reference)
+        close = np.flatnonzero(ordinary & (scores < threshold))
         if len(close) and (reference.kind == "unused" or not _are_copies(table, close)):
-            yield _finding(table, reference, close, scores)
+            borderline = np.flatnonzero(ordinary & (scores < _BORDERLINE * threshold))
+            finding = _finding(table, reference, close, scores, threshold)
+            yield replace(finding, borderline_ids=borderline)
             return
+
+
+def _threshold(scores: Floats, reference: _Reference) -> float:
+    """Far enough below the median that ordinary rows do not reach it."""
+    median = middle(scores)
+    deviation = 1.4826 * middle(median - scores[scores <= median])
+    return max(reference.close, min(reference.highest_threshold, median - _DEVIATIONS * deviation))
 
 
 def _are_copies(table: Table, ids: Ids) -> bool:
@@ -65,31 +81,41 @@ def _are_copies(table: Table, ids: Ids) -> bool:
     return bool((rows == rows[0]).all())
 
 
-def _unused_rows(table: Table, census: Census) -> Mask:
-    unused = ~census.has_token if len(table.vocab) else np.zeros(table.rows, np.bool_)
-    unused[census.reserved] = True
-    return unused[: table.rows]
-
-
-def _references(
-    table: Table, survey: TableStatistics, unused: Mask, cut: float
-) -> Iterator[_Reference]:
-    if len(ids := np.flatnonzero(unused & survey.live)):
-        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2, cut)
-    if (count := survey.live.sum()) <= _CLUMP:
+def _references(subject: Subject, ordinary: Mask) -> Iterator[_Reference]:
+    table, survey = subject.table, subject.survey
+    by_chance = chance.ratio_range(int(survey.live.sum()), table.dim)[0]
+    limits = min(_LOWEST_THRESHOLD, by_chance), min(_HIGHEST_THRESHOLD, by_chance)
+    if len(ids := _unused_ids(subject)):
+        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2, *limits)
+    if (count := ordinary.sum()) <= _CLUMP:
         return
-    pool = _pool(survey)
+    pool = _pool(survey, ordinary)
     squares = _square_distances(table, pool)
     if count >= _FEWEST_ROWS_TO_SEARCH:
-        yield _Reference("clump", pool[_tightest(squares, _CLUMP)], _FEWEST_IN_CLUMP, cut)
-    # Resizing starts new rows at almost one spot, and may add only two. Trained rows come in
-    # close pairs too, and luck has the square of the rows to pick from, so this cut is far lower.
-    yield _Reference("clump", pool[_tightest(squares, 2)], 2, min(_PAIR_CUT, cut**2))
+        yield _Reference("clump", pool[_tightest(squares, _CLUMP)], _FEWEST_IN_CLUMP, *limits)
+    # Resizing starts new rows at almost one point, and may add only two. n rows make n² pairs, so
+    # a close pair arises by chance more often than a close row. Use a lower threshold.
+    close = min(_PAIR_THRESHOLD, limits[0] ** 2)
+    yield _Reference("clump", pool[_tightest(squares, 2)], 2, close, close)
 
 
-def _pool(survey: TableStatistics) -> Ids:
+def _unused_ids(subject: Subject) -> Ids:
+    """Rows that no text reaches, less those that were put at the table's mean after training."""
+    table, survey = subject.table, subject.survey
+    ids = np.flatnonzero(subject.census.unused & survey.live)
+    spare = ids[ids >= len(table.vocab)][-_POOL_ROWS * 8 :]
+    if not len(spare):
+        return ids
+    # The rows that round a resized table up are made with those of its added tokens.
+    is_new = are_at_the_mean(table, survey, spare)
+    if len(added := subject.added.untrained) and added[-1] == len(table.vocab) - 1:
+        is_new[:] = True
+    return ids[~np.isin(ids, spare[is_new])] if is_new.any() else ids
+
+
+def _pool(survey: TableStatistics, ordinary: Mask) -> Ids:
     """The rows nearest the centroid, by distance or by cosine, and the shortest."""
-    ids = np.flatnonzero(survey.live)
+    ids = np.flatnonzero(ordinary)
     norms, along = survey.norms[ids], survey.along_centroid[ids]
     most = min(int(_POOL_SHARE * len(ids)), _POOL_ROWS, _POOL_VALUES // len(survey.centroid))
     size = max(_CLUMP, most)
@@ -129,7 +155,7 @@ def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> Flo
             return row_norms(block - mean)
 
     # The sample is enough to dismiss a loose reference, which spares a sound table a second pass.
-    reach = reference.cut * middle(distances(survey.sample))
+    reach = reference.close * middle(distances(survey.sample))
     if (distances(rows) < reach).sum() < reference.fewest_close:
         return None
     scores = np.empty(table.rows)
@@ -140,25 +166,30 @@ def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> Flo
         return scores / median if 0 < median < np.inf else None
 
 
-def _finding(table: Table, reference: _Reference, close: Ids, scores: Floats) -> Finding:
+def _finding(
+    table: Table, reference: _Reference, close: Ids, scores: Floats, threshold: float
+) -> Finding:
     def ranked(ids: Ids) -> Scored:
         ids = ids[np.argsort(scores[ids], kind="stable")]
         return Scored(ids, scores[ids])
 
     is_special = np.isin(close, list(table.vocab.special_ids))
     ids, special = close[~is_special], close[is_special]
-    subject = counted(len(ids), "candidate lies", "candidates lie")
-    if not len(ids):
-        subject = counted(len(special), "special token lies", "special tokens lie")
     where = "close to rows that no text reaches"
     if reference.kind == "clump":
         where = "in a tight clump, as untrained rows do"
+
+    def wording(ids: Ids) -> str:
+        if len(ids):
+            return f"{counted(len(ids), 'candidate lies', 'candidates lie')} {where}"
+        return f"{counted(len(special), 'special token lies', 'special tokens lie')} {where}"
+
     details = {
         "candidates": ranked(ids),
         "special": ranked(special),
         "reference": ranked(reference.ids),
         "reference_kind": reference.kind,
-        "cut": reference.cut,
+        "cut": threshold,
     }
     # A special token that is in use can score as low, so those alone are no cause for a warning.
-    return Finding(ids, f"{subject} {where}", details, is_only_a_note=not len(ids))
+    return Finding(ids, wording, details, is_only_a_note=not len(ids))

@@ -26,9 +26,12 @@ _FLOAT16_SMALLEST = 2.0**-24  # also the step of torch's uniform numbers
     "error",
     "Go back to an earlier checkpoint, or initialise these rows again. "
     "If a cast to float16 did it, use bfloat16.",
+    scope="all tensors",
 )
 def non_finite(subject: Subject) -> Iterator[Finding]:
     def wording(ids: Ids) -> str:
+        if subject.table.origin.role == "bias":
+            return f"{counted(len(ids), 'value is', 'values are')} NaN or infinite"
         return f"{counted(len(ids), 'row holds', 'rows hold')} NaN or infinity"
 
     if len(found := np.flatnonzero(np.isnan(subject.survey.norms))):
@@ -86,7 +89,7 @@ def norm_outliers(subject: Subject) -> Iterator[Finding]:
 
 
 def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, float]:
-    """The range of norms, over the median, that neither luck nor the table's own spread leaves."""
+    """The usual range of norms, as multiples of the median. It allows for chance and for spread."""
     offsets = np.log(norms) - log(median)
     # Each side has its own spread: the norms of a narrow table trail far downwards, but not up.
     shorter, longer = (

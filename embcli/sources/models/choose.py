@@ -9,9 +9,10 @@ from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
 from embcli.core.notices import note, note_guess, warn
 from embcli.core.wording import counted, listed, shape_text
-from embcli.sources.models import layouts, model_config
+from embcli.sources.models import comparing, layouts, model_config
+from embcli.sources.models.incomplete import flattened_model, incomplete_tables
 from embcli.sources.models.layouts import ROLES, Role
-from embcli.sources.models.roles import TensorRoles, has_part, rule_for, same_values
+from embcli.sources.models.roles import TensorRoles, has_part, rule_for
 
 _BY_SIZE = "it has a row for each token"
 
@@ -26,6 +27,10 @@ class NoChoiceError(EmbcliError):
     """The source is sound, but no table in it, or more than one, fits what was asked."""
 
 
+class QuantisedError(NoChoiceError):
+    """The table holds integer codes, which embcli cannot turn into its values."""
+
+
 def choose_tensor(source: str, contents: Contents, wanted: str | None) -> Choice:
     """`wanted` is a role or a tensor's name. None asks for the token table."""
     if contents.token_tensor and wanted in (None, "token", contents.token_tensor):
@@ -37,7 +42,7 @@ def choose_tensor(source: str, contents: Contents, wanted: str | None) -> Choice
         choice = _by_role(source, checkpoint, wanted)
     else:
         choice = _by_name(source, checkpoint, wanted)
-    _check_not_quantised(source, contents, choice.tensor, wanted not in (None, *ROLES))
+    check_not_quantised(source, contents, choice.tensor, wanted not in (None, *ROLES))
     return choice
 
 
@@ -115,9 +120,10 @@ def _stands_for_table(contents: Contents, head: str) -> bool:
 
 
 def _token_table(source: str, checkpoint: TensorRoles) -> Choice:
+    _refuse_incomplete(source, checkpoint, "token")
     candidates, reason = token_candidates(checkpoint)
     if not candidates:
-        raise _nothing_for(source, checkpoint, "token")
+        raise flattened_model(source, checkpoint) or _nothing_for(source, checkpoint, "token")
     choice = _single(source, checkpoint, candidates, "token", reason)
     if checkpoint.role_of(choice.tensor) != "token" and len(checkpoint.matrices) > 1:
         note_guess(
@@ -126,7 +132,20 @@ def _token_table(source: str, checkpoint: TensorRoles) -> Choice:
     return choice
 
 
+def _refuse_incomplete(
+    source: str, checkpoint: TensorRoles, role: Role, name: str | None = None
+) -> None:
+    """Unless it is asked for by `name`, a flat tensor is no fault beside a sound table."""
+    if role != "other" and (name or not any(map(checkpoint.rows, checkpoint.named(role)))):
+        for error in incomplete_tables(source, checkpoint, role):
+            if name in (None, error.tensor):
+                raise error
+
+
 def _by_role(source: str, checkpoint: TensorRoles, role: Role) -> Choice:
+    _refuse_incomplete(source, checkpoint, role)
+    if role == "head" and not checkpoint.named("head"):
+        _refuse_incomplete(source, checkpoint, "token")
     tables = token_candidates(checkpoint)[0] if role == "head" else []
     candidates = checkpoint.heads(tables) if role == "head" else checkpoint.named(role)
     if candidates:
@@ -158,6 +177,8 @@ def _by_name(source: str, checkpoint: TensorRoles, wanted: str) -> Choice:
             f"{hint}{option('tensor')} takes a name from `embcli info`, or "
             f"{listed(ROLES, 6, 'or')}.",
         )
+    if rule := rule_for(names[0]):
+        _refuse_incomplete(source, checkpoint, rule.role or "other", names[0])
     role = _role_of_named(checkpoint, names[0])
     if role == "token":
         _check_vocabulary_is_its_own(source, checkpoint, names[0])
@@ -200,10 +221,18 @@ def _single(
     # The shortest path is the owner of a shared table: `shared`, not `encoder.embed_tokens`.
     first, *rest = sorted(present, key=lambda name: name.count("."))
     tensors = checkpoint.contents.tensors
-    if not all(same_values(tensors[first], tensors[name]) for name in rest):
+    # A lookup cannot wait for large tensors to be compared whole. `check` and `info` do that.
+    if any(comparing.sample_differs(tensors[first], tensors[name]) for name in rest):
         what = "tables that could be the token table" if role == "token" else f"{role} tables"
         raise _unclear(f"{source} has {len(present)} {what}", checkpoint, present)
-    if rest:
+    if rest and not all(comparing.sample_is_whole(tensors[first], tensors[name]) for name in rest):
+        reason += f"; it has the shortest name of {len(present)} tensors that agree in a sample"
+        note_guess(
+            f"using {quoted(first, 200)} and not {quoted(rest[0], 200)}, which agrees with it in "
+            "a sample of rows; `embcli check` compares them all",
+            source,
+        )
+    elif rest:
         reason += f"; {counted(len(rest), 'tied copy holds', 'tied copies hold')} the same values"
     compared, not_averaged = set(present), set(live)
     for name in names:
@@ -242,7 +271,7 @@ def _nothing_for(source: str, checkpoint: TensorRoles, role: Role) -> NoChoiceEr
     return NoChoiceError(f"{source} has no {what}", hint)
 
 
-def _check_not_quantised(source: str, contents: Contents, name: str, by_name: bool) -> None:
+def check_not_quantised(source: str, contents: Contents, name: str, by_name: bool = False) -> None:
     """Integer codes, and float8 values with a scale, are not what the model computes with."""
     dtype = contents.tensors[name].dtype
     if not dtype.startswith(("int", "uint", "float8")):
@@ -256,7 +285,7 @@ def _check_not_quantised(source: str, contents: Contents, name: str, by_name: bo
     ]
     codes = f"{quoted(name, 200)} holds {dtype} codes"
     if scales and not by_name:
-        raise NoChoiceError(
+        raise QuantisedError(
             f"{source} is quantised: {codes}, to be scaled by {quoted(scales[0], 200)}",
             f"Open an unquantised or GGUF copy. {option('tensor', visible(name))} shows the "
             "raw codes.",

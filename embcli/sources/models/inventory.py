@@ -5,12 +5,17 @@ from math import prod
 from typing import NamedTuple
 
 from embcli.core.contents import Contents, StoredTensor
-from embcli.sources.models import layouts, model_config
+from embcli.core.wording import byte_size
+from embcli.sources.models import comparing, layouts, model_config
 from embcli.sources.models.choose import token_candidates
 from embcli.sources.models.layouts import ROLES, Role
-from embcli.sources.models.roles import TensorRoles, has_part, same_values
+from embcli.sources.models.model import weights_in
+from embcli.sources.models.roles import TensorRoles, has_part
+from embcli.storage.blob import Blob
 
 _EVERY_ROLE: tuple[Role, ...] = (*ROLES, "other")
+# The most that is downloaded to compare two tensors whole.
+_SMALL_DOWNLOAD = 32_000_000
 
 
 class Item(NamedTuple):
@@ -27,11 +32,11 @@ class Tying(NamedTuple):
 class Inventory(NamedTuple):
     items: list[Item]
     tying: Tying
-    parameters: int | None  # None where a shard is not here
+    parameters: int | None  # None where a shard is not here, or a copy is not proved
 
 
 def take_inventory(contents: Contents, chosen: str | None, chosen_role: str) -> Inventory:
-    """Reads headers, and a few rows of each tensor that may be a copy of the token table."""
+    """Reads headers, and compares the token table with each tensor that may be a copy of it."""
     checkpoint = TensorRoles(contents)
     tables = token_candidates(checkpoint)[0] if contents.tensors else []
     heads = checkpoint.heads(tables)
@@ -66,26 +71,52 @@ def _roles(checkpoint: TensorRoles, tables: list[str], heads: list[str]) -> dict
     return roles
 
 
-def _copies_of(checkpoint: TensorRoles, table: str | None, names: list[str]) -> set[str]:
+def _copies_of(checkpoint: TensorRoles, table: str | None, names: list[str]) -> dict[str, bool]:
+    """The tensors that may equal the table, and for each whether all its values were compared."""
+    copies = {}
     stored = checkpoint.tensor(table) if table else None
-    return {
-        name
-        for name in names
-        if stored
-        and name != table
-        and (other := checkpoint.tensor(name))
-        and same_values(stored, other)
-    }
+    for name in dict.fromkeys(names):
+        other = checkpoint.tensor(name)
+        if not stored or not other or name == table or not comparing.are_comparable(stored, other):
+            continue
+        if comparing.sample_differs(stored, other):
+            continue
+        if comparing.sample_is_whole(stored, other):
+            copies[name] = True
+        elif _download_size(checkpoint.contents, stored, other) > _SMALL_DOWNLOAD:
+            copies[name] = False
+        elif not len(comparing.differing_rows(stored, other)):
+            copies[name] = True
+    return copies
 
 
-def _tying(checkpoint: TensorRoles, table: str | None, heads: list[str], copies: set[str]) -> Tying:
+def _download_size(contents: Contents, *tensors: StoredTensor) -> int:
+    def is_remote(tensor: StoredTensor) -> bool:
+        if tensor.open_bytes:
+            return tensor.open_bytes().gap_worth_reading > Blob.gap_worth_reading
+        folder = contents.folder
+        return folder is not None and not all(map(folder.is_at_hand, weights_in(folder)))
+
+    return sum(tensor.stored_bytes for tensor in tensors if is_remote(tensor))
+
+
+def _tying(
+    checkpoint: TensorRoles, table: str | None, heads: list[str], copies: dict[str, bool]
+) -> Tying:
     stored = checkpoint.tensor(table) if table else None
     if stored is None:
         return Tying(None, "there is no token table")
     if table in heads:
         return Tying(True, "one tensor is stored for both")
-    if copies.intersection(heads):
-        return Tying(True, "the stored head has the same values, in the rows compared")
+    if any(map(copies.get, heads)):
+        return Tying(True, "the stored head has the same values")
+    if copies.keys() & heads:
+        size = byte_size(2 * stored.stored_bytes)
+        return Tying(
+            None,
+            f"a sample of the stored head agrees, but comparing it all would download {size}, "
+            "as `embcli check` does",
+        )
     if (
         not heads
         and checkpoint.contents.format == "gguf"
@@ -96,15 +127,17 @@ def _tying(checkpoint: TensorRoles, table: str | None, heads: list[str], copies:
         stated = model_config.ties_head(checkpoint.contents.config)
         by = "" if stated is None else "by the configuration; "
         return Tying(stated, f"{by}no output head is stored")
-    dtypes = {head and head.dtype for head in map(checkpoint.tensor, heads)}
-    if None in dtypes:
+    stored_heads = [head for head in map(checkpoint.tensor, heads) if head]
+    if len(stored_heads) < len(heads):
         return Tying(None, "the head's shard is not here")
-    if dtypes != {stored.dtype}:
+    if not all(comparing.are_comparable(stored, head) for head in stored_heads):
         return Tying(None, "the head is stored in another type, so values cannot be compared")
     return Tying(False, "the stored head has other values")
 
 
-def _parameters(checkpoint: TensorRoles, copies: set[str]) -> int | None:
+def _parameters(checkpoint: TensorRoles, copies: dict[str, bool]) -> int | None:
+    if not all(copies.values()):
+        return None
     names = [
         name
         for name in checkpoint.contents.tensors

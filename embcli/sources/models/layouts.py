@@ -48,7 +48,7 @@ NAME_RULES = (
         "head",
         r"\w*lm_head(?:\.(?:decoder|out_proj|linear))?|predictions\.decoder|embed_out|proj_out"
         r"|vocab_projector|output_projection|lm_loss|pred_layer\.proj|unembed\w*(?:\.w_u)?"
-        r"|^output|output_layer|out(?:put)?_emb\w*",
+        r"|^output|output_layer|out(?:put)?_emb\w*|lm_heads\.\d+",
     ),
     NameRule("other", r"(?:quantize|quantizer|codebook)\.embed\w*"),
     NameRule(
@@ -56,8 +56,19 @@ NAME_RULES = (
         rf"(?:{_SIDE}_)?(?:{_WORD}_?)?{_EMBEDDING}(?:_{_SIDE})?(?:\.w_e)?"
         rf"|{_EMBEDDING}_(?:text_)?{_WORD}|wte|shared|transformer\.w|emb_(?:layers|luts)\.0",
     ),
+    # An audio decoder has one table for each codebook.
+    NameRule("token", r"embed_tokens\.\d+", loose=True),
     NameRule("other", rf"\w*{_EMBEDDING}(?:_\w+|\d+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
 )
+
+# Names of a head that classifiers and other output layers have too.
+VAGUE_HEAD = r"output|output_layer|proj_out|output_projection|out(?:put)?_emb\w*"
+# A head's bias, where it is not stored beside the head's weight.
+HEAD_BIAS = (
+    r"(?:\w*lm_head|predictions)(?:\.decoder)?\.bias|final_logits_bias"
+    r"|(?:vocab_projector|lm_loss|pred_layer\.proj)\.bias"
+)
+HEAD_BIAS_OF_LANGUAGE_MODELS = r"^decoder\.bias"
 
 # Names that say what a table's rows are: tokens, or something that goes with them.
 OF_TOKENS = r"\w*(?:word|tok|vocab|wte|shared)\w*"
@@ -71,7 +82,7 @@ AVERAGED_COPY = r"(?:\w+_)?(?:ema|swa)(?:_\w+)?|shadow\w*|averaged\w*"
 # Parts that mark a layer inside the network, which is neither a table nor an output head.
 INNER_LAYER = (
     r"(?:weight|bias)_[ih][hr]\w*|\w*(?:att(?:n|ention)|mlp|ffn|feed_forward|lstm|gru|rnn)\w*"
-    r"|_flat_weights|\w+_bias(?:es)?"
+    r"|_flat_weights|weight_integer|\w+_bias(?:es)?"
 )
 # Parts that mark a linear layer even with no bias. It may be an output head, but is no table.
 LINEAR_LAYER = r"(?:fc|linear|dense|classifier)_?\d*"
@@ -83,6 +94,29 @@ TEXT_SECTIONS = ("text_config", "llm_config", "language_config", "decoder")
 # Architectures that predict tokens from a table, and so tie the two unless they say otherwise.
 LANGUAGE_MODEL_ENDINGS = ("CausalLM", "LMHeadModel", "MaskedLM", "ConditionalGeneration")
 
+# Of those, the ones that generate text, and so need to know where to stop.
+CAUSAL_ENDINGS = ("CausalLM", "LMHeadModel")
+GENERATING_ENDINGS = (*CAUSAL_ENDINGS, "ConditionalGeneration")
+NOT_CAUSAL = ("xlm", "xlnet", "flaubert")
+# Families that tie the head when a configuration does not say. Older saves leave the key out.
+TIED_BY_DEFAULT = (
+    r"gpt2|gpt_neo|gpt_bigcode|opt|bloom|xglm|biogpt|gemma\w*|cohere2?|starcoder2|whisper"
+    r"|bert|roberta|xlm-roberta|camembert|distilbert|albert|electra|t5|bart|mbart|marian|pegasus"
+)
+# By `model_type`: how many rows the head lacks by design, for tokens that are never predicted.
+HEAD_SHORTFALLS = {
+    **dict.fromkeys(("musicgen_decoder", "musicgen_melody_decoder", "moshi", "imagegpt"), 1),
+    "mllama_text_model": 8,
+}
+# Keys that give the output a vocabulary of its own.
+OUTPUT_SIZE_KEYS = (
+    "output_vocab_size",
+    "decoder_vocab_size",
+    "tgt_vocab_size",
+    "draft_vocab_size",
+    "unpadded_vocab_size",
+)
+
 # By `model_type`: the row of the first position, or None for the row after the padding ID.
 POSITION_OFFSETS: dict[str, int | None] = {
     **dict.fromkeys(("roberta", "xlm-roberta", "xlm-roberta-xl", "roberta-prelayernorm")),
@@ -93,10 +127,13 @@ POSITION_OFFSETS: dict[str, int | None] = {
 }
 
 # A row is multiplied by the square root of the width in these families, or if a flag is set.
-ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma\w*|ctrl"
+ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma[\w-]*|ctrl"
 ROOT_WIDTH_FLAGS = ("scale_embedding", "scale_embeddings", "mup_enabled")
-# Or by a number in the configuration.
-SCALE_KEYS = ("embedding_multiplier", "scale_emb", "embedding_multiplier_scale")
+# Or by a number in the configuration. GGUF puts its architecture before a key.
+SCALE_KEYS = ("embedding_multiplier", "scale_emb", "embedding_multiplier_scale", "embedding_scale")
 
 # Stored with the weights, but never trained.
-BUFFERS = r"\w+_ids|running_(?:mean|var)|num_batches_tracked|inv_freq|attn\.(?:masked_)?bias"
+BUFFERS = (
+    r"\w+_ids|running_(?:mean|var)|num_batches_tracked|inv_freq|attn\.(?:masked_)?bias"
+    r"|(?:weight|bias)_integer|\w+_scaling_factor|x_min|x_max"
+)

@@ -9,6 +9,8 @@ from embcli.sources.models import layouts
 
 Config = Mapping[str, Any]
 
+_TIE = "tie_word_embeddings"
+
 
 def text_sections(config: Config) -> Iterator[Config]:
     """The sections that describe the text model, the innermost first and the whole last."""
@@ -42,18 +44,68 @@ def vocabulary_sizes(config: Config) -> set[int]:
 
 def ties_head(config: Config) -> bool | None:
     """Whether the configuration ties the output head to the token table. None if unknown."""
-    stated: bool | None = config.get("tie_word_embeddings")
+    # The flag at the top of an encoder-decoder is about its two halves, and is always false.
+    if isinstance(decoder := config.get("decoder"), dict) and "model_type" in decoder:
+        stated = setting(decoder, _TIE, bool)
+        return _ties_by_default(decoder) or None if stated is None else bool(stated)
+    stated = config.get(_TIE)
     if not isinstance(stated, bool):
-        stated = setting(config, "tie_word_embeddings", bool)
+        stated = setting(config, _TIE, bool)
     if stated is not None:
-        return stated
+        return bool(stated)
     # Files leave the key out when it has its default, which is to tie.
     return True if has_language_head(config) else None
 
 
+def states_tie(config: Config) -> bool | None:
+    """As `ties_head`, with no guess: None if sections disagree or the default is not known."""
+    if isinstance(decoder := config.get("decoder"), dict) and "model_type" in decoder:
+        config = decoder
+    stated = {flag for section in text_sections(config) if type(flag := section.get(_TIE)) is bool}
+    if not stated:
+        return _ties_by_default(config) or None
+    return stated.pop() if len(stated) == 1 else None
+
+
 def has_language_head(config: Config) -> bool:
-    architectures = setting(config, "architectures", list) or ()
-    return any(str(name).endswith(layouts.LANGUAGE_MODEL_ENDINGS) for name in architectures)
+    return _is_one_of(config, layouts.LANGUAGE_MODEL_ENDINGS)
+
+
+def generates(config: Config) -> bool:
+    return _is_one_of(config, layouts.GENERATING_ENDINGS)
+
+
+def is_causal(config: Config) -> bool:
+    """Whether it is a decoder that predicts the next token. Some masked models have such names."""
+    if config.get("is_encoder_decoder") or config.get("model_type") in layouts.NOT_CAUSAL:
+        return False
+    return (architecture(config) or "").endswith(layouts.CAUSAL_ENDINGS)
+
+
+def architecture(config: Config) -> str | None:
+    """The model's class, or else its family."""
+    names = config.get("architectures")
+    name = names[0] if isinstance(names, list) and names else config.get("model_type")
+    return name if isinstance(name, str) else None
+
+
+def head_shortfall(config: Config) -> int:
+    """How many rows of the token table the head lacks by design."""
+    return layouts.HEAD_SHORTFALLS.get(setting(config, "model_type", str), 0)
+
+
+def output_sizes(config: Config) -> set[int]:
+    return {size for key in layouts.OUTPUT_SIZE_KEYS if (size := setting(config, key, int))}
+
+
+def _is_one_of(config: Config, endings: tuple[str, ...]) -> bool:
+    sections = (section.get("architectures") for section in text_sections(config))
+    names = [name for names in sections if isinstance(names, list) for name in names]
+    return any(str(name).endswith(endings) for name in names)
+
+
+def _ties_by_default(config: Config) -> bool:
+    return bool(re.fullmatch(layouts.TIED_BY_DEFAULT, setting(config, "model_type", str) or ""))
 
 
 def position_offset(config: Config) -> int | None:
@@ -67,11 +119,12 @@ def position_offset(config: Config) -> int | None:
 
 def input_scale(config: Config, width: int) -> float | None:
     """What the model multiplies a row by after looking it up, where that is not 1."""
+    model_type = setting(config, "model_type", str) or ""
     for key in layouts.SCALE_KEYS:
-        factor = setting(config, key, int, float)
-        if factor not in (None, 1) and abs(factor) < 1e30:
+        factor = setting(config, key, int, float) or setting(config, f"{model_type}.{key}", float)
+        if factor not in (None, 0, 1) and abs(factor) < 1e30:
             return float(factor)
     flagged = any(setting(config, key, bool) for key in layouts.ROOT_WIDTH_FLAGS)
-    if flagged or re.fullmatch(layouts.ROOT_WIDTH_TYPES, setting(config, "model_type", str) or ""):
+    if flagged or re.fullmatch(layouts.ROOT_WIDTH_TYPES, model_type):
         return math.sqrt(width)
     return None

@@ -4,21 +4,16 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-import numpy as np
-
 from embcli.core.contents import Contents, StoredTensor
 from embcli.sources.folders import UnavailableError
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.layouts import NameRule, Role
 
-# A name with none of these letters matches no rule, which spares most tensors the full test.
+# A quick first test: a name that holds none of these matches no rule.
 _MIGHT_MATCH = re.compile(
     r"emb|lookup|lut|patch|conv|proj|quer|token|pos|pe\b|head|decoder|out|loss|wte|shared|\.w\b|fac"
 )
 _LONGEST_NAME = 300
-_WHOLE_COMPARISON = 1 << 18
-_SAMPLED_AT = (0.0, 0.01, 0.07, 0.4, 1.0)
-_SAMPLED_RUN = 16
 
 
 def module_path(name: str) -> str:
@@ -39,19 +34,6 @@ def rule_for(name: str) -> NameRule | None:
         if re.search(rf"(?:^|\.)(?:{rule.pattern})$", path):
             return rule if rule.role else None
     return None
-
-
-def same_values(first: StoredTensor, second: StoredTensor) -> bool:
-    """Small tensors are compared whole, and large ones at a few runs of rows."""
-    if first.shape != second.shape:
-        return False
-    left, right = first.open(), second.open()
-    rows, width = left.shape
-    run = rows if rows * width <= _WHOLE_COMPARISON else min(rows, _SAMPLED_RUN)
-    return all(
-        np.array_equal(left.read(start, start + run), right.read(start, start + run), True)
-        for start in sorted({int(share * (rows - run)) for share in _SAMPLED_AT})
-    )
 
 
 class TensorRoles:
@@ -87,14 +69,17 @@ class TensorRoles:
         firm = [name for name in fitting if not self._rules[name].loose]
         return fitting if loose or not firm else firm
 
+    def named_at_any_rank(self, role: Role) -> list[str]:
+        return [name for name, rule in self._rules.items() if rule.role == role and not rule.loose]
+
     def heads(self, tables: Iterable[str]) -> list[str]:
         """Output heads for those token tables: by name, or else by having a row for each token."""
         tables = set(tables)
-        sizes = {self.rows(name) for name in tables} - {None}
+        sizes = {rows for name in tables if (rows := self.rows(name)) is not None}
         named = [
             name
             for name in self.named("head")
-            if not sizes or self.rows(name) in (None, *sizes) or "lm_head" in name
+            if not sizes or self.rows(name) in (None, *sizes) or self._is_surely_a_head(name, sizes)
         ]
         return named or [
             name
@@ -102,6 +87,20 @@ class TensorRoles:
             if self.rows(name) in sizes
             and name not in tables
             and not re.search(r"\.\d+\.\w+\.", name)
+        ]
+
+    def head_biases(self, heads: Iterable[str]) -> list[str]:
+        """The tensors that add a number to each token's logit. A tied head may have one too."""
+        beside_heads = {f"{name.removesuffix('weight')}bias" for name in heads}
+        pattern = layouts.HEAD_BIAS
+        if model_config.has_language_head(self.contents.config):
+            pattern += f"|{layouts.HEAD_BIAS_OF_LANGUAGE_MODELS}"
+        return [
+            name
+            for name in self.contents.tensors
+            if name.endswith("bias")
+            and (name in beside_heads or re.search(rf"(?:^|\.)(?:{pattern})$", module_path(name)))
+            and not has_part(name, layouts.OPTIMISER_STATE)
         ]
 
     def has_bias(self, name: str) -> bool:
@@ -135,6 +134,15 @@ class TensorRoles:
     def vocabulary_sizes(self) -> set[int]:
         stated = model_config.vocabulary_sizes(self.contents.config)
         return stated or {len(self.contents.read_vocab(None))} - {0}
+
+    def _is_surely_a_head(self, name: str, table_sizes: set[int]) -> bool:
+        """For a tensor with the wrong number of rows. A classifier may have a head's name too."""
+        if "lm_head" in name:
+            return True
+        is_vague = re.search(rf"(?:^|\.)(?:{layouts.VAGUE_HEAD})$", module_path(name))
+        rows = self.rows(name) or 0
+        is_near = any(0.8 * size <= rows <= 1.25 * size for size in table_sizes)
+        return is_near and (not is_vague or "model_type" in self.contents.config)
 
     def _has_rank(self, name: str, ranks: tuple[int, ...]) -> bool:
         tensor = self.tensor(name)

@@ -15,7 +15,8 @@ from embcli.core.matrix import Matrix
 from embcli.core.options import OpenOptions
 from embcli.sources.files import read_blob
 from embcli.sources.models import layouts
-from embcli.sources.models.roles import has_part, same_values
+from embcli.sources.models.comparing import same_values
+from embcli.sources.models.roles import has_part
 from embcli.sources.split.chunks import GET_ALL, Chunk, PartFiles, joined
 
 FORMAT = "tensor-parallel"

@@ -1,0 +1,49 @@
+"""What the functions that run a whole transformers model check before they do."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+from embcli.sources.source import Source
+
+if TYPE_CHECKING:
+    import torch
+
+# Keys of config.json that name other files for transformers to load.
+_REDIRECTIONS = ("transformers_weights", "configuration_files")
+
+
+def checked_location(source: Source, otherwise: str) -> tuple[str, str | None]:
+    """Where transformers can load the model, if that is safe. `otherwise` ends the advice."""
+    config, name = source.config, source.name
+    if "model_type" not in config or source.format == "gguf" or not source.folder:
+        raise EmbcliError(
+            f"{name} is not a transformers model: it has no config.json with a model_type",
+            f"Name a model folder or hf:ORG/NAME. {otherwise}",
+        )
+    if _is_quantised(config):
+        raise EmbcliError(
+            f"{name} is quantised, and loading it may fetch and run other code",
+            "Name the model that it was made from.",
+        )
+    for key in _REDIRECTIONS:
+        if key in config:
+            raise EmbcliError(
+                f"{name} sends transformers to a file that embcli has not checked",
+                f"Remove {key} from a copy of its config.json.",
+            )
+    return source.folder.for_transformers()
+
+
+def check_device_of_live(model: Any, name: str, wanted: "torch.device | None") -> None:
+    if wanted and model.device.type != wanted.type:
+        raise EmbcliError(
+            f"{name} is on {model.device}, and embcli does not move it",
+            f"Leave {option('device')} out, or move the model first.",
+        )
+
+
+def _is_quantised(config: Mapping[str, Any]) -> bool:
+    sections = (section for section in config.values() if isinstance(section, dict))
+    return bool(config.get("quantization_config")) or any(map(_is_quantised, sections))

@@ -1,0 +1,238 @@
+"""Gather what `check` audits: every table of a model, and what its files say about them."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from embcli.analysis.audit.model_facts import AuditedTable, Copy, IncompleteTable, Model, TieFault
+from embcli.core import limits
+from embcli.core.contents import StoredTensor
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import CastMatrix, Matrix
+from embcli.core.messages import option
+from embcli.core.table import NO_PADDING, Origin, Table
+from embcli.core.vocab import Vocab
+from embcli.sources.folders import UnavailableError
+from embcli.sources.memory.arrays import MemoryMatrix
+from embcli.sources.models import choose, comparing, declared, layouts, model_config
+from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
+from embcli.sources.models.inventory import table_roles
+from embcli.sources.models.model_config import Config
+from embcli.sources.models.roles import TensorRoles, has_part, module_path
+from embcli.sources.models.weight_sets import stale_weights
+from embcli.sources.source import Source
+
+
+class LiveSettings(NamedTuple):
+    """What a model and a tokenizer in memory hold in place of files."""
+
+    generation: Config | None = None
+    chat_template: object = None
+
+
+def one_table(table: Table, live: LiveSettings) -> Model:
+    """A table by itself, with no look at the rest of its model."""
+    return Model(
+        table.origin.source,
+        [AuditedTable(table)],
+        declared.declared_in(table.contents),
+        chat_template=declared.chat_template(table.contents, live.chat_template),
+    )
+
+
+def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = False) -> Model:
+    """`needs_one_table` says that an option is about the token table, which must then be clear."""
+    with source.open_files.collecting():
+        try:
+            main = _main_table(source, needs_one_table)
+        except IncompleteTableError as error:
+            return Model(source.name, [], incomplete=_all_incomplete(source, error))
+        if source.options.tensor is not None or not source.tensors:
+            return one_table(main, live)
+        return _Gatherer(source, main).model(live)
+
+
+def _main_table(source: Source, needs_one_table: bool) -> Table:
+    """The token table. Where there are several or none, the first table stands for the model."""
+    try:
+        return source.table()
+    except choose.NoChoiceError as error:
+        about_tokens = source.options.stated().keys() & {"tensor", "vocab", "padding_idx"}
+        tables = source.tables
+        if (
+            needs_one_table
+            or about_tokens
+            or not tables
+            or isinstance(error, choose.QuantisedError)
+        ):
+            raise
+        tokens = len(source.contents.read_vocab(None))
+        fitting = (
+            name
+            for name, role in tables.items()
+            if role == "token" and source.tensors[name].shape[0] == tokens
+        )
+        return source.table(next(fitting, next(iter(tables))))
+
+
+def _all_incomplete(source: Source, first: IncompleteTableError) -> list[IncompleteTable]:
+    heads = incomplete_tables(source.name, TensorRoles(source.contents), "head")
+    others = (
+        [] if source.options.tensor else [each for each in heads if each.tensor != first.tensor]
+    )
+    return [IncompleteTable(each.tensor, each.cause, each.fix or "") for each in (first, *others)]
+
+
+class _Gatherer:
+    def __init__(self, source: Source, main: Table) -> None:
+        self._source, self._main, self._contents = source, main, source.contents
+        self._checkpoint = TensorRoles(source.contents)
+        self._name = str(main.origin.tensor)
+        self._roles = table_roles(source.contents) | {self._name: main.origin.role}
+        self._is_transformers_model = "model_type" in source.config
+        self._incomplete: list[IncompleteTable] = []
+        self._not_checked: list[str] = []
+        self._copies: dict[str, Copy] = {}
+
+    def model(self, live: LiveSettings) -> Model:
+        contents, config, folder = self._contents, self._contents.config, self._contents.folder
+        for error in incomplete_tables(self._source.name, self._checkpoint, "head"):
+            self._incomplete.append(IncompleteTable(error.tensor, error.cause, error.fix or ""))
+        tables = self._tables()
+        is_of_tokens = self._main.origin.role == "token"
+        generation = live.generation or declared.generation_settings(contents)
+        settings = declared.token_settings(contents, self._main.vocab, generation)
+        return replace(
+            one_table(self._main, live),
+            tables=tables,
+            is_whole=True,
+            copies=self._copies,
+            incomplete=self._incomplete,
+            not_checked=self._not_checked,
+            head_shortfall=model_config.head_shortfall(config),
+            output_sizes=frozenset(model_config.output_sizes(config)),
+            has_tied_head=self._has_tied_head(),
+            generates=model_config.generates(config),
+            token_settings=list(settings) if is_of_tokens else [],
+            suppressed_ids=declared.suppressed_ids(contents, generation),
+            tie_faults=self._tie_faults if is_of_tokens else list,
+            stale_weights=partial(stale_weights, folder, self._source.options, self._not_checked)
+            if folder
+            else list,
+        )
+
+    def _tables(self) -> list[AuditedTable]:
+        tables = [AuditedTable(self._main, self._is_fully_audited(self._name))]
+        biases = dict.fromkeys(self._checkpoint.head_biases(self._with_role("head")), "bias")
+        for name, role in (self._roles | biases).items():
+            if name != self._name and (tensor := self._readable(name)):
+                originals = (str(each.table.origin.tensor) for each in tables)
+                original = next((each for each in originals if self._is_copy(name, each)), None)
+                if original:
+                    self._copies[name] = Copy(role, original)
+                elif table := self._open(name, role, tensor):
+                    tables.append(AuditedTable(table, self._is_fully_audited(name)))
+        return tables
+
+    def _is_fully_audited(self, name: str) -> bool:
+        """Positions, patches and biases hold zeros and repeats by design. NaN is still a fault."""
+        roles = ("token", "head") if self._is_transformers_model else ("token", "head", "other")
+        is_spare_copy = name != self._name and has_part(name, layouts.AVERAGED_COPY)
+        return self._roles.get(name) in roles and not is_spare_copy
+
+    def _readable(self, name: str) -> StoredTensor | None:
+        try:
+            tensor = self._contents.tensors[name]
+            choose.check_not_quantised(self._source.name, self._contents, name)
+        except (UnavailableError, IncompleteTableError) as error:
+            alone = f"{option('tensor', 'token')} checks the token table alone."
+            self._incomplete.append(IncompleteTable(name, error.cause, f"{error.fix} {alone}"))
+            return None
+        except choose.QuantisedError:
+            self._not_checked.append(f"{name}: it holds quantised codes, not values")
+            return None
+        return tensor if prod(tensor.shape) else None
+
+    def _is_copy(self, name: str, original: str) -> bool:
+        first, second = self._contents.tensors[original], self._contents.tensors[name]
+        if first.shape != second.shape or not comparing.are_comparable(first, second):
+            return False
+        try:
+            return comparing.same_values(first, second)
+        except EmbcliError:  # Opening it as a table will say why.
+            return False
+
+    def _open(self, name: str, role: str, tensor: StoredTensor) -> Table | None:
+        main, options = self._main, self._source.options
+        try:
+            matrix = _as_column(tensor) if role == "bias" else tensor.open()
+            limits.WIDTH.check(matrix.shape[1], name)
+            matrix.read(0, 1)
+        except EmbcliError as error:
+            if role in ("token", "head", "bias"):
+                raise
+            self._not_checked.append(f"{name}: {error.cause}")
+            return None
+        if options.dtype not in (None, matrix.dtype):
+            matrix = CastMatrix(matrix, str(options.dtype))
+        is_only_table = len(self._with_role("token") + self._with_role("other")) == 1
+        is_output = role in ("head", "bias") and (is_only_table or matrix.shape[0] == main.rows)
+        is_alike = role == "token" and matrix.shape[0] == main.rows and self._is_transformers_model
+        vocab, padding = Vocab(), tensor.padding or NO_PADDING
+        if is_output or is_alike:
+            has_row = main.padding_idx is not None and main.padding_idx < matrix.shape[0]
+            vocab, padding = main.vocab, main.padding if has_row else NO_PADDING
+        origin = Origin(main.origin.source, name, role)
+        return Table(matrix, vocab, padding, origin, self._contents, self._source)
+
+    def _has_tied_head(self) -> bool:
+        config, heads = self._contents.config, self._with_role("head")
+        if heads or self._checkpoint.role_of(self._name) == "head":
+            return self._copies.keys() >= set(heads)
+        return model_config.has_language_head(config) and bool(model_config.ties_head(config))
+
+    def _tie_faults(self) -> list[TieFault]:
+        config, tensors = self._contents.config, self._contents.tensors
+        stated, table = model_config.states_tie(config), tensors[self._name]
+        heads = self._with_role("head")
+        if stated is False and not heads and model_config.has_language_head(config):
+            is_missing = not self._incomplete and not self._has_other_output(table.shape[0])
+            return [TieFault(self._name, None, np.empty(0, np.int64))] if is_missing else []
+        if not stated:
+            return []
+        # A head that is only guessed from its size is no ground for a warning.
+        tied = [] if self._copies.keys() & heads else self._checkpoint.named("head")
+        if re.search(r"(?:^|\.)shared$", module_path(self._name)):
+            tied += self._with_role("token")
+        return [
+            TieFault(self._name, name, comparing.differing_rows(table, other))
+            for name in tied
+            if name != self._name
+            and name not in self._copies
+            and (other := self._checkpoint.tensor(name))
+            and other.shape == table.shape
+            and comparing.are_comparable(table, other)
+        ]
+
+    def _has_other_output(self, rows: int) -> bool:
+        """Whether some tensor could be a head under a name that embcli does not know."""
+        if self._checkpoint.role_of(self._name) == "head":
+            return True
+        names = (name for name in self._contents.tensors if self._roles.get(name) != "token")
+        tensors = map(self._checkpoint.tensor, names)
+        return any(not each or (len(each.shape) > 1 and rows in each.shape) for each in tensors)
+
+    def _with_role(self, role: str) -> list[str]:
+        return [name for name in self._roles if self._roles[name] == role]
+
+
+def _as_column(bias: StoredTensor) -> Matrix:
+    """One row for each token, so that a finding can name the tokens."""
+    values = bias.to_array().reshape(-1, 1)
+    column = MemoryMatrix(values, values.dtype.name)
+    column.dtype = bias.dtype
+    return column
