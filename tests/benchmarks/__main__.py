@@ -16,10 +16,11 @@ from pathlib import Path
 from statistics import median
 
 import embcli
+from tests.benchmarks import printing, races
 from tests.benchmarks.data import Data
 from tests.benchmarks.measure import measure, warm
-from tests.benchmarks.races import RACES
 
+RACES = races.RACES | printing.RACES
 EMBCLI = str(Path(sys.executable).with_name("embcli"))
 MEMORY_CAP = 2 * 10**9
 # A peer that takes longer than this runs once.
@@ -49,7 +50,7 @@ def speed(data, wanted, rounds):
     outputs = [data.folder / "ours.out", data.folder / "theirs.out"]
     for name in filter(wanted, RACES):
         race = RACES[name](data)
-        command = [EMBCLI, *race.ours, "--no-header"]
+        command = [EMBCLI, *race.ours, *([] if "--format" in race.ours else ["--no-header"])]
         warm([*command, *race.peer])
         measure(command, race.stdin)
         ours, theirs = [], []

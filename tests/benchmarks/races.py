@@ -158,7 +158,7 @@ RACES = {
         data, "neighbors", 1000, "a faiss flat index", _FAISS, same_neighbours, 1
     ),
     "100,000 IDs of NPY to TSV": lambda data: _piped(
-        data, "lookup", 100_000, "`numpy.savetxt`", _SAVETXT, same_vectors, 5
+        data, "lookup", 100_000, "`numpy.savetxt`", _SAVETXT, same_vectors, 6
     ),
     "A seeded table, first": lambda data: _seeded(0.8, True),
     "A seeded table, again": lambda data: _seeded(6, False),
