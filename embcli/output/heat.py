@@ -18,13 +18,16 @@ def heat_scale(values: Values) -> float:
     return float(np.quantile(magnitudes, 0.98, method="higher")) if magnitudes.size else 1.0
 
 
-def heated(text: str, value: float, scale: float) -> str:
+def shade_of(value: float, scale: float) -> int:
+    """The value's number in the 256-colour palette."""
+    if not math.isfinite(value):
+        return _NOT_FINITE
     middle = len(_SHADES) // 2
-    if math.isfinite(value):
-        shade = _SHADES[middle + round(middle * max(-1.0, min(1.0, value / scale)))]
-    else:
-        shade = _NOT_FINITE
-    return f"\x1b[38;5;16;48;5;{shade}m{text}\x1b[0m"
+    return _SHADES[middle + round(middle * max(-1.0, min(1.0, value / scale)))]
+
+
+def heated(text: str, value: float, scale: float) -> str:
+    return f"\x1b[38;5;16;48;5;{shade_of(value, scale)}m{text}\x1b[0m"
 
 
 def legend(scale: float, precision: int) -> str:

@@ -1,0 +1,66 @@
+"""Find rows by ID, by token or by pattern, the best match first."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from embcli.core.dtypes import Ids
+from embcli.core.notices import progress
+from embcli.core.table import Table
+
+_CHUNK = 1 << 12
+# Those found so far are sorted by how well they match, up to this many. The rest follow by ID.
+_MOST_RANKED = 100_000
+
+
+def exact_matches(table: Table, query: str) -> list[int]:
+    """The ID that the query spells, its token, then that token in another case or spacing."""
+    is_id = re.fullmatch("0|[1-9][0-9]{0,17}", query) is not None
+    bare = query.strip()
+    cases = (bare, bare.lower(), bare.capitalize(), bare.upper())
+    forms = [query, *(space + case for case in cases for space in ("", " "))]
+    found = [int(query)] if is_id else []
+    found += [row for ids in table.vocab.match(forms) for row in ids]
+    return [row for row in dict.fromkeys(found) if row < table.rows]
+
+
+def pattern_of(query: str) -> str:
+    """The query as a regular expression. One that is not valid stands for its own text."""
+    try:
+        re.compile(query)
+    except (re.error, OverflowError, RecursionError):
+        return re.escape(query)
+    return query
+
+
+def all_matches(table: Table, query: str) -> Ids:
+    """Exact matches, then tokens that start with the pattern, then those that contain it."""
+    exact = exact_matches(table, query)
+    # `[PAD]` or `.` is a token first. As a pattern it would match most of the vocabulary.
+    is_literal = bool(table.vocab.match([query])[0])
+    pattern = re.compile(re.escape(query) if is_literal else pattern_of(query))
+    ids, ranks = [np.empty(0, np.int32)], list[tuple[bool, int]]()
+    for found in _matches_by_chunk(table, pattern):
+        found = [(row, text) for row, text in found if row not in exact]
+        ids.append(np.array([row for row, _ in found], np.int32))
+        for _, text in found[: _MOST_RANKED - len(ranks)]:
+            ranks.append((not pattern.match(text.lstrip()), len(text)))
+    others = np.concatenate(ids)
+    others[: len(ranks)] = others[sorted(range(len(ranks)), key=ranks.__getitem__)]
+    return np.concatenate([np.array(exact, np.int64), others])
+
+
+def _matches_by_chunk(table: Table, pattern: re.Pattern[str]) -> Iterator[list[tuple[int, str]]]:
+    vocab, count = table.vocab, min(table.rows, len(table.vocab))
+    is_plain, search = vocab.spelling == "plain", pattern.search
+    with progress("searching", count, "tokens") as advance:
+        for start in range(0, count, _CHUNK):
+            rows = range(start, min(start + _CHUNK, count))
+            yield [
+                (row, token if is_plain else vocab.readable(token, row))
+                for row, token in zip(rows, vocab.tokens.at(rows), strict=True)
+                if token is not None
+                and (search(token) or (not is_plain and search(vocab.readable(token, row))))
+            ]
+            advance(len(rows))

@@ -1,0 +1,243 @@
+"""The questions that the terminal browser asks of a table. This is not public API."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis import token_search
+from embcli.analysis.norms import all_norms, row_norms
+from embcli.api.items.given import Items
+from embcli.api.opening import SourceLike, source_of
+from embcli.core.batch import NO_ROW
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import EmbcliError
+from embcli.core.matrix import LazyMatrix, Matrix
+from embcli.core.messages import option
+from embcli.core.table import Table
+from embcli.sources.source import Source
+
+NEIGHBORS_SHOWN = 10
+
+
+class RowDetails(NamedTuple):
+    id: int
+    text: str | None  # the token as it reads
+    norm: float
+    mark: str  # "padding", "special", "added" or ""
+    values: Values
+    metadata: Mapping[str, Any]
+    # How far it is from its row in the other table. NaN if it has none there.
+    distance: float | None
+
+
+class NearRow(NamedTuple):
+    id: int
+    text: str | None
+    score: float
+
+
+class FindingRows(NamedTuple):
+    code: str
+    severity: str
+    message: str
+    tensor: str | None
+    ids: Ids  # those of its IDs that are rows
+
+
+@dataclass(frozen=True, eq=False)
+class Explorer:
+    """One table of a source, perhaps beside an earlier version of itself."""
+
+    source: Source
+    table: Table
+    against: Source | None = None
+
+    @classmethod
+    def open(
+        cls, source: SourceLike, options: Mapping[str, Any], against: "SourceLike | None" = None
+    ) -> "Explorer":
+        opened = source_of(source, options)
+        table = opened.table()
+        if against is None:
+            return cls(opened, table)
+        from embcli.api.two_sources import Side
+
+        other = Side(against, options).open()
+        _require_same_width(table, other)
+        return cls(opened, table, other.source and replace(other.source, options=other.opened_with))  # type: ignore[arg-type]
+
+    def tables(self) -> dict[str, str]:
+        """The name and role of each table that the source has."""
+        return self.source.tables
+
+    def switched_to(self, tensor: str) -> "Explorer":
+        """Another table of the same source. `against` is dropped if it has no such table."""
+        table, against = self.source.table(tensor), None
+        for name in (tensor, table.origin.role) if self.against else ():
+            try:
+                _require_same_width(table, self.against.table(name, seed_is_used=True))  # type: ignore[union-attr]
+            except EmbcliError:
+                continue
+            against = replace(self.against, options=replace(self.against.options, tensor=name))  # type: ignore[type-var, union-attr]
+            break
+        return Explorer(self.source, table, against)
+
+    def rows(self, ids: Ids) -> list[RowDetails]:
+        table, vocab = self.table, self.table.vocab
+        values, tokens = table.matrix.rows(ids), vocab.tokens.at(ids.tolist())
+        columns = table.row_metadata
+        cells = {name: columns.cells(name, ids) for name in columns.names} if columns else {}
+        distances = self._distances(ids, values).tolist() if self.is_matched else [None] * len(ids)
+        return [
+            RowDetails(
+                row,
+                None if token is None else vocab.readable(token, row),
+                norm,
+                self._mark(row),
+                values[place],
+                {name: column[place] for name, column in cells.items()},
+                distances[place],
+            )
+            for place, (row, token, norm) in enumerate(
+                zip(ids.tolist(), tokens, row_norms(values).tolist(), strict=True)
+            )
+        ]
+
+    def prepare_to_scan(self) -> None:
+        """Parse a text file, or fetch a remote tensor, once for all the scans that follow."""
+        self._scanned.matrix.for_scanning()
+
+    def neighbors(self, row: int) -> list[NearRow]:
+        from embcli.api.neighbors import neighbors
+
+        found = neighbors(self._scanned, [row], k=NEIGHBORS_SHOWN)
+        return [NearRow(each.id, each.text, each.score) for each in found]
+
+    def exact_matches(self, query: str) -> Ids:
+        return np.array(token_search.exact_matches(self.table, query), np.int64)
+
+    def matches(self, query: str) -> Ids:
+        return token_search.all_matches(self.table, query)
+
+    def pattern_for(self, query: str) -> str:
+        """The `match=` that finds the same tokens as a search."""
+        import re
+
+        is_token = self.table.vocab.match([query])[0]
+        return re.escape(query) if is_token else token_search.pattern_of(query)
+
+    def ids_of_sentence(self, sentence: str) -> Ids:
+        ids = Items.of(None, {"text": sentence}).batch(self.table).ids
+        if (ids == NO_ROW).any():
+            raise EmbcliError("some of these words have no row: they are made from subwords")
+        return ids
+
+    def by_norm(self) -> NDArray[Any]:
+        """Every ID, the shortest row first."""
+        return _compact(np.argsort(all_norms(self._scanned.matrix), kind="stable"))
+
+    def findings(self) -> list[FindingRows]:
+        from embcli.analysis.audit import CODES
+        from embcli.api.check import check
+
+        return [
+            FindingRows(
+                each.code,
+                each.severity,
+                each.message,
+                each.tensor,
+                np.asarray(each.ids if CODES[each.code].ids_are_rows else [], np.int64),
+            )
+            for each in check(self.source).findings
+        ]
+
+    @property
+    def is_matched(self) -> bool:
+        """Whether `match_rows` has finished, so that rows come with their distance."""
+        return "_partners" in vars(self)
+
+    def match_rows(self) -> None:
+        self._partners  # noqa: B018 - computes it
+
+    def by_distance(self) -> NDArray[Any]:
+        """Every ID, the row that moved furthest first. Rows that are new come last."""
+        from embcli.analysis.scan import scan
+
+        self.match_rows()
+        before = self._other.matrix.for_scanning()
+
+        def measure(start: int, block: Values) -> tuple[int, NDArray[np.float64]]:
+            return start, self._distances(np.arange(start, start + len(block)), block, before)
+
+        negated = np.empty(self.table.rows)
+        for start, distances in scan(self._scanned.matrix, measure, "comparing"):
+            negated[start : start + len(distances)] = -distances
+        order = np.argsort(negated, kind="stable")
+        del negated
+        return _compact(order)
+
+    def _distances(
+        self, ids: Ids, values: Values, before: Matrix | None = None
+    ) -> NDArray[np.float64]:
+        partners = self._partners[ids].astype(np.int64)
+        distances, has_partner = np.full(len(ids), np.nan), partners != NO_ROW
+        old, new = (before or self._other.matrix).rows(partners[has_partner]), values[has_partner]
+        with np.errstate(all="ignore"):
+            unchanged = (old == new) | (np.isnan(old) & np.isnan(new))
+            moved = row_norms(np.where(unchanged, 0, new.astype(np.float64) - old))
+        # A value that became NaN has moved further than any other.
+        distances[has_partner] = np.where(np.isnan(moved), np.inf, moved)
+        return distances
+
+    def _mark(self, row: int) -> str:
+        vocab = self.table.vocab
+        if row == self.table.padding_idx:
+            return "padding"
+        if row in vocab.special_ids or row == vocab.unknown_id:
+            return "special"
+        return "added" if row in vocab.literal_ids else ""
+
+    @cached_property
+    def _scanned(self) -> Table:
+        matrix = self.table.matrix
+        return replace(
+            self.table, matrix=LazyMatrix(matrix.shape, matrix.dtype, matrix.for_scanning)
+        )
+
+    @cached_property
+    def _other(self) -> Table:
+        if self.against is None:
+            raise EmbcliError(
+                f"there is no table to compare with: pass {option('against', 'OTHER')}"
+            )
+        return self.against.table(seed_is_used=True)
+
+    @cached_property
+    def _partners(self) -> NDArray[Any]:
+        """Each row's ID in the other table, matched as `diff` does."""
+        from embcli.analysis.diff.matching import match_rows
+
+        matching = match_rows(self._other, self.table, None)
+        partners = np.full(
+            self.table.rows, NO_ROW, np.int32 if self._other.rows < 2**31 else np.int64
+        )
+        partners[matching.ids_b] = matching.ids_a
+        return partners
+
+
+def _require_same_width(table: Table, other: Table) -> None:
+    if other.dim != table.dim:
+        raise EmbcliError(
+            f"{table.origin.source} is {table.dim:,} wide and {other.origin.source} is "
+            f"{other.dim:,}, so no row has a distance",
+            "Use diff, which compares such tables by their neighbours.",
+        )
+
+
+def _compact(ids: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
+    """In half the memory, since the browser keeps each order for going back to it."""
+    return np.asarray(ids, np.int32 if len(ids) < 2**31 else np.int64)

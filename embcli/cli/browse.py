@@ -1,0 +1,64 @@
+"""embcli browse"""
+
+import sys
+from typing import Annotated
+
+from embcli.cli.flags.declare import keywords, value
+from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.messages import flag_of
+
+
+def command(
+    source: SourceArgument,
+    against: Annotated[
+        str | None, value("--against", "OTHER", "Show how far each row is from its row in OTHER.")
+    ] = None,
+    *,
+    source_flags: SourceFlags,
+) -> int:
+    """Explore a table by hand, in the terminal.
+
+    Scroll the rows, search for a token, and walk from it to its neighbours. ? lists the keys and q
+    quits. The last line always shows the command that prints what you see.
+
+    \b
+    Examples:
+      embcli browse sample:vectors
+      embcli browse hf:openai-community/gpt2 --against hf:distilbert/distilgpt2
+    """
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise EmbcliError(
+            "browse needs a terminal, and its input or output is redirected",
+            "Run it on its own (over SSH, with ssh -t). In a pipe, use show-table or neighbors.",
+        )
+    require_extra("textual", "browse", "browse")
+    from embcli.api.browsing import Explorer
+    from embcli.browser.app import Browser
+    from embcli.browser.listings import Invocation, option_words
+
+    options = keywords(source_flags)
+    explorer = Explorer.open(source, options, against)
+    words = [
+        word
+        for name, given in options.items()
+        if name != "tensor" and given is not None and given is not False
+        for word in (
+            [flag_of(name)] if given is True else option_words(flag_of(name), _shown(str(given)))
+        )
+    ]
+    started = Invocation(_shown(source), words, source_flags.tensor, against and _shown(against))
+    # A search runs Python code on another thread. With this, a key waits 0.5 ms for it, not 5.
+    sys.setswitchinterval(0.0005)
+    browser = Browser(explorer, started)
+    browser.run()
+    return 2 if browser.return_code == 1 else browser.return_code or 0
+
+
+def _shown(name: str) -> str:
+    """A URL without its password and its signed query, which must not appear on the screen."""
+    scheme, is_url, rest = name.partition("://")
+    if not is_url:
+        return name
+    host, slash, path = rest.partition("?")[0].partition("/")
+    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
