@@ -33,9 +33,12 @@ class Terminal:
         """Wait until the text is drawn after this call."""
         start, deadline = len(self.seen), time.monotonic() + seconds
         while text.encode() not in self.seen[start:]:
-            assert time.monotonic() < deadline, self.seen[start:][-2000:]
+            has_ended = self.process.poll() is not None
             if select.select([self._leader], [], [], 0.1)[0]:
                 self.seen += os.read(self._leader, 1 << 16)
+            else:
+                assert not has_ended, self.seen[start:][-2000:]
+            assert time.monotonic() < deadline, self.seen[start:][-2000:]
 
     def __enter__(self):
         return self

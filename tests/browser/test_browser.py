@@ -74,7 +74,7 @@ def browse(source, script, against=None, size=(80, 24), explorer=None):
 def test_the_first_screen_and_moving(path):
     async def script(user):
         assert "300 x 32 float32" in user.lines[0]
-        assert user.lines[3].split()[:5] == [">", "0", "<pad>", "padding", "0.0000"]
+        assert user.lines[3].split()[:5] == [">", "0", "<pad>", "pad", "0.0000"]
         assert f"{np.linalg.norm(VALUES[1]):.4f}" in user.lines[4]
         for token in ("猫", "[bold red]x[/]", "\\x1b[31mred", "東京特許"):
             assert token in user.screen
