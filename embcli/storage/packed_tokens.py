@@ -16,6 +16,7 @@ from typing import IO
 from zlib import crc32
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
@@ -114,6 +115,27 @@ class PackedTokens(Tokens):
             for token, ids in zip(tokens, candidates, strict=True)
         ]
 
+    def read_keys(self) -> Ids:
+        """All of `keys`, for work on every token at once."""
+        keys = self._keys.array(0, self._keys.size // 8, _INT64)
+        ids = keys.view("<u4")[::2]
+        if (keys[1:] <= keys[:-1]).any() or (len(ids) and ids.max() >= len(self)):
+            raise self._damaged()
+        return keys
+
+    def read_text(self, padding: int) -> tuple[NDArray[np.uint8], Ids]:
+        """All of `text` plus `padding` zeros, and the offsets at which tokens start and end."""
+        text, edges = np.zeros(self._text.size + padding, np.uint8), np.zeros(len(self) + 1, _INT64)
+        self._text.read_into(text[: self._text.size].data, 0)
+        self._ends.read_into(edges[1:].view(np.uint8).data, 0)
+        np.invert(edges, out=edges, where=edges < 0)
+        if (edges[1:] < edges[:-1]).any() or edges[-1] > self._text.size:
+            raise self._damaged()
+        return text, edges
+
+    def _damaged(self) -> EmbcliError:
+        return EmbcliError(f"{self._text.name} has a damaged vocabulary", "Get the file again.")
+
     def _run(self, start: int, stop: int) -> list[str | None]:
         first = max(start - 1, 0)
         edges = self._ends.array(8 * first, stop - first, _INT64)
@@ -126,7 +148,7 @@ class PackedTokens(Tokens):
         present = ends >= 0
         ends = np.where(present, ends - base, -1)
         if (present & ((starts < 0) | (ends < starts) | (ends > len(text)))).any():
-            raise EmbcliError(f"{self._text.name} has a damaged vocabulary", "Get the file again.")
+            raise self._damaged()
         spans = zip(starts.tolist(), ends.tolist(), strict=True)
         return [from_bytes(text[start:end]) if end >= 0 else None for start, end in spans]
 

@@ -3,9 +3,12 @@ import pytest
 import torch
 
 import embcli
-from embcli.analysis.diff import matching
+from embcli.analysis.diff import matching, token_join, windows
 from embcli.core import matrix
-from tests.support import TINY, imported_by, run, save_table
+from embcli.core.tokens import TokenList
+from embcli.core.vocab import Vocab
+from embcli.storage import packed_tokens
+from tests.support import TINY, ArrayMatrix, imported_by, run, save_table
 
 COUNTS = ("identical", "scaled", "changed", "added", "removed", "moved")
 
@@ -171,6 +174,42 @@ class TestMatching:
         assert (report["by"], report["top"][0]["token"][0]) == ("id", "w")
         paths = (tmp_path / f"{name}.safetensors" for name in "ab")
         run("diff", *paths, "--by", "token").fails("b.safetensors has none", "--vocab-b")
+
+    @pytest.mark.parametrize("hash_bits", [2, 9, 31])
+    def test_any_order_pairs_as_a_plain_loop_does(self, monkeypatch, hash_bits):
+        monkeypatch.setattr(packed_tokens, "_HASH_MASK", 2**hash_bits - 1)
+        monkeypatch.setattr(token_join, "_CHUNK", 50)
+        random = np.random.default_rng(hash_bits)
+        pool = ["", "é", "\0", *(f"{'x' * (n % 20)}{n}{'y' * (n % 3)}" for n in range(300))]
+        pool += [None] * 30
+        ours, theirs = ([pool[n] for n in random.integers(len(pool), size=400)] for _ in "ab")
+        a, b = (
+            embcli.Table(
+                ArrayMatrix(clean(rows)), Vocab(TokenList(tokens), declared_spelling="plain")
+            )
+            for rows, tokens in ((410, ours), (390, theirs))
+        )
+        free, expected = dict(enumerate(theirs[:390])), []
+        for row, token in enumerate(ours):
+            same = (
+                n for n, other in free.items() if other == token and (token is not None or n == row)
+            )
+            if (partner := next(same, None)) is not None:
+                del free[partner]
+                expected.append((row, partner))
+        found = matching.match_rows(a, b, None)
+        assert list(zip(found.ids_a, found.ids_b, strict=True)) == expected
+
+    def test_gathering_shuffled_rows_changes_nothing(self, compare, monkeypatch):
+        a, order = clean(), np.random.default_rng(0).permutation(300)[:290]
+        b = a[order]
+        b[::7] += clean(42, seed=1)
+        tokens = words(300), [f"w{row}" for row in order]
+        expected = compare(a, b, "--top", 50, tokens=tokens)
+        monkeypatch.setattr(windows, "_FEW_JUMPS", 1)
+        monkeypatch.setattr(windows, "_WINDOW_BYTES", 64 * 100)
+        assert compare(a, b, "--top", 50, tokens=tokens) == expected
+        assert expected["changed"] == 42
 
     def test_nothing_in_common(self, compare):
         report = compare(clean(2), clean(3), tokens=(list("ab"), list("xyz")))

@@ -1,8 +1,9 @@
 """How each row changed, in one pass over both tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from math import log
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from embcli.analysis.diff.integers import lost_difference
 from embcli.analysis.diff.matching import Pairs
+from embcli.analysis.diff.windows import in_windows
 from embcli.analysis.norms import row_norms
 from embcli.analysis.precision import log_choices, relative_step
 from embcli.analysis.scan import scan
@@ -72,11 +74,7 @@ def changes_between(pairs: Pairs, atol: float, measure: Measure | None = None) -
     along, across = np.zeros(pairs.rows), np.full(pairs.rows, np.inf, np.float32)
     largest = 0.0
 
-    def compare(start: int, a: Values) -> _Moves | None:
-        b = pairs.b.read(start, start + len(a))
-        return _moves(start, a, b, lost_difference(pairs, start, a, b), atol, measure)
-
-    for moves in filter(None, scan(pairs.a, compare, "comparing")):
+    for moves in _all_moves(pairs, atol, measure):
         states[moves.places], distances[moves.places] = State.CHANGED, moves.distances
         along[moves.places], across[moves.places] = moves.along, np.minimum(moves.across, 1)
         largest = float(np.maximum(largest, moves.largest))
@@ -94,6 +92,15 @@ def cosines(pairs: Pairs, places: Ids) -> Scores:
         a, b = (Prepared.of(side.rows(places[start : start + step]), "cosine") for side in pairs)
         scores[start : start + step] = a.scores(b)
     return scores
+
+
+def _all_moves(pairs: Pairs, atol: float, measure: Measure | None) -> Iterator[_Moves]:
+    def compare(first: int, part: Pairs, start: int, a: Values) -> _Moves | None:
+        b = part.b.read(start, start + len(a))
+        return _moves(first + start, a, b, lost_difference(part, start, a, b), atol, measure)
+
+    for first, part in in_windows(pairs):
+        yield from filter(None, scan(part.a, partial(compare, first, part), "comparing"))
 
 
 def _moves(

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from embcli.analysis.diff.token_join import partners_by_token
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
@@ -49,7 +50,7 @@ class Matching:
         return np.flatnonzero(self.ids_a != self.ids_b)
 
     def pairs(self, a: Matrix, b: Matrix) -> Pairs:
-        return Pairs(_Matched(a, self.ids_a), _Matched(b, self.ids_b))
+        return Pairs(MatchedRows(a, self.ids_a), MatchedRows(b, self.ids_b))
 
     def pairs_for_scanning(self, a: Matrix, b: Matrix) -> Pairs:
         return self.pairs(best_for(a, self.count), best_for(b, self.count))
@@ -66,8 +67,12 @@ class Matching:
         )
 
 
-class _Matched(SelectedMatrix):
+class MatchedRows(SelectedMatrix):
     """Matched rows mostly follow each other, and then one plain read gets them."""
+
+    def __init__(self, table: Matrix, ids: Ids) -> None:
+        super().__init__(table, ids)
+        self.table, self.ids = table, ids
 
     def read(self, start: int, stop: int) -> Values:
         ids = self._ids[start:stop]
@@ -93,34 +98,31 @@ def match_rows(a: Table, b: Table, by: By | None) -> Matching:
             "id", False, ids, ids, np.arange(len(ids), b.rows), np.arange(len(ids), a.rows)
         )
     partners, readable = _by_stored_form(a, b), False
-    # A spelling may be a guess, so readable forms must prove themselves by matching more.
+    # The spelling may be a wrong guess, so use readable forms only if they match as many rows.
     if a.vocab.spelling != b.vocab.spelling and (partners == NO_ROW).any():
         others = _by_readable_form(a, b)
         if (others != NO_ROW).sum() >= (partners != NO_ROW).sum():
             partners, readable = others, True
     ids_a = np.flatnonzero(partners != NO_ROW)
-    ids_b, is_new = partners[ids_a], np.ones(b.rows, np.bool_)
+    ids_b = partners if len(ids_a) == a.rows else partners[ids_a]
+    is_new = np.ones(b.rows, np.bool_)
     is_new[ids_b] = False
     added, removed = np.flatnonzero(is_new), np.flatnonzero(partners == NO_ROW)
     return Matching("token", readable, ids_a, ids_b, added, removed)
 
 
 def _by_stored_form(a: Table, b: Table) -> Ids:
-    matcher = _Matcher(a, b, b.vocab.tokens.find)
-    agreed, shared = 0, min(a.rows, b.rows)
-    with progress("matching", a.rows, "tokens") as advance:
-        for start in range(0, a.rows, _CHUNK):
-            ids = range(start, min(start + _CHUNK, a.rows))
-            tokens = a.vocab.tokens.at(ids)
-            common = range(start, min(ids.stop, shared))
-            # As long as the two vocabularies agree, there is nothing to look up.
-            if agreed == start and tokens[: len(common)] == b.vocab.tokens.at(common):
-                matcher.pair_in_place(common)
-                agreed += len(common)
-                ids, tokens = ids[len(common) :], tokens[len(common) :]
-            matcher.pair(ids, tokens)
-            advance(min(_CHUNK, a.rows - start))
-    return matcher.partners
+    shared = min(a.rows, b.rows)
+    with progress("matching", shared, "tokens") as advance:
+        for start in range(0, shared, _CHUNK):
+            ids = range(start, min(start + _CHUNK, shared))
+            if a.vocab.tokens.at(ids) != b.vocab.tokens.at(ids):
+                return partners_by_token(a, b)
+            advance(len(ids))
+    # One vocabulary is the start of the other.
+    partners = np.arange(a.rows)
+    partners[shared:] = NO_ROW
+    return partners
 
 
 def _by_readable_form(a: Table, b: Table) -> Ids:
@@ -153,10 +155,6 @@ class _Matcher:
         self._b, self._find = b, find
         self._taken = bytearray(b.rows)
 
-    def pair_in_place(self, ids: range) -> None:
-        self.partners[ids.start : ids.stop] = np.arange(ids.start, ids.stop)
-        self._taken[ids.start : ids.stop] = b"\1" * len(ids)
-
     def pair(self, ids: Sequence[int], texts: Sequence[str | None]) -> None:
         if not len(ids):
             return
@@ -170,7 +168,7 @@ class _Matcher:
         found = self._find([text for text in asking if text is not None])
         for ours, candidates in zip(asking.values(), found, strict=True):
             if len(candidates) == 1 and (other := candidates[0]) < rows and not taken[other]:
-                taken[other] = True  # By far the commonest case, spared the loop below.
+                taken[other] = True  # The usual case, which needs no loop.
                 pairs.append((ours[0], other))
                 continue
             free = (other for other in candidates if other < rows and not taken[other])
