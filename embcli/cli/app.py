@@ -34,6 +34,7 @@ JOBS = {
         "similarity",
         "evaluate",
         "plot",
+        "browse",
     ),
     "Find and mend what is wrong": (
         "check",
