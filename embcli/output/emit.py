@@ -15,7 +15,7 @@ from embcli.core.escapes import from_bytes, hex_escape, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.output import delimited
-from embcli.output.report import FormatName, Grid, OldReport, Renderable, Report, RowStream, View
+from embcli.output.report import FormatName, Grid, Renderable, Report, RowStream, View
 from embcli.output.style import DEFAULT_PRECISION, Style
 from embcli.output.write_behind import write_all
 
@@ -66,21 +66,6 @@ def chunks(result: Renderable, view: View, to: Destination | None = None) -> Ite
     if isinstance(shown, Report):
         return _report_chunks(shown, result, to)
     return _row_chunks(shown if to.is_terminal else replace(shown, grids=_with_progress(shown)), to)
-
-
-def emit_rows(stream: RowStream, to: Destination) -> None:
-    """For commands that have no library function yet."""
-    _send(
-        _row_chunks(
-            stream if to.is_terminal else replace(stream, grids=_with_progress(stream)), to
-        ),
-        to,
-    )
-
-
-def emit_report(old: OldReport, to: Destination) -> None:
-    """For commands that have no library function yet."""
-    _send(_report_chunks(Report(old.sections, old.verdict, old.main), old.data, to), to)
 
 
 def _with_progress(stream: RowStream) -> Iterator[Grid]:

@@ -138,20 +138,6 @@ class Report:
 
 
 @dataclass(frozen=True)
-class OldReport:
-    """For commands that have no library function yet."""
-
-    sections: Sequence[Section]
-    verdict: str
-    data: Mapping[str, Any]
-    main: Grid
-
-    @classmethod
-    def of_facts(cls, facts: Facts, verdict: str, data: Mapping[str, Any]) -> "OldReport":
-        return cls([facts], verdict, data, Grid.of_fields(data))
-
-
-@dataclass(frozen=True)
 class RowStream:
     """The answer of a row command. Grids are made as they are pulled, so memory stays flat.
 

@@ -1,18 +1,16 @@
 """The SOURCE argument, and the options that say how to open it."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
 
-from embcli.api.opening import table_of
 from embcli.cli.flags import completions
 from embcli.cli.flags.declare import flag, parse_whole, value, whole_number
 from embcli.core.dtypes import CastName
 from embcli.core.notices import note
-from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName, OpenOptions
-from embcli.core.table import Table
+from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName
 
 SOURCE_HELP = (
     "A vocabulary, a table file, a model folder, hf:ORG/NAME, a URL, sample:NAME, random:4x5, "
@@ -128,11 +126,3 @@ class SourceFlags:
         bool, flag("--spaces-in-tokens", "Allow tokens with spaces that end in a number: route 66.")
     ] = False
     no_cache: Annotated[bool, flag("--no-cache", "Neither read nor write embcli's cache.")] = False
-
-    @property
-    def options(self) -> OpenOptions:
-        return OpenOptions(**asdict(self))
-
-    def open(self, source: str, seed_is_used: bool = False) -> Table:
-        """`seed_is_used` says that the command is random too, so a stored table may take --seed."""
-        return table_of(source, asdict(self), seed_is_used)

@@ -1,1 +1,0 @@
-"""Items, from arguments and from standard input."""
