@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from embcli.api.convert import convert as convert
     from embcli.api.diff import diff as diff
     from embcli.api.diff_result import DiffResult as DiffResult
+    from embcli.api.edit import EditResult as EditResult
+    from embcli.api.edit import edit as edit
     from embcli.api.evaluate import EvaluateResult as EvaluateResult
     from embcli.api.evaluate import evaluate as evaluate
     from embcli.api.history import history as history
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
     from embcli.api.trace import trace as trace
     from embcli.api.train import TrainResult as TrainResult
     from embcli.api.train import train as train
+    from embcli.api.usage import UsageResult as UsageResult
+    from embcli.api.usage import usage as usage
     from embcli.core.errors import EmbcliError as EmbcliError
     from embcli.core.notices import EmbcliWarning as EmbcliWarning
     from embcli.core.table import Table as Table
@@ -66,6 +70,7 @@ _EXPORTS = {
     "api.convert": ("convert", "ConvertResult"),
     "api.diff": ("diff",),
     "api.diff_result": ("DiffResult",),
+    "api.edit": ("edit", "EditResult"),
     "api.evaluate": ("evaluate", "EvaluateResult"),
     "api.history": ("history",),
     "api.history_result": ("HistoryResult",),
@@ -82,6 +87,7 @@ _EXPORTS = {
     "api.similarity": ("similarity", "PairsResult", "SimilarityResult"),
     "api.trace": ("trace", "TraceResult"),
     "api.train": ("train", "TrainResult"),
+    "api.usage": ("usage", "UsageResult"),
     "core.errors": ("EmbcliError",),
     "core.notices": ("EmbcliWarning",),
     "core.table": ("Table",),

@@ -40,6 +40,8 @@ JOBS = {
         "check",
         "diff",
         "history",
+        "usage",
+        "edit",
     ),
     "Watch a table inside a model": (
         "trace",

@@ -24,6 +24,7 @@ def command_lines(source, folder, token="cat"):
         "neighbors by cosine": ["neighbors", source, 0],
         "similarity": ["similarity", source, 0, 0, "--metric", "dot"],
         "evaluate": ["evaluate", source, pairs],
+        "usage": ["usage", source, tagged],
         "check": ["check", source],
         "diff": ["diff", source, source],
         "diff with another": ["diff", source, "random:3", "--dim-b", 2],

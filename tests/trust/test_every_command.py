@@ -14,7 +14,7 @@ from tests.trust.commands import command_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
 
-NEED_TOKENS = {"build --init-from", "evaluate", "train"}
+NEED_TOKENS = {"build --init-from", "evaluate", "train", "usage"}
 EDGES = {
     "one row": ([[1, 2]], ["cat"]),
     "one column": ([[1], [2], [-3]], ["cat", "the", "sat"]),
@@ -49,7 +49,7 @@ def refusals(source, scratch, token="cat"):
 
 def test_the_lists_are_complete(folder, tmp_path):
     commands = {arguments[0] for arguments in command_lines("-", tmp_path).values()}
-    assert set(COMMANDS) - commands == {"context", "patches", "cache"}  # These take no table.
+    assert set(COMMANDS) - commands == {"context", "patches", "cache", "edit"}  # need other sources
     formats = {embcli.open_table(folder / name).contents.format for name in specimens.SOURCES}
     by_option_only = {"lines", "fairseq", "projector-metadata"}
     assert {format_.name for format_ in registry.FORMATS} - formats == by_option_only

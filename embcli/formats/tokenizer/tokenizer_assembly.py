@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
+from embcli.core.spelling import Spelling
 from embcli.formats.tokenizer.tokenizer_families import Family, Settings, Step
 
 Document = dict[str, Any]
@@ -100,6 +101,23 @@ def add_tokens(
             fields = {key: value for key, value in token._asdict().items() if key != "stated_id"}
             entries[token.content] = {"id": ids[token.content], **fields}
     document["added_tokens"] = sorted(entries.values(), key=lambda entry: entry["id"])
+
+
+def usual_decoder(model: Mapping[str, Any], spelling: Spelling) -> Step | None:
+    """The step that joins tokens into text, for a tokenizer that was assembled without one."""
+    if model["type"] == "WordPiece":
+        return {"type": "WordPiece", "prefix": "##", "cleanup": True}
+    if spelling == "byte-level":
+        return {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
+    if spelling != "sentencepiece":
+        return None
+    steps: list[Step] = [
+        {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+        {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+    ]
+    return _sequence("decoders", steps)
 
 
 def frame(before: Sequence[str], after: Sequence[str], ids: Mapping[str, int]) -> Step:

@@ -1,6 +1,6 @@
 """Run a tokenizer.json with the tokenizers library, which is imported on first use."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,20 @@ class JsonTokenizer:
         with self._explaining_failure():
             encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
         return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        with self._explaining_failure():
+            return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+    def ids_of(self, tokens: Iterable[str]) -> list[int | None]:
+        """The ID that the library really gives each token, whatever the file states."""
+        return list(map(self._tokenizer.token_to_id, tokens))
+
+    def words_of(self, text: str) -> list[str]:
+        """The text once it is normalised and cut into words, but not yet into pieces."""
+        normaliser, splitter = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
+        text = normaliser.normalize_str(text) if normaliser else text
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
 
     def to_json(self) -> str:
         return self._load_json()

@@ -1,0 +1,120 @@
+"""Where the edited model goes. The source is never written to, and the user's files are kept."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+from embcli.core.notices import Advance, note, progress
+from embcli.core.wording import listed
+from embcli.editing import model_files
+from embcli.editing.model import EditableModel
+from embcli.editing.output_file import OutputFile
+from embcli.sources.folders import LocalFolder
+from embcli.storage.output_folder import writing_folder
+from embcli.storage.outputs import check_output, writing
+
+_ANOTHER_NAME = f"Choose another name for {option('output')}."
+
+
+class Destination:
+    """A folder, or one file for a saved table whose new name ends in .safetensors."""
+
+    def __init__(self, path: Path, force: bool, model: EditableModel) -> None:
+        self.path, self._force, self._model = path, force, model
+        self.is_file = path.suffix == ".safetensors" and model.folder is None
+        self._real = Path(os.path.realpath(path))
+
+    def name_of(self, file: OutputFile) -> str:
+        if not self.is_file:
+            return file.name
+        is_map = file.name == model_files.ID_MAP
+        return f"{self.path.stem}.{file.name}" if is_map else self.path.name
+
+    def check(self, other_inputs: Iterable[str] = ()) -> None:
+        """Refuse a place that must not be written. Call this before the work."""
+        path = self.path
+        if self.is_file:
+            check_output(path, self._force)
+            return
+        if str(path) == "-" or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".gguf"):
+            what = "a folder" if self._model.folder else "a folder, or a .safetensors file"
+            raise EmbcliError(f"cannot write {path}: an edit makes {what}", _ANOTHER_NAME)
+        self._check_apart_from_source(other_inputs)
+        if not self._real.exists():
+            if not self._real.parent.is_dir():
+                raise EmbcliError(
+                    f"cannot write {path}: no folder {path.parent}", "Create it first."
+                )
+        elif not self._real.is_dir():
+            raise EmbcliError(f"cannot write {path}: it is a file, not a folder", _ANOTHER_NAME)
+        elif Path.cwd().resolve().is_relative_to(self._real):
+            raise EmbcliError(
+                f"cannot replace {path}: the command is running in it",
+                f"Run it from another folder, or choose another name for {option('output')}.",
+            )
+        elif any(self._real.iterdir()):
+            self._check_replaceable()
+
+    def write(self, files: Sequence[OutputFile]) -> None:
+        with progress("writing", sum(file.size for file in files), "B") as advance:
+            if self.is_file:
+                with writing(self._force) as outputs:
+                    for file in files:
+                        stream = outputs.create(self.path.with_name(self.name_of(file)))
+                        stream.writelines(_counted(file.chunks, advance))
+                return
+            users = model_files.users_entries(self._real) if self._real.is_dir() else []
+            clashes = [file.name for file in files if file.name.partition("/")[0] in users]
+            if clashes:
+                note(
+                    f"keeping what is there, and not the source's {listed(clashes)}", str(self.path)
+                )
+            with writing_folder(self.path, self._survivors) as folder:
+                for file in files:
+                    if file.name not in clashes:
+                        folder.write(file.name, _counted(file.chunks, advance))
+
+    def _survivors(self) -> list[str]:
+        # Checked again, because another program may have made the folder in the meantime.
+        self.check()
+        return model_files.users_entries(self._real)
+
+    def _check_replaceable(self) -> None:
+        if not model_files.holds_model(self._real):
+            raise EmbcliError(
+                f"{self.path} already exists and holds no model, so even "
+                f"{option('force', True)} does not replace it",
+                _ANOTHER_NAME,
+            )
+        if not self._force:
+            raise EmbcliError(
+                f"{self.path} already exists",
+                f"Pass {option('force', True)} to replace its model. Your other files in it stay.",
+            )
+
+    def _check_apart_from_source(self, other_inputs: Iterable[str]) -> None:
+        folder = self._model.folder
+        inputs = [*map(str, self._model.source.open_files.inputs), *self._model.source.files]
+        if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
+            where = "is" if self._real == folder.path.resolve() else "is inside"
+            raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
+        users = model_files.users_entries(self._real) if self._real.is_dir() else []
+        for name in (*inputs, *other_inputs):
+            # A link in a source may lead into the output, or the source be a folder of links.
+            path = Path(name)
+            for real in (Path(os.path.realpath(path)), path.parent.resolve() / path.name):
+                inside = real.relative_to(self._real).parts if self._real in real.parents else ()
+                if inside and real.exists() and (name in inputs or inside[0] not in users):
+                    raise EmbcliError(
+                        f"cannot write {self.path}: it holds {name}, a source of this command",
+                        _ANOTHER_NAME,
+                    )
+
+
+def _counted(chunks: Iterable[Any], advance: Advance) -> Iterator[Any]:
+    for chunk in chunks:
+        yield chunk
+        advance(memoryview(chunk).nbytes)

@@ -1,0 +1,172 @@
+"""How each kind of tokenizer is taught a new token, so that other text splits as before.
+
+BPE never produces a vocabulary entry that no merge makes, so there a new token is an added token:
+it is found in the text before the text is split. Unigram finds any piece of its vocabulary, and
+loses the spaces around an added token, so there a word becomes a piece.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+from embcli.analysis.audit.census import _RESERVED as RESERVED_NAME
+from embcli.core import limits, spelling
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import has_raw_bytes, quoted, to_bytes
+from embcli.core.messages import option
+from embcli.core.notices import warn
+from embcli.core.segment import UNSPACED_SCRIPTS
+from embcli.core.wording import listed
+from embcli.editing.plan import Entry
+from embcli.editing.vocabulary import Vocabulary, runner_of
+from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+
+# For each character, so that a new piece just beats the pieces that it replaces.
+_SCORE_MARGIN = 1e-3
+
+
+def is_word(text: str) -> bool:
+    """Whether the text starts and ends as a word does, unlike a marker such as <tool>."""
+    return text[:1].isalnum() and unicodedata.category(text[-1])[0] in "LMN"
+
+
+def _is_spaced_word(text: str) -> bool:
+    return is_word(text) and not re.search(f"[{UNSPACED_SCRIPTS}]", text[0] + text[-1])
+
+
+def spaces_join_words(old: Vocabulary) -> bool:
+    """Whether a word in running text takes the space before it as its first character."""
+    return old.kind == "BPE" and old.vocab.spelling != "plain" and not _has_word_suffix(old)
+
+
+def _has_word_suffix(old: Vocabulary) -> bool:
+    return bool(old.document and old.document["model"].get("end_of_word_suffix"))
+
+
+def readable_form(text: str, old: Vocabulary) -> str:
+    """A token as it reads. It may be given as it would be stored, as Ġword or ▁word."""
+    if not text or has_raw_bytes(text):
+        fault = "is not valid UTF-8" if text else "is empty"
+        raise EmbcliError(f"the new token {quoted(text)} {fault}", "Give each token as text.")
+    limits.TOKEN_BYTES.check(len(to_bytes(text)), "a new token")
+    mark = {"byte-level": "Ġ", "sentencepiece": "▁"}.get(old.vocab.spelling)
+    return old.vocab.readable(text) if mark and text.startswith(mark) else text
+
+
+def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False) -> Entry:
+    """`as_added` is for a token that is an added token already, and must stay one."""
+    if not old.document:
+        return Entry(text, AddedToken(text) if special else None)
+    if not special:
+        if not spaces_join_words(old) or old.prepends_space:
+            text = text.removeprefix(" ") if text.strip() else text
+        if not as_added and (piece := _as_piece(text, old)):
+            return piece
+    if old.vocab.spelling == "byte-level" and spelling.readable(text, "byte-level") != text:
+        raise EmbcliError(
+            f"{quoted(text)} would not decode to itself: this tokenizer would take each of its "
+            "accented letters for a single byte",
+            f"Add it with the space before it, as {quoted(' ' + text)}, or spell it in ASCII.",
+        )
+    # A normaliser that prepends a space does so to the token too, which suits only a word.
+    prepends = old.prepends_space
+    added = AddedToken(
+        text,
+        single_word=not special and not prepends and _is_spaced_word(text),
+        normalized=not special and (is_word(text) or not prepends),
+        special=special,
+    )
+    return Entry(text, added)
+
+
+def renamed_entry(old_id: int, text: str, old: Vocabulary) -> Entry:
+    token = str(old.tokens[old_id])
+    if not old.document:
+        return Entry(text)
+    if old_id not in old.added and not RESERVED_NAME.fullmatch(token):
+        raise EmbcliError(
+            f"{quoted(token)} is an ordinary token, and other text depends on its spelling",
+            f"Only reserved and added tokens can be renamed. {option('add')} makes a new one.",
+        )
+    was = old.added.get(old_id, {})
+    entry = entry_for(text, bool(was.get("special")), old, as_added=bool(was))
+    if entry.added and was.get("special"):
+        flags = {key: was[key] for key in ("lstrip", "rstrip", "normalized") if key in was}
+        return entry._replace(added=entry.added._replace(**flags))
+    return entry
+
+
+def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
+    """The ID of the token that `text` already is, if there is one."""
+    if special or not old.document:
+        return old.ids.get(text)
+    ids = old.runner.encode([text], special=False)[0]
+    if len(ids) == 1 and ids[0] != old.vocab.unknown_id:
+        return ids[0]
+    # An added token that is spelled like a token of the vocabulary would only share its ID.
+    return old.ids.get(entry_for(text, special, old).content)
+
+
+def _as_piece(text: str, old: Vocabulary) -> Entry | None:
+    assert old.document
+    prefix = old.continuing_prefix
+    if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
+        return Entry(text)
+    words = old.runner.words_of(text) if old.kind == "Unigram" and is_word(text) else []
+    if len(words) != 1:
+        return None
+    pieces = old.document["model"]["vocab"]
+    if not _is_spaced_word(text):
+        return Entry(words[0].removeprefix("▁"))
+    total = sum(pieces[each][1] for each in old.split(text) if each < len(pieces))
+    # The lowest score sets the penalty for an unknown character, so it must not change.
+    return Entry(words[0], None, max(total + _SCORE_MARGIN * len(text), old.lowest_score))
+
+
+def warn_of_bare_words(entries: Mapping[int, Entry], old: Vocabulary) -> None:
+    bare = [entry.content for entry in entries.values() if entry.added and entry.added.single_word]
+    if bare and spaces_join_words(old):
+        warn(
+            f"this tokenizer joins a word to the space before it, so in running text the space "
+            f"before {listed([*map(quoted, bare)], 3, 'or')} becomes a token of its own. To "
+            f"avoid that, add {quoted(' ' + bare[0])}"
+        )
+
+
+def try_out(document: Document, entries: Mapping[int, Entry], old: Vocabulary) -> None:
+    """Run the new tokenizer. Refuse if a token does not get the ID that the plan gave it."""
+    # Merges play no part in this, and take most of the time to load.
+    model = {**document["model"], **({"merges": []} if old.kind == "BPE" else {})}
+    new = runner_of({**document, "model": model}, old.name)
+    stated = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
+    stated |= {entry.content: token_id for token_id, entry in entries.items()}
+    for (token, token_id), real in zip(stated.items(), new.ids_of(stated), strict=True):
+        if real != token_id:
+            raise old.cannot_rewrite(f"{quoted(token)} would get the ID {real}, not {token_id}")
+    respaced = []
+    for token_id, entry in entries.items():
+        if not entry.added and old.kind != "Unigram":
+            continue
+        text = entry.content if entry.added else old.vocab.readable(entry.content)
+        word = text.removeprefix(" ")
+        sentence = f"a {word} a {word}, a"
+        ids = new.encode([sentence], special=False)[0]
+        if token_id not in ids:
+            raise EmbcliError(
+                f"the tokenizer of {old.name} would never produce {quoted(text)}: it changes "
+                "that text, or another token is matched first",
+                "Leave that token out, or spell it another way.",
+            )
+        is_special = entry.added and entry.added.special
+        if document["decoder"] and not is_special and _is_respaced(sentence, new.decode(ids), old):
+            respaced.append(quoted(text))
+    if respaced:
+        warn(
+            f"decoding may not restore the spaces next to {listed(respaced, 3)}: this tokenizer "
+            "does not record whether an added token has a space beside it"
+        )
+
+
+def _is_respaced(sentence: str, decoded: str, old: Vocabulary) -> bool:
+    before = old.runner.decode(old.runner.encode([sentence], special=False)[0])
+    return decoded.casefold() not in (sentence.casefold(), before.casefold())
