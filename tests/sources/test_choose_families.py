@@ -103,6 +103,6 @@ def test_a_speech_model_with_only_a_ctc_head_has_no_token_table(tmp_path):
     config = tiny_config("wav2vec2", conv_dim=[8] * 7, num_conv_pos_embedding_groups=2)
     transformers.Wav2Vec2ForCTC(config).save_pretrained(tmp_path)
 
-    with pytest.raises(embcli.EmbcliError, match=r"no token table\n.*--tensor head"):
+    with pytest.raises(embcli.EmbcliError, match=r"no token table\n.*tensor=.head."):
         embcli.open_table(tmp_path)
     assert embcli.open_table(tmp_path, tensor="head").shape == (99, 16)

@@ -12,11 +12,13 @@ from embcli.analysis.audit.model_facts import AuditedTable, Copy, IncompleteTabl
 from embcli.core import limits
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, visible
 from embcli.core.matrix import CastMatrix, Matrix
 from embcli.core.messages import option
+from embcli.core.notices import warn
 from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
-from embcli.sources.folders import UnavailableError
+from embcli.sources.folders import LocalFolder, UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
 from embcli.sources.models import choose, comparing, declared, layouts, model_config
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
@@ -145,17 +147,27 @@ class _Gatherer:
         return self._roles.get(name) in roles and not is_spare_copy
 
     def _readable(self, name: str) -> StoredTensor | None:
+        folder = self._contents.folder
         try:
             tensor = self._contents.tensors[name]
             choose.check_not_quantised(self._source.name, self._contents, name)
         except (UnavailableError, IncompleteTableError) as error:
+            if isinstance(error, UnavailableError) and not isinstance(folder, LocalFolder):
+                # An adapter without its base, or a model that is only partly cached, is not broken.
+                self._skip(name, f"{error.cause}. {error.fix}".rstrip("."))
+                return None
             alone = f"{option('tensor', 'token')} checks the token table alone."
             self._incomplete.append(IncompleteTable(name, error.cause, f"{error.fix} {alone}"))
             return None
         except choose.QuantisedError:
-            self._not_checked.append(f"{name}: it holds quantised codes, not values")
+            self._skip(name, "it holds quantised codes, not values")
             return None
         return tensor if prod(tensor.shape) else None
+
+    def _skip(self, name: str, why: str) -> None:
+        self._not_checked.append(f"{visible(name)}: {why}")
+        if self._roles.get(name) in ("token", "head"):
+            warn(f"{quoted(name, 200)} was not checked: {why}")
 
     def _is_copy(self, name: str, original: str) -> bool:
         first, second = self._contents.tensors[original], self._contents.tensors[name]
@@ -175,7 +187,7 @@ class _Gatherer:
         except EmbcliError as error:
             if role in ("token", "head", "bias"):
                 raise
-            self._not_checked.append(f"{name}: {error.cause}")
+            self._skip(name, error.cause)
             return None
         if options.dtype not in (None, matrix.dtype):
             matrix = CastMatrix(matrix, str(options.dtype))

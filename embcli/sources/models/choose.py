@@ -256,7 +256,8 @@ def _unclear(what: str, checkpoint: TensorRoles, names: list[str]) -> NoChoiceEr
 def _nothing_for(source: str, checkpoint: TensorRoles, role: Role) -> NoChoiceError:
     roles = [other for other in ROLES if other != role and checkpoint.named(other)]
     if roles:
-        hint = f"Choose a table that it has with {option('tensor')} {listed(roles, last='or')}."
+        choices = listed([option("tensor", roles[0]), *roles[1:]], last="or")
+        hint = f"Choose a table that it has with {choices}."
     elif matrices := checkpoint.named("other") or checkpoint.matrices:
         hint = (
             f"Name a tensor with {option('tensor')}, such as "
