@@ -17,6 +17,7 @@ from embcli.core.table import Table
 Pooling = Literal["mean", "sum", "max"]
 
 _SEARCHED_FOR_A_REPEAT = 1000
+_BLOCKS_OF_UNKNOWN_WORDS = 16
 
 
 class Rows(NamedTuple):
@@ -90,7 +91,7 @@ def read_pooled(
         return Rows(np.empty((len(counts), 0), np.float32), shortened, counts)
     pooled = np.full((len(counts), table.dim), -np.inf if how == "max" else 0.0)
     with np.errstate(invalid="ignore", over="ignore"):
-        for span in spans(len(batch.ids), table.dim):
+        for span in item_spans(table, batch):
             rows, owner = read_items(table, batch, span, max_norm), owners[span][real[span]]
             shortened[owner[rows.shortened[real[span]]]] = True
             # Item by item, so that the order of the additions never depends on the blocks.
@@ -104,9 +105,19 @@ def read_pooled(
         return Rows(pooled.astype(dtypes.value_type(table.dtype)), shortened, counts)
 
 
-def spans(count: int, width: int) -> Iterator[slice]:
-    """`count` rows in blocks. There is always one, perhaps empty."""
-    step = block_rows(width)
+def item_spans(table: Table, batch: Batch) -> Iterator[slice]:
+    """The batch's items in blocks.
+
+    The n-grams of unknown words lie all over a fastText file. Reading them for thousands of words
+    costs little more than for hundreds, so such words get larger blocks.
+    """
+    is_scattered = table.contents.subwords is not None and bool(batch.words)
+    return spans(len(batch.ids), table.dim, _BLOCKS_OF_UNKNOWN_WORDS if is_scattered else 1)
+
+
+def spans(count: int, width: int, blocks: int = 1) -> Iterator[slice]:
+    """`count` rows, `blocks` blocks at a time. There is always one span, perhaps empty."""
+    step = blocks * block_rows(width)
     return (slice(start, min(start + step, count)) for start in range(0, max(count, 1), step))
 
 

@@ -34,8 +34,8 @@ def rows_in_use(table: Table, batch: Batch) -> RowsInUse:
         places[place] = len(ids) + extra.setdefault(word, len(extra))
     weight = np.zeros((len(ids) + len(extra), table.dim), dtypes.value_type(table.dtype))
     weight[: len(ids)] = best_for(table.matrix, len(ids)).rows(ids)
-    for word, row in extra.items():
-        if subwords and word is not None:
-            weight[len(ids) + row] = subwords(word)
+    word_rows = {word: len(ids) + row for word, row in extra.items() if word is not None}
+    if subwords and word_rows:
+        weight[list(word_rows.values())] = subwords(list(word_rows))
     padding_idx = int(np.searchsorted(ids, padding[0])) if len(padding) else None
     return RowsInUse(ids, weight, places, padding_idx)

@@ -126,8 +126,12 @@ class _Transferred(Matrix):
         if self.noise:
             values[~found] += self.noise * self._fresh.matrix.rows(ids[~found])
         if subwords := self._pretrained.contents.subwords:
-            for place in np.flatnonzero(~found):
-                if token := vocab.token(int(ids[place])):
-                    values[place] = subwords(vocab.readable(token, int(ids[place])).strip(" "))
+            words = {
+                place: vocab.readable(token, int(ids[place])).strip(" ")
+                for place in np.flatnonzero(~found).tolist()
+                if (token := vocab.token(int(ids[place])))
+            }
+            if words:
+                values[list(words)] = subwords(list(words.values()))
         values[ids == self._fresh.padding_idx] = 0
         return values

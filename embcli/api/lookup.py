@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.lookup import Pooling, Rows, first_repeat, read_items, read_pooled, spans
+from embcli.analysis.lookup import (
+    Pooling,
+    Rows,
+    first_repeat,
+    item_spans,
+    read_items,
+    read_pooled,
+    spans,
+)
 from embcli.api.calls import Count, NonNegative, library_function
 from embcli.api.items.given import Items, ItemsLike, Written
 from embcli.api.items.written import ItemOptions
@@ -139,7 +147,8 @@ class LookupResult(RowsResult[LookupRow]):
                 table = replace(table, matrix=best_for(table.matrix, seen))
             if table.contents.subwords and batch.words and not view.is_for_people:
                 note("words that are not in the vocabulary were made from subwords, and have no id")
-            for span in spans(len(batch.lengths if self._pooling else batch.ids), table.dim):
+            sequence_spans = spans(len(batch.lengths), table.dim)
+            for span in sequence_spans if self._pooling else item_spans(table, batch):
                 rows = self._snapshot.at(span) if self._snapshot else self._read(table, batch, span)
                 if rows.shortened.any() and not view.is_for_people:
                     note(lookup_report.max_norm_lesson(self._max_norm))

@@ -97,9 +97,8 @@ class Batch:
             return table.matrix.rows(ids)
         vectors = np.zeros((len(ids), table.dim), dtypes.value_type(table.dtype))
         vectors[stored] = table.matrix.rows(ids[stored])
-        if table.contents.subwords:
-            for place, word in self._words_in(span).items():
-                vectors[place] = table.contents.subwords(word)
+        if table.contents.subwords and (words := self._words_in(span)):
+            vectors[list(words)] = table.contents.subwords(list(words.values()))
         return vectors
 
     def padded(

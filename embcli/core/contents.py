@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -86,8 +86,8 @@ class Contents:
     # A model's config.json, or the format's equivalent.
     config: Mapping[str, Any] = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
-    # The vector of a word that has no row, for formats that can make one.
-    subwords: Callable[[str], Values] | None = None
+    # The vectors of words that have no row, for formats that can make them.
+    subwords: Callable[[Sequence[str]], Values] | None = None
     # The model's folder, which holds its other files.
     folder: Folder | None = None
     # Columns that describe each row, such as the other columns of a Parquet file.

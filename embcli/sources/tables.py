@@ -32,7 +32,7 @@ def make_table(
         return table
     matrix = CastMatrix(table.matrix, str(options.dtype))
     if subwords := table.contents.subwords:
-        contents = replace(table.contents, subwords=lambda word: matrix.cast(subwords(word)))
+        contents = replace(table.contents, subwords=lambda words: matrix.cast(subwords(words)))
         table = replace(table, contents=contents)
     return replace(table, matrix=matrix)
 

@@ -25,7 +25,7 @@ def read_everything(data, format_name):
     vocab = contents.read_vocab(rows)
     vocab.match([token for token in vocab.tokens if token is not None])
     if contents.subwords:
-        contents.subwords("unheard")
+        contents.subwords(["unheard"])
 
 
 def is_refused(data, format_name):

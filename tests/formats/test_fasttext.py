@@ -90,7 +90,7 @@ def test_known_and_unknown_words_have_the_bits_of_a_plain_sum(write, version, mi
 @pytest.mark.parametrize("batch", [1, 40, 1 << 19])
 def test_a_scan_has_the_bits_of_a_lookup(write, monkeypatch, cache_dir, batch):
     monkeypatch.setattr(fasttext_ngrams, "_BATCH_NGRAMS", batch)
-    monkeypatch.setattr(fasttext, "_WORDS_A_STEP", 70)
+    monkeypatch.setattr(fasttext, "_WORDS_PER_STEP", 70)
     generator = random.Random(0)
     words = list(
         dict.fromkeys(bytes(generator.choices(b"ab\x80\xc3\xe7", k=k % 9 + 1)) for k in range(200))

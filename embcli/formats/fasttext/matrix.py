@@ -14,10 +14,10 @@ from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix, read_records
 
 DENSE_HEADER = struct.Struct("<2q")  # rows, columns
-_QUANTISED_HEADER = struct.Struct("<?2qi")  # whether norms are apart, rows, columns, code bytes
+_QUANTISED_HEADER = struct.Struct("<?2qi")  # has norms, rows, columns, code bytes
 _QUANTISER_HEADER = struct.Struct("<4i")  # width, parts, a part's width, the last part's width
 _CENTROIDS = 256
-# The n-grams of many words are spread evenly, and one long read beats a short one for each.
+# The n-grams of many words are spread evenly, so one long read is faster than many short ones.
 _GAP_WORTH_READING = 64 << 10
 
 

@@ -12,8 +12,8 @@ from embcli.core.matrix import Matrix
 
 _FNV_START, _FNV_PRIME = np.uint32(2166136261), np.uint32(16777619)
 _END_OF_LINE = b"</s>"
-# The stored rows that one batch of words may gather. They lie all over the file, and the more
-# are wanted at once, the more of them share a read.
+# Limits on the n-gram rows of one batch of words. The rows lie all over the file, so the larger
+# the batch, the more of them share a read.
 _BATCH_VALUES = 1 << 25
 _BATCH_NGRAMS = 1 << 19
 
@@ -22,7 +22,7 @@ class Ngrams(NamedTuple):
     """In fastText's order: word by word, then by where they start, then by length."""
 
     hashes: NDArray[np.uint32]
-    owners: Ids  # the place of each one's word
+    owners: Ids  # for each n-gram, the index of its word
 
 
 def hash_ngrams(words: Sequence[bytes], shortest: int, longest: int) -> Ngrams:
@@ -66,7 +66,7 @@ class Composer:
     shortest: int
     longest: int
     end_of_line_has_ngrams: bool
-    # In a pruned model, the buckets that were kept, ascending, and the place of each one's row.
+    # In a pruned model: the buckets that were kept, ascending, and the new row of each.
     kept: tuple[Ids, Ids] | None
 
     @property
@@ -104,10 +104,10 @@ class Composer:
         return self.words + places[used], owners[used]
 
     def _means(self, rows: Ids, counts: Ids) -> Values:
-        """Summed one row after another in float32, then scaled, which gives fastText's bits."""
+        """Each word's mean. Adding in float32, row by row, gives exactly fastText's values."""
         distinct, places = np.unique(rows, return_inverse=True)
         values = self.stored.rows(distinct)
-        # With the longest first, the words that have a row left to add are always the first few.
+        # Words are sorted by their number of rows, so each step adds to a prefix of them.
         order = np.argsort(-counts, kind="stable")
         firsts = (np.cumsum(counts) - counts)[order]
         unfinished = np.searchsorted(-counts[order], -np.arange(counts.max()))

@@ -6,7 +6,7 @@ and gensim load the whole model to answer for one word, and gensim refuses super
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import IO, NamedTuple
 
@@ -41,7 +41,7 @@ _INT64 = struct.Struct("<q")
 _MODELS = {1: "cbow", 2: "skipgram", 3: "supervised"}
 # After each entry's bytes: NUL, an int64 count, and 0 for a word or 1 for a label.
 _ENTRY_TAIL, _TAIL_BYTES = re.compile(rb"\0.{9}", re.DOTALL), 10
-_WORDS_A_STEP = 1 << 16
+_WORDS_PER_STEP = 1 << 16
 
 
 class _Header(NamedTuple):
@@ -68,7 +68,7 @@ class _Header(NamedTuple):
 
 
 def recognise_old_layout(file: Blob) -> bool:
-    """Files from before 2017 have no signature. Their sizes must add up, counting from the end."""
+    """Files from before 2017 have no signature, so check that their matrices end the file."""
     if file.size < _SETTINGS.size or not (header := _header(file)).is_plausible:
         return False
     end = file.size
@@ -93,18 +93,18 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     file.require(header.size, header.entries * _TAIL_BYTES)
     encoding = codec_name(options.encoding or "utf-8")
 
-    def kept(kind: str, settings: object, build: Build) -> Blob:
+    def cached(kind: str, settings: object, build: Build) -> Blob:
         no_cache = options.no_cache or header.words * 4 * header.dim < WORTH_CACHING
         return cached_from(f"fasttext-{kind}", file, settings, build, no_cache)
 
-    index = kept("words", encoding == "utf-8", partial(_index, file, header, encoding == "utf-8"))
+    index = cached("words", encoding == "utf-8", partial(_index, file, header, encoding == "utf-8"))
     words = tokens = PackedTokens.read(index, _INT64.size)
     composer, stored_bytes = _composer(file, header, *unpack(_INT64, index, 0))
     if encoding != "utf-8":
         tokens = PackedTokens.read(
-            kept("tokens", encoding, partial(_recode, words, encoding, file.name))
+            cached("tokens", encoding, partial(_recode, words, encoding, file.name))
         )
-    matrix = _WordVectors(words, composer, partial(kept, "vectors", None))
+    matrix = _WordVectors(words, composer, partial(cached, "vectors", None))
     settings = {name: getattr(header, name) for name in ("dim", "bucket", "minn", "maxn", "labels")}
     return Contents(
         "fasttext-bin",
@@ -112,7 +112,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
         lambda rows: Vocab(tokens, file.name, declared_spelling="plain"),
         token_tensor="weight",
         config={"model": _MODELS[header.model], **settings},
-        subwords=partial(_unknown_word, composer, encoding, file.name),
+        subwords=partial(_unknown_words, composer, encoding, file.name),
     )
 
 
@@ -128,7 +128,7 @@ def _header(file: Blob) -> _Header:
     end = 8 + _SETTINGS.size
     fields = (*unpack(_SETTINGS, file, 8), version, *unpack(_INT64, file, end), end + _INT64.size)
     header = _Header._make(fields)
-    # Such models state n-gram lengths that were never used in training.
+    # Supervised models of version 11 state n-gram lengths, but were trained without n-grams.
     return header._replace(maxn=0) if version == 11 and header.model == 3 else header
 
 
@@ -194,7 +194,7 @@ def _composer(file: Blob, header: _Header, offset: int) -> tuple[Composer, int]:
     stored, end = read_matrix(file, offset + flag_bytes, quantised)
     if stored.shape != (header.stored_rows, header.dim):
         raise damaged(file, f"its matrix should be {header.stored_rows:,} x {header.dim:,}")
-    # The output matrix is of no use here, but it shows whether the file is whole.
+    # The output matrix is not needed. Finding its end checks that the file is complete.
     _, size = read_matrix(file, end + flag_bytes, any(file.read(end, flag_bytes)) and quantised)
     if size < file.size:
         warn(f"{counted(file.size - size, 'byte')} after the model went unread", file.name)
@@ -203,7 +203,14 @@ def _composer(file: Blob, header: _Header, offset: int) -> tuple[Composer, int]:
     return composer, end - offset
 
 
-def _unknown_word(composer: Composer, encoding: str, name: str, word: str) -> Values:
+def _unknown_words(composer: Composer, encoding: str, name: str, words: Sequence[str]) -> Values:
+    stored = [_encoded(word, encoding, name) for word in words]
+    if not composer.has_ngrams:
+        warn("this model has no n-grams, so an unknown word is all zeros, as in fastText", name)
+    return _joined(composer.vectors(stored, None), composer.stored.shape[1])
+
+
+def _encoded(word: str, encoding: str, name: str) -> bytes:
     try:
         stored = word.encode(encoding, "surrogateescape")
     except UnicodeError:
@@ -211,21 +218,22 @@ def _unknown_word(composer: Composer, encoding: str, name: str, word: str) -> Va
             f"{quoted(word)} cannot be written in {encoding}, so it has no n-grams in {name}",
             f"Check the word, and {option('encoding')}.",
         ) from None
-    limits.TOKEN_BYTES.check(len(stored), quoted(word))
-    if not composer.has_ngrams:
-        warn("this model has no n-grams, so an unknown word is all zeros, as in fastText", name)
-    vector: Values = next(composer.vectors([stored], None))[0]
-    return vector
+    if len(stored) > limits.TOKEN_BYTES.most:
+        raise limits.TOKEN_BYTES.error(quoted(word))
+    return stored
+
+
+def _joined(batches: Iterable[Values], width: int) -> Values:
+    return np.concatenate([np.empty((0, width), np.float32), *batches])
 
 
 class _WordVectors(Matrix):
-    def __init__(self, words: Tokens, composer: Composer, keep: Callable[[Build], Blob]) -> None:
-        self._words, self._composer, self._keep = words, composer, keep
+    def __init__(self, words: Tokens, composer: Composer, cached: Callable[[Build], Blob]) -> None:
+        self._words, self._composer, self._cached = words, composer, cached
         self.shape, self.dtype = (len(words), composer.stored.shape[1]), "float32"
 
     def rows(self, ids: Ids) -> Values:
-        none = np.empty((0, self.shape[1]), np.float32)
-        return np.concatenate([none, *self._vectors(self._words.at(ids.tolist()), ids)])
+        return _joined(self._vectors(self._words.at(ids.tolist()), ids), self.shape[1])
 
     def for_scanning(self) -> Matrix:
         return self._finished if self._composer.has_ngrams else self
@@ -235,12 +243,12 @@ class _WordVectors(Matrix):
 
     @cached_property
     def _finished(self) -> Matrix:
-        return dense_matrix(self._keep(self._write_all), self.shape, "float32")
+        return dense_matrix(self._cached(self._write_all), self.shape, "float32")
 
     def _write_all(self, out: IO[bytes]) -> None:
         with progress("composing word vectors", self.shape[0]) as advance:
-            for start in range(0, self.shape[0], _WORDS_A_STEP):
-                ids = range(start, min(start + _WORDS_A_STEP, self.shape[0]))
+            for start in range(0, self.shape[0], _WORDS_PER_STEP):
+                ids = range(start, min(start + _WORDS_PER_STEP, self.shape[0]))
                 for block in self._vectors(self._words.at(ids), np.arange(ids.start, ids.stop)):
                     out.write(block.astype("<f4", copy=False).data)
                     advance(len(block))
