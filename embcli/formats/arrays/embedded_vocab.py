@@ -18,7 +18,7 @@ class Candidate(NamedTuple):
 
 
 def fitting_vocab(candidates: Sequence[Candidate], rows: int | None, source: str) -> Vocab:
-    """Only its length ties a list to a table, so it must fit exactly and have no rival."""
+    """The list with one token for each row. If two different lists fit, neither is used."""
     fitting = [candidate for candidate in candidates if rows in (None, candidate.length)]
     if not fitting:
         if candidates and rows is not None:

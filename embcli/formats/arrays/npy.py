@@ -33,8 +33,8 @@ from embcli.storage.outputs import Outputs
 
 WEIGHT = "weight"
 _MAGIC = b"\x93NUMPY"
-# numpy's own bound. Only an array of records, which is no table, has a longer header.
-_MOST_HEADER_BYTES = 10_000
+# numpy's own limit. Only a structured array, which cannot be a table, has a longer header.
+_MAX_HEADER_BYTES = 10_000
 _KINDS = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
@@ -62,7 +62,7 @@ class ArrayHeader(NamedTuple):
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:
-    header = _header(file.head(_MOST_HEADER_BYTES + 12), file.name)
+    header = _header(file.head(_MAX_HEADER_BYTES + 12), file.name)
     if header.kind == "O":
         raise _pickle_error(file.name)
     _check_size(header, file.size, file.name)
@@ -91,7 +91,7 @@ def read_npz(file: Blob, options: OpenOptions) -> Contents:
     for member, size in archive.sizes.items():
         name = member.removesuffix(".npy")
         where = f"{quoted(name)} in {file.name}"
-        header = _header(archive.head(member, _MOST_HEADER_BYTES + 12), where)
+        header = _header(archive.head(member, _MAX_HEADER_BYTES + 12), where)
         if header.kind == "O":
             pickled[where] = header.shape
             continue
@@ -121,18 +121,18 @@ def _npz_vocab(
 def array_tensor(
     header: ArrayHeader, data: Callable[[], Blob], where: str, options: OpenOptions
 ) -> StoredTensor:
-    """An array's values, which `data` gives without the header."""
-    untyped_halves = header.descr[1:] == "V2"
+    """The array as a tensor. `data` opens its bytes, without the header."""
+    is_raw_two_bytes = header.descr[1:] == "V2"
     if header.kind in _KINDS and header.descr[1:] != "f1":
         dtype = f"{_KINDS[header.kind]}{8 * header.item_bytes}"
-    elif untyped_halves and options.dtype == "bfloat16":
+    elif is_raw_two_bytes and options.dtype == "bfloat16":
         dtype = "bfloat16"
     else:
         others = {"b": "bool", "U": "text", "S": "text", "V": "record or untyped"}
         dtype = others.get(header.kind, header.descr)
 
     def open_matrix() -> Matrix:
-        if untyped_halves and dtype != "bfloat16":
+        if is_raw_two_bytes and dtype != "bfloat16":
             raise EmbcliError(
                 f"{where} holds untyped two-byte items ({header.descr}), "
                 "which is how numpy saves bfloat16",
@@ -178,7 +178,7 @@ def _header(head: bytes, where: str) -> ArrayHeader:
     start = 10 if head[6:7] == b"\x01" else 12
     stop = start + int.from_bytes(head[8:start], "little")
     if stop > len(head):
-        too_long = stop - start > _MOST_HEADER_BYTES
+        too_long = stop - start > _MAX_HEADER_BYTES
         raise _damaged(where, "its header is too long" if too_long else "it ends inside its header")
     text = head[start:stop].replace(b'"', b"'").decode("latin-1")
     descr = re.search(r"'descr': *(?:'([<>|=][A-Za-z][0-9]{0,9})(?:\[\w+\])?'|\[)", text)

@@ -16,7 +16,7 @@ from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.dense import dense_matrix, read_records
 
-# Each column of a block costs a read, so a copy in row order is made in large blocks.
+# Copying a column-major array takes one read for each column of a block, so blocks are large.
 _COPY_BYTES = 16 << 20
 
 
@@ -28,7 +28,7 @@ class StridedLayout(NamedTuple):
 
     @property
     def span(self) -> int:
-        """How many stored values lie from the tensor's first to its last."""
+        """The number of stored values from the tensor's first to its last, including gaps."""
         steps = zip(self.shape, self.strides, strict=True)
         return 1 + sum((size - 1) * stride for size, stride in steps) if all(self.shape) else 0
 
@@ -61,7 +61,7 @@ class _StridedMatrix(Matrix):
         self._stored = dtypes.STORAGE[self.dtype].newbyteorder(">" if layout.big_endian else "<")
         axes = [axis for axis in zip(layout.shape, layout.strides, strict=True) if axis[0] > 1]
         self._row_stride = axes.pop(0)[1] if self.shape[0] > 1 else 0
-        # A row is read in runs of neighbouring values.
+        # A row is read as runs of values that are next to each other in the file.
         self._run = 1
         while axes and axes[-1][1] == self._run:
             self._run *= axes.pop()[0]
@@ -79,10 +79,10 @@ class _StridedMatrix(Matrix):
         return self._gather(ids)
 
     def for_scanning(self) -> Matrix:
-        return self._row_major if self._has_whole_columns else self
+        return self._row_major if self._is_column_major else self
 
     @property
-    def _has_whole_columns(self) -> bool:
+    def _is_column_major(self) -> bool:
         return self._row_stride == 1 and self._run == 1
 
     @cached_property
@@ -101,7 +101,7 @@ class _StridedMatrix(Matrix):
                 advance(len(block))
 
     def _block(self, start: int, stop: int) -> NDArray[Any]:
-        if not self._has_whole_columns:
+        if not self._is_column_major:
             return self._gather(np.arange(start, stop, dtype=np.int64))
         return np.ascontiguousarray(self._runs(self._run_starts + start, stop - start).T)
 
