@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 from embcli.analysis.candidates import CandidateFilter, Candidates
 from embcli.analysis.rough_scores import common_point
 from embcli.analysis.scan import scan
-from embcli.analysis.scores import Metric, Prepared, Scores, centred
+from embcli.analysis.scores import Metric, Prepared, Scores, centred, warn_of_unusable_rows
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import Matrix, block_rows
-from embcli.core.notices import progress, warn
-from embcli.core.wording import counted
+from embcli.core.notices import progress
 
 _QUERIES_PER_PASS = 2048
 _QUERY_VALUES_PER_PASS = 1 << 22
@@ -61,9 +60,7 @@ def close_pairs(
             unusable += int(np.count_nonzero(~queries.usable[: stop - start]))
             advance(((rows - start) ** 2 - (rows - stop) ** 2) // 2)
             start = stop
-    if unusable:
-        why = "zero or not finite" if metric == "cosine" else "not finite"
-        warn(f"{counted(unusable, 'row')} left out as {why}")
+    warn_of_unusable_rows(unusable, metric)
 
 
 class _Pass:

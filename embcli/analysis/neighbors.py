@@ -79,6 +79,23 @@ class Search:
         return found
 
 
+class MostIsolated:
+    """The few queries so far whose nearest row is furthest away, the most isolated first."""
+
+    def __init__(self, metric: Metric, count: int = 5) -> None:
+        self._sign, self._count = -1 if metric == "euclidean" else 1, count
+        self.ids, self.nearest = np.empty(0, np.int64), np.empty(0, np.int64)
+        self.scores: Scores = np.empty(0)
+
+    def add(self, query_ids: Ids, found: Neighbors) -> None:
+        answered = found.ids[:, 0] != NO_ROW
+        scores = np.append(self.scores, found.scores[answered, 0])
+        kept = np.argsort(self._sign * scores, kind="stable")[: self._count]
+        self.ids = np.append(self.ids, query_ids[answered])[kept]
+        self.nearest = np.append(self.nearest, found.ids[answered, 0])[kept]
+        self.scores = scores[kept]
+
+
 class _Pass:
     """One scan. Its threads share the best candidates so far.
 

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import Matrix, block_rows
+from embcli.core.notices import warn
+from embcli.core.wording import counted
 
 Metric = Literal["cosine", "dot", "euclidean"]
 Scores = NDArray[np.float64]
@@ -99,6 +101,12 @@ def _lengths(vectors: Scores) -> Scores:
     return lengths
 
 
+def warn_of_unusable_rows(count: int, metric: Metric) -> None:
+    if count:
+        why = "zero or not finite" if metric == "cosine" else "not finite"
+        warn(f"{counted(count, 'row is', 'rows are')} {why}, and left out")
+
+
 def scores_against(one: Prepared, many: Prepared) -> Scores:
     """One row of a similarity matrix."""
     step = max(1, block_rows(many.values.shape[1]) // 4)
@@ -133,9 +141,11 @@ def mean_row(matrix: Matrix) -> Scores:
         return (finite * shrink).sum(axis=0), len(finite)
 
     total, count = np.zeros(width), 0
-    for part, counted in scan(matrix, summed, "centring", step=max(1, _VALUES_PER_SUM // width)):
+    for part, finite_rows in scan(
+        matrix, summed, "centring", step=max(1, _VALUES_PER_SUM // width)
+    ):
         total += part
-        count += counted
+        count += finite_rows
     return total / (max(count, 1) * shrink)
 
 

@@ -20,6 +20,8 @@ class SourceKeywords(TypedDict, total=False):
     tensor: str | None
     vocab: Any
     tokenizer: Any
+    metadata: Any
+    metadata_key: str | None
     source_format: str | None
     vocab_format: str | None
     vector_column: str | None

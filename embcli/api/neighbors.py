@@ -1,24 +1,28 @@
 """The nearest rows of items, sentences, analogies or vectors."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.neighbors import Neighbors, Search
-from embcli.analysis.scores import Prepared, mean_row, typical_cosine
+from embcli.analysis.neighbors import MostIsolated, Neighbors, Search
+from embcli.analysis.scores import Prepared, mean_row, typical_cosine, warn_of_unusable_rows
 from embcli.api.calls import Count, NonNegative, library_function
 from embcli.api.items.analogy import OTHER_ITEMS, Analogy
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.subjects import (
     Subjects,
+    every_row,
     for_centring,
     in_place_of_items,
     read_subjects,
+    require_no_items,
     stored_for_python,
 )
 from embcli.api.items.written import ItemOptions
+from embcli.api.metadata_fields import MetadataFields, metadata_value
 from embcli.api.opening import SourceLike, table_of
 from embcli.api.results import RowsResult
 from embcli.api.scoring import Metric, Scoring, warn_of_overflow
@@ -28,6 +32,7 @@ from embcli.core.matrix import LazyMatrix
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.output.fields import Fields, FieldsLike
 from embcli.output.report import Grid, RowStream, Section, TokenColumn, View
 from embcli.reports import neighbors_report
 
@@ -38,6 +43,7 @@ if TYPE_CHECKING:
 
 _ROWS_PER_GRID = 1 << 13
 _MOST_HINTS = 3
+_FIELDS = ("query", "query_text", "query_id", "rank", "id", "token", "text", "score")
 
 
 class Neighbor(NamedTuple):
@@ -50,12 +56,18 @@ class Neighbor(NamedTuple):
     text: str | None  # the token as it reads: " king" for Ġking
     token_hex: str | None  # only where the token's bytes are not UTF-8
     score: float
+    query_id: int | None  # with all=True, or if `fields` names it
+    metadata: dict[str, Any] | None  # each is an attribute too
+
+    def __getattr__(self, name: str) -> Any:
+        return metadata_value(self, name)
 
 
 class _Answers(NamedTuple):
     """Some queries, and what one pass over the table found for them."""
 
     queries: TokenColumn
+    query_ids: Sequence[int | None]
     found: Neighbors
 
 
@@ -69,39 +81,51 @@ class NeighborsResult(RowsResult[Neighbor]):
     _search: Search
     _scoring: Scoring
     _terms: str  # what was added to each query, such as "+ woman - man"
+    _is_every_row: bool
+    _fields: Fields
     _answers: Iterable[_Answers]
 
     def render(self, view: View) -> RowStream:
         above = neighbors_report.heading(self._table, self._scoring, self._terms)
         below: list[Section] = []
-        answers = self._answers
-        if view.format == "table":
-            answers = self._with_remarks(view.precision, below)
-        return RowStream(self._rows(answers), above=above, below=below)
+        answers = self._with_remarks(view, below) if view.format == "table" else self._answers
+        stream = RowStream(self._rows(answers, view), above=above, below=below)
+        return self._fields.applied_to(stream, view)
 
-    def _rows(self, answers: Iterable[_Answers]) -> Iterator[Grid]:
-        for queries, found in answers:
-            places, ranks = np.nonzero((found.ids != NO_ROW) & self._scoring.keeps(found.scores))
-            for start in range(0, len(places), _ROWS_PER_GRID):
-                at = places[start : start + _ROWS_PER_GRID], ranks[start : start + _ROWS_PER_GRID]
-                yield neighbors_report.rows(
-                    self._table, queries, at[0], at[1] + 1, found.ids[at], found.scores[at]
-                )
-        none = np.empty(0, np.int64)
-        yield neighbors_report.rows(self._table, TokenColumn([]), none, none, none, np.empty(0))
+    def _rows(self, answers: Iterable[_Answers], view: View) -> Iterator[Grid]:
+        table, fields = self._table, self._fields
+        of_row, of_query = _metadata_fields(table)
+        nothing = Neighbors(np.empty((0, 1), np.int64), np.empty((0, 1)))
+        for queries, ids, found in chain(answers, [_Answers(TokenColumn([]), [], nothing)]):
+            kept = np.nonzero((found.ids != NO_ROW) & self._scoring.keeps(found.scores))
+            for start in range(0, max(1, len(kept[0])), _ROWS_PER_GRID):
+                places, ranks = (side[start : start + _ROWS_PER_GRID] for side in kept)
+                rows, scores = found.ids[places, ranks], found.scores[places, ranks]
+                grid = neighbors_report.rows(table, queries, places, ranks + 1, rows, scores)
+                query_ids = [ids[at] for at in places.tolist()]
+                if fields.includes("query_id", usually=self._is_every_row):
+                    grid = replace(grid, json_fields={"query_id": query_ids})
+                grid = of_row.added_to(grid, rows, fields, view)
+                yield of_query.added_to(grid, query_ids, fields, view, usually=False)
 
-    def _with_remarks(self, precision: int, below: list[Section]) -> Iterator[_Answers]:
+    def _with_remarks(self, view: View, below: list[Section]) -> Iterator[_Answers]:
         """Pass the answers on, and then fill `below` with what helps people to read them."""
         table, search = self._table, self._search
         hints: dict[str, None] = {}
+        isolated = MostIsolated(search.metric)
         for part in self._answers:
-            if table.vocab.spelling != "plain" and len(hints) < _MOST_HINTS:
+            if self._is_every_row:
+                isolated.add(np.array(part.query_ids), part.found)
+            elif table.vocab.spelling != "plain" and len(hints) < _MOST_HINTS:
                 twins = _twins_with_a_space(table, part.queries)
                 hints |= dict.fromkeys(neighbors_report.space_hint(*twin) for twin in twins)
             yield part
+        if len(isolated.ids):
+            grid = neighbors_report.isolated_rows(table, isolated)
+            below.append(_metadata_fields(table)[0].added_to(grid, isolated.ids, Fields(), view))
         if search.metric == "cosine":
             typical = typical_cosine(search.matrix, search.center, search.within)
-            below += [] if typical is None else [neighbors_report.baseline(typical, precision)]
+            below += [] if typical is None else [neighbors_report.baseline(typical, view.precision)]
         below += list(hints)[:_MOST_HINTS]
         below += neighbors_report.if_random(table, "these neighbours mean nothing")
 
@@ -115,59 +139,93 @@ def neighbors(
     plus: ItemsLike = None,
     minus: ItemsLike = None,
     vectors: Any = None,
+    all: bool = False,
     within: Count | None = None,
     metric: Metric = "cosine",
     center: bool = False,
     min_score: float | None = None,
     max_distance: NonNegative | None = None,
+    fields: FieldsLike | None = None,
     **options: "Unpack[ItemKeywords]",
 ) -> NeighborsResult:
     """Find the `k` nearest rows of each item. The search is exact.
 
     `plus` and `minus` are items to add to each query and to subtract from it, for analogies.
-    `vectors` gives the queries as an array, in place of items. The rows that a query was made from
-    are left out of its answer.
+    `vectors` gives the queries as an array, in place of items, and `all` makes every row a query.
+    The rows that a query was made from are left out of its answer.
     """
     scoring = Scoring(metric, center, min_score, max_distance)
     given, are_vectors = in_place_of_items(Items.of(items, options), "vectors", vectors)
-    terms_alone = given.are_absent and not are_vectors and Analogy.has_terms(plus, minus)
-    given.check_available(source, has_default=terms_alone)
+    has_terms = Analogy.has_terms(plus, minus)
+    terms_alone = has_terms and given.are_absent and not (are_vectors or all)
+    if all:
+        require_no_items(given, "vectors" if are_vectors else None, allow_options=has_terms)
+    given.check_available(source, has_default=terms_alone or all)
     table = table_of(source, options)
+    available = [*_FIELDS, *(name for each in _metadata_fields(table) for name in each.names)]
+    chosen = Fields.of(fields, available)
     # Prepared once for all passes, but only after a mistake in the first items has been reported.
     matrix = LazyMatrix(table.shape, table.dtype, table.matrix.for_scanning)
-    search = Search(matrix, k, metric, mean_row(matrix) if center else None, within)
-    readable = for_centring(table, center)
-    analogy = Analogy(readable, search, given, plus, minus)
+    mean = mean_row(matrix) if center else None
+    search = Search(matrix, k, metric, mean, within, None if all else "searching")
+    item_table, most = for_centring(table, center), search.queries_per_pass
+    analogy = Analogy(item_table, search, given, plus, minus)
+    terms = "" if terms_alone else analogy.wording
     queries: Iterable[Subjects]
     if terms_alone:
         queries = [analogy.alone()]
+    elif all:
+        queries = map(analogy.applied, every_row(replace(table, matrix=matrix), most))
     elif are_vectors:
         from embcli.api.items.vectors import read_vectors
 
-        queries = map(analogy.applied, read_vectors(table, given, search.queries_per_pass))
+        queries = map(analogy.applied, read_vectors(table, given, most))
     else:
-        queries = map(analogy.applied, read_subjects(readable, given, search.queries_per_pass))
-    terms = "" if terms_alone else analogy.wording
-    # A stream carries on past a query with no answer, and so does missing="zero".
-    must_answer = (terms_alone or not given.come_from_stdin) and given.options.missing != "zero"
-    answers = _answered(table, search, queries, terms, must_answer)
-    return NeighborsResult(table, search, scoring, terms, stored_for_python(given, answers))
+        queries = map(analogy.applied, read_subjects(item_table, given, most))
+    if all:
+        queries = _counting_unusable(queries, metric)
+    else:
+        # A stream carries on past a query with no answer, and so does missing="zero".
+        is_stream = given.come_from_stdin and not terms_alone
+        must_answer = not is_stream and given.options.missing != "zero"
+        queries = _naming_unusable(table, queries, metric, terms, must_answer)
+    answers = stored_for_python(given, (_answer(table, search, part) for part in queries))
+    return NeighborsResult(table, search, scoring, terms, all, chosen, answers)
 
 
-def _answered(
-    table: Table, search: Search, queries: Iterable[Subjects], terms: str, must_answer: bool
-) -> Iterator[_Answers]:
+def _answer(table: Table, search: Search, queries: Subjects) -> _Answers:
+    found = search.nearest(queries.vectors, queries.own_rows)
+    warn_of_overflow(found.scores)
+    return _Answers(queries.names(table), queries.ids, found)
+
+
+def _metadata_fields(table: Table) -> tuple[MetadataFields, MetadataFields]:
+    """Those of the neighbour, and those of the query."""
+    of_row = MetadataFields.of(table, _FIELDS)
+    return of_row, MetadataFields.of(table, [*_FIELDS, *of_row.names], "query_")
+
+
+def _naming_unusable(
+    table: Table, queries: Iterable[Subjects], metric: Metric, terms: str, must_answer: bool
+) -> Iterator[Subjects]:
+    """Pass the queries on, and name those that can have no neighbours."""
     for part in queries:
-        usable = Prepared.of(part.vectors, search.metric).usable
+        usable = Prepared.of(part.vectors, metric).usable
         if not usable.all():
             cause = part.unusable(table, usable, terms and f" {terms}")
             if must_answer and not usable.any():
                 raise EmbcliError(f"{cause}, so there are no neighbours", OTHER_ITEMS)
             warn(f"{cause}, and left out")
         must_answer = False
-        found = search.nearest(part.vectors, part.own_rows)
-        warn_of_overflow(found.scores)
-        yield _Answers(part.names(table), found)
+        yield part
+
+
+def _counting_unusable(queries: Iterable[Subjects], metric: Metric) -> Iterator[Subjects]:
+    count = 0
+    for part in queries:
+        count += int(np.count_nonzero(~Prepared.of(part.vectors, metric).usable))
+        yield part
+    warn_of_unusable_rows(count, metric)
 
 
 def _twins_with_a_space(table: Table, queries: TokenColumn) -> Iterator[tuple[str, int, int]]:

@@ -56,7 +56,8 @@ def source_of(source: SourceLike, options: Mapping[str, Any]) -> Source:
     given = open_options(options)
     if isinstance(source, str | os.PathLike):
         return Source.open(os.fspath(source), given)
-    given.reject(_FOR_READING_FILES, "the source is open already, or is no file")
+    unused = set(_FOR_READING_FILES) - (set() if given.metadata is None else {"allow_partial"})
+    given.reject(sorted(unused), "the source is open already, or is no file")
     if isinstance(source, Table):
         source = _source_behind(source, given)
     if isinstance(source, Source):

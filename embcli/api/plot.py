@@ -11,11 +11,12 @@ from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.subjects import for_centring, read_all_subjects
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
+from embcli.api.plot_colours import check_column
 from embcli.api.plot_kinds import KINDS, Kind, Point, Request
 from embcli.api.results import ReportResult
 from embcli.api.selecting import RangesLike, select_rows
 from embcli.core.dtypes import Ids
-from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.errors import EmbcliError, reject_unused, require_extra
 from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions, seed_or_default
@@ -74,6 +75,7 @@ def plot(
     output: str | os.PathLike[str] | None = None,
     kind: Kind = "pca",
     neighbors: Count | None = None,
+    color_by: str | None = None,
     center: bool = False,
     rows: "RangesLike | None" = None,
     match: str | None = None,
@@ -82,7 +84,8 @@ def plot(
 ) -> PlotResult:
     """Draw the items, or else the table, and write the picture to `output` (.png or .svg).
 
-    Without `output` no file is written, and the picture is in the result's `image`.
+    Without `output` no file is written, and the picture is in the result's `image`. `color_by`
+    names a column of the table's metadata.
     """
     path = None if output is None else Path(output)
     file_format = path.suffix.lower().removeprefix(".") if path else "png"
@@ -91,11 +94,15 @@ def plot(
     given = Items.of(items, options)
     has_items = not given.are_absent
     _check_options(kind, has_items, bool(neighbors), center, rows is not None or match is not None)
+    if kind != "pca":
+        reject_unused({"color_by": color_by}, f"only {option('kind', 'pca')} has points to colour")
     given.check_available(source, has_default=True)
     if not has_items:
         given.reject_options()
     require_extra("matplotlib", "plot", "plot")
     table = table_of(source, options, seed_is_used=kind in ("pca", "norms"))
+    if color_by is not None:
+        check_column(table, color_by)
     if path:
         check_output(path, force)
     request = Request(
@@ -105,6 +112,7 @@ def plot(
         mean_row(table.matrix) if center else None,
         neighbors or 0,
         seed_or_default(options.get("seed")),
+        color_by,
     )
     if not request.total:
         raise EmbcliError(

@@ -12,6 +12,8 @@ from embcli.analysis.neighbors import Search
 from embcli.analysis.projection import cosine_matrix, evenly_spaced, principal_plane
 from embcli.analysis.scores import Scores, centred, sampled_ids
 from embcli.api.items.subjects import Subjects
+from embcli.api.metadata_fields import MetadataFields, metadata_value
+from embcli.api.plot_colours import coloured_series
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
@@ -20,9 +22,10 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import counted
+from embcli.output.fields import Fields
 from embcli.output.pictures import Cells, Scatter, Series, Ticks
 from embcli.output.records import Records
-from embcli.output.report import Grid, TokenColumn
+from embcli.output.report import Grid, TokenColumn, View
 from embcli.reports.describe import table_summary
 
 Kind = Literal["pca", "heatmap", "norms", "similarity"]
@@ -41,6 +44,7 @@ class Request:
     center: Values | None
     neighbors: int
     seed: int
+    color_by: str | None
 
     @property
     def total(self) -> int:
@@ -62,6 +66,10 @@ class Point(NamedTuple):
     token_hex: str | None
     x: float
     y: float
+    metadata: dict[str, Any] | None  # the column of `color_by`, which is an attribute too
+
+    def __getattr__(self, name: str) -> Any:
+        return metadata_value(self, name)
 
 
 class Drawing(NamedTuple):
@@ -92,10 +100,25 @@ def pca(request: Request) -> Drawing:
     title = f"Principal components of {_extent(request, count)}"
     if groups:
         title = f"{counted(count, 'item')} and {'its' if count == 1 else 'their'} nearest rows"
-    series = series or _crowd(points, labels)
-    picture = Scatter(title, table_summary(table), series, names[0], names[1], is_a_map=True)
     tokens = TokenColumn(subjects.tokens, table.vocab, subjects.ids)
     grid = Grid({"id": subjects.ids, "token": tokens, "x": points[:, 0], "y": points[:, 1]})
+    if (column := request.color_by) is None:
+        series = series or _crowd(points, labels)
+    else:
+        metadata = MetadataFields.of(table, Point._fields).only(column)
+        grid = metadata.added_to(grid, subjects.ids, Fields(), View("json"))
+        if not series:
+            # Among many points, bare IDs would only hide the colours.
+            has_names = len(table.vocab) or len(points) <= _LABELS_IN_A_CROWD
+            series = _crowd(points, labels)[-1:] if has_names else []
+        cells = grid.columns[metadata.names[0]]
+        series = [
+            *coloured_series(points, list(cells)),  # type: ignore[arg-type]
+            *(each._replace(has_dots=False) for each in series),
+        ]
+    picture = Scatter(
+        title, table_summary(table), series, names[0], names[1], is_a_map=True, legend_title=column
+    )
     added = len(subjects) - count
     data = {"explained_variance": explained, "points": Records[Point](grid, Point)}
     return Drawing(picture, len(subjects), request.total + added, data)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from embcli.analysis.selection import SortKey, ordered
 from embcli.api.calls import Size, library_function
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.written import ItemOptions
+from embcli.api.metadata_fields import MetadataFields, metadata_value
 from embcli.api.opening import SourceLike
 from embcli.api.program import Program, offers_code
 from embcli.api.results import RowsResult
@@ -46,6 +47,10 @@ class ShowTableRow(NamedTuple):
     token_hex: str | None  # only where the token's bytes are not UTF-8
     norm: float | None
     vector: Values
+    metadata: dict[str, Any] | None  # each is an attribute too
+
+    def __getattr__(self, name: str) -> Any:
+        return metadata_value(self, name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,15 +94,19 @@ class ShowTableResult(RowsResult[ShowTableRow]):
 
     def render(self, view: View) -> RowStream:
         table = self._table
+        metadata, fields = MetadataFields.of(table, _FIELDS), self._columns.fields
         stream = RowStream(
-            self._read(view.screen_rows),
+            (
+                metadata.added_to(grid, grid.columns["id"], fields, view)
+                for grid in self._read(view.screen_rows)
+            ),
             total=len(self._ids),
             above=[Facts({"table": table_summary(table)})] if view.format == "table" else (),
             below=if_untrained(table) if self._columns.need_values else (),
             array_shape=(len(self._ids), self._columns.width(table)),
             heatmap=self._heatmap,
         )
-        return self._columns.fields.applied_to(stream, view)
+        return fields.applied_to(stream, view)
 
     def _read(self, screenful: int) -> Iterator[Grid]:
         matrix, dim = self._table.matrix, self._table.dim
@@ -153,7 +162,8 @@ def show_table(
     `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
-    shown = Columns.of(table, columns, norm, fields, _FIELDS)
+    available = [*_FIELDS, *MetadataFields.of(table, _FIELDS).names]
+    shown = Columns.of(table, columns, norm, fields, available)
     selected = select_rows(table, rows, match)
     if given.are_absent:
         given.reject_options()

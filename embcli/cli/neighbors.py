@@ -8,6 +8,7 @@ from embcli.api.neighbors import neighbors
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import OutputFlags
+from embcli.cli.flags.row_flags import FieldNames
 from embcli.cli.flags.score_flags import ScoreFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.output.emit import emit
@@ -27,6 +28,7 @@ class QueryFlags:
     vectors: Annotated[
         bool, flag("--vectors", "Read the queries as vectors from standard input.")
     ] = False
+    all: Annotated[bool, flag("--all", "Make every row a query, to find isolated rows.")] = False
     within: Annotated[int | None, whole_number("--within", "Search only the first N rows.")] = None
 
 
@@ -36,6 +38,7 @@ def command(
     *,
     query_flags: QueryFlags,
     score_flags: ScoreFlags,
+    fields: FieldNames = None,
     item_flags: ItemFlags,
     source_flags: SourceFlags,
     output: OutputFlags,
@@ -54,4 +57,4 @@ def command(
     to = output.for_rows()
     options = keywords(query_flags, score_flags, item_flags, source_flags)
     options |= {"plus": Written.of(query_flags.plus), "minus": Written.of(query_flags.minus)}
-    emit(neighbors(source, Written.of(items), **options), to)
+    emit(neighbors(source, Written.of(items), fields=fields, **options), to)

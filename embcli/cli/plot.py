@@ -23,6 +23,9 @@ def command(
     neighbors: Annotated[
         int | None, whole_number("--neighbors", "In pca, add each item's nearest rows.")
     ] = None,
+    color_by: Annotated[
+        str | None, value("--color-by", "COLUMN", "In pca, colour by a column of --metadata.")
+    ] = None,
     center: Center = False,
     row_flags: RowFlags,
     force: Force = False,
@@ -48,6 +51,7 @@ def command(
         output=path,
         kind=kind,
         neighbors=neighbors,
+        color_by=color_by,
         center=center,
         force=force,
         **keywords(row_flags, item_flags, source_flags),

@@ -17,6 +17,7 @@ class RowMetadata(ABC):
 
     names: Sequence[str]
     origin: str  # the file that holds the columns
+    is_attached = False  # True if the user named a file of metadata, and so wants to see it
 
     @abstractmethod
     def read(self, name: str, ids: Ids) -> pa.Array:
@@ -38,6 +39,7 @@ class _SelectedMetadata(RowMetadata):
     def __init__(self, inner: RowMetadata, ids: Ids) -> None:
         self._inner, self._ids = inner, ids
         self.names, self.origin = inner.names, inner.origin
+        self.is_attached = inner.is_attached
 
     def read(self, name: str, ids: Ids) -> pa.Array:
         return self._inner.read(name, self._ids[ids])

@@ -29,6 +29,8 @@ class OpenOptions:
     tensor: str | None = None
     vocab: str | Vocab | None = None
     tokenizer: str | Vocab | None = None
+    metadata: Any = None  # a file's name, a data frame, or a dict of lists
+    metadata_key: str | None = None
     source_format: str | None = None
     vocab_format: str | None = None
     vector_column: str | None = None

@@ -70,7 +70,7 @@ def _column(grid: Grid, name: str, view: View) -> Column:
     for key, column in grid.columns.items():
         if not isinstance(column, TokenColumn):
             continue
-        if name == readable_key(key):
+        if name == readable_key(key) and name not in grid.metadata_names:
             return TokenColumn(column.readable())
         if name == key and not view.is_for_people:
             # Without its vocabulary, JSON does not add the readable form unasked.

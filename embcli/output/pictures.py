@@ -9,15 +9,26 @@ from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids, Values
 
+Look = Literal[
+    "crowd",  # grey, in the background
+    "plain",  # marked out in a colour
+    "leader",  # the same, and the first point is the main one
+    "line",  # joined by a line
+    "category",  # one value of a column
+    "scale",  # coloured by `values`
+    "faint",  # no value in the column
+]
+
 
 class Series(NamedTuple):
-    """Points of one colour."""
+    """Points of one colour, or of colours that stand for numbers."""
 
     points: NDArray[np.float64]  # x and y
     labels: Sequence[str] = ()  # of the first points, the most important first
-    # A leader's first point is the main one. A line joins its points.
-    look: Literal["crowd", "plain", "leader", "line"] = "plain"
+    look: Look = "plain"
     name: str = ""  # in the legend
+    values: NDArray[np.float64] | None = None
+    has_dots: bool = True  # False if it only labels points that another series draws
 
 
 @dataclass(frozen=True)
@@ -29,11 +40,13 @@ class Scatter:
     y_name: str
     is_a_map: bool = False  # otherwise x is an ID
     linear_up_to: float | None = None  # past this, y is logarithmic
+    legend_title: str | None = None  # the column that the colours stand for
 
     @property
     def texts(self) -> list[str]:
         labels = (label for series in self.series for label in series.labels)
-        return [self.subtitle, *labels, *(series.name for series in self.series if series.name)]
+        names = (series.name for series in self.series if series.name)
+        return [self.subtitle, self.legend_title or "", *labels, *names]
 
 
 class Ticks(NamedTuple):

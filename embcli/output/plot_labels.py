@@ -11,12 +11,15 @@ from matplotlib.patheffects import withStroke
 from matplotlib.textpath import text_to_path
 from numpy.typing import NDArray
 
+from embcli.core.escapes import visible
+
 Boxes = NDArray[np.float64]  # left, bottom, right and top, in pixels
 
 # In typographic points. Beyond the first ring, a line joins a label to its point.
 _RINGS = (4.5, 13, 22, 34, 48)
 _DOT_RADIUS, _PADDING = 2.5, 0.8
 _FONT_SIZE, _MAIN_FONT_SIZE = 9, 11.5
+_LONGEST_LABEL = 32
 _ANGLES = np.radians([0, 180, 90, 270, 45, 135, 315, 225, 20, 160, 340, 200, 70, 110, 290, 250])
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 
@@ -26,6 +29,11 @@ class Label(NamedTuple):
     point: tuple[float, float]
     colour: str
     is_main: bool
+
+
+def clipped(text: str, most: int = _LONGEST_LABEL) -> str:
+    text = visible(text)
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def place_labels(axes: Axes, labels: Sequence[Label], halo: bool) -> int:
@@ -65,7 +73,7 @@ def place_labels(axes: Axes, labels: Sequence[Label], halo: bool) -> int:
 
 def _least_size(text: str) -> NDArray[np.float64]:
     """A lower bound on a label's width and height, in typographic points."""
-    return _FONT_SIZE * np.array([0.9 * sum(map(_character_width, text)), 0.85])
+    return np.array([0.9 * _FONT_SIZE * sum(map(_character_width, text)), 0.85 * _FONT_SIZE])
 
 
 @cache

@@ -3,7 +3,6 @@
 import io
 import logging
 import warnings
-from itertools import cycle
 from typing import Any
 
 import matplotlib.style
@@ -12,33 +11,31 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator
 
 from embcli.core.escapes import visible
-from embcli.core.notices import note
 from embcli.output.heat import heat_scale
-from embcli.output.pictures import Cells, Scatter, Series, Ticks
+from embcli.output.pictures import Cells, Scatter, Ticks
 from embcli.output.plot_fonts import families_for
-from embcli.output.plot_labels import Label, place_labels
+from embcli.output.plot_labels import clipped
+from embcli.output.plot_scatter import INK, MUTED, draw_scatter
 
-_INK, _MUTED, _FAINT, _CROWD, _NO_VALUE = "#1f2933", "#66717e", "#e8ebef", "#8fa3b8", "#ffd43b"
-_COLOURS = ("#d1495b", "#1769aa", "#22885f", "#c77700", "#7b4fb0", "#0e8a9a", "#8c5a3c", "#c2479b")
-_MOST_TICK_LABELS, _MOST_NUMBERED_CELLS, _MOST_VECTOR_POINTS = 60, 16, 2000
-_LONGEST_LABEL, _LONGEST_SUBTITLE = 32, 100
+_GRID, _NO_VALUE = "#e8ebef", "#ffd43b"
+_MOST_TICK_LABELS, _MOST_NUMBERED_CELLS, _LONGEST_SUBTITLE = 60, 16, 100
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # `$` is a dollar sign
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "embcli",  # the same picture gives the same bytes
     "font.size": 9.5,
-    "text.color": _INK,
-    "axes.labelcolor": _MUTED,
+    "text.color": INK,
+    "axes.labelcolor": MUTED,
     "axes.edgecolor": "#c5ccd4",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "grid.color": _FAINT,
-    "xtick.color": _MUTED,
-    "ytick.color": _MUTED,
+    "grid.color": _GRID,
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
 }
 
 
@@ -51,13 +48,13 @@ def render(picture: Scatter | Cells, file_format: str) -> bytes:
         figure = Figure(_size(picture), dpi=150, layout="constrained")
         FigureCanvasAgg(figure)
         axes = figure.add_subplot()
-        subtitle = _clipped(picture.subtitle, _LONGEST_SUBTITLE)
+        subtitle = clipped(picture.subtitle, _LONGEST_SUBTITLE)
         axes.set_title(picture.title, loc="left", fontsize=13, fontweight="bold", pad=24)
-        above = {"xycoords": "axes fraction", "textcoords": "offset points", "color": _MUTED}
+        above = {"xycoords": "axes fraction", "textcoords": "offset points", "color": MUTED}
         axes.annotate(subtitle, (0, 1), (0, 9), **above).set_in_layout(False)  # type: ignore[arg-type]
         if isinstance(picture, Scatter):
             # An outline would turn the text of an SVG into paths.
-            _draw_scatter(figure, axes, picture, halo=file_format == "png")
+            draw_scatter(figure, axes, picture, halo=file_format == "png")
         else:
             _draw_cells(figure, axes, picture)
         data = io.BytesIO()
@@ -77,63 +74,6 @@ def _size(picture: Scatter | Cells) -> tuple[float, float]:
         side = max(7, 2 + 0.17 * named)
         return side + 1, side
     return 9, max(2.4, 1.5 + 0.2 * named) if named else 6
-
-
-def _clipped(text: str, most: int = _LONGEST_LABEL) -> str:
-    text = visible(text)
-    return text if len(text) <= most else text[: most - 1] + "…"
-
-
-def _draw_scatter(figure: Figure, axes: Axes, picture: Scatter, halo: bool) -> None:
-    labels: list[Label] = []
-    colours = cycle(_COLOURS)
-    for series in picture.series:
-        colour = _CROWD if series.look == "crowd" else next(colours)
-        _draw_points(axes, series, colour)
-        ink = _INK if series.look == "crowd" else colour
-        labels += [
-            Label(_clipped(text), tuple(point), ink, series.look == "leader" and place == 0)
-            for place, (text, point) in enumerate(zip(series.labels, series.points, strict=False))
-        ]
-    axes.set(xlabel=picture.x_name, ylabel=picture.y_name)
-    axes.grid()
-    if picture.is_a_map:
-        axes.margins(0.12, 0.1)
-    else:
-        axes.margins(0.03, 0.08)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    if picture.linear_up_to:
-        axes.set_yscale("symlog", linthresh=picture.linear_up_to)
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    if any(series.name for series in picture.series):
-        figure.legend(loc="outside lower center", ncols=5, frameon=False)
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")
-    placed = place_labels(axes, sorted(labels, key=lambda label: not label.is_main), halo)
-    if placed < len(labels):
-        note(f"{len(labels) - placed:,} of {len(labels):,} labels found no room, and were left out")
-
-
-def _draw_points(axes: Axes, series: Series, colour: str) -> None:
-    count, (x, y) = len(series.points), series.points.T
-    if series.look == "line":
-        # A legend leaves out any name that starts with an underscore.
-        axes.plot(x, y, color=colour, marker="o", markersize=3.5, label=f" {series.name}")
-        return
-    size, alpha = (22, 0.85) if count < 300 else (7, 0.55) if count < 5000 else (2, 0.4)
-    axes.scatter(
-        x,
-        y,
-        s=size if series.look == "crowd" else max(size, 10),
-        color=colour,
-        alpha=alpha if series.look == "crowd" else 0.85,
-        linewidths=0,
-        label=series.name or None,
-        rasterized=count > _MOST_VECTOR_POINTS,
-    )
-    if series.look == "leader":
-        axes.scatter(x[0], y[0], s=75, color=colour, edgecolors="white", zorder=4)
 
 
 def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
@@ -163,7 +103,7 @@ def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
             text.set(rotation=55, ha="right", rotation_mode="anchor")
     if max(values.shape) <= _MOST_NUMBERED_CELLS and 0.1 < scale < 100:
         for (row, column), value in np.ndenumerate(values):
-            colour = "white" if 0.6 * scale < abs(value) < np.inf else _INK
+            colour = "white" if 0.6 * scale < abs(value) < np.inf else INK
             text_of_value = f"{value:.2f}" if abs(value) < 1000 else f"{value:.0e}"
             axes.text(column, row, text_of_value, ha="center", va="center", color=colour, size=8)
 
@@ -175,7 +115,7 @@ def _is_named(ticks: Ticks) -> bool:
 def _draw_ticks(axis: Axis, ticks: Ticks) -> None:
     count = len(ticks.numbers)
     if _is_named(ticks):
-        axis.set_ticks(range(count), list(map(_clipped, ticks.labels)), color=_INK)
+        axis.set_ticks(range(count), list(map(clipped, ticks.labels)), color=INK)
         axis.set_tick_params(length=0)
         return
     locator = MaxNLocator(10, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])

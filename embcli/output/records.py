@@ -80,6 +80,9 @@ class Records(Sequence[Row]):
                 ]
             else:
                 columns[name] = column.tolist() if isinstance(column, np.ndarray) else column
+        if names := [name for name in grid.metadata_names if name in grid.columns]:
+            rows = zip(*(columns[name] for name in names), strict=True)
+            columns["metadata"] = [dict(zip(names, row, strict=True)) for row in rows]
         if grid.vectors is not None:
             columns[grid.vector_key] = grid.vectors
         return columns

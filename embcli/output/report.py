@@ -60,6 +60,7 @@ class Grid:
     remarks: Sequence[str] | None = None  # beside each row, for people only
     json_fields: Mapping[str, Sequence[Cell]] = field(default_factory=dict)  # left out where None
     caption: str = ""  # above the table, for people
+    metadata_names: Sequence[str] = ()  # the columns that come from the table's metadata
 
     @classmethod
     def of_fields(cls, fields: Mapping[str, Cell]) -> "Grid":

@@ -2,13 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from embcli.analysis.neighbors import MostIsolated
 from embcli.analysis.scores import Scores
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
 from embcli.output.cells import number
 from embcli.output.report import Facts, Grid, Section, TokenColumn
-from embcli.reports.describe import padding_remarks, table_summary
+from embcli.reports.describe import padding_remarks, row_labels, row_name, table_summary
 
 if TYPE_CHECKING:
     from embcli.api.scoring import Scoring
@@ -38,6 +39,17 @@ def rows(
             "score": scores,
         },
         remarks=padding_remarks(table, ids.tolist()),
+    )
+
+
+def isolated_rows(table: Table, isolated: MostIsolated) -> Grid:
+    return Grid(
+        {
+            **row_labels(table, isolated.ids),
+            "nearest": [row_name(table, row) for row in isolated.nearest.tolist()],
+            "score": isolated.scores,
+        },
+        caption="The most isolated rows, whose nearest row is furthest away:",
     )
 
 

@@ -28,6 +28,12 @@ def make_table(
     else:
         options.reject(("tensor",), f"{name} holds no tensors")
         table = _fresh_table(name, contents, options)
+    if options.metadata is None:
+        options.reject(("metadata_key",), f"there is no {option('metadata')}")
+    else:
+        from embcli.sources.metadata import with_metadata
+
+        table = with_metadata(table, options)
     if options.dtype in (None, table.dtype):
         return table
     matrix = CastMatrix(table.matrix, str(options.dtype))
@@ -180,6 +186,8 @@ def _reject_unused_options(options: OpenOptions, format_name: str, name: str) ->
         obeyed.update(VOCAB_COLUMN_OPTIONS)
     if isinstance(options.vocab, str) or isinstance(options.tokenizer, str):
         obeyed.add("encoding")
+    if options.metadata is not None:
+        obeyed.update(("encoding", "allow_partial"))
     options.reject(sorted(optional - obeyed), f"{name} is read as {format_name}")
     if format_name != "peft-adapter":
         options.reject(("base",), f"{name} is not a PEFT adapter")

@@ -16,11 +16,11 @@ from pathlib import Path
 from statistics import median
 
 import embcli
-from tests.benchmarks import printing, races
+from tests.benchmarks import printing, races, searches
 from tests.benchmarks.data import Data
 from tests.benchmarks.measure import measure, warm
 
-RACES = races.RACES | printing.RACES
+RACES = races.RACES | printing.RACES | searches.RACES
 EMBCLI = str(Path(sys.executable).with_name("embcli"))
 MEMORY_CAP = 2 * 10**9
 # A peer that takes longer than this runs once.

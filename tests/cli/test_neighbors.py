@@ -287,3 +287,26 @@ def test_dot_products_too_large_for_float64_are_ranked_and_given_as_infinity(tmp
     found = [(row[2], row[4]) for row in result.tsv()[1:]]
     assert found == [("2", "inf"), ("1", "inf"), ("3", "0.0"), ("4", "-inf")]
     assert "too large for float64" in result.err
+
+
+@pytest.mark.parametrize("options", [[], ["--center"], ["--metric", "euclidean", "--within", 50]])
+def test_all_equals_asking_for_every_row(options, monkeypatch):
+    monkeypatch.setattr("embcli.analysis.neighbors._QUERIES_PER_PASS", 50)
+    every = run("neighbors", VECTORS, "--all", "-k", 2, *options).tsv()
+    assert len(every) == 1 + 2 * 114
+    assert every == run("neighbors", VECTORS, *range(114), "-k", 2, *options).tsv()
+
+
+def test_all_names_the_most_isolated_rows_and_counts_those_with_no_score(plane):
+    result = run("neighbors", plane, "--all", "-k", 1, "--format", "table").ok()
+    isolated = result.out.partition("most isolated")[2].splitlines()[3:5]
+    assert [line.split()[:2] for line in isolated] == [["5", "f"], ["3", "d"]]
+    assert "2 rows are zero or not finite" in result.err
+    assert column(neighbors(plane, "--all", "-k", 1), "query_id") == [0, 3, 4, 5, 6]
+    run("neighbors", plane, "a", "--all").fails("takes no items")
+    run("neighbors", plane, "--vectors", "--all").fails("takes no --vectors")
+
+
+def test_fields_choose_the_columns():
+    found = neighbors(VECTORS, "king", "-k", 1, "--fields", "token,query_id")
+    assert found == [{"token": "queen", "query_id": 46}]

@@ -123,3 +123,42 @@ def test_bad_usage_writes_nothing(svg, options, message):
 def test_a_missing_extra_names_its_install_command(svg, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     run("plot", VECTORS, "-o", svg).fails("pip install 'matplotlib>=")
+
+
+def coloured(tmp_path, svg, values, *options):
+    np.save(tmp_path / "t.npy", np.random.default_rng(0).normal(size=(len(values), 3)))
+    lines = "".join(f"{row},{value}\n" for row, value in enumerate(values))
+    (tmp_path / "meta.csv").write_text(f"n,topic\n{lines}")
+    given = ("--metadata", tmp_path / "meta.csv", "--color-by", "topic")
+    return plot(tmp_path / "t.npy", *options, *given, "-o", svg)
+
+
+def test_each_value_has_its_own_colour_in_the_picture_and_the_legend(tmp_path, svg):
+    values = ["_hidden"] * 5 + ["$x$"] * 3 + [""] * 2
+    report = coloured(tmp_path, svg, values)
+    assert [point["topic"] for point in report["points"]] == [value or None for value in values]
+    root = ElementTree.parse(svg)
+    groups = {group.get("id", ""): group for group in root.findall(".//{*}g")}
+    legend = [text.text for text in groups["legend_1"].findall(".//{*}text")]
+    assert legend == ["topic", "$x$ (3)", "_hidden (5)", "no value (2)"]
+
+    def fills(group):
+        return [use.get("style").split(";")[0] for use in group.findall(".//{*}use")]
+
+    dots = [fill for name, g in groups.items() if "PathCollection" in name for fill in fills(g)]
+    assert [dots.count(fill) for fill in fills(groups["legend_1"])] == [3, 5, 2]
+
+
+def test_rare_values_share_a_colour_and_many_numbers_get_a_scale(tmp_path, svg):
+    coloured(tmp_path, svg, [f"t{row}" for row in range(20)] + ["t19"])
+    assert {"t19 (2)", "8 more (8)"} <= set(texts(svg))
+    coloured(tmp_path, svg, [*range(1000, 1030), ""], 3, "--neighbors", 30, "--force")
+    assert {"topic", "1010", "no value (1)"} <= set(texts(svg))
+
+
+def test_color_by_names_what_it_lacks(tmp_path, svg):
+    run("plot", VECTORS, "--color-by", "x", "-o", svg).fails("--metadata FILE")
+    run("plot", VECTORS, "--color-by", "x", "--kind", "norms", "-o", svg).fails("--kind pca")
+    (tmp_path / "meta.csv").write_text("topic\n" + "x\n" * 114)
+    given = ("--metadata", tmp_path / "meta.csv", "--color-by", "topics")
+    run("plot", VECTORS, *given, "-o", svg).fails("no column 'topics'", "'topic'")

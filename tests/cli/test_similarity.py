@@ -108,3 +108,65 @@ def test_pairs(plane, text, options):
 )
 def test_bad_pairs(plane, text, message):
     run("similarity", plane, "--pairs", stdin=text).fails(message)
+
+
+def test_all_lists_each_close_pair_once_as_faiss_does(tmp_path):
+    faiss = pytest.importorskip("faiss", reason="faiss is not installed")
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(5000, 24)).astype(np.float32)
+    rows[random.choice(5000, 300)] = rows[:300] + 0.2 * random.normal(size=(300, 24))
+    np.save(tmp_path / "t.npy", rows)
+    found = run("similarity", tmp_path / "t.npy", "--all", "--min-score", 0.97).tsv()
+    faiss.normalize_L2(rows)
+    index = faiss.IndexFlatIP(24)
+    index.add(rows)
+    ends, _, others = index.range_search(rows, 0.97)
+    pairs = zip(np.repeat(range(5000), np.diff(ends).astype(int)), others, strict=True)
+    expected = sorted((a, b) for a, b in pairs if a < b)
+    assert len(expected) > 150
+    assert [(int(a), int(b)) for a, b, _ in found[1:]] == expected
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--min-score", 0.8],
+        ["--min-score", 0.8, "--center"],
+        ["--metric", "euclidean", "--max-distance", 0.5],
+    ],
+)
+def test_all_gives_what_pairs_gives_for_the_same_rows(options):
+    found = run("similarity", VECTORS, "--all", *options, "--format", "json").json()
+    lines = "".join(f"{a} {b}\n" for a in range(114) for b in range(a + 1, 114))
+    piped = run("similarity", VECTORS, "--pairs", *options, "--format", "json", stdin=lines)
+    assert found
+    assert found == piped.json()
+
+
+def test_all_finds_exact_copies_and_counts_the_rows_that_have_no_score(tmp_path):
+    path = save_table(tmp_path / "t", [[0.1, 0.7], [0, 0], [np.nan, 1], [0.1, 0.7], [0.1, 0.71]])
+    result = run("similarity", path, "--all", "--min-score", 1)
+    assert result.tsv() == [["a", "b", "score"], ["0", "3", "1.0"]]
+    assert "2 rows are zero or not finite" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--all"], "--min-score 0.97"),
+        (["--all", "--metric", "euclidean"], "--max-distance"),
+        (["--all", "--min-score", 1, "king"], "takes no items"),
+        (["--all", "--min-score", 1, "--pairs"], "takes no --pairs"),
+        (["--all", "--min-score", 1, "--text"], "no effect"),
+        (["king", "--min-score", 1], "--all"),
+        (["king", "--fields", "a"], "not a field"),
+    ],
+)
+def test_bad_usage(options, message):
+    run("similarity", VECTORS, *options).fails(message)
+
+
+def test_fields_choose_the_columns():
+    assert run("similarity", VECTORS, "king", "--fields", "token").tsv() == [["token"], ["king"]]
+    pair = run("similarity", VECTORS, "--pairs", "--fields", "b_id,a", stdin="king queen")
+    assert pair.tsv() == [["b_id", "a"], ["47", "king"]]

@@ -13,11 +13,11 @@ from embcli.api.items.written import WrittenItemReader
 from embcli.core import limits
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.escapes import display, quoted
 from embcli.core.matrix import CastMatrix, block_rows
 from embcli.core.messages import option
-from embcli.core.notices import note
+from embcli.core.notices import note, progress
 from embcli.core.table import Table
 from embcli.core.wording import listed
 from embcli.output.report import TokenColumn
@@ -74,14 +74,9 @@ class Subjects:
         )
 
     def names(self, table: Table, places: Sequence[int] | None = None) -> TokenColumn:
-        """Each token, or the ID as text where there is none."""
-        ids, tokens = self.ids, self.tokens
-        places = range(len(self)) if places is None else places
-        return TokenColumn(
-            [str(ids[at]) if tokens[at] is None else tokens[at] for at in places],
-            table.vocab,
-            [None if tokens[at] is None else ids[at] for at in places],
-        )
+        if places is None:
+            return names_of(table, self.ids, self.tokens)
+        return names_of(table, [self.ids[at] for at in places], [self.tokens[at] for at in places])
 
     def labels(self, table: Table) -> list[str]:
         """The names as people read them."""
@@ -97,6 +92,16 @@ class Subjects:
         if len(cited) == 1:
             return f"the vector of {listed([*cited])} is zero or not finite"
         return f"the vectors of {listed([*cited])} are zero or not finite"
+
+
+def names_of(table: Table, ids: Sequence[int | None], tokens: Sequence[str | None]) -> TokenColumn:
+    """Each token, or the ID as text where there is none."""
+    both = list(zip(ids, tokens, strict=True))
+    return TokenColumn(
+        [str(row) if token is None else token for row, token in both],
+        table.vocab,
+        [None if token is None else row for row, token in both],
+    )
 
 
 def in_place_of_items(given: Items, name: str, setting: Any) -> tuple[Items, bool]:
@@ -118,6 +123,27 @@ def in_place_of_items(given: Items, name: str, setting: Any) -> tuple[Items, boo
         f"{option(name)} holds the {name} themselves, and takes no items",
         f"Pass only {option(name)}, with a list or an array.",
     )
+
+
+def require_no_items(given: Items, rival: str | None, allow_options: bool = False) -> None:
+    """For `all`, which uses every row. `rival` is another option that was given in their place."""
+    if rival or not given.are_absent:
+        other = option(rival) if rival else "items"
+        raise EmbcliError(
+            f"{option('all', True)} uses every row, and takes no {other}",
+            "Pass one or the other.",
+        )
+    if not allow_options:
+        reject_unused(vars(given.options), f"{option('all', True)} takes no items")
+
+
+def every_row(table: Table, most: int) -> Iterator[Subjects]:
+    with progress("searching", table.rows) as advance:
+        for start in range(0, table.rows, most):
+            ids = range(start, min(start + most, table.rows))
+            vectors = table.matrix.read(ids.start, ids.stop)
+            yield Subjects(vectors, ids, table.vocab.tokens.at(ids), [(row,) for row in ids])
+            advance(len(ids))
 
 
 def stored_for_python(given: Items, parts: Iterator[Part]) -> Iterable[Part]:

@@ -85,6 +85,14 @@ class SourceFlags:
     tokenizer: Annotated[
         str | None, value("--tokenizer", "SOURCE", "The tokenizer that --text uses.")
     ] = None
+    metadata: Annotated[
+        str | None,
+        value("--metadata", "FILE", "Columns that describe the rows: CSV, TSV or Parquet."),
+    ] = None
+    metadata_key: Annotated[
+        str | None,
+        value("--metadata-key", "COLUMN", "Its column of tokens or IDs, or none to go by order."),
+    ] = None
     source_format: Annotated[
         str | None,
         value(

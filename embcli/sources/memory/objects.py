@@ -43,6 +43,7 @@ def read_table(table: Table) -> Contents:
         _WEIGHT,
         table.padding,
         subwords=table.contents.subwords,
+        row_metadata=table.row_metadata,
     )
 
 

@@ -1,0 +1,64 @@
+"""`plot --color-by`: the points of a map, coloured by a column of the table's metadata."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from embcli.analysis.scores import Scores
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.table import Table
+from embcli.core.wording import listed
+from embcli.output.pictures import Series
+
+# More colours than this cannot be told apart.
+_MOST_COLOURS = 12
+
+
+def check_column(table: Table, column: str) -> None:
+    if not table.row_metadata:
+        raise EmbcliError(
+            f"{option('color_by')} needs metadata, and {table.origin.source} has none",
+            f"Attach a CSV, TSV or Parquet file with {option('metadata', 'FILE')}.",
+        )
+    if column not in (names := table.row_metadata.names):
+        raise EmbcliError(
+            f"the metadata has no column {quoted(column)}",
+            f"Its columns are {listed(list(map(quoted, names)), 20)}.",
+        )
+
+
+def coloured_series(points: Scores, cells: Sequence[Any]) -> list[Series]:
+    """One series for each value. Numbers with many different values get a colour scale."""
+    is_missing = np.array([cell is None or cell != cell for cell in cells], bool)
+    present = [cell for cell, missing in zip(cells, is_missing, strict=True) if not missing]
+    are_numbers = all(type(cell) in (int, float) for cell in present)
+    known = points[~is_missing]
+    if are_numbers and len(set(present)) > _MOST_COLOURS:
+        series = [Series(known, look="scale", values=np.array(present, np.float64))]
+    else:
+        series = _by_category(known, present, are_numbers)
+    if is_missing.any():
+        series.append(_named(points[is_missing], "no value", "faint"))
+    return series
+
+
+def _by_category(points: Scores, cells: Sequence[Any], are_numbers: bool) -> list[Series]:
+    values = list(cells if are_numbers else map(str, cells))
+    counts = Counter(values)
+    # Sorted by value, so that two samples of one table give each value the same colour.
+    shown = sorted(value for value, _ in counts.most_common(_MOST_COLOURS))
+    places = {value: place for place, value in enumerate(shown)}
+    groups = np.array([places.get(value, -1) for value in values], np.int64)
+    series = [_named(points[groups == at], str(value), "category") for value, at in places.items()]
+    if others := len(counts) - len(shown):
+        series.append(_named(points[groups == -1], f"{others:,} more", "crowd"))
+    return series
+
+
+def _named(points: Scores, name: str, look: Any) -> Series:
+    short = name if len(name) <= 24 else f"{name[:23]}…"
+    return Series(points, look=look, name=f"{short} ({len(points):,})")

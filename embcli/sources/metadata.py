@@ -1,0 +1,86 @@
+"""`--metadata`: attach the columns of a file to a table's rows, in order or by a key column."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+from embcli.core.metadata import RowMetadata
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.formats.frames import metadata_file
+from embcli.formats.frames.metadata_file import ColumnsInMemory
+from embcli.sources.archives import unpack
+from embcli.sources.files import open_blob
+from embcli.sources.metadata_keys import NO_LINE, MetadataLines
+
+
+class _Column(NamedTuple):
+    source: RowMetadata
+    lines: Ids | None  # each row's place in the source; None if they are in the same order
+
+
+class _AttachedMetadata(RowMetadata):
+    """The table's own columns, if it has any, and then those of the file."""
+
+    is_attached = True
+
+    def __init__(self, columns: Mapping[str, _Column], origin: str) -> None:
+        self._columns, self.names, self.origin = columns, list(columns), origin
+
+    def read(self, name: str, ids: Ids) -> Any:
+        source, lines = self._columns[name]
+        wanted = ids if lines is None else lines[ids]
+        missing = wanted == NO_LINE
+        if not missing.any():
+            return source.read(name, wanted)
+        places = pa.array(np.cumsum(~missing) - 1, mask=missing)
+        return source.read(name, wanted[~missing]).take(places)
+
+
+def with_metadata(table: Table, options: OpenOptions) -> Table:
+    if isinstance(options.metadata, str):
+        own = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
+        source, count = metadata_file.read(unpack(open_blob(options.metadata), own), own)
+    else:
+        source, count = _from_object(options.metadata)
+    key, lines = MetadataLines(table, source, count, options).match()
+    names = [name for name in source.names if name != key]
+    if not names:
+        raise EmbcliError(
+            f"{source.origin} has no column to attach" + ", apart from its key" * (key is not None),
+            f"Add the columns that describe the rows. For tokens, use {option('vocab')}.",
+        )
+    columns = _own_columns(table, names, source.origin)
+    columns |= dict.fromkeys(names, _Column(source, lines))
+    return replace(table, row_metadata=_AttachedMetadata(columns, source.origin))
+
+
+def _own_columns(table: Table, replaced: Sequence[str], origin: str) -> dict[str, _Column]:
+    if (own := table.row_metadata) is None:
+        return {}
+    for name in set(own.names) & set(replaced):
+        note(f"its column {name!r} is used in place of the one in {own.origin}", origin)
+    return dict.fromkeys(own.names, _Column(own, None))
+
+
+def _from_object(value: Any) -> tuple[RowMetadata, int]:
+    try:
+        if type(value).__module__.startswith("pandas"):
+            # An index with a name is a column to its owner. One without only numbers the rows.
+            frame = value.reset_index(drop=not any(value.index.names))
+            table = pa.Table.from_pandas(frame, preserve_index=False)
+        else:
+            table = pa.table(dict(value) if isinstance(value, Mapping) else value)
+    except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+        raise EmbcliError(
+            f"{option('metadata')} cannot be read as columns: {str(error)[:200]}",
+            'Pass a file name, a data frame, or lists of one length, as in {"topic": [...]}.',
+        ) from None
+    return ColumnsInMemory.of_arrow(table, "the metadata"), table.num_rows
