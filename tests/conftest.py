@@ -19,6 +19,8 @@ def _environment(tmp_path_factory):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EMBCLI_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        # No test may ask a cloud machine for its credentials.
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         # PYTHONUNBUFFERED would hide what happens when a pipe closes at the final flush.
         for name in ("PYTHONUNBUFFERED", "COLUMNS", "LINES", "NO_COLOR", "EMBCLI_CACHE_SIZE"):
             patch.delenv(name, raising=False)

@@ -25,6 +25,7 @@ class Hub:
         self.token = None  # the model is gated, and this opens it
         self.weights_host = None  # another Hub, to which requests for weights are redirected
         self.has_listing = True  # False for a mirror that serves files alone
+        self.refusal = None  # a status and headers, with which every request is answered
         self.after_listing = lambda: None
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
@@ -54,6 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
         listing = re.fullmatch("/api/models/org/model/revision/([^/]+)", self.path)
         file = re.fullmatch("/org/model/resolve/([^/]+)/(.+)", self.path)
         self.commit = None
+        if hub.refusal:
+            return self.send(hub.refusal[0], headers=hub.refusal[1])
         if listing and not hub.has_listing:
             return self.send(404)
         if not (listing or file):
@@ -74,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if unquote(file[2]) not in files:
             return self.send(404, headers={"X-Error-Code": "EntryNotFound"})
-        is_weights = file[2].endswith((".safetensors", ".bin"))
+        is_weights = file[2].endswith((".safetensors", ".bin", ".pt"))
         if is_weights and hub.weights_host:
             return self.send(302, headers={"Location": hub.weights_host.url + self.path})
         fault = hub.faults.pop(0) if is_weights and hub.faults else None
@@ -84,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         if fault == "hang up":
             return None
+        if isinstance(fault, tuple):
+            return self.send(fault[0], headers=fault[1])
         if fault == "busy":
             return self.send(503)
         if not wanted or fault == "ignore range":

@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 from embcli.core.messages import as_keywords, option, options_in, with_options_renamed
+from embcli.core.urls import without_credentials
 
 
 class EmbcliError(Exception):
@@ -15,6 +16,7 @@ class EmbcliError(Exception):
     """
 
     def __init__(self, message: str, hint: str | None = None) -> None:
+        message, hint = without_credentials(message), hint and without_credentials(hint)
         self.cause, self.fix = message, hint
         self.message, self.hint = as_keywords(message), hint and as_keywords(hint)
         super().__init__(self.message, self.hint)

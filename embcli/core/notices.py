@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import as_keywords, with_options_renamed
+from embcli.core.urls import shown_name, without_credentials
 
 Advance = Callable[[int], None]
 
@@ -62,6 +63,8 @@ _recordings: ContextVar[tuple[list[Notice], ...]] = ContextVar("recordings", def
 
 
 def announce(notice: Notice) -> None:
+    level, message, about = notice
+    notice = Notice(level, without_credentials(message), about and shown_name(about))
     for recorded in _recordings.get():
         recorded.append(notice)
     (_listener.get() or Listener()).hear(notice)

@@ -11,6 +11,7 @@ from typing import Any
 from embcli.core.escapes import visible
 from embcli.core.messages import as_flags
 from embcli.core.notices import Advance, Listener, Notice
+from embcli.core.urls import without_credentials
 from embcli.output.style import Style
 
 _LOOKS = {"note": "dim", "warning": "yellow", "error": "red"}
@@ -75,7 +76,7 @@ def _without_secrets(text: str) -> str:
     for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
         for secret in os.environ.get(name, "").split():
             text = text.replace(secret, "***") if len(secret) > 3 else text
-    return re.sub(r"\bhf_[A-Za-z0-9]{30,}", "***", text)
+    return re.sub(r"\bhf_[A-Za-z0-9]{30,}", "***", without_credentials(text))
 
 
 class _Bar:

@@ -29,6 +29,7 @@ class Folder(ABC):
     """A file's name may reach into subfolders, as in `vocab/vectors`."""
 
     name: str  # for messages
+    revision: str | None = None  # the commit, for a folder on the hub
 
     @property
     @abstractmethod

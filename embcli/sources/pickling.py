@@ -32,7 +32,7 @@ _OPTIONS_THAT_NAME_FILES = ("vocab", "tokenizer", "base", "metadata")
 def recipe_for(table: Table) -> Recipe:
     table.matrix.read(0, 0)  # A closed table raises its error here.
     source, options = table.source, table.opened_with
-    if source and options and (name := _lasting_name(source.name, source)):
+    if source and options and (name := _lasting_name(source.name_as_given, source)):
         given = {field.name: getattr(options, field.name) for field in fields(options)}
         for key, value in given.items():
             if isinstance(value, Vocab):
@@ -64,7 +64,11 @@ def _version(source: Source) -> dict[str, object]:
         str((source.working_folder or Path()) / path): (status.st_size, status.st_mtime_ns)
         for path, status in source.open_files.inputs.items()
     }
-    return {**files, "revision": source.folder and source.folder.for_transformers()[1]}
+    return {
+        **files,
+        **source.open_files.remote,
+        "revision": source.folder and source.folder.revision,
+    }
 
 
 def _reopen(name: str, options: dict[str, Any], origin: Origin, sent: dict[str, object]) -> Table:
@@ -72,7 +76,9 @@ def _reopen(name: str, options: dict[str, Any], origin: Origin, sent: dict[str, 
         source = Source.open(name, OpenOptions(**options))
         table = source.table(seed_is_used=True)
     if any(sent.get(key, now) != now for key, now in _version(source).items()):
-        raise EmbcliError(f"{name} has changed since this table was opened", "Open it again.")
+        raise EmbcliError(
+            f"{source.name} has changed since this table was opened", "Open it again."
+        )
     return replace(table, origin=origin).as_opened(source.options, owns_source=True)
 
 

@@ -91,7 +91,8 @@ def _is_model_weights(folder: Folder, name: str) -> bool:
     from embcli.sources.models import model
 
     try:
-        return name in model.weights_in(folder) and "model_type" in folder.read_settings(CONFIG)
+        is_a_choice = name in model.weights_in(folder, known=name)
+        return is_a_choice and "model_type" in folder.read_settings(CONFIG)
     except EmbcliError:
         return False  # some other program's config.json
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.sources import tables
 from embcli.sources.files import STDIN
@@ -31,6 +32,8 @@ class Source:
     open_files: OpenFiles = field(default_factory=OpenFiles)
     # What a relative name was relative to. None for an object in memory.
     working_folder: Path | None = None
+    # What opens it again. Unlike `name`, it may hold a URL's credentials, so it is never shown.
+    name_as_given: str = ""
 
     @classmethod
     def open(cls, name: str, options: OpenOptions) -> Source:
@@ -40,7 +43,7 @@ class Source:
         if name == STDIN or is_pasted(name):
             shown = "standard input" if name == STDIN else PASTED_WEIGHTS
             return cls(shown, contents, options, open_files)
-        return cls(name, contents, options, open_files, _working_folder())
+        return cls(shown_name(name), contents, options, open_files, _working_folder(), name)
 
     @property
     def format(self) -> str:
@@ -55,7 +58,7 @@ class Source:
     def files(self) -> tuple[str, ...]:
         """The files of its folder, or else its one file and any that were read along with it."""
         in_folder = map(self.folder.path_of, self.folder.names) if self.folder else ()
-        return tuple(in_folder) or tuple(map(str, self.open_files.inputs))
+        return tuple(in_folder) or (*map(str, self.open_files.inputs), *self.open_files.remote)
 
     @property
     def config(self) -> Mapping[str, Any]:

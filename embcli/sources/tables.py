@@ -11,6 +11,7 @@ from embcli.core.messages import option
 from embcli.core.notices import Notice, note, recording, renaming_options, warn
 from embcli.core.options import VOCAB_COLUMN_OPTIONS, OpenOptions, seed_or_default
 from embcli.core.table import NO_PADDING, Origin, Table
+from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats import registry
@@ -125,7 +126,7 @@ def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
 
 
 def _name_of(source: str | Vocab) -> str:
-    return source if isinstance(source, str) else source.origin or "the vocabulary"
+    return shown_name(source) if isinstance(source, str) else source.origin or "the vocabulary"
 
 
 def _warn_if_sizes_differ(name: str, tokens: int, rows: int, said: list[Notice]) -> None:
@@ -146,10 +147,12 @@ def _read_vocab(
     own = replace(own, encoding=options.encoding, no_cache=options.no_cache)
     contents = read_contents(source, own, as_vocabulary=True)
     unused = [name for name in VOCAB_COLUMN_OPTIONS if name not in _obeyed_by(contents.format)]
-    own.reject(unused, f"it applies to {source}, which is read as {contents.format}")
+    own.reject(unused, f"it applies to {_name_of(source)}, which is read as {contents.format}")
     vocab = contents.read_vocab(rows)
     if not len(vocab):
-        raise EmbcliError(f"{source} holds no tokens", "Pass a vocabulary file or a tokenizer.")
+        raise EmbcliError(
+            f"{_name_of(source)} holds no tokens", "Pass a vocabulary file or a tokenizer."
+        )
     return vocab
 
 

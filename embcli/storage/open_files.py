@@ -21,6 +21,7 @@ _collecting: ContextVar[tuple[OpenFiles, ...]] = ContextVar("open files", defaul
 class OpenFiles:
     def __init__(self) -> None:
         self.inputs: dict[Path, os.stat_result] = {}  # as each was when it was opened
+        self.remote: dict[str, str | None] = {}  # each URL, with its version if it states one
         self._blobs: weakref.WeakSet[FileBlob] = weakref.WeakSet()
 
     @contextmanager
@@ -50,6 +51,11 @@ def add_open(blob: FileBlob) -> None:
 def add_input(path: Path, status: os.stat_result) -> None:
     for files in _collecting.get():
         files.inputs[path] = status
+
+
+def add_remote(name: str, version: str | None) -> None:
+    for files in _collecting.get():
+        files.remote[name] = version
 
 
 def is_input(status: os.stat_result) -> bool:

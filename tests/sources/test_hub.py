@@ -1,11 +1,14 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 import embcli
+from embcli.sources.remote import download
 from tests import tiny_models
 from tests.hub_server import TOKEN, Hub
 from tests.support import imported_by, run, same_bits, spawn
@@ -14,6 +17,7 @@ from tests.tiny_models import as_json, model_files, sharded, values, write_folde
 SOURCE = "hf:org/model"
 TABLE = values(4000, 256)
 FILES = model_files(TABLE)
+REAL_DELAYS = download.RETRY_DELAYS
 
 
 @pytest.fixture
@@ -287,3 +291,77 @@ def test_a_gguf_file_is_read_by_ranges(hub, tmp_path):
     hub.push({"m.gguf": (tmp_path / "m.gguf").read_bytes()})
     assert same_bits(row("token-3999"), table[3999])
     assert hub.sent < 150_000
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that the client would have slept."""
+    asked = []
+    clock = SimpleNamespace(sleep=asked.append, time=lambda: 0)
+    monkeypatch.setattr(download, "time", clock)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds"),
+    [
+        ((503, {"Retry-After": "40"}), 40),
+        ((429, {"Retry-After": "Thu, 01 Jan 1970 00:01:00 GMT"}), 60),
+        ((429, {"RateLimit": '"resolvers";r=0;t=55', "Retry-After": "3"}), 56),
+    ],
+)
+def test_the_client_waits_as_long_as_the_hub_asks(hub, waits, fault, seconds):
+    hub.faults = [fault]
+    assert f"waiting {seconds} seconds" in run("lookup", SOURCE, "9").ok().err
+    assert waits == [seconds]
+
+
+def test_a_wait_of_hours_is_reported_and_not_sat_out(hub, waits):
+    hub.faults = [(429, {"Retry-After": "7200"})]
+    run("lookup", SOURCE, "9").fails("HTTP 429", "7,200 seconds")
+    assert waits == []
+
+
+def test_a_busy_hub_gets_half_a_minute_and_an_absent_one_three_seconds(hub, waits, monkeypatch):
+    monkeypatch.setattr(download, "RETRY_DELAYS", REAL_DELAYS)
+    hub.faults = ["busy"] * 6
+    assert same_bits(row("w9"), TABLE[9])
+    assert sum(waits) == 30
+    waits.clear()
+    hub.close()
+    run("lookup", "hf:org/other", "9").fails("the connection failed")
+    assert sum(waits) == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "expected"),
+    [
+        (401, "Invalid credentials in Authorization header", "HF_TOKEN is not valid"),
+        (403, "Access to this resource is disabled.", "has been disabled"),
+        (401, "Invalid username or password.", "was not found"),
+    ],
+)
+def test_a_refusal_is_named_for_what_it_is(hub, status, said, expected):
+    hub.refusal = (status, {"X-Error-Message": said})
+    run("lookup", SOURCE, "9").fails(expected)
+
+
+@pytest.mark.skipif(find_spec("socksio") is not None, reason="socksio is installed")
+def test_a_socks_proxy_with_no_package_for_it_is_named(hub):
+    proxy = {"ALL_PROXY": hub.url.replace("http", "socks5")}
+    spawn("lookup", SOURCE, "9", env=proxy).fails("SOCKS proxy", "pip install socksio")
+    assert hub.requests == []
+
+
+def test_torch_files_other_than_bin_are_read_by_ranges_where_the_server_allows(hub):
+    hub.push({"best.pt": tiny_models.torch_bytes({"weight": torch.from_numpy(TABLE)})})
+    assert same_bits(row("3999"), TABLE[3999])
+    assert hub.sent < 100_000
+    hub.faults = ["ignore range"]
+    assert "downloading all of best.pt" in run("lookup", SOURCE, "7", "--no-cache").ok().err
+
+
+def test_a_file_on_the_hub_works_where_only_a_file_is_taken(hub):
+    hub.push({**FILES, "tests/pairs.tsv": b"w1 w2 1\nw1 w3 2\nw2 w4 3\n"})
+    run("evaluate", SOURCE, f"{SOURCE}/tests/pairs.tsv").ok()
+    run("evaluate", SOURCE, f"{SOURCE}/tests").fails("is not a file")

@@ -1,4 +1,4 @@
-"""Requests to the Hugging Face hub. No other module touches the network.
+"""Requests to the Hugging Face hub.
 
 huggingface_hub supplies the session, the token and the timeout. Its download functions are not
 used: they fetch whole files only, and print. The session drops the token at a redirect to another
@@ -7,26 +7,22 @@ host. No message here quotes a library's error or a server's text, since either 
 
 import os
 import re
-import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from embcli import __version__
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.text.decoding import parse_json
 from embcli.sources.folders import UnavailableError, stays_inside
 from embcli.sources.hub.hub_cache import COMMIT, cache_root, endpoint, is_offline
+from embcli.sources.remote.download import Download, Response, UnreachableError
 
-# Seconds before each new attempt. An attempt that brought some bytes starts the count again.
-RETRY_DELAYS = (0.2, 0.8, 2.0)
-_WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
 _SIGN_IN = "set HF_TOKEN or run `hf auth login`."
-
-
-class UnreachableError(EmbcliError):
-    """Every attempt failed, for a reason that may pass."""
+# The hub gives these two faults no code of their own, only this text in X-Error-Message.
+_BAD_TOKEN = "Invalid credentials in Authorization header"
+_DISABLED = "Access to this resource is disabled."
 
 
 class RefusedError(EmbcliError):
@@ -39,10 +35,6 @@ class RefusedError(EmbcliError):
             fix = f"Check the name and any revision. For a private model, {_SIGN_IN}"
         super().__init__(f"{name} {fault} (HTTP {status})", fix)
         self.status = status
-
-
-class _AttemptError(Exception):
-    """One attempt failed. The message is embcli's own."""
 
 
 class Listing(NamedTuple):
@@ -70,7 +62,7 @@ def fetch_listing(repository: str, revision: str, name: str) -> Listing:
 
 def fetch_small(url: str, name: str) -> bytes:
     body = bytearray()
-    for chunk in Download(url, name):
+    for chunk in HubDownload(url, name):
         body += chunk
         limits.JSON_BYTES.check(len(body), name)
     return bytes(body)
@@ -80,18 +72,11 @@ def file_url(repository: str, revision: str, name: str) -> str:
     return f"{endpoint()}/{repository}/resolve/{quote(revision, safe='')}/{quote(name)}"
 
 
-class Download:
-    """Iterate for the bytes from `start` to `stop`, or to the end of the file if that is sooner.
-
-    A dropped connection is resumed where it stopped. `size`, the whole file's, is set by the first
-    answer unless it is given, and every answer must agree with it.
-    """
-
-    def __init__(
-        self, url: str, name: str, start: int = 0, stop: int | None = None, size: int | None = None
-    ) -> None:
-        self._url, self._name, self._position, self._stop = url, name, start, stop
-        self.size = size
+class HubDownload(Download):
+    what_to_check = "the network and HF_ENDPOINT"
+    without_ranges = (
+        "Download the whole model with `hf download`. embcli then reads it from the cache."
+    )
 
     def __iter__(self) -> Iterator[bytes]:
         if is_offline():
@@ -99,96 +84,41 @@ class Download:
                 f"{self._name} is not in the local caches, and HF_HUB_OFFLINE is set",
                 "Unset HF_HUB_OFFLINE to fetch it.",
             )
-        failures = 0
-        while True:
-            started_at = self._position
-            try:
-                yield from self._attempt()
-                return
-            except _AttemptError as error:
-                failures = 1 if self._position > started_at else failures + 1
-                if failures > len(RETRY_DELAYS):
-                    raise UnreachableError(
-                        f"cannot fetch {self._name} from {_host()}: {error}, {failures} times",
-                        "Check the network and HF_ENDPOINT, and try again.",
-                    ) from None
-                time.sleep(RETRY_DELAYS[failures - 1])
+        self.host = _host()
+        return super().__iter__()
 
-    def _attempt(self) -> Iterator[bytes]:
-        from huggingface_hub import constants, get_session
+    def _request(self, headers: dict[str, str]) -> AbstractContextManager[Response]:
+        from huggingface_hub import constants
 
-        headers = _headers()
-        if self._position or self._stop is not None:
-            headers["Range"] = f"bytes={self._position}-{self._stop - 1 if self._stop else ''}"
-        try:
-            with get_session().stream(
-                "GET",
-                self._url,
-                headers=headers,
-                follow_redirects=True,
-                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-            ) as response:
-                self._check_status(response)
-                yield from self._body(response)
-        except (EmbcliError, _AttemptError):
-            raise
-        # The HTTP client, and so each exception, differs between huggingface_hub 1 and 2.
-        except Exception as error:  # noqa: BLE001
-            raise _AttemptError(f"the connection failed ({type(error).__name__})") from None
+        request: AbstractContextManager[Response] = _session().stream(
+            "GET",
+            self._url,
+            headers={**headers, **_authorization()},
+            follow_redirects=True,
+            timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        )
+        return request
 
-    def _check_status(self, response: Any) -> None:
-        status, code = response.status_code, response.headers.get("X-Error-Code")
-        if status in (200, 206):
-            return
-        if status in _WORTH_RETRYING:
-            raise _AttemptError(f"the server answered HTTP {status}")
-        if code == "GatedRepo":
+    def _refusal(self, response: Response) -> EmbcliError:
+        code, said = (response.headers.get(f"X-Error-{key}") for key in ("Code", "Message"))
+        if said == _BAD_TOKEN:
+            return EmbcliError(
+                f"{self._name}: {self.host} says that {_token_origin()} is not valid",
+                "It may have expired. Make a new token, then set HF_TOKEN or run `hf auth login`. "
+                "A public model needs none: set HF_HUB_DISABLE_IMPLICIT_TOKEN=1.",
+            )
+        if said == _DISABLED:
+            fault, fix = f"has been disabled on {self.host}", "Its page says why. Use another copy."
+        elif code == "GatedRepo":
             fault, fix = "is gated", f"Accept its terms on its page, then {_SIGN_IN}"
         elif code == "RevisionNotFound":
             fault, fix = "has no such revision", "Check the branch, tag or commit after the @."
         else:
-            raise RefusedError(self._name, status)
-        raise EmbcliError(f"{self._name} {fault}", fix)
-
-    def _first_offset(self, response: Any) -> int:
-        """Where in the file the answer starts, once it is known to be the right part."""
-        if response.status_code == 206:
-            stated = response.headers.get("Content-Range", "")
-            found = re.fullmatch(r"bytes (\d{1,18})-\d+/(\d{1,18})", stated)
-            if not found or int(found[1]) != self._position:
-                raise _AttemptError("the server sent the wrong range of bytes")
-            self._agree_on_size(int(found[2]))
-            return self._position
-        length = response.headers.get("Content-Length", "")
-        if re.fullmatch(r"\d{1,18}", length) and "Content-Encoding" not in response.headers:
-            self._agree_on_size(int(length))
-        if self._stop is not None and (self.size is None or self.size > self._stop):
-            raise EmbcliError(
-                f"{self._name}: {_host()} ignores range requests, so rows cannot be read alone",
-                "Download the whole model with `hf download`. embcli then reads it from the cache.",
-            )
-        return 0
-
-    def _agree_on_size(self, size: int) -> None:
-        if self.size not in (None, size):
-            raise _AttemptError("the server changed the file's size")
-        self.size = size
-
-    def _body(self, response: Any) -> Iterator[bytes]:
-        offset = self._first_offset(response)
-        end = min((end for end in (self._stop, self.size) if end is not None), default=None)
-        for chunk in response.iter_bytes():
-            wanted = chunk[max(0, self._position - offset) : None if end is None else end - offset]
-            offset += len(chunk)
-            self._position += len(wanted)
-            yield wanted
-            if end is not None and offset > end:
-                return
-        if end is not None and self._position < end:
-            raise _AttemptError("the connection closed early")
+            return RefusedError(self._name, response.status_code)
+        return EmbcliError(f"{self._name} {fault}", fix)
 
 
-class _Probe(Download):
+class _Probe(HubDownload):
     """Yields the commit that the first answer names, and reads none of the file."""
 
     def _body(self, response: Any) -> Iterator[bytes]:
@@ -196,13 +126,16 @@ class _Probe(Download):
 
 
 def commit_holding(url: str, name: str) -> str | None:
-    """The commit of the file at `url`, or None if there is no such file."""
+    """The commit of the file at `url`, or None if there is no such file, or it is empty."""
+    probe = _Probe(url, name, 0, 1)
     try:
-        commit = b"".join(_Probe(url, name, 0, 1)).decode()
+        commit = b"".join(probe).decode()
     except RefusedError as error:
-        if error.status in (404, 416):  # 416: the file is empty
+        if error.status == 404:
             return None
         raise
+    if probe.size == 0:
+        return None
     if not re.fullmatch(COMMIT, commit):
         raise EmbcliError(
             f"{name}: {_host()} neither lists the model's files nor names their commit",
@@ -211,16 +144,39 @@ def commit_holding(url: str, name: str) -> str | None:
     return commit
 
 
-def _headers() -> dict[str, str]:
+def _session() -> Any:
+    from huggingface_hub import get_session
+
+    # The HTTP client reads the proxy settings when it is made.
+    try:
+        return get_session()
+    except ImportError as error:
+        if "socks" not in str(error).lower():
+            raise
+        from embcli.core.extras import install_command
+
+        raise UnreachableError(
+            "a SOCKS proxy is set, and using it needs socksio, which is not installed",
+            f"Unset ALL_PROXY and HTTPS_PROXY, or run: {install_command('socks', 'socksio')}",
+        ) from None
+    except ValueError:
+        raise UnreachableError(
+            "the proxy settings cannot be used to reach the hub",
+            "ALL_PROXY, HTTPS_PROXY and HTTP_PROXY must start with http://, https:// or socks5://",
+        ) from None
+
+
+def _authorization() -> dict[str, str]:
     from huggingface_hub import constants, get_token
 
-    # Offsets count stored bytes, so the server must not compress.
-    headers = {"User-Agent": f"embcli/{__version__}", "Accept-Encoding": "identity"}
     token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
     if token and not (token.isascii() and token.isprintable()):
-        where = "HF_TOKEN" if os.environ.get("HF_TOKEN") else "the saved Hugging Face token"
-        raise EmbcliError(f"{where} holds a character that no token has", "Set it again.")
-    return {**headers, "Authorization": f"Bearer {token}"} if token else headers
+        raise EmbcliError(f"{_token_origin()} holds a character that no token has", "Set it again.")
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+def _token_origin() -> str:
+    return "HF_TOKEN" if os.environ.get("HF_TOKEN") else "the saved Hugging Face token"
 
 
 def _host() -> str:

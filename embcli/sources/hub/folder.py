@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
-from embcli.core.notices import note, warn
+from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.sources.folders import Folder
 from embcli.sources.hub import hub_cache
@@ -17,7 +17,7 @@ from embcli.sources.reading import read_file, read_folder
 from embcli.storage.blob import Blob, FileBlob
 
 if TYPE_CHECKING:
-    from embcli.sources.hub.remote import Remote
+    from embcli.sources.hub.hub_file import HubFile
 
 
 def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
@@ -32,6 +32,15 @@ def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Co
     return read_folder(folder, options, as_vocabulary)
 
 
+def open_hub_file(source: str) -> Blob:
+    """A file that a command reads once, such as a corpus or an image. Nothing is cached."""
+    address = Address.parse(source)
+    repository = Repository(address, no_cache=True, as_vocabulary=False)
+    if not address.path or not repository.has(address.path):
+        raise EmbcliError(f"{source} is not a file", "Write hf:ORG/NAME/FILE.")
+    return HubFolder(repository, "").open(address.path)
+
+
 def _no_such_file(source: str) -> EmbcliError:
     return EmbcliError(
         f"{source}: the model has no such file or folder", "Check the name on its page."
@@ -42,7 +51,7 @@ class HubFolder(Folder):
     def __init__(self, repository: Repository, path: str) -> None:
         self._repository, self._path, self._prefix = repository, path, f"{path}/" if path else ""
         self._snapshot = repository.snapshot.subfolder(path)
-        self.name = str(repository.address._replace(path=path))
+        self.name, self.revision = str(repository.address._replace(path=path)), repository.commit
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -83,16 +92,7 @@ class HubFolder(Folder):
         return True
 
     def _open(self, name: str) -> Blob:
-        if cached := self._cached_copy(name):
-            return cached
-        from embcli.sources.hub.remote import RemoteFile
-
-        remote = self._remote(name)
-        if not name.endswith(".bin"):
-            return remote.whole() if remote.holds("file") else RemoteFile(remote)
-        if not remote.holds("file") and not hub_cache.is_offline():
-            note(f"downloading all of {name}: torch weights are not read row by row", self.name)
-        return remote.whole()
+        return self._cached_copy(name) or self._remote(name).open()
 
     def open_whole(self, name: str) -> Blob:
         file = self._cached_copy(name) or self._remote(name).whole(limits.JSON_BYTES)
@@ -121,10 +121,10 @@ class HubFolder(Folder):
         download_files(self._repository.address.repository, self._repository.commit, paths)
         return self._snapshot.for_transformers()
 
-    def _remote(self, name: str) -> "Remote":
+    def _remote(self, name: str) -> "HubFile":
         from embcli.sources.hub.client import file_url
-        from embcli.sources.hub.remote import Remote
+        from embcli.sources.hub.hub_file import HubFile
 
         repository = self._repository
         url = file_url(repository.address.repository, repository.commit, self._prefix + name)
-        return Remote(url, self.path_of(name), repository.no_cache)
+        return HubFile(url, self.path_of(name), repository.no_cache)

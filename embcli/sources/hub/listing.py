@@ -11,13 +11,13 @@ from embcli.sources.folders import UnavailableError
 from embcli.sources.hub.client import (
     Listing,
     RefusedError,
-    UnreachableError,
     commit_holding,
     fetch_listing,
     file_url,
 )
 from embcli.sources.hub.hub_cache import COMMIT, endpoint
 from embcli.sources.models import model
+from embcli.sources.remote.download import UnreachableError
 from embcli.storage.cache import cached, entry_path
 
 

@@ -89,12 +89,15 @@ def with_model_files(weights: Contents, folder: Folder, options: OpenOptions) ->
     )
 
 
-def weights_in(folder: Folder) -> list[str]:
-    """The files of weights of the most preferred kind that the folder has."""
+def weights_in(folder: Folder, known: str = "") -> list[str]:
+    """The folder's files of weights, of the most preferred kind that it has.
+
+    `known` names a file that exists, though a server with no listing would not reveal it.
+    """
     if usual := [name for name in USUAL_WEIGHTS if folder.has(name)]:
         return [next(filter(folder.is_at_hand, usual), usual[0])]
     for suffixes in _OTHER_WEIGHTS:
-        names = [name for name in folder.names if name.endswith(suffixes)]
+        names = [name for name in {*folder.names, known} if name.endswith(suffixes)]
         if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):
             return _without_later_splits(names)
     return []

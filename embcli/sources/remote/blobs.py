@@ -1,0 +1,118 @@
+"""A remote file as a Blob. Headers are fetched in blocks, and a tensor's rows one by one."""
+
+import threading
+from collections import deque
+
+from embcli.sources.remote.objects import RemoteObject
+from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.cache import entry_path, size_cap
+
+FIRST_BLOCK = 64 << 10
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 8 << 10, 16 << 20
+_OPEN_BLOCKS = 16
+# A request takes about as long as this many bytes do.
+_REQUEST_COST = 1 << 20
+# Up to this many requests never justify fetching everything, and each answer is cached.
+_FEW_REQUESTS = 32
+
+
+class RemoteFile(Blob):
+    """Direct reads are fetched in blocks, which double in size while reading goes straight on."""
+
+    gap_worth_reading = 128 << 10
+
+    def __init__(self, remote: RemoteObject, size: int, first_block: Blob) -> None:
+        self.remote, self.name, self.size = remote, remote.name, size
+        self.identity = remote.cache_key and entry_path("remote", remote.cache_key).name
+        self._first_block = first_block
+        self._blocks: deque[tuple[int, Blob]] = deque(maxlen=_OPEN_BLOCKS)  # each with its offset
+        self._run = range(first_block.size)  # what has been fetched without a jump
+        self._jumps = 0
+        self._whole: Blob | None = None
+        self._lock = threading.RLock()
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        while len(buffer):
+            with self._lock:
+                start, block = self._held_block(offset) or self._fetch_block(offset, len(buffer))
+            count = min(len(buffer), start + block.size - offset)
+            block.read_into(buffer[:count], offset - start)
+            buffer, offset = buffer[count:], offset + count
+
+    def _held_block(self, offset: int) -> tuple[int, Blob] | None:
+        held = [(0, self._whole or self._first_block), *self._blocks]
+        return next(((at, block) for at, block in held if at <= offset < at + block.size), None)
+
+    def _fetch_block(self, offset: int, wanted: int) -> tuple[int, Blob]:
+        start = offset - offset % _SMALLEST_BLOCK
+        if start != self._run.stop:
+            self._run, self._jumps = range(start, start), self._jumps + 1
+        if self.remote.holds("file") or _is_whole_cheaper(
+            self.remote, self._jumps, self._jumps * _REQUEST_COST, self.size
+        ):
+            self._whole = self.remote.whole()
+            return 0, self._whole
+        needed = -((start - offset - wanted) // _SMALLEST_BLOCK) * _SMALLEST_BLOCK
+        stop = min(start + min(max(needed, len(self._run)), _LARGEST_BLOCK), self.size)
+        if self._jumps <= _FEW_REQUESTS:
+            block = self.remote.span("header", start, stop)
+        else:
+            block = MemoryBlob(b"".join(self.remote.download(start, stop)), self.name)
+        self._run = range(self._run.start, stop)
+        self._blocks.append((start, block))
+        return start, block
+
+    def part(self, offset: int, size: int, name: str | None = None) -> Blob:
+        self.require(offset, size)
+        if size <= _SMALLEST_BLOCK or offset + size <= self._first_block.size:
+            return self.window(offset, size, name)
+        return _RemoteTensor(self, offset, size, name or self.name)
+
+
+class _RemoteTensor(Blob):
+    """Rows come one request at a time, until the whole tensor would have been cheaper."""
+
+    gap_worth_reading = RemoteFile.gap_worth_reading
+
+    def __init__(self, file: RemoteFile, offset: int, size: int, name: str) -> None:
+        self._file, self._remote, self._span = file, file.remote, (offset, offset + size)
+        self.name, self.size = name, size
+        self.identity = file.identity and f"{file.identity}+{offset}+{size}"
+        self._whole: Blob | None = None
+        self._lock = threading.Lock()
+        self._requests = self._cost = 0
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        self._requests += 1
+        self._cost += _REQUEST_COST + len(buffer)
+        start = self._span[0] + offset
+        if (
+            self._whole
+            or self._remote.holds("tensor", self._span)
+            or _is_whole_cheaper(self._remote, self._requests, self._cost, self.size)
+        ):
+            self._fetched().fill(buffer, offset)
+        elif self._requests <= _FEW_REQUESTS:
+            self._remote.span("rows", start, start + len(buffer)).read_into(buffer, 0)
+        else:
+            buffer[:] = b"".join(self._remote.download(start, start + len(buffer)))
+
+    def part(self, offset: int, size: int, name: str | None = None) -> Blob:
+        self.require(offset, size)
+        return self._file.part(self._span[0] + offset, size, name or self.name)
+
+    def position_in_file(self) -> int:
+        return self._span[0]
+
+    def for_scanning(self) -> Blob:
+        """A tensor too large for the cache is fetched as it is read, so it needs no disk."""
+        return self._fetched() if self.size <= size_cap() else self
+
+    def _fetched(self) -> Blob:
+        with self._lock:
+            self._whole = self._whole or self._remote.span("tensor", *self._span)
+        return self._whole
+
+
+def _is_whole_cheaper(remote: RemoteObject, requests: int, cost: int, size: int) -> bool:
+    return requests > _FEW_REQUESTS and size < min(cost, size_cap()) and not remote.is_offline()

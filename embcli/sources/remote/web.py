@@ -1,0 +1,230 @@
+"""`http://` and `https://`. A web server gives no listing, so each neighbour is asked for by name.
+
+Requests go through urllib. The hub's client would add the hub's token, and fsspec's HTTP reader
+checks neither that an answer is the range asked for nor that the file is still the same.
+"""
+
+import base64
+import re
+import time
+import urllib.request
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from http.client import HTTPResponse
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import SplitResult, quote, unquote, urlsplit
+
+from embcli.core.errors import EmbcliError
+from embcli.core.notices import note
+from embcli.core.urls import shown_name
+from embcli.sources.folders import Folder
+from embcli.sources.models.model import USUAL_FILES
+from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
+from embcli.sources.remote.download import Download, NoRangesError, Response
+from embcli.sources.remote.objects import RemoteObject, changed_error
+from embcli.storage import open_files
+from embcli.storage.blob import Blob, MemoryBlob
+
+_TIMEOUT_SECONDS = 30
+# A link is signed anew each time it is made, and still names the same file.
+_SIGNATURE_FIELDS = r"(?i)(?:^|&)(?:x-(?:amz|goog)-[\w-]+|signature|expires|sig|s[et])=[^&]*"
+_SAFE_IN_URLS = "%/:=&?~+!$,;'@()*[]"
+
+
+class NotServedError(EmbcliError):
+    """The server has no such file, or will not give it out."""
+
+
+class _Answer:
+    def __init__(self, raw: HTTPResponse | HTTPError) -> None:
+        self._raw = raw
+        self.status_code: int = raw.status or 0
+        self.headers: Any = raw.headers
+
+    def iter_bytes(self) -> Iterator[bytes]:
+        return iter(lambda: self._raw.read(1 << 18), b"")
+
+
+class _WebDownload(Download):
+    def __init__(self, file: "_WebObject", start: int, stop: int | None) -> None:
+        self._file, self.host = file, file.url.netloc.rpartition("@")[2]
+        url = file.url._replace(netloc=self.host, fragment="").geturl()
+        super().__init__(quote(url, _SAFE_IN_URLS), file.name, start, stop, file.size)
+
+    @contextmanager
+    def _request(self, headers: dict[str, str]) -> Iterator[Response]:
+        request, url = urllib.request.Request(self._url, headers=headers), self._file.url
+        if url.username:
+            login = unquote(f"{url.username}:{url.password or ''}").encode()
+            # "Unredirected" keeps the password from whichever host a redirect leads to.
+            request.add_unredirected_header(
+                "Authorization", f"Basic {base64.b64encode(login).decode()}"
+            )
+        try:
+            raw = self._file.opener.open(request, timeout=_TIMEOUT_SECONDS)
+        except HTTPError as answer:
+            raw = answer
+        with raw:
+            yield _Answer(raw)
+
+    def _refusal(self, response: Response) -> EmbcliError:
+        status = response.status_code
+        if status == 416:
+            return changed_error(self._name)
+        fault, fix = f"was refused by {self.host}", "Check the URL."
+        if status in (404, 410):
+            fault = "was not found"
+        elif status in (401, 403):
+            fix = "Check the URL. A signed link may have expired, and a private file needs one."
+        return NotServedError(f"{self._name} {fault} (HTTP {status})", fix)
+
+    def _first_offset(self, response: Response) -> int:
+        self._file.check_version(response.headers)
+        return super()._first_offset(response)
+
+    def _agree_on_size(self, size: int) -> None:
+        if self.size not in (None, size):
+            raise changed_error(self._name)
+        self.size = self._file.size = size
+
+
+class _WebObject(RemoteObject):
+    """Its version is whatever the first answer says, and every later answer must say the same."""
+
+    def __init__(self, url: SplitResult, opener: Any, no_cache: bool) -> None:
+        self.url, self.opener, self._no_cache = url, opener, no_cache
+        self.name = shown_name(url._replace(fragment="").geturl())
+        self.version: str | None = None  # "" if the server states none
+        self.is_web_page = False
+
+    def download(self, start: int, stop: int | None) -> Iterable[bytes]:
+        return _WebDownload(self, start, stop)
+
+    def check_version(self, headers: Any) -> None:
+        version = headers.get("ETag") or headers.get("Last-Modified") or ""
+        if self.version is None:
+            self.version = version
+            self.is_web_page = headers.get_content_type() == "text/html"
+            if version and not self._no_cache and not _may_change_unseen(headers):
+                query = re.sub(_SIGNATURE_FIELDS, "", self.url.query)
+                size = headers.get("Content-Range", "").partition("/")[2]
+                size = size or headers.get("Content-Length")
+                self.cache_key = f"{self.url.username} {self.name}?{query} {version} {size}"
+        elif version != self.version:
+            raise changed_error(self.name)
+
+    def exists(self) -> bool:
+        try:
+            b"".join(self.download(0, 1))
+        except NoRangesError:
+            pass
+        except NotServedError:
+            return False
+        # Some servers answer every unknown name with a page.
+        return not self.is_web_page
+
+    def open(self) -> Blob:
+        try:
+            start = MemoryBlob(b"".join(self.download(0, FIRST_BLOCK)), self.name)
+        except NoRangesError:
+            if not self.holds("file") and not self.is_web_page:
+                note("downloading all of it, as its server ignores range requests", self.name)
+            return self.whole()
+        finally:
+            open_files.add_remote(self.name, self.version)
+        if not self.size or self.size == start.size:
+            return start
+        if not self.version:
+            note("its server states no version, so only a change of size would show", self.name)
+        return RemoteFile(self, self.size, start)
+
+
+def _may_change_unseen(headers: Any) -> bool:
+    """Versions often count whole seconds, so a file that is only just written may share one."""
+    with suppress(ValueError, OverflowError):
+        modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
+        now = parsedate_to_datetime(headers["Date"]).timestamp() if headers["Date"] else time.time()
+        return bool(abs(now - modified) < 2)
+    return False
+
+
+def _new_opener() -> urllib.request.OpenerDirector:
+    """Only for HTTP and HTTPS: urllib's usual one would follow a redirect to FTP."""
+    opener = urllib.request.OpenerDirector()
+    for handler in (
+        urllib.request.ProxyHandler,
+        urllib.request.UnknownHandler,
+        urllib.request.HTTPHandler,
+        urllib.request.HTTPSHandler,
+        urllib.request.HTTPDefaultErrorHandler,
+        urllib.request.HTTPRedirectHandler,
+        urllib.request.HTTPErrorProcessor,
+    ):
+        opener.add_handler(handler())
+    return opener
+
+
+class WebFolder(Folder):
+    """Its files are asked for with the same login and query as the URL that the user gave."""
+
+    def __init__(self, url: SplitResult, no_cache: bool, opener: Any = None) -> None:
+        self._url, self._no_cache = url._replace(path=url.path.rstrip("/")), no_cache
+        self._opener = opener or _new_opener()
+        self.name = shown_name(self._url.geturl())
+        self._exists: dict[str, bool] = {}
+        self._spellings: dict[str, str] = {}  # a signature covers a name as the user spelled it
+
+    @classmethod
+    def holding(cls, url: str, no_cache: bool) -> tuple["WebFolder", str]:
+        """The folder of a URL, and the last part of its path, which may be empty."""
+        try:
+            parts = urlsplit(url)
+            is_sound = bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise EmbcliError(
+                f"{shown_name(url)} is not a valid URL",
+                "Write https://HOST/PATH. In a password, write / as %2F.",
+            )
+        above, _, last = parts.path.rpartition("/")
+        folder = cls(parts._replace(path=above, fragment=""), no_cache)
+        folder._spellings[unquote(last)] = last
+        return folder, unquote(last)
+
+    @cached_property
+    def names(self) -> Collection[str]:
+        return sorted(filter(self.has, USUAL_FILES))
+
+    @property
+    def subfolder_names(self) -> Collection[str]:
+        return ()
+
+    @property
+    def own_name(self) -> str:
+        return unquote(self._url.path.rpartition("/")[2])
+
+    def subfolder(self, name: str) -> Folder:
+        return WebFolder(self._url_of(name), self._no_cache, self._opener)
+
+    def parent(self) -> Folder | None:
+        above = self._url._replace(path=self._url.path.rpartition("/")[0])
+        return WebFolder(above, self._no_cache, self._opener) if self._url.path else None
+
+    def has(self, name: str) -> bool:
+        if name not in self._exists:
+            self._exists[name] = self._object(name).exists()
+        return self._exists[name]
+
+    def _open(self, name: str) -> Blob:
+        return self._object(name).open()
+
+    def _object(self, name: str) -> _WebObject:
+        return _WebObject(self._url_of(name), self._opener, self._no_cache)
+
+    def _url_of(self, name: str) -> SplitResult:
+        spelling = self._spellings.get(name) or quote(name, errors="surrogateescape")
+        return self._url._replace(path=f"{self._url.path}/{spelling}")

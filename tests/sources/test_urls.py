@@ -1,0 +1,288 @@
+"""Sources on web servers and in S3. Every server is on loopback, and started by the test."""
+
+import base64
+import gzip
+import pickle
+import shutil
+import ssl
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+import embcli
+from embcli.core.urls import shown_name
+from tests import sparse_tables
+from tests.hub_server import TOKEN
+from tests.support import SAMPLES, imported_by, run, same_bits, spawn
+from tests.tiny_models import model_files, save, values
+from tests.web_server import WebServer
+
+TABLE = values(4000, 256)
+FILE = {"t.safetensors": save({"weight": TABLE})}
+CHANGED = {"t.safetensors": save({"weight": TABLE + 1})}
+SIGNED = "X-Amz-Signature=s3cr3t"
+
+
+@pytest.fixture(params=["web", "s3"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+def put_again(server, top, files):
+    server.put(files) if isinstance(server, WebServer) else server.put(files, top)
+
+
+def row(source, *arguments):
+    return run("lookup", source, *arguments, "--format", "json").ok().json()[0]["vector"]
+
+
+def test_a_lookup_moves_a_header_and_a_row_and_a_scan_moves_the_table_once(server):
+    source = f"{server.put(FILE)}/t.safetensors"
+    server.sent = 0
+    assert same_bits(row(source, "3999"), TABLE[3999])
+    assert server.sent < 70_000
+    for _ in range(2):
+        assert same_bits(embcli.open_table(source).matrix.to_array(), TABLE)
+    assert server.sent < TABLE.nbytes + 210_000
+
+
+def test_a_table_too_large_for_the_cache_is_scanned_as_it_arrives(server, monkeypatch, cache_dir):
+    monkeypatch.setenv("EMBCLI_CACHE_SIZE", "1MB")
+    monkeypatch.setattr("embcli.sources.remote.blobs._FEW_REQUESTS", 0)
+    table = embcli.open_table(f"{server.put(FILE)}/t.safetensors")
+    assert same_bits(table.matrix.to_array(), TABLE)
+    assert not list(cache_dir.glob("remote-tensor*"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the files would not be sparse")
+@pytest.mark.parametrize("name", ["t.safetensors", "t.pt", ".metadata"])
+def test_a_row_of_a_gigabyte_moves_little(web, tmp_path, name):
+    rows, folder = sparse_tables.rows_in(1), tmp_path / "sparse"
+    rows = sparse_tables.write_distributed(folder, rows, 8)
+    sparse_tables.write_safetensors(folder / "t.safetensors", rows)
+    sparse_tables.write_torch(folder / "t.pt", rows)
+    top = web.put({path.name: path for path in folder.iterdir()})
+    assert same_bits(row(f"{top}/{name}", rows - 1), sparse_tables.LAST_ROW)
+    assert web.sent < 200_000
+
+
+def test_a_new_version_is_never_answered_from_the_cache(server):
+    top = server.put(FILE)
+    assert same_bits(row(f"{top}/t.safetensors", "3999"), TABLE[3999])
+    put_again(server, top, CHANGED)
+    assert same_bits(row(f"{top}/t.safetensors", "3999"), TABLE[3999] + 1)
+
+
+@pytest.mark.parametrize("new", [CHANGED, {"t.safetensors": b"short"}])
+def test_an_object_that_changes_mid_read_is_an_error(server, new):
+    top = server.put(FILE)
+    table = embcli.open_table(f"{top}/t.safetensors")
+    sent = pickle.dumps(table)
+    assert same_bits(pickle.loads(sent).lookup(2000), TABLE[2000])
+    put_again(server, top, new)
+    for read in (lambda: table.lookup(3000), table.matrix.to_array):
+        with pytest.raises(embcli.EmbcliError, match="changed while it was being read"):
+            read()
+    with pytest.raises(embcli.EmbcliError):
+        pickle.loads(sent)
+
+
+def test_a_url_works_wherever_a_file_is_taken(server, tmp_path):
+    names = ("vectors.txt", "vocab.txt", "pairs.tsv", "shapes.png")
+    top = server.put({name: (SAMPLES / name).read_bytes() for name in names} | {"ids": b"3 4"})
+    for command in (
+        "lookup random:119 5 --vocab {}/vocab.txt",
+        "neighbors {}/vectors.txt king",
+        "evaluate sample:vectors {}/pairs.tsv",
+        "patches {}/shapes.png",
+    ):
+        here, there = (run(*command.format(place).split()).ok() for place in (SAMPLES, top))
+        assert there.out.replace(top, str(SAMPLES)) == here.out
+
+
+def test_a_large_text_file_or_archive_is_read_in_growing_blocks(server):
+    table = np.round(values(20_000, 20), 3)
+    text = "".join(f"w{n} {' '.join(map(str, line))}\n" for n, line in enumerate(table)).encode()
+    top = server.put({"my vectors.txt": text, "v.gz": gzip.compress(text, 1)})
+    for name in ("my vectors.txt", "v.gz"):
+        assert same_bits(row(f"{top}/{name}", "w19999"), table[-1])
+    opened = embcli.open_table(f"{top}/my vectors.txt")
+    assert all(same_bits(opened.lookup(n), table[n]) for n in range(0, 20_000, 500))
+
+
+def test_what_is_missing_or_empty_is_named(server):
+    top = server.put({"empty.txt": b""})
+    run("lookup", f"{top}/absent.npy", "0").fails(f"{top}/absent.npy", "found" * ("http" in top))
+    run("lookup", f"{top}/absent/", "0").fails("found no model's files")
+    run("lookup", f"{top}/empty.txt", "0").fails("is empty")
+
+
+def test_no_cache_keeps_nothing(server, cache_dir):
+    assert same_bits(row(f"{server.put(FILE)}/t.safetensors", "3999", "--no-cache"), TABLE[3999])
+    assert not cache_dir.exists()
+
+
+def test_a_server_that_ignores_ranges_is_downloaded_from_once(web):
+    web.has_ranges, source = False, f"{web.put(FILE)}/t.safetensors"
+    assert "ignores range requests" in run("lookup", source, "3999").ok().err
+    assert run("lookup", source, "3999").ok().err == ""
+    assert same_bits(row(source, "3999"), TABLE[3999])
+
+
+def test_a_server_that_states_no_version_is_never_cached(web, cache_dir):
+    web.has_versions = False
+    assert "no version" in run("lookup", f"{web.put(FILE)}/t.safetensors", "3999").ok().err
+    assert not cache_dir.exists()
+
+
+def test_files_that_differ_only_in_their_query_are_kept_apart(web, tmp_path, monkeypatch):
+    monkeypatch.setattr("tests.web_server.zlib", type("Weak", (), {"crc32": lambda data: 1}))
+    for number, files in enumerate((FILE, CHANGED)):
+        source = f"{web.put(files)}/t.safetensors?id={number}"
+        assert same_bits(row(source, "3999"), TABLE[3999] + number)
+
+
+@pytest.mark.parametrize("login", [False, True])
+def test_credentials_are_sent_but_never_printed_or_cached(web, tmp_path, cache_dir, login):
+    files = model_files(values(300, 128)) | {"pairs": b"w1 w2 1\nw1 w3 2\nw2 w4 3\n"}
+    top = web.put(files | {"words": b"a b\n", "tagged": (SAMPLES / "tagged.txt").read_bytes()})
+    web.required = base64.b64encode(b"me:s3cr3t").decode() if login else SIGNED
+
+    def url(name):
+        return f"{top}/{name}".replace("//", "//me:s3cr3t@") if login else f"{top}/{name}?{SIGNED}"
+
+    source, out = url("model.safetensors"), tmp_path / "out"
+    out.mkdir()
+    results = [
+        run(*command, *form).ok()
+        for command in (
+            ("info", source),
+            ("lookup", "random:400", "w9", "--vocab", url("tokenizer.json")),
+            ("neighbors", source, "w9"),
+            ("diff", source, url("")),
+            ("check", source),
+            ("evaluate", source, url("pairs")),
+            ("convert", source, "-o", out / "a.safetensors", "--force"),
+            (
+                "build",
+                url("words"),
+                "--corpus",
+                "--init-from",
+                source,
+                "-o",
+                out / "b.pt",
+                "--force",
+            ),
+        )
+        for form in ([], ["--format", "json"], ["--format", "table"])[: 1 if "-o" in command else 3]
+    ]
+    results += [
+        run("lookup", url("absent"), "0", "--debug"),
+        run("context", source, "--text", "w1").fails(),
+        run("patches", "sample:shapes", "--model", source).fails(),
+        run("info", source, source).fails(),
+        run("cache").ok(),
+    ]
+    for result in results:
+        assert "s3cr3t" not in result.out + result.err
+    opened = embcli.open_source(source)
+    assert "s3cr3t" not in f"{opened!r} {opened.table()!r} {opened.files} {opened.table().origin}"
+    for file in (*cache_dir.iterdir(), *out.iterdir()):
+        assert b"s3cr3t" not in file.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("https://me:pass@host:8/a@b?sig=1@2", "https://host:8/a@b"),
+        ("https://token@host/a", "https://host/a"),
+        ("s3://key:se/cret@bucket/a", "s3://bucket/a"),
+        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("a?b@c", "a?b@c"),
+    ],
+)
+def test_how_a_name_is_shown(given, shown):
+    assert shown_name(given) == shown
+
+
+def test_an_expired_link_is_explained(web):
+    web.required = "fresh"
+    source = f"{web.put(FILE)}/t.safetensors?{SIGNED}"
+    assert "s3cr3t" not in run("lookup", source, "0").fails("HTTP 403", "expired").err
+
+
+def test_neither_the_hubs_token_nor_a_password_reaches_another_host(web, empty_hub):
+    with closing(WebServer()) as other:
+        other.put(FILE)
+        web.redirect_to = other.url
+        source = f"{web.url}/top/t.safetensors".replace("//", "//me:s3cr3t@")
+        assert same_bits(row(source, "3999"), TABLE[3999])
+    assert {authorization for _, authorization in other.requests} == {None}
+    assert TOKEN not in str(web.requests)
+    assert empty_hub.requests == []
+
+
+def test_https_checks_the_certificate(tmp_path, monkeypatch, cache_dir):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl, which makes the certificate, is not installed")
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    make += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with closing(WebServer(tls)) as server:
+        source = f"{server.put(FILE)}/t.safetensors"
+        run("lookup", source, "0").fails("is not trusted", "SSL_CERT_FILE")
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        assert same_bits(row(source, "3999"), TABLE[3999])
+
+
+def test_a_web_source_needs_neither_fsspec_nor_the_hubs_client(web):
+    imported = imported_by("lookup", f"{web.put(FILE)}/t.safetensors", "0")
+    assert not {"fsspec", "huggingface_hub", "torch"} & imported
+
+
+def test_s3_uses_the_usual_credentials_and_never_shows_them(s3, empty_hub, cache_dir):
+    top = s3.put(model_files(TABLE))
+    s3.authorizations.clear()
+    result = spawn("lookup", top, "w3999", "--debug").ok()
+    assert same_bits(np.float32(result.tsv()[1][4:]), TABLE[3999])
+    assert result.err == ""
+    assert all("Credential=dummy-key/" in header for header in s3.authorizations)
+    assert not any(b"dummy-" in entry.read_bytes() for entry in cache_dir.iterdir())
+    with_login = top.replace("//", "//dummy-key:dummy/secret@")
+    assert "secret@" not in run("lookup", with_login, "0").fails("AWS_ACCESS_KEY_ID").err
+
+
+def test_a_link_that_s3_signed(s3):
+    bucket = s3.put(FILE).split("/")[2]
+    link = s3.client.generate_presigned_url(
+        "get_object", {"Bucket": bucket, "Key": "top/t.safetensors"}
+    )
+    assert same_bits(row(link, "3999"), TABLE[3999])
+    assert "dummy-key" not in run("info", link, "--format", "json").ok().out
+
+
+def test_without_credentials_only_a_public_object_opens(s3, monkeypatch):
+    public, private = s3.put(FILE, ACL="public-read"), s3.put(FILE)
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    assert same_bits(row(f"{public}/t.safetensors", "3999"), TABLE[3999])
+    run("lookup", f"{private}/t.safetensors", "0").fails("no credentials were found", "AWS_PROFILE")
+
+
+def test_a_store_that_is_unknown_or_not_installed_is_named(s3, monkeypatch):
+    run("lookup", "nosuchstore://a/b", "0").fails("not a URL that embcli can read")
+    run("lookup", "http://", "0").fails("not a valid URL")
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    run("lookup", "s3://bucket/a", "0").fails("needs s3fs", "pip install")
+
+
+def test_a_file_url_is_a_path(tmp_path):
+    (tmp_path / "a b.safetensors").write_bytes(FILE["t.safetensors"])
+    assert same_bits(row((tmp_path / "a b.safetensors").as_uri(), "7"), TABLE[7])
