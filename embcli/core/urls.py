@@ -4,9 +4,8 @@ import re
 
 # A login before the host. A password may hold a slash, so look further after a colon with no port.
 _USER = r"://(?:[^/\s?]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))[^\s?@]*)@"
-_SIGNED_QUERY = (
-    r"(?i)(://[^\s?]*)\?[^\s'\"]*?(?:sig|token|credential|key|auth|pass|secret)[^\s'\"]*"
-)
+_SECRET_FIELD = r"sig|token|credential|key|auth|pass|secret"
+_SIGNED_QUERY = rf"(?i)(://[^\s?]*)\?(?=[^\s'\"]*(?:{_SECRET_FIELD}))[^\s'\"]*(?<![:,;])"
 
 
 def is_url(name: str) -> bool:

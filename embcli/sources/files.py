@@ -1,4 +1,4 @@
-"""From a path, a pipe or `-` to the contents of one file."""
+"""From a path, a URL, a pipe or `-` to the contents of one file."""
 
 import shutil
 import stat
@@ -9,6 +9,7 @@ from typing import IO
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
+from embcli.core.urls import is_url
 from embcli.formats import registry
 from embcli.formats.detect import detect
 from embcli.sources.archives import unpack
@@ -30,6 +31,18 @@ def open_blob(name: str) -> Blob:
         from embcli.sources.samples import sample_path
 
         return FileBlob.open(sample_path(name), name)
+    if name.startswith("hf:"):
+        from embcli.sources.hub.folder import open_hub_file
+
+        return open_hub_file(name)
+    if is_url(name):
+        from embcli.sources.remote.urls import open_url
+
+        return open_url(name)
+    return _open_path(name)
+
+
+def _open_path(name: str) -> Blob:
     path = Path(name)
     if name.endswith(partial.SUFFIX):
         raise EmbcliError(

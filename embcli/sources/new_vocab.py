@@ -11,6 +11,7 @@ from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.segment import SplitName
 from embcli.core.tokens import TokenList
+from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.sources.archives import unpack
@@ -61,7 +62,7 @@ def from_corpus(
         declared_spelling="plain",
     )
     contents = Contents("token-list", read_vocab=lambda rows: vocab)
-    return Source("standard input" if source == STDIN else source, contents, options)
+    return Source("standard input" if source == STDIN else shown_name(source), contents, options)
 
 
 def tokens_only(source: Source, drawing: Mapping[str, Any]) -> Source:

@@ -169,7 +169,7 @@ def test_credentials_are_sent_but_never_printed_or_cached(web, tmp_path, cache_d
             (
                 "build",
                 url("words"),
-                "--corpus",
+                "--from-corpus",
                 "--init-from",
                 source,
                 "-o",
