@@ -1,7 +1,5 @@
 import os
 from contextlib import closing
-from functools import cache
-from unittest import mock
 
 import pytest
 
@@ -39,13 +37,9 @@ def web(monkeypatch, cache_dir):
 def _s3_server():
     for package in ("s3fs", "moto", "flask"):
         pytest.importorskip(package, reason=f"the S3 tests need {package}")
-    from botocore.loaders import JSONFileLoader
-
     from tests.s3_server import S3Server
 
-    # Each source makes its own client, and most of that time goes on parsing the same JSON.
-    load = staticmethod(cache(JSONFileLoader().load_file))
-    with closing(S3Server()) as server, mock.patch.object(JSONFileLoader, "load_file", load):
+    with closing(S3Server()) as server:
         yield server
 
 

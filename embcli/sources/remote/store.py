@@ -53,11 +53,10 @@ class _Store:
             )
         try:
             self._fsspec.get_filesystem_class(self._scheme)
-        except ImportError:
-            from fsspec.registry import known_implementations
-
-            advice = known_implementations.get(self._scheme, {}).get("err", "See fsspec's manual.")
-            raise EmbcliError(f"{name} needs a package that is not installed", advice) from None
+        except ImportError as advice:
+            raise EmbcliError(
+                f"{name} needs a package that is not installed", str(advice)
+            ) from None
         with self._explaining(name):
             self._system, self.path = self._fsspec.url_to_fs(
                 self._scheme + self.url[len(self._scheme) :],
