@@ -148,7 +148,7 @@ def test_files_that_differ_only_in_their_query_are_kept_apart(web, tmp_path, mon
 @pytest.mark.parametrize("login", [False, True])
 def test_credentials_are_sent_but_never_printed_or_cached(web, tmp_path, cache_dir, login):
     files = model_files(values(300, 128)) | {"pairs": b"w1 w2 1\nw1 w3 2\nw2 w4 3\n"}
-    top = web.put(files | {"words": b"a b\n", "tagged": (SAMPLES / "tagged.txt").read_bytes()})
+    top = web.put(files | {"words": b"w1 w2\n", "tagged": (SAMPLES / "tagged.txt").read_bytes()})
     web.required = base64.b64encode(b"me:s3cr3t").decode() if login else SIGNED
 
     def url(name):
