@@ -19,6 +19,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.core.urls import shown_name
 from embcli.formats.datasets import word_tests
 from embcli.formats.datasets.word_tests import Analogies, WordPairs
 from embcli.output.report import Report, View
@@ -122,7 +123,7 @@ def evaluate(
         _score_pairs(name, table, test, rows)
         if isinstance(test, WordPairs)
         else _score_analogies(name, table, test, rows, within)
-        for name, test in zip(names, tests, strict=True)
+        for name, test in zip(map(shown_name, names), tests, strict=True)
     ]
     _suggest_options(table, matching, lines, rows)
     return EvaluateResult(table.origin.source, *matching, scores, table)
