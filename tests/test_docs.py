@@ -88,6 +88,12 @@ def test_every_format_and_limit_is_documented():
             assert f"| {limit.name} | {limit.most:,} {limit.unit} |".lower() in page.lower()
 
 
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`([a-z_/]+\.py)`", text_of(DOCS / "architecture.md"))
+    assert len(paths) > 20
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "embcli" / p).exists())] == []
+
+
 @pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
 def test_the_python_examples_run(monkeypatch, tmp_path):
     scripts = re.findall(r"```python\n(.*?)```", text_of(REFERENCE / "python.md"), re.DOTALL)

@@ -110,9 +110,8 @@ class Resolver:
 
     @property
     def _carry_on(self) -> str:
-        if _has_unknown_row(self._table):
-            return f"Carry on with {option('missing', 'unk')}, zero or skip."
-        return f"Carry on with {option('missing', 'zero')} or skip."
+        ways = ("unk", "zero", "skip") if _has_unknown_row(self._table) else ("zero", "skip")
+        return f"Carry on with {listed([option('missing', way) for way in ways], last='or')}."
 
     def _options_that_find(self, words: Iterable[str]) -> list[str]:
         """The ways of splitting a sentence under which some of these words would be known."""
