@@ -116,6 +116,8 @@ def test_the_table_and_the_head_are_the_live_ones(bases, tmp_path, kind, tied, w
     source = embcli.open_source(tmp_path)
     assert (source.format, source.vocab.token(3)) == ("peft-adapter", "w3")
     assert_is_live(source, model)
+    if not with_base_layers:
+        assert_is_live(embcli.open_source(model), model)
 
 
 @pytest.mark.parametrize("tied", [True, False])
@@ -154,6 +156,8 @@ def test_other_names_in_the_checkpoint(tmp_path):
     np.testing.assert_allclose(
         source.tensors["h.0.attn.c_proj.weight"].to_array(), inner, atol=1e-6
     )
+    live = embcli.open_source(model).tensors["transformer.h.0.attn.c_proj.weight"]
+    np.testing.assert_allclose(live.to_array(), inner, atol=1e-6)
 
 
 def test_a_masked_model_with_a_bias(tmp_path):
@@ -162,11 +166,11 @@ def test_a_masked_model_with_a_bias(tmp_path):
     base = save_base(tmp_path / "base", transformers.BertForMaskedLM(config))
     settings = lora("decoder", lora_bias=True, modules_to_save=["word_embeddings"])
     model = train(base, settings, tmp_path / "a", load=transformers.AutoModelForMaskedLM)
-    source = embcli.open_source(tmp_path / "a")
-    assert_is_live(source, model)
     bias = model.get_output_embeddings()(torch.zeros(DIM)).detach()
-    stored = source.tensors["cls.predictions.decoder.bias"].to_array()
-    np.testing.assert_allclose(stored, bias, atol=1e-6)
+    for source in map(embcli.open_source, (tmp_path / "a", model)):
+        assert_is_live(source, model)
+        stored = source.tensors["cls.predictions.decoder.bias"].to_array()
+        np.testing.assert_allclose(stored, bias, atol=1e-6)
 
 
 def test_torch_weights_and_a_file_of_the_adapter(bases, tmp_path):
@@ -217,6 +221,55 @@ def test_an_adapter_beside_a_whole_model(bases, tmp_path):
     assert_is_live(embcli.open_source(tmp_path / "adapter_config.json"), model)
 
 
+class TestLiveModels:
+    """States that only a model in memory has. The kinds of adapter are tested above."""
+
+    @pytest.mark.parametrize("kind", ["both", "tokens", "table copy"])
+    def test_disabled_and_merged(self, bases, tmp_path, kind):
+        model = train(bases[True], KINDS[kind](), tmp_path)
+        assert embcli.diff(tmp_path, model).equal
+        with model.disable_adapter():
+            assert_is_live(embcli.open_source(model), model)
+            assert embcli.diff(bases[True], model).equal
+        model.merge_adapter()
+        assert_is_live(embcli.open_source(model), model)
+
+    def test_two_adapters_and_a_changed_scale(self, bases, tmp_path):
+        model = train(bases[False], KINDS["both"](), tmp_path)
+        model.add_adapter("second", lora(TABLE, r=3, init_lora_weights=False))
+        for active in ("second", ["default", "second"]):
+            model.base_model.set_adapter(active)
+            assert_is_live(embcli.open_source(model), model)
+        model.get_input_embeddings().set_scale("second", 0.25)
+        assert_is_live(embcli.open_source(model), model)
+
+    def test_a_model_that_transformers_adapted_and_one_of_its_layers(self, bases, tmp_path):
+        expected = live_tables(train(bases[True], KINDS["table"](), tmp_path))[0]
+        model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+        for source in (model, model.get_input_embeddings()):
+            values = embcli.open_table(source).matrix.to_array()
+            np.testing.assert_allclose(values, expected, atol=1e-6)
+
+    def test_a_plain_module_keeps_its_padding_row(self):
+        plain = torch.nn.Sequential(torch.nn.Embedding(ROWS, DIM, padding_idx=2))
+        model = peft.get_peft_model(plain, lora("0", init_lora_weights=False))
+        table = embcli.open_table(model)
+        assert table.padding_idx == 2
+        np.testing.assert_allclose(table.lookup([5]), model(torch.tensor([5])).detach(), atol=1e-6)
+
+    def test_check_and_info_see_the_untied_head(self, bases, tmp_path):
+        model = train(bases[True], KINDS["table"](), tmp_path)
+        codes = [{each.code for each in embcli.check(one).findings} for one in (model, tmp_path)]
+        assert "tie-mismatch" not in codes[0] | codes[1]
+        assert embcli.info(model).tied is embcli.info(tmp_path).tied is False
+
+    def test_what_cannot_be_applied_is_refused(self, bases, tmp_path):
+        model = train(bases[False], KINDS["table"](), tmp_path)
+        model.merge_adapter()
+        with model.disable_adapter(), pytest.raises(embcli.EmbcliError, match="merged and disab"):
+            embcli.lookup(model, [3])
+
+
 class TestRefusals:
     def test_a_missing_base(self, bases, tmp_path):
         model = train(bases[True], KINDS["tokens"](), tmp_path)
@@ -243,8 +296,13 @@ class TestRefusals:
         ],
     )
     def test_an_unknown_kind_is_refused_where_it_acts(self, bases, tmp_path, config):
-        train(bases[False], config, tmp_path, save_embedding_layers=False)
+        model = train(bases[False], config, tmp_path, save_embedding_layers=False)
         run("lookup", tmp_path, 3, "--tensor", "head").fails("cannot apply", "merge_and_unload")
+        if getattr(config, "init_lora_weights", None) == "pissa":  # the live model has its base
+            assert_is_live(embcli.open_source(model), model)
+        else:
+            with pytest.raises(embcli.EmbcliError, match="cannot apply"):
+                embcli.lookup(model, [3], tensor="head")
         assert embcli.diff(bases[False], tmp_path).equal
 
     def test_an_unknown_kind_on_the_table(self, bases, tmp_path):

@@ -13,22 +13,40 @@ from embcli.sources.models import model_config
 from embcli.sources.models.roles import rule_for
 
 _LAYERS = (nn.Embedding, nn.EmbeddingBag)
+_Named = list[tuple[str, nn.Module]]
 
 
 def read_module(module: nn.Module, name: str) -> Contents:
-    if hasattr(module, "peft_config"):
-        raise EmbcliError(
-            f"{name} has a PEFT adapter, so its stored weights are not the ones that it uses",
-            "Pass the result of .merge_and_unload(), or the folder from .save_pretrained().",
-        )
-    layers = {
-        f"{path}.weight".removeprefix("."): layer
-        for path, layer in module.named_modules(remove_duplicate=False)
-        if isinstance(layer, _LAYERS)
+    if any(map(_is_from_peft, module.modules())):
+        return _read_adapted(module, name)
+    modules = list(module.named_modules(remove_duplicate=False))
+    return _read(module, modules, module.state_dict(), name)
+
+
+def _is_from_peft(module: nn.Module) -> bool:
+    return any(kind.__module__.startswith("peft.") for kind in type(module).__mro__)
+
+
+def _read_adapted(module: nn.Module, name: str) -> Contents:
+    from embcli.sources.memory import peft_model
+
+    model = peft_model.base_model(module)
+    modules = list(peft_model.modules_in_use(model))
+    contents = _read(model, modules, peft_model.unadapted_weights(model), name)
+    tensors = {
+        path: replace(tensor, padding=getattr(contents.tensors.get(path), "padding", None))
+        for path, tensor in peft_model.adapted(model, contents.tensors, name).items()
     }
+    is_untied = contents.config and peft_model.unties_head(model)
+    config = {**contents.config, "tie_word_embeddings": False} if is_untied else contents.config
+    return replace(contents, tensors=tensors, config=config)
+
+
+def _read(module: nn.Module, modules: _Named, state: dict[str, Any], name: str) -> Contents:
+    layers = {_weight_name(path): layer for path, layer in modules if isinstance(layer, _LAYERS)}
     config = _config(module)
     # A layer's weight may be computed from other tensors, as under weight normalisation.
-    weights = module.state_dict() | {path: layer.weight for path, layer in layers.items()}
+    weights = state | {path: layer.weight for path, layer in layers.items()}
     tensors = _describe(weights, name)
     if not tensors:
         raise EmbcliError(f"{name} has no weights", "Pass an nn.Embedding, or a model with one.")
@@ -41,7 +59,7 @@ def read_module(module: nn.Module, name: str) -> Contents:
     return Contents(
         "memory",
         tensors,
-        token_tensor=_token_table(module, layers),
+        token_tensor=_token_table(module, modules, layers),
         padding=None if padding_id is None else Padding(padding_id, "the model's configuration"),
         config=config,
     )
@@ -64,7 +82,7 @@ def _config(module: Any) -> dict[str, Any]:
     return {**module.config.to_dict(), "architectures": [type(module).__name__]}
 
 
-def _token_table(module: Any, layers: dict[str, Any]) -> str | None:
+def _token_table(module: Any, modules: _Named, layers: dict[str, Any]) -> str | None:
     """The model's own answer, or its only embedding layer. None leaves it to the tensors' names."""
     try:
         wanted = module.get_input_embeddings()
@@ -72,4 +90,9 @@ def _token_table(module: Any, layers: dict[str, Any]) -> str | None:
         rules = [rule_for(path) for path in layers]
         is_plain = len(rules) == 1 and (rules[0] is None or rules[0].role in ("token", "other"))
         return next(iter(layers)) if is_plain else None
-    return next((path for path, layer in layers.items() if layer is wanted), None)
+    names = (_weight_name(path) for path, each in modules if each is wanted)
+    return next((name for name in names if name in layers), None)
+
+
+def _weight_name(path: str) -> str:
+    return f"{path}.weight".removeprefix(".")
