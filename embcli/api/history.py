@@ -28,6 +28,7 @@ from embcli.core.vocab import Vocab
 from embcli.output.records import Records
 from embcli.output.report import Grid, TokenColumn
 from embcli.sources.checkpoints import Checkpoint, in_order
+from embcli.sources.models.model_config import ties_head
 from embcli.storage.outputs import check_output, writing
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def _follow(
             whole = match_rows(a, b, by)
             chosen = followed.rows_in(whole) if choice.is_given else whole
             found = compare(a, b, whole, chosen, settings)
-            followed.step_back(found, settings.remove_drift)
+            followed.step_back(found, chosen.pairs(a.matrix, b.matrix), _is_head(b))
             names = [_name(run, at) for at in (place - 1, place)]
             steps.insert(0, _step(names, run[place].step, a, b, found, settings, top))
             if isinstance(run[place].source, str) and b.source:
@@ -134,6 +135,10 @@ def _follow(
     }
     rows = Records[FollowedRow](Grid(columns), FollowedRow)
     return HistoryResult(names, steps, rows, settings.remove_drift, None, summary)
+
+
+def _is_head(table: Table) -> bool:
+    return table.origin.role == "head" or bool(ties_head(table.contents.config))
 
 
 def _chosen_rows(

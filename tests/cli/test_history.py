@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers
@@ -109,12 +110,31 @@ def test_a_line_has_the_distance_of_each_step(training_run):
     assert_same_as_command(result, "history", training_run, "--rows", f"{LATE},12")
 
 
-def test_it_shows_when_a_token_began_to_train(training_run):
+@pytest.mark.parametrize("remove_drift", [True, False])
+def test_it_shows_when_a_token_began_to_train(training_run, remove_drift):
     names = checkpoints(training_run)
-    result = embcli.history(training_run, added=True, remove_drift=True)
+    result = embcli.history(training_run, added=True, remove_drift=remove_drift)
     began = {row.token: row.began for row in result.rows}
     assert began == {"<early>": names[1], "<late>": names[2], "<unused>": None}
     assert "No training shows in <unused>" in str(result)
+
+
+def test_unused_trainable_tokens_move_together_and_have_not_begun(training_run, tmp_path):
+    model = transformers.GPT2LMHeadModel.from_pretrained(checkpoints(training_run)[0])
+    used, unused = 100, [101, 102]
+    table = model.get_input_embeddings().weight.data
+    table[[used, *unused]] = table.mean(dim=0)
+    model = peft.get_peft_model(model, peft.TrainableTokensConfig(token_indices=[used, *unused]))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    ids = torch.tensor([[10, used, 11, 12]])
+    for step in range(3):
+        model.save_pretrained(tmp_path / f"checkpoint-{step}")
+        model(ids, labels=ids).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    result = embcli.history(tmp_path, rows=[used, *unused])
+    assert all(min(row.distances) > 0 for row in result.rows)
+    assert [row.began for row in result.rows] == [result.checkpoints[1], None, None]
 
 
 def test_a_picture(training_run, tmp_path):

@@ -162,8 +162,7 @@ def _apply(
 def _ingredients(module: Any) -> object:
     """Equal for two modules only if they compute their weights from the same memory."""
     if (inner := _wrapped(module)) is None:
-        weight = getattr(module, "weight", None)
-        return weight.data_ptr() if hasattr(weight, "data_ptr") else None
+        return module.weight.data_ptr() if hasattr(module, "weight") else None
     found = _ingredients(inner)
     if isinstance(module, BaseTunerLayer):
         if _why_unsupported(module):
