@@ -16,11 +16,11 @@ from pathlib import Path
 from statistics import median
 
 import embcli
-from tests.benchmarks import printing, races, searches
+from tests.benchmarks import printing, races, reordering, searches
 from tests.benchmarks.data import Data
 from tests.benchmarks.measure import measure, warm
 
-RACES = races.RACES | printing.RACES | searches.RACES
+RACES = races.RACES | printing.RACES | reordering.RACES | searches.RACES
 EMBCLI = str(Path(sys.executable).with_name("embcli"))
 MEMORY_CAP = 2 * 10**9
 # A peer that takes longer than this runs once.
@@ -52,14 +52,16 @@ def speed(data, wanted, rounds):
         race = RACES[name](data)
         command = [EMBCLI, *race.ours, *([] if "--format" in race.ours else ["--no-header"])]
         warm([*command, *race.peer])
-        measure(command, race.stdin)
+        measure(command, race.stdin, exit_codes=race.exit_codes)
         ours, theirs = [], []
         for _ in range(rounds):
             if race.first:
                 empty_cache(data)
-            ours.append(measure(command, race.stdin, outputs[0]))
+            ours.append(measure(command, race.stdin, outputs[0], exit_codes=race.exit_codes))
             if not theirs or theirs[0].seconds < SLOW_SECONDS:
-                theirs.append(measure(race.peer, race.peer_stdin, outputs[1]))
+                theirs.append(
+                    measure(race.peer, race.peer_stdin, outputs[1], exit_codes=race.exit_codes)
+                )
         if not race.agree(*outputs):
             raise SystemExit(f"{name}: the answers differ; see {outputs[0]} and {outputs[1]}")
         ratio = median(run.seconds for run in theirs) / median(run.seconds for run in ours)

@@ -86,6 +86,7 @@ class Race:
     first: bool = False  # with embcli's cache empty
     stdin: Path | None = None
     peer_stdin: Path | None = None
+    exit_codes: tuple = (0,)
 
 
 def _gensim(data, kind, command, load, must_reach, first):
