@@ -13,6 +13,7 @@ from embcli.analysis.audit.model_facts import Model
 from embcli.analysis.audit.run import Ignored
 from embcli.api.calls import library_function, pick
 from embcli.api.check_result import CheckFinding, CheckResult
+from embcli.api.edit_advice import with_edit_commands
 from embcli.api.opening import SourceLike, is_stdin, source_of, table_of
 from embcli.core.errors import EmbcliError, UnusedOptionError, reject_unused
 from embcli.core.escapes import quoted
@@ -81,7 +82,8 @@ def check(
     if baseline is not None:
         theirs = _audit_of_baseline(baseline, options, result)
         result, baseline_name = against_baseline(result, theirs), theirs.model.name
-    return CheckResult.of(result, tally, _as_written(ignored), baseline_name, strict, full)
+    report = CheckResult.of(result, tally, _as_written(ignored), baseline_name, strict, full)
+    return with_edit_commands(report, source, options, ignored)
 
 
 def _model_of(source: Any, options: Mapping[str, Any], needs_one_table: bool = False) -> Model:

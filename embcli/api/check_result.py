@@ -72,6 +72,7 @@ class CheckFinding:
     _found: Finding = field(repr=False)
     _table: Table | None = field(repr=False)
     _details: Mapping[str, Any] = field(repr=False)
+    command: str | None = when_present()  # the call of `edit` that the advice ends with
     inherited_ids: Ids | None = when_present()  # with a baseline
     new_ids: Ids | None = when_present()
     used: Records[ScoredRow] | None = when_present()  # the rows that the data set uses

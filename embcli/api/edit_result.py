@@ -129,14 +129,17 @@ def _row_changes(model: EditableModel, plan: Plan) -> Iterator[RowChange]:
 def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[Outcome]:
     yield from (Outcome(r.code, Message(r.text)) for r in plan.repairs if not r.is_mended)
     handled = {(repair.code, repair.tensor) for repair in plan.repairs}
+    padding = [each.value for each in plan.setting_changes if each.path[-1] == "pad_token_id"]
     for finding in findings:
+        if finding.code == "zero-rows" and finding.ids.tolist() == padding[:1]:
+            continue  # It is the padding row, now that the padding ID is right.
         is_handled = handled & {(finding.code, None), (finding.code, finding.tensor)}
         if is_handled or finding.severity == "note":
             continue
         why = _WHY_LEFT.get(finding.code, "no repair is safe")
         if finding.code in ROW_FINDINGS and finding.code not in _WHY_LEFT:
             again = option("reinit_finding", finding.code)
-            why = f"they may hold something learnt, so only {again} discards them"
+            why = f"that may be by design, so only {again} starts them again"
         if finding.code in ROW_FINDINGS and finding.tensor not in plan.starts:
             why = "its rows do not belong to tokens"
         where = (

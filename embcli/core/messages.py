@@ -4,15 +4,18 @@
     as_flags(text)     # Pass --source-format glove.
     as_keywords(text)  # Pass source_format="glove".
 
+`command` does the same for a whole call: `embcli edit m --fix`, or `embcli.edit("m", fix=True)`.
+
 The name and value travel between Unicode noncharacters. A token cannot imitate them, because
 `escapes.quoted` and `escapes.display` write those characters as escapes.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 _START, _VALUE, _END = "\ufdd0", "\ufdd1", "\ufdd2"
 _MENTION = f"{_START}([a-z_]+)(?:{_VALUE}([^{_END}]*))?{_END}"
+_COMMAND = f"{_START}{_VALUE}([^{_END}]*){_END}"
 # Numbers, and placeholders such as FILE, take no quotes in Python.
 _UNQUOTED = r"-?[0-9.]+(?:e-?[0-9]+)?|[A-Z]+"
 
@@ -23,6 +26,19 @@ def option(name: str, value: object = None) -> str:
     return f"{_START}{name}{stated}{_END}"
 
 
+def command(name: str, source: str, **options: str | bool | None) -> str:
+    """Name a whole call. Options that are None or False are left out."""
+    import json
+
+    given = {keyword: value for keyword, value in options.items() if value}
+    return f"{_START}{_VALUE}{json.dumps([name, source, given])}{_END}"
+
+
+def is_command(text: str) -> bool:
+    template = text.template if isinstance(text, Message) else text
+    return template.startswith(_START + _VALUE) and template.endswith(_END)
+
+
 def flag_of(name: str) -> str:
     return f"-{name}" if len(name) == 1 else "--" + name.replace("_", "-")
 
@@ -31,7 +47,8 @@ def as_flags(text: str) -> str:
     text = text.template if isinstance(text, Message) else text
     if _START not in text:
         return text
-    return re.sub(_MENTION, lambda found: f"{flag_of(found[1])} {found[2] or ''}".rstrip(), text)
+    text = re.sub(_MENTION, lambda found: f"{flag_of(found[1])} {found[2] or ''}".rstrip(), text)
+    return _spell_commands(text, _shell_line)
 
 
 def as_keywords(text: str) -> str:
@@ -41,7 +58,39 @@ def as_keywords(text: str) -> str:
             return f"{name}=" if value is None else f"{name}=True"
         return f"{name}={value}" if re.fullmatch(_UNQUOTED, value) else f'{name}="{value}"'
 
-    return re.sub(_MENTION, spell, text) if _START in text else text
+    return _spell_commands(re.sub(_MENTION, spell, text), _python_call) if _START in text else text
+
+
+def _spell_commands(text: str, spell: Callable[[str, str, dict[str, str | bool]], str]) -> str:
+    if _START not in text:
+        return text
+    import json
+
+    def spelled(found: re.Match[str]) -> str:
+        try:
+            return spell(*json.loads(found[1]))
+        except (AttributeError, TypeError, ValueError):  # Other text holds these marks by chance.
+            return found[0]
+
+    return re.sub(_COMMAND, spelled, text)
+
+
+def _shell_line(name: str, source: str, options: dict[str, str | bool]) -> str:
+    import shlex
+
+    def word(text: str) -> str:
+        return f"./{text}" if text.startswith("-") else text  # Only a path can start so.
+
+    words = ["embcli", name, word(source)]
+    for keyword, value in options.items():
+        words.append("-o" if keyword == "output" else flag_of(keyword))
+        words += [word(value)] if isinstance(value, str) else []
+    return shlex.join(words)
+
+
+def _python_call(name: str, source: str, options: dict[str, str | bool]) -> str:
+    arguments = [repr(source), *(f"{keyword}={value!r}" for keyword, value in options.items())]
+    return f"embcli.{name.replace('-', '_')}({', '.join(arguments)})"
 
 
 def options_in(text: str) -> tuple[str, ...]:

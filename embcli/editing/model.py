@@ -12,7 +12,7 @@ from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.editing.settings import Settings
-from embcli.editing.token_tensors import TokenTensors, find_token_tensors
+from embcli.editing.token_tensors import TokenTensors, find_token_tensors, refuse_unknown_tensors
 from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.safetensors import safetensors_file, saved
 from embcli.formats.torch import torch_file
@@ -62,6 +62,11 @@ class EditableModel:
     @cached_property
     def settings(self) -> Settings:
         return Settings(self.folder, self.token_tensors.sizes)
+
+    def require_known_tensors(self, tokens: int) -> None:
+        """Call this before changing any row."""
+        if self.folder:
+            refuse_unknown_tensors(self.contents, self.token_tensors, tokens, self.name)
 
     def require_rewritable_tokens(self) -> None:
         """Call this before changing any token."""

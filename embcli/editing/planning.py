@@ -19,7 +19,6 @@ from embcli.editing import new_tokens
 from embcli.editing.model import EditableModel
 from embcli.editing.plan import Entry, Plan, Reason, Request, Start, Trim
 from embcli.editing.repairs import Repairs
-from embcli.editing.token_tensors import refuse_unknown_tensors
 from embcli.editing.tokenizer_document import framing_ids
 from embcli.editing.trimming import needed_ids, template_texts
 from embcli.sources.models import model_config
@@ -117,10 +116,8 @@ class _Planner:
                 f"{option('like')} names {quoted(unused[0])}, which gets no new row in this edit",
                 f"Pass that token to {option('add')} too, or to {option('reinit')} if it exists.",
             )
-        if changes_rows and model.folder:
-            refuse_unknown_tensors(
-                model.contents, model.token_tensors, len(self._old.vocab), model.name
-            )
+        if changes_rows:
+            model.require_known_tensors(len(self._old.vocab))
         new_tokens.warn_of_bare_words(entries, self._old)
 
     def _token(self, old_id: int) -> str | None:
@@ -157,11 +154,14 @@ class _Planner:
         for item in self._request.reinit:
             for restarts in self._restarts.values():
                 restarts[self._id_of(item, "reinit")] = "reinitialised"
-        in_head = {tensor.name: tensor.kind != "table" for tensor in self._tensors}
         for name, ids in self._request.reinit_in:
+            if name is not None and name not in self._restarts:
+                note(f"the rows of {quoted(name, 200)} do not belong to tokens, so they stay")
+                continue
             # Tied copies start again together, and so do a head and its bias.
+            untied = self._model.token_tensors.untied
             for each, restarts in self._restarts.items():
-                if name is None or in_head[each] == in_head.get(name):
+                if name is None or (each in untied) == (name in untied):
                     restarts.update(dict.fromkeys(ids, "reinitialised"))
 
     def _trim(self, trim: Trim) -> list[int]:

@@ -15,24 +15,30 @@ from embcli.editing.token_tensors import TokenTensor
 _NOISE = 0.01
 # Spare rows need only differ, so that the audit does not report them as duplicates.
 _SPARE_NOISE = 0.001
+_MOST_LEAN = 0.1  # Tokens with the same pieces lean alike, so past this they move at random.
 _SAMPLED_ROWS = 256
 
 
 class RowMaker:
     """Makes the new rows of one tensor. Two tied copies get the same bits from their makers."""
 
-    def __init__(self, tensor: TokenTensor, has_own_head: bool, tokens: int) -> None:
+    def __init__(self, tensor: TokenTensor, is_untied_head: bool, tokens: int) -> None:
         self._tensor, self._matrix = tensor, tensor.matrix
         # A model that is about to write a word predicts its first piece. Only an untied head
         # can use that: a tied row is also the input, which stands for the whole word.
-        self._first_piece_only = tensor.kind != "table" and has_own_head
+        self._first_piece_only = is_untied_head
         self._rows_with_tokens = min(tokens or tensor.rows, tensor.rows)
         self._made: set[bytes] = set()
 
     def row(self, token_id: int, start: Start) -> NDArray[Any]:
         """The stored bits of the row."""
         pieces = self._matrix.rows(np.array(start.pieces, np.int64)).astype(np.float64)
-        pieces = pieces[np.isfinite(pieces).all(axis=1)][: 1 if self._first_piece_only else None]
+        pieces = pieces[np.isfinite(pieces).all(axis=1)]
+        # Head rows with one first piece move apart towards their other pieces, and not at random.
+        # They then differ in a way that means something, and the audit still sees them as new.
+        lean = None
+        if self._first_piece_only and len(pieces) > 1:
+            lean, pieces = pieces[1:].mean(axis=0) - pieces[0], pieces[:1]
         value = pieces.mean(axis=0) if len(pieces) else self._mean
         if self._tensor.kind == "bias":
             return self._encode(self._lowest if start.reason == "spare" else value)
@@ -41,7 +47,9 @@ class RowMaker:
         least = _SPARE_NOISE if start.reason == "spare" else _NOISE
         noise = 0.0 if is_exact else least
         while True:
-            moved = noise and noise * self._deviation * self._direction(token_id)
+            moved = noise and noise * self._direction(
+                token_id, lean if noise < _MOST_LEAN else None
+            )
             bits = self._encode(value + moved)
             digest = blake2b(bits.tobytes(), digest_size=16).digest()
             is_distinct = digest not in self._made
@@ -55,8 +63,10 @@ class RowMaker:
     def _encode(self, value: NDArray[np.float64]) -> NDArray[Any]:
         return dtypes.encode(value, self._tensor.stored.dtype)
 
-    def _direction(self, token_id: int) -> NDArray[np.float64]:
-        return np.random.default_rng(token_id).standard_normal(self._tensor.width)
+    def _direction(self, token_id: int, lean: NDArray[np.float64] | None) -> NDArray[np.float64]:
+        if lean is not None:
+            return lean
+        return self._deviation * np.random.default_rng(token_id).standard_normal(self._tensor.width)
 
     @cached_property
     def _mean(self) -> NDArray[np.float64]:

@@ -20,7 +20,6 @@ from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
 from embcli.storage.scratch import scratch
 
-# A stored head that is tied to the table counts as a "table": it must get the same new rows.
 Kind = Literal["table", "head", "bias"]
 
 _ONE_VOCABULARY = "embcli edits only a model whose tables and head all have the same tokens."
@@ -61,14 +60,23 @@ class TokenTensor:
 class TokenTensors:
     each: list[TokenTensor]  # the token table first
     sizes: frozenset[int]  # every number that stands for the vocabulary's size in this model
+    says_untied: bool
 
     @property
     def rows(self) -> int:
         return self.each[0].rows
 
-    @property
-    def has_own_head(self) -> bool:
-        return any(tensor.kind == "head" for tensor in self.each)
+    @cached_property
+    def untied(self) -> frozenset[str]:
+        """The heads that are not copies of a table, and their biases. This may read them whole."""
+        tables = [] if self.says_untied else [each for each in self.each if each.kind == "table"]
+        heads = [
+            each.name
+            for each in self.each
+            if each.kind == "head" and not any(same_bits(each, table) for table in tables)
+        ]
+        biases = [each.name for each in self.each if each.kind == "bias"]
+        return frozenset([*heads, *biases] if heads else ())
 
 
 def bytes_of(tensor: StoredTensor) -> Blob:
@@ -86,11 +94,8 @@ def find_token_tensors(contents: Contents, source: str) -> TokenTensors:
     _refuse_separate_output(contents.config, rows, source)
     found = {table.name: table for table in tables}
     heads = [] if contents.token_tensor else list(_heads(roles, rows))
-    says_untied = model_config.ties_head(contents.config) is False
     for name in heads:
-        head = TokenTensor(name, "head", contents.tensors[name])
-        is_tied = not says_untied and any(same_bits(head, table) for table in tables)
-        found.setdefault(name, TokenTensor(name, "table", head.stored) if is_tied else head)
+        found.setdefault(name, TokenTensor(name, "head", contents.tensors[name]))
     biases = set(roles.head_biases(heads))
     for name, stored in contents.tensors.items():
         shape, path = stored.shape, module_path(name)
@@ -104,7 +109,8 @@ def find_token_tensors(contents: Contents, source: str) -> TokenTensors:
         _require_plain_floats(tensor, source)
     sizes = {tensor.rows for tensor in found.values()}
     sizes |= model_config.vocabulary_sizes(contents.config)
-    return TokenTensors(list(found.values()), frozenset(sizes))
+    says_untied = model_config.ties_head(contents.config) is False
+    return TokenTensors(list(found.values()), frozenset(sizes), says_untied)
 
 
 def same_bits(first: TokenTensor, second: TokenTensor) -> bool:

@@ -121,7 +121,11 @@ class Vocabulary:
         """The same, with each ID in `avoid` broken into smaller pieces."""
         if self.prepends_space:
             text = text.removeprefix(" ")  # The tokenizer puts this space back.
-        return tuple(piece for each in self.split(text) for piece in self._sound(each, avoid))
+        ids = self.split(text)
+        # Where the whole text is unknown, the space before it is all that is left.
+        if text.strip() and not "".join(self.tokens[each] or "" for each in ids).strip("▁ "):
+            return ()
+        return tuple(piece for each in ids for piece in self._sound(each, avoid))
 
     def pieces_of_token(self, token_id: int, avoid: Collection[int]) -> tuple[int, ...]:
         """The pieces that would spell a token if it were not there. `avoid` holds its ID."""

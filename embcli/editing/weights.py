@@ -75,7 +75,8 @@ def _unchanged(tensor: StoredTensor) -> Iterator[memoryview]:
 def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any]:
     """Kept rows are copied as bytes, never as numbers, so that they keep every bit."""
     starts, old_ids = plan.starts.get(tensor.name, {}), plan.old_ids(tensor.rows)
-    maker = RowMaker(tensor, model.token_tensors.has_own_head, len(model.vocabulary.vocab))
+    is_untied = bool(starts) and tensor.name in model.token_tensors.untied
+    maker = RowMaker(tensor, is_untied, len(model.vocabulary.vocab))
     row_bytes = tensor.width * dtypes.STORAGE[tensor.stored.dtype].itemsize
     step = max(1, CHUNK_BYTES // row_bytes)
     is_new = old_ids < 0

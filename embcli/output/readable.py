@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from embcli.core.escapes import visible
-from embcli.core.messages import as_flags
+from embcli.core.messages import as_flags, is_command
 from embcli.core.wording import listed
 from embcli.output.cells import cell_text, number, prefix_within, text_width
 from embcli.output.report import (
@@ -105,6 +105,9 @@ def _facts(facts: Facts, style: Style) -> list[str]:
     lines = []
     for name, value in zip(names, facts.pairs.values(), strict=True):
         text = cell_text(value, style.precision)
+        if isinstance(value, str) and is_command(value):  # One line, so that it can be copied.
+            lines.append(style.paint(name, "dim") + " " * (indent - text_width(name)) + text)
+            continue
         if indent > style.width * 0.6:  # too little room is left beside the names
             lines += [style.paint(line, "dim") for line in _wrapped(name, style)]
             lines += [f"  {line}" for line in _wrapped(text, style, 2)]

@@ -30,7 +30,8 @@ def finding_sections(finding: CheckFinding, main: Table | None, full: bool) -> l
         rows = _Rows(table, full)
         facts |= _evidence(finding, rows) | _against_baseline(finding, rows) | _usage(finding, rows)
     heading = f"{'inherited ' * finding.inherited}{finding.severity}: {finding.code}"
-    return [Heading(heading), Facts({**facts, "advice": found.advice}), *_rankings(finding, full)]
+    facts |= {"advice": found.advice} | ({"command": finding.command} if finding.command else {})
+    return [Heading(heading), Facts(facts), *_rankings(finding, full)]
 
 
 class _Rows:
