@@ -76,7 +76,7 @@ class Explorer:
 
     def switched_to(self, tensor: str) -> "Explorer":
         """Another table of the same source. `against` is dropped if it has no such table."""
-        table, against = self.source.table(tensor), None
+        table, against = self._table_named(tensor), None
         for name in (tensor, table.origin.role) if self.against else ():
             try:
                 _require_same_width(table, self.against.table(name, seed_is_used=True))  # type: ignore[union-attr]
@@ -85,6 +85,16 @@ class Explorer:
             against = replace(self.against, options=replace(self.against.options, tensor=name))  # type: ignore[type-var, union-attr]
             break
         return Explorer(self.source, table, against)
+
+    def _table_named(self, tensor: str) -> Table:
+        """The metadata describes the first table's rows, and not those of a position table."""
+        source = self.source
+        if source.options.metadata is None:
+            return source.table(tensor)
+        bare = replace(source, options=replace(source.options, metadata=None, metadata_key=None))
+        described, table = source.table(), bare.table(tensor)
+        has_same_rows = table.rows == described.rows
+        return replace(table, row_metadata=described.row_metadata) if has_same_rows else table
 
     def rows(self, ids: Ids) -> list[RowDetails]:
         table, vocab = self.table, self.table.vocab

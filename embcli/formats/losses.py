@@ -1,4 +1,4 @@
-"""What a table has and a format has no place for: its number type, padding ID or tokenizer."""
+"""What a table has and a format has no place for: its dtype, padding ID, tokenizer, metadata."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from embcli.core import dtypes
+from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
+from embcli.core.wording import listed
 
 # These store what `saved.describe` gives.
 _COMPLETE = ("safetensors", "torch")
@@ -26,6 +28,9 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
     """Say what will not come back when the file is read, and how to supply it."""
     if table.contents.subwords:
         note("only the words' vectors are written, so unknown words get none", str(path))
+    if table.row_metadata and format_name != "parquet":
+        columns = listed(list(map(quoted, table.row_metadata.names)))
+        note(f"only Parquet keeps metadata, so this file lacks {columns}", str(path))
     if format_name in _COMPLETE:
         return
     if format_name != "parquet" and table.padding_idx != table.vocab.named_padding_id:

@@ -9,9 +9,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from embcli.core.contents import Padding
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
+from embcli.core.metadata import RowMetadata
 from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions
 from embcli.core.table import Origin, Table
@@ -43,8 +46,18 @@ def recipe_for(table: Table) -> Recipe:
                     break
         else:
             return _reopen, (name, given, table.origin, _version(source))
-    vocab = _PortableVocab(table.vocab)
-    return _rebuild, (table.matrix.to_array(), table.dtype, vocab, table.padding, table.origin)
+    values, vocab = table.matrix.to_array(), _PortableVocab(table.vocab)
+    metadata = table.row_metadata and _copy_in_memory(table.row_metadata, table.rows)
+    return _rebuild, (values, table.dtype, vocab, table.padding, table.origin, metadata)
+
+
+def _copy_in_memory(metadata: RowMetadata, rows: int) -> RowMetadata:
+    from embcli.formats.frames.metadata_file import ColumnsInMemory
+
+    columns = {name: metadata.read(name, np.arange(rows)) for name in metadata.names}
+    copy = ColumnsInMemory(columns, metadata.origin)
+    copy.is_attached = metadata.is_attached
+    return copy
 
 
 def _lasting_name(name: str, source: Source) -> str | None:
@@ -82,10 +95,18 @@ def _reopen(name: str, options: dict[str, Any], origin: Origin, sent: dict[str, 
     return replace(table, origin=origin).as_opened(source.options, owns_source=True)
 
 
-def _rebuild(values: Values, dtype: str, vocab: Vocab, padding: Padding, origin: Origin) -> Table:
+def _rebuild(
+    values: Values,
+    dtype: str,
+    vocab: Vocab,
+    padding: Padding,
+    origin: Origin,
+    metadata: RowMetadata | None,
+) -> Table:
     matrix = MemoryMatrix(values, values.dtype.name)
     matrix.dtype = dtype  # The values are decoded already, and this still names their stored type.
-    source = Source(origin.source, read_table(Table(matrix, vocab, padding)))
+    contents = read_table(Table(matrix, vocab, padding, row_metadata=metadata))
+    source = Source(origin.source, contents)
     return replace(source.table(), origin=origin._replace(tensor=origin.tensor and "weight"))
 
 

@@ -6,8 +6,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import save_file
 
 import embcli
+from embcli.api.browsing import Explorer
 from tests.api_support import assert_same_as_command
 from tests.support import run, save_table
 
@@ -190,3 +192,17 @@ def test_python_passes_a_data_frame_or_lists_and_gets_attributes(bare, file):
     assert [row.text for row in embcli.show_table(pickle.loads(pickle.dumps(table)))] == ["z", "x"]
     with pytest.raises(embcli.EmbcliError, match="cannot be read as columns"):
         embcli.show_table(ROWS, metadata=7)
+
+
+def test_a_format_that_loses_the_columns_says_so(bare, file, tmp_path):
+    given = ("--metadata", file(FRAME.to_csv(index=False)))
+    assert "lacks 'title'" in run("convert", bare, *given, "-o", tmp_path / "out.pt").ok().err
+
+
+def test_the_browser_shows_the_columns_on_the_tables_that_they_describe(file, tmp_path):
+    path = tmp_path / "model.safetensors"
+    save_file({"wte.weight": ROWS, "wpe.weight": ROWS[:3], "lm_head.weight": -ROWS}, path)
+    explorer = Explorer.open(path, {"metadata": file("n\n5\n6\n7\n8\n")})
+    for tensor, expected in {"wpe.weight": {}, "lm_head.weight": {"n": 6}}.items():
+        explorer = explorer.switched_to(tensor)
+        assert explorer.rows(np.array([1]))[0].metadata == expected
