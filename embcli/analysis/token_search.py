@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from embcli.core.dtypes import Ids
+from embcli.core.metadata import RowMetadata
 from embcli.core.notices import progress
 from embcli.core.table import Table
 
@@ -34,14 +35,25 @@ def pattern_of(query: str) -> str:
     return query
 
 
-def all_matches(table: Table, query: str) -> Ids:
-    """Exact matches, then tokens that start with the pattern, then those that contain it."""
+def all_matches(table: Table, query: str, title_column: str | None = None) -> Ids:
+    """Exact matches, then tokens that start with the pattern, then those that contain it.
+
+    With `title_column`, that column of metadata is searched instead, in any letter case.
+    """
     exact = exact_matches(table, query)
     # `[PAD]` or `.` is a token first. As a pattern it would match most of the vocabulary.
     is_literal = bool(table.vocab.match([query])[0])
-    pattern = re.compile(re.escape(query) if is_literal else pattern_of(query))
+    pattern = re.compile(
+        re.escape(query) if is_literal else pattern_of(query), re.IGNORECASE if title_column else 0
+    )
+    columns = table.row_metadata
+    chunks = (
+        _matching_titles(columns, title_column, table.rows, pattern)
+        if columns and title_column
+        else _matching_tokens(table, pattern)
+    )
     ids, ranks = [np.empty(0, np.int32)], list[tuple[bool, int]]()
-    for found in _matches_by_chunk(table, pattern):
+    for found in chunks:
         found = [(row, text) for row, text in found if row not in exact]
         ids.append(np.array([row for row, _ in found], np.int32))
         for _, text in found[: _MOST_RANKED - len(ranks)]:
@@ -51,7 +63,21 @@ def all_matches(table: Table, query: str) -> Ids:
     return np.concatenate([np.array(exact, np.int64), others])
 
 
-def _matches_by_chunk(table: Table, pattern: re.Pattern[str]) -> Iterator[list[tuple[int, str]]]:
+def _matching_titles(
+    columns: RowMetadata, name: str, count: int, pattern: re.Pattern[str]
+) -> Iterator[list[tuple[int, str]]]:
+    with progress("searching", count) as advance:
+        for start in range(0, count, _CHUNK):
+            titles = columns.cells(name, np.arange(start, min(start + _CHUNK, count)))
+            yield [
+                (row, title)
+                for row, title in enumerate(titles, start)
+                if isinstance(title, str) and pattern.search(title)
+            ]
+            advance(len(titles))
+
+
+def _matching_tokens(table: Table, pattern: re.Pattern[str]) -> Iterator[list[tuple[int, str]]]:
     vocab, count = table.vocab, min(table.rows, len(table.vocab))
     is_plain, search = vocab.spelling == "plain", pattern.search
     with progress("searching", count, "tokens") as advance:

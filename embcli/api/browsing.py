@@ -25,7 +25,7 @@ NEIGHBORS_SHOWN = 10
 
 class RowDetails(NamedTuple):
     id: int
-    text: str | None  # the token as it reads
+    text: str | None  # the token as it reads, or the row's title
     norm: float
     mark: str  # "padding", "special", "added" or ""
     values: Values
@@ -70,6 +70,17 @@ class Explorer:
         _require_same_width(table, other)
         return cls(opened, table, other.source and replace(other.source, options=other.opened_with))  # type: ignore[arg-type]
 
+    @cached_property
+    def title_column(self) -> str | None:
+        """The first column of text, which names the rows of a table that has no tokens."""
+        columns = self.table.row_metadata
+        if columns is None or len(self.table.vocab):
+            return None
+        types = {
+            name: str(columns.read(name, np.empty(0, np.int64)).type) for name in columns.names
+        }
+        return next((name for name, type_ in types.items() if "string" in type_), None)
+
     def tables(self) -> dict[str, str]:
         """The name and role of each table that the source has."""
         return self.source.tables
@@ -97,23 +108,22 @@ class Explorer:
         return replace(table, row_metadata=described.row_metadata) if has_same_rows else table
 
     def rows(self, ids: Ids) -> list[RowDetails]:
-        table, vocab = self.table, self.table.vocab
-        values, tokens = table.matrix.rows(ids), vocab.tokens.at(ids.tolist())
-        columns = table.row_metadata
+        table = self.table
+        values, columns = table.matrix.rows(ids), table.row_metadata
         cells = {name: columns.cells(name, ids) for name in columns.names} if columns else {}
         distances = self._distances(ids, values).tolist() if self.is_matched else [None] * len(ids)
         return [
             RowDetails(
                 row,
-                None if token is None else vocab.readable(token, row),
+                text,
                 norm,
                 self._mark(row),
                 values[place],
                 {name: column[place] for name, column in cells.items()},
                 distances[place],
             )
-            for place, (row, token, norm) in enumerate(
-                zip(ids.tolist(), tokens, row_norms(values).tolist(), strict=True)
+            for place, (row, text, norm) in enumerate(
+                zip(ids.tolist(), self._texts(ids), row_norms(values).tolist(), strict=True)
             )
         ]
 
@@ -124,14 +134,15 @@ class Explorer:
     def neighbors(self, row: int) -> list[NearRow]:
         from embcli.api.neighbors import neighbors
 
-        found = neighbors(self._scanned, [row], k=NEIGHBORS_SHOWN)
-        return [NearRow(each.id, each.text, each.score) for each in found]
+        found = list(neighbors(self._scanned, [row], k=NEIGHBORS_SHOWN))
+        texts = self._texts(np.array([each.id for each in found], np.int64))
+        return [NearRow(each.id, text, each.score) for each, text in zip(found, texts, strict=True)]
 
     def exact_matches(self, query: str) -> Ids:
         return np.array(token_search.exact_matches(self.table, query), np.int64)
 
     def matches(self, query: str) -> Ids:
-        return token_search.all_matches(self.table, query)
+        return token_search.all_matches(self.table, query, self.title_column)
 
     def pattern_for(self, query: str) -> str:
         """The `match=` that finds the same tokens as a search."""
@@ -189,6 +200,16 @@ class Explorer:
         order = np.argsort(negated, kind="stable")
         del negated
         return _compact(order)
+
+    def _texts(self, ids: Ids) -> Sequence[str | None]:
+        vocab, columns = self.table.vocab, self.table.row_metadata
+        if columns and self.title_column:
+            return [
+                None if cell is None else str(cell)
+                for cell in columns.cells(self.title_column, ids)
+            ]
+        tokens = zip(vocab.tokens.at(ids.tolist()), ids.tolist(), strict=True)
+        return [None if token is None else vocab.readable(token, row) for token, row in tokens]
 
     def _distances(
         self, ids: Ids, values: Values, before: Matrix | None = None

@@ -67,13 +67,18 @@ class RowColumns(NamedTuple):
         room = width - id_width - 4 - (_NUMBER_WIDTH + 1) * (1 + has_distance)
         token = min(max(room // 2, 8), 30) if len(table.vocab) else _MARK_WIDTH
         has_columns = table.row_metadata is not None and table.row_metadata.names
+        if explorer.title_column:
+            token, has_columns = min(max(room - 6, 8), 60), False
         metadata = max(0, min(room - token - 6, 40)) if has_columns and room - token > 14 else 0
         strip = max(0, room - token - (metadata + 1 if metadata else 0))
         return cls(id_width, token, metadata, has_distance, strip, scale, has_colour)
 
     def header(self, explorer: Explorer) -> Text:
         columns, shown = explorer.table.row_metadata, min(self.strip, explorer.table.dim)
-        cells = [f"{'id':>{self.id}}", fitted("token", self.token)]
+        cells = [
+            f"{'id':>{self.id}}",
+            fitted(visible(explorer.title_column or "token"), self.token),
+        ]
         cells += (
             [fitted(visible(columns.names[0]), self.metadata)] if columns and self.metadata else []
         )
@@ -113,7 +118,9 @@ class RowColumns(NamedTuple):
 
 def row_lines(row: RowDetails, width: int, height: int) -> list[Text]:
     """The selected row: its name, its metadata, and as many values as there is room for."""
-    lines = [Text(fitted(f"{token_label(row.text)}  ID {row.id}".strip(), width), "bold")]
+    number = f"ID {row.id}"
+    name = fitted(token_label(row.text), width - len(number) - 2).rstrip()
+    lines = [Text(f"{name}  {number}".strip(), "bold")]
     facts = [f"norm {_number(row.norm)}", *([row.mark] if row.mark else [])]
     facts += [] if row.distance is None else [f"moved {_distance(row.distance)}"]
     lines += wrapped(", ".join(facts), width)

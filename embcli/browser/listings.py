@@ -67,6 +67,10 @@ class Listing:
             return self._line(started, "lookup", [source, "--text"], last=self.query)
         if self.kind == "finding":
             return command_line("check", source, *started.options, *_tensor(started.tensor))
+        if self.kind == "matches" and (self.query.isdigit() or self.explorer.title_column):
+            # --match finds neither IDs nor titles.
+            rows = ",".join(map(str, self.ids(top, stop).tolist())) or "0"
+            return self._line(started, "show-table", [source, "--rows", rows, "--norm"])
         choice = {
             "norm": ["--sort", "norm", *["--reverse"] * self.is_reversed, *limit],
             "matches": option_words("--match", self.query),

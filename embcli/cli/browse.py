@@ -7,6 +7,7 @@ from embcli.cli.flags.declare import keywords, value
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.messages import flag_of
+from embcli.core.urls import shown_name
 
 
 def command(
@@ -44,21 +45,16 @@ def command(
         for name, given in options.items()
         if name != "tensor" and given is not None and given is not False
         for word in (
-            [flag_of(name)] if given is True else option_words(flag_of(name), _shown(str(given)))
+            [flag_of(name)]
+            if given is True
+            else option_words(flag_of(name), shown_name(str(given)))
         )
     ]
-    started = Invocation(_shown(source), words, source_flags.tensor, against and _shown(against))
+    started = Invocation(
+        shown_name(source), words, source_flags.tensor, against and shown_name(against)
+    )
     # A search runs Python code on another thread. With this, a key waits 0.5 ms for it, not 5.
     sys.setswitchinterval(0.0005)
     browser = Browser(explorer, started)
     browser.run()
     return 2 if browser.return_code == 1 else browser.return_code or 0
-
-
-def _shown(name: str) -> str:
-    """A URL without its password and its signed query, which must not appear on the screen."""
-    scheme, is_url, rest = name.partition("://")
-    if not is_url:
-        return name
-    host, slash, path = rest.partition("?")[0].partition("/")
-    return f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"

@@ -1,6 +1,7 @@
 """The browser through Textual's pilot: keys in, and the text of the screen out."""
 
 import asyncio
+import re
 import shlex
 import subprocess
 import threading
@@ -194,6 +195,20 @@ def test_metadata_shows_beside_the_rows(path, write):
         assert "year: 191" in user.screen
 
     browse(path, script, size=(120, 30), explorer=Explorer.open(path, {"metadata": str(titles)}))
+
+
+def test_documents_go_by_their_titles():
+    async def script(user):
+        await user.press("tab")
+        beside = "\n".join(line.partition("│")[2] for line in user.lines)
+        assert re.search(r"0\.7797 +7 How do I reset", beside)
+        await user.press("slash", *"REFUND")
+        assert "How do I get a refund" in user.screen
+        assert "I forgot my password" not in user.screen
+        assert {"13", "16"} <= set(shlex.split(user.browser.command)[4].split(","))
+
+    explorer = Explorer.open("sample:documents", {"metadata": "sample:titles"})
+    browse("sample:documents", script, explorer=explorer)
 
 
 class Stalling(Matrix):
