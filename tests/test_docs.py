@@ -88,6 +88,13 @@ def test_every_format_and_limit_is_documented():
             assert f"| {limit.name} | {limit.most:,} {limit.unit} |".lower() in page.lower()
 
 
+def test_every_extra_is_documented():
+    declared = text_of(ROOT / "pyproject.toml").partition("optional-dependencies]")[2]
+    extras = re.findall(r"^(\w+) = \[", declared.partition("\n\n")[0], re.MULTILINE)
+    documented = re.findall(r"^\| `(\w+)` \|", text_of(REFERENCE / "extras.md"), re.MULTILINE)
+    assert {*documented, "all"} == set(extras)
+
+
 def test_the_architecture_page_names_files_that_exist():
     paths = re.findall(r"`([a-z_/]+\.py)`", text_of(DOCS / "architecture.md"))
     assert len(paths) > 20
