@@ -79,7 +79,9 @@ class LookupResult(RowsResult[LookupRow]):
         self._columns.require_vectors()
         shape = self._array_shape()
         rows = self._snapshot or self._read(self._table, self._whole)
-        return self._columns.cut(rows.vectors).reshape(shape)
+        vectors = self._columns.cut(rows.vectors).reshape(shape)
+        # A caller who writes to the array must not change the result.
+        return vectors.copy() if self._snapshot else vectors
 
     @property
     def ids(self) -> list[list[int | None]]:

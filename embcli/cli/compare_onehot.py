@@ -28,7 +28,11 @@ def command(
     device: Device = "cpu",
     section: Annotated[
         OneHotSection | None,
-        value("--section", "NAME", "Only onehot, product, values, gradient, cost or differences."),
+        value(
+            "--section",
+            "NAME",
+            "Print one part: onehot, product, values, gradient, cost or differences.",
+        ),
     ] = None,
     code: Code = False,
     *,
@@ -44,7 +48,8 @@ def command(
 
     \b
     Examples:
-      embcli compare-onehot sample:tiny 1 2 2 0 --dim 3
+      embcli compare-onehot --text "the cat sat the" --dim 3
+      embcli compare-onehot random:4x5 2 --section product
       embcli compare-onehot hf:openai-community/gpt2 --text "Hello world"
     """
     source, given = source_and_items(context, source, items, item_flags.text)

@@ -10,8 +10,13 @@ CONTEXT_SETTINGS = {"help_option_names": ["--help"], "max_content_width": 100}
 TYPED_ARGUMENTS = "embcli.arguments"
 
 _SHORT_HELP_LINES = 30
+_FEWEST_OPTIONS = 6  # even on a terminal so narrow that they need more lines
+_EXAMPLES = r"^Examples?:\n.*"
+_SHARED_SECTIONS = ("Items", "Source", "Output")
 # The shared options that -h adds to a command's own, as far as there is room.
-_USUAL_OPTIONS = ("--text", "--dim", "--padding-idx", "--tensor", "--format", "--output", "--seed")
+_USUAL_OPTIONS = ("--text", "--format", "--output", "--tensor")
+# It adds these too where the examples make a random table.
+_NEW_TABLE_OPTIONS = ("--dim", "--padding-idx", "--seed")
 
 
 class HelpfulCommand(TyperCommand):
@@ -20,6 +25,13 @@ class HelpfulCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta[TYPED_ARGUMENTS] = list(args)
         return super().parse_args(ctx, args)
+
+    def format_usage(self, ctx: Any, formatter: Any) -> None:
+        # Every page starts here. Left alone, the formatter is never narrower than 50 columns.
+        import shutil
+
+        formatter.width = min(formatter.width, max(shutil.get_terminal_size().columns, 40))
+        super().format_usage(ctx, formatter)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         # typer writes {SOURCE}, which reads as a choice.
@@ -33,32 +45,46 @@ class HelpfulCommand(TyperCommand):
         for title, records in sections.items():
             if records:
                 with formatter.section(title):
-                    formatter.write_dl(records, col_max=24)
+                    _write_options(formatter, records)
 
     def short_help_page(self, ctx: Any) -> str:
-        """The purpose, the examples, and as many options as fit. Its own come first."""
-        options = [each for each in self.params if each.get_help_record(ctx)]
-        own = [each for each in options if _section_of(each) == "Options" and "-h" not in each.opts]
-        usual = [each for flag in _USUAL_OPTIONS for each in options if flag in each.opts]
-        usual = [each for each in usual if each not in own]
-        while (page := self._page(ctx, own + usual)).count(
-            "\n"
-        ) >= _SHORT_HELP_LINES and own + usual:
-            # --text and --dim matter more than the last of a long list of its own.
-            (usual if len(usual) > 2 or (len(own) < 6 and usual) else own).pop()
+        """The purpose, the examples, and as many options as fit."""
+        found = re.search(_EXAMPLES, self.help or "", re.MULTILINE | re.DOTALL)
+        examples = found[0].rstrip() if found else ""
+        options = self._most_needed_first(ctx, examples)
+        while (page := self._page(ctx, examples, options)).count("\n") >= _SHORT_HELP_LINES:
+            if len(options) <= _FEWEST_OPTIONS:
+                break
+            options.pop()
         return page
 
-    def _page(self, ctx: Any, options: list[Any]) -> str:
-        formatter, text = ctx.make_formatter(), self.help or ""
+    def _most_needed_first(self, ctx: Any, examples: str) -> list[Any]:
+        """The options that the examples use, then the command's own, then the usual shared ones."""
+        options = [
+            each
+            for each in self.params
+            if each.get_help_record(ctx) and _section_of(each) != "Arguments"
+        ]
+        by_flag = {flag: each for each in options for flag in each.opts}
+        own = [each.opts[0] for each in options if _section_of(each) not in _SHARED_SECTIONS]
+        for_new_table = _NEW_TABLE_OPTIONS if re.search("--dim|random:", examples) else ()
+        flags = [*examples.split(), *own, *for_new_table[:2], *_USUAL_OPTIONS, *for_new_table]
+        return [*dict.fromkeys(by_flag[flag] for flag in flags if flag in by_flag and flag != "-h")]
+
+    def _page(self, ctx: Any, examples: str, options: list[Any]) -> str:
+        formatter = ctx.make_formatter()
         self.format_usage(ctx, formatter)
         formatter.write_paragraph()
-        formatter.write_text(text.partition("\n\n")[0])
-        if examples := re.search(r"^Examples?:\n.*", text, re.MULTILINE | re.DOTALL):
-            formatter.write(f"\n{examples[0].rstrip()}\n")
+        formatter.write_text((self.help or "").partition("\n\n")[0])
+        if examples:
+            formatter.write(f"\n{examples}\n")
+        shown = [each for each in self.params if each in options]
+        shown.sort(key=lambda each: _section_of(each) in _SHARED_SECTIONS)
         with formatter.section("Options"):
-            formatter.write_dl([each.get_help_record(ctx) for each in options], col_max=24)
-        formatter.write(f"\n`{ctx.command_path} --help` explains more, and has every option.")
-        return str(formatter.getvalue())
+            _write_options(formatter, [each.get_help_record(ctx) for each in shown])
+        formatter.write_paragraph()
+        formatter.write_text(f"`{ctx.command_path} --help` explains more, and has every option.")
+        return str(formatter.getvalue().rstrip())
 
 
 def grouped_by_job(jobs: dict[str, tuple[str, ...]]) -> type[TyperGroup]:
@@ -81,9 +107,14 @@ def grouped_by_job(jobs: dict[str, tuple[str, ...]]) -> type[TyperGroup]:
             self.format_commands(ctx, formatter)
             records = [parameter.get_help_record(ctx) for parameter in self.get_params(ctx)]
             with formatter.section("Options"):
-                formatter.write_dl([record for record in records if record], col_max=24)
+                _write_options(formatter, [record for record in records if record])
 
     return GroupedCommands
+
+
+def _write_options(formatter: Any, records: list[Any]) -> None:
+    # On a narrow terminal, each description goes below its option.
+    formatter.write_dl(records, col_max=24 if formatter.width >= 60 else 2)
 
 
 def _section_of(parameter: Any) -> str:

@@ -23,7 +23,8 @@ def command(
     side: Annotated[Side | None, value("--side", "SIDE", "Pad on the right or the left.")] = None,
     length: Annotated[int | None, whole_number("--length", "Pad to this length.")] = None,
     pool: Annotated[
-        Pooling | None, value("--pool", "HOW", "Pool as nn.EmbeddingBag does: mean, sum or max.")
+        Pooling | None,
+        value("--pool", "HOW", "Pool as nn.EmbeddingBag does: mean, sum or max."),
     ] = None,
     max_norm: Annotated[
         float | None, real_number("--max-norm", "Scale longer rows down to this norm.", 0)
@@ -37,13 +38,15 @@ def command(
 ) -> None:
     """Print the row of each ID or token, as nn.Embedding does.
 
-    A terminal gets a table with the shapes going in and coming out. A pipe gets TSV, and
-    --format npy an array. With no items, each line of standard input is one sequence.
+    On a terminal it prints a table, with the shapes of the input and the output. In a pipe it
+    prints TSV, and -o FILE.npy saves an array. With no items, it reads one sequence from each
+    line of standard input.
 
     \b
     Examples:
       embcli lookup --text "the cat sat the"
       embcli lookup random:4x5 0 1 2 3 1 --padding-idx 0
+      embcli lookup '[[0,0],[1,2],[3,4]]' 2 1
       embcli lookup hf:google-bert/bert-base-uncased king queen
     """
     source, given = source_and_items(context, source, items, item_flags.text)

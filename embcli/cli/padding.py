@@ -30,7 +30,9 @@ def command(
     sparse: Annotated[bool, flag("--sparse", "Also show the gradient with sparse=True.")] = False,
     section: Annotated[
         PaddingSection | None,
-        value("--section", "NAME", "Only row, batch, gradient, step, mean, sparse or lstm."),
+        value(
+            "--section", "NAME", "Print one part: row, batch, gradient, step, mean, sparse or lstm."
+        ),
     ] = None,
     code: Code = False,
     *,
@@ -46,8 +48,8 @@ def command(
 
     \b
     Examples:
-      embcli padding sample:tiny --dim 4
-      embcli padding sample:vocab --text "the cat sat" "a dog" --side left --lstm
+      embcli padding --text "the cat sat" "a dog" --dim 4
+      embcli padding sample:tiny '[[1, 2, 3], [1]]' --side left --section lstm
       embcli padding hf:google-bert/bert-base-uncased --weight-decay 0.1
     """
     source, given = source_and_items(context, source, items, item_flags.text)

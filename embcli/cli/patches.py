@@ -53,7 +53,7 @@ def command(
 
     \b
     Examples:
-      embcli patches samples/shapes.png
+      embcli patches sample:shapes
       embcli patches sample:shapes --model hf:google/vit-base-patch16-224
     """
     to = output.for_report()

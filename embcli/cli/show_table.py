@@ -32,12 +32,12 @@ def command(
 ) -> None:
     """Print the table, or part of it.
 
-    A terminal gets what fits. A pipe gets all of it as TSV, and --format npy an array. With items
-    or --text, it prints only the rows that they use.
+    On a terminal it prints what fits. In a pipe it prints everything as TSV, and -o FILE.npy saves
+    an array. With items or --text, it prints only the rows that they use.
 
     \b
     Examples:
-      embcli show-table sample:tiny --dim 5
+      embcli show-table --text "the cat sat the" --dim 5
       embcli show-table sample:vocab --match 'ing$' --columns 0:4
       embcli show-table hf:openai-community/gpt2 --norm --sort norm --limit 5
     """

@@ -11,9 +11,9 @@ _OTHER_NAMES = {
     "--pool": ("mode", "pooling"),
     "--lr": ("learning-rate",),
     "--lowercase": ("lower", "uncased", "do-lower-case"),
-    "--format": ("json", "jsonl", "csv", "tsv", "markdown", "output-format"),
+    "--format": ("f", "json", "jsonl", "csv", "tsv", "markdown", "output-format"),
     "--output": ("out", "save"),
-    "--force": ("overwrite",),
+    "--force": ("f", "overwrite"),
     "--seed": ("random-state", "manual-seed"),
     "--limit": ("n", "head", "top"),
     "-k": ("n", "top", "top-k", "topk", "topn", "k", "limit"),
@@ -37,5 +37,5 @@ def advice_for(unknown: str, options: list[str], command: str) -> str:
         meant = [flag for flag, ratio in likeness.items() if ratio == best >= 0.7]
     guess = f"Did you mean {listed(sorted(meant), 6, 'or')}? " if meant else ""
     if not unknown.startswith("--"):
-        return f"{guess}Put -- before items that start with a dash, such as a negative ID."
+        return f"{guess}Put -- before items that start with a dash."
     return f"{guess}See `{command} --help`."

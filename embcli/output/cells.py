@@ -35,6 +35,23 @@ def clipped(text: str, width: int) -> str:
     return text if text_width(text) <= width else prefix_within(text, width - 1) + "…"
 
 
+def wrapped(text: str, width: int, edge: int | None) -> list[str]:
+    """Wrap at spaces by displayed width, which textwrap does not know.
+
+    A word is broken only if it is wider than `edge`.
+    """
+    lines: list[str] = []
+    for word in text.split(" ") if text else []:
+        if lines and text_width(f"{lines[-1]} {word}") <= width:
+            lines[-1] += f" {word}"
+            continue
+        lines.append(word)
+        while edge is not None and text_width(lines[-1]) > edge:
+            start = prefix_within(lines[-1], edge)
+            lines[-1:] = [start, lines[-1][len(start) :]]
+    return lines
+
+
 def fixed(value: float, precision: int) -> str:
     """For the cells of a vector, which line up."""
     if abs(value) >= HUGE and math.isfinite(value):

@@ -15,6 +15,8 @@ from embcli.core.urls import without_credentials
 from embcli.output.style import Style
 
 _LOOKS = {"note": "dim", "warning": "yellow", "error": "red"}
+# Below this width, messages are wrapped. Otherwise each stays one line, which is easier to copy.
+_NARROW_TERMINAL = 80
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_A_FRAME = 0.2
 
@@ -60,8 +62,17 @@ class Console(Listener):
             bar.close()
 
     def _say(self, level: str, lines: list[str]) -> None:
-        label = Style.of(sys.stderr).paint(f"{level}:", _LOOKS[level])
-        self._write(f"{label} " + "".join(f"{visible(as_flags(line))}\n" for line in lines))
+        style, label = Style.of(sys.stderr), f"{level}:"
+        lines = [visible(as_flags(line)) for line in lines]
+        lines[0] = f"{label} {lines[0]}"
+        if sys.stderr.isatty() and style.width < _NARROW_TERMINAL:
+            from embcli.output.cells import wrapped
+
+            # Secrets go first, as wrapping could cut one in two.
+            lines = [*map(_without_secrets, lines)]
+            lines = [part for line in lines for part in wrapped(line, style.width, style.width)]
+        text = "".join(f"{line}\n" for line in lines)
+        self._write(style.paint(label, _LOOKS[level]) + text.removeprefix(label))
 
     def _write(self, text: str) -> None:
         for bar in self._bars:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from embcli.core.escapes import visible
 from embcli.core.messages import as_flags, is_command
 from embcli.core.wording import listed
-from embcli.output.cells import cell_text, number, prefix_within, text_width
+from embcli.output.cells import cell_text, number, text_width, wrapped
 from embcli.output.report import (
     Facts,
     Grid,
@@ -134,18 +134,8 @@ def _histogram(histogram: Histogram, style: Style) -> list[str]:
 
 
 def _wrapped(text: str, style: Style, indent: int = 0) -> list[str]:
-    """Wrap at spaces by displayed width, which textwrap does not know."""
-    width = min(style.width, _PROSE_WIDTH) - indent
-    lines: list[str] = []
-    for word in visible(as_flags(text)).split(" ") if text else []:
-        if lines and text_width(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-            continue
-        lines.append(word)
-        while style.has_edge and text_width(lines[-1]) > style.width - indent:
-            start = prefix_within(lines[-1], style.width - indent)
-            lines[-1:] = [start, lines[-1][len(start) :]]
-    return lines
+    edge = style.width - indent if style.has_edge else None
+    return wrapped(visible(as_flags(text)), min(style.width, _PROSE_WIDTH) - indent, edge)
 
 
 def _joined(lines: list[str]) -> str:

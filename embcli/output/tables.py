@@ -12,7 +12,7 @@ from functools import cached_property
 from tabulate import tabulate
 
 from embcli.output.cells import clipped, column_text, is_numeric, text_width
-from embcli.output.report import Grid
+from embcli.output.report import Grid, TokenColumn
 from embcli.output.style import Style
 from embcli.output.vector_columns import GAP, VectorColumns, VectorLines
 
@@ -62,7 +62,7 @@ def table_lines(
     grids: Sequence[Grid], style: Style, heatmap: bool = False
 ) -> tuple[list[str], list[str]]:
     """The lines of one table made of all the grids, and what was cut to make it fit."""
-    labels = [_label(grids, name, style.precision) for name in grids[0].columns]
+    labels = [_label(grids, name, style.precision) for name in _shown_columns(grids[0])]
     remarks = _Remarks([text for grid in grids for text in grid.remarks or [""] * len(grid)], [])
     vectors = None
     if grids[0].vector_header:
@@ -86,6 +86,19 @@ def table_lines(
     unremarked = _Remarks([""] * len(remarks.beside), [])
     lines = [line for group in upper for line in [*_lines(group, None, unremarked, style), ""]]
     return lines + _lines(last, part, remarks, style) + legend, cuts
+
+
+def _shown_columns(grid: Grid) -> list[str]:
+    """A table that has no vocabulary gets no column of empty tokens."""
+    names = [
+        name
+        for name, column in grid.columns.items()
+        if not isinstance(column, TokenColumn)
+        or column.vocab is None
+        or len(column.vocab)
+        or any(column.stored)
+    ]
+    return names or list(grid.columns)
 
 
 def _label(grids: Sequence[Grid], name: str, precision: int) -> _Label:

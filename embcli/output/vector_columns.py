@@ -15,6 +15,7 @@ from embcli.output.vector_text import VectorText
 GAP = 2
 _MORE = "  ..."
 _FEWEST_DECIMALS = 2
+_FEW_COLUMNS = 3  # where fewer than this fit, another column is worth more than decimals
 _LONGEST_NAME = 16
 
 
@@ -66,13 +67,21 @@ class VectorColumns:
             return whole
         if self._scale is not None:
             return self._swatches(room, self._scale)
-        ends = accumulate(width + GAP for width in self._widths(self._text))
-        shown = max(1, sum(end - GAP + len(_MORE) <= room for end in ends))
-        header, rule, rows, _ = self._lines(self._text, self._widths(self._text)[:shown], GAP)
+        text = self._text
+        if self._fitting(text, room) < _FEW_COLUMNS and (fewer := self._fewer_decimals()):
+            shorter = VectorText(self._values, fewer[-1])
+            text = max(text, shorter, key=lambda each: self._fitting(each, room))
+        shown = self._fitting(text, room)
+        header, rule, rows, _ = self._lines(text, self._widths(text)[:shown], GAP)
         more = _MORE if shown < self.count else ""
         return VectorLines(
             header + more, rule + more.replace(".", "-"), [row + more for row in rows], shown
         )
+
+    def _fitting(self, text: VectorText, room: int) -> int:
+        """How many columns fit before the dots that stand for the rest."""
+        ends = accumulate(width + GAP for width in self._widths(text))
+        return max(1, sum(end - GAP + len(_MORE) <= room for end in ends))
 
     def _fewer_decimals(self) -> list[int]:
         """Never so few that the largest value is left with one significant digit."""

@@ -128,6 +128,7 @@ def _gradients(result: CompareOnehotResult) -> list[Section]:
         Grid(
             dict(zip(names, by_row.values(), strict=True)),
             remarks=[_DIFFERS if differs else "" for differs in differing],
+            caption="Each use of an ID adds 1 to every column of its row's gradient.",
         ),
     ]
 

@@ -40,6 +40,9 @@ def report(result: PaddingResult) -> Report:
         parts["sparse"] = _the_sparse_gradient(table, result.sparse, len(parts) + 1)
     if result.lstm:
         parts["lstm"] = _the_lstm(result.lstm, len(parts) + 1)
+    if result._section not in (None, "row") and not rows[0].lookups:
+        # A section is printed without the verdict, which would say this.
+        parts[str(result._section)].append(_nothing_was_padded(result))
     main = replace(result.rows.grid, json_fields={})
     return Report.of_parts(parts, _verdict(result, rows[0]), main, result._section)
 
@@ -48,7 +51,7 @@ def _without_padding_row(table: Table) -> Report:
     advice = f"Choose one with {option('padding_idx', 'N')}"
     if (end := table.vocab.end_id) is not None and end < table.rows:
         advice += f"; models like this often reuse the end token, {row_name(table, end)}"
-    elif table.is_fresh and len(table.vocab):
+    elif table.is_fresh and len(table.vocab) and not table.vocab.match(["<pad>"])[0]:
         advice += ", or add a <pad> token to the vocabulary"
     return Report(
         [Facts({**table_facts(table), "padding row": f"none ({table.padding.origin})"})],
@@ -105,7 +108,8 @@ def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
         "without": [row.gradient_without for row in rows],
     }
     caption = (
-        "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row."
+        "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row's "
+        "gradient. padding_idx keeps the padding row's at 0."
     )
     return [
         Heading("3. Each row's gradient after backward()"),
@@ -142,9 +146,13 @@ def _the_mean(result: PaddingResult) -> list[Section]:
         "divisor": [divisor for real in mask.sum(axis=1).tolist() for divisor in (real, length)],
         "apart": [gap for distance in distances for gap in (None, distance)],
     }
+    caption = (
+        'Without the mask, padding counts as if it were real. "apart" is the distance between the '
+        "two means."
+    )
     return [
         Heading("5. The mean of each sequence, with and without the mask"),
-        Grid(columns, means.reshape(2 * count, -1)),
+        Grid(columns, means.reshape(2 * count, -1), caption=caption),
     ]
 
 
@@ -157,9 +165,10 @@ def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> l
     return [
         Heading(f"{number}. The same gradient with sparse=True"),
         Grid({**columns, "each number": sparse.values}, caption=caption),
-        f"Its size, {counted(sparse.stored_values, 'number')} here, grows with the batch. A dense "
-        f"gradient's, {sparse.dense_values:,} here, grows with the table. SGD, Adagrad and "
-        "SparseAdam accept a sparse gradient. Adam and AdamW do not.",
+        f"A sparse gradient grows with the batch: here it has "
+        f"{counted(sparse.stored_values, 'number')}. A dense one grows with the table: here it has "
+        f"{sparse.dense_values:,}. SGD, Adagrad and SparseAdam accept a sparse gradient. Adam and "
+        "AdamW do not.",
     ]
 
 
@@ -186,10 +195,7 @@ def _the_lstm(lstm: LstmEffect, number: int) -> list[Section]:
 
 def _verdict(result: PaddingResult, padding_row: TrainedRow) -> str:
     if not padding_row.lookups:
-        return (
-            "Nothing in this batch needed padding. Give sequences of different lengths, "
-            f"as in '[[1, 2], [3]]', or a longer {option('length')}."
-        )
+        return _nothing_was_padded(result)
     gradient = "no gradient" if result.gradient_is_zero else "a gradient"
     fate = "but weight decay moved it" if result.row_moved else "and did not move"
     looked_up = f"Row {padding_row.id} was looked up {counted(padding_row.lookups, 'time')}"
@@ -203,3 +209,13 @@ def _verdict(result: PaddingResult, padding_row: TrainedRow) -> str:
             f"{result.lstm.packed_max_diff:.2g} when packed."
         )
     return verdict
+
+
+def _nothing_was_padded(result: PaddingResult) -> str:
+    from_text = result._table.contents.format == "text"
+    example = '"the cat sat" "a dog"' if from_text else "'[[1, 2], [3]]'"
+    longer = option("length", np.asarray(result.ids).shape[1] + 2)
+    return (
+        "Nothing in this batch needed padding. Give sequences of different lengths, "
+        f"as in {example}, or add {longer}."
+    )

@@ -39,3 +39,19 @@ def test_a_result_does_not_change_when_the_layer_does():
     results = embcli.lookup(weight, [1]), embcli.show_table(weight)
     weight[:] = 0
     assert all(result.vectors.all() and result[0].vector.all() for result in results)
+
+
+@pytest.mark.parametrize("as_source", [lambda layer: layer, embcli.open_table, embcli.open_source])
+def test_a_large_result_survives_training_and_writes_to_its_array(as_source):
+    import torch
+
+    layer = torch.nn.Embedding(1000, 2)
+    before, source, ids = layer.weight.detach().numpy().copy(), as_source(layer), torch.arange(1000)
+    results = embcli.lookup(source, ids), embcli.show_table(source)
+    layer(ids).sum().backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    ids.zero_()
+    for result in results:
+        result.vectors[...] = 0
+        assert np.array_equal(result.vectors.reshape(before.shape), before)
+        assert result[999].id == 999

@@ -215,3 +215,19 @@ def test_csv_on_a_terminal_keeps_each_row_on_one_line(tmp_path):
 def test_a_range_past_the_end_is_noted():
     assert "cut to 2:4" in run("show-table", TINY, "--rows", "2:99").ok().err
     assert run("show-table", TINY, "--rows", "2:4").ok().err == ""
+
+
+def test_a_table_with_no_vocabulary_shows_people_no_token_column():
+    assert "token" not in run("lookup", "random:4x5", 1, "--format", "table").ok().out
+    assert "token" in run("lookup", "random:4x5", 1).ok().out
+
+
+def test_a_narrow_terminal_gets_another_column_before_more_decimals(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    assert "Showing 2 of 8" in run("lookup", "sample:tiny", 1, 2, "--format", "table").ok().out
+
+
+def test_an_error_is_wrapped_on_a_narrow_terminal():
+    screen = on_terminal("lookup", "[[1, 2]]", columns=40, env={"NO_COLOR": "1"}).out
+    assert max(map(len, screen.splitlines())) <= 40
+    assert "taken as a table's weights" in " ".join(screen.split())

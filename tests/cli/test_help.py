@@ -107,3 +107,13 @@ def test_the_wheel_holds_the_samples(tmp_path):
     result = shell(script, tmp_path, {"PYTHONPATH": str(tmp_path / "installed")}).ok()
     assert "\tcat\t" in result.out
     assert "installed" in result.out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_short_help_explains_every_option_of_its_examples(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    examples, _, options = run(command, "-h").ok().out.partition("\nOptions:\n")
+    examples = "\n".join(re.findall(f"embcli {command} .*", examples))
+    # An option for one side, such as --dtype-b, is explained by --help alone.
+    used = {flag for flag in re.findall(r" (--[a-z-]+)", examples) if flag[-2:] not in ("-a", "-b")}
+    assert used <= set(re.findall(r"^  (?:-\w, )?(--[a-z-]+)", options, re.MULTILINE))
