@@ -13,7 +13,7 @@ from embcli.api.calls import Between, Count, library_function
 from embcli.api.items.example import batch_or_example
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.written import ItemOptions
-from embcli.api.opening import SourceLike, table_of
+from embcli.api.opening import SourceLike
 from embcli.api.padding_result import (
     LstmEffect,
     LstmRun,
@@ -76,11 +76,7 @@ def padding(
         reject_unused(others, f"{option('section', section)} leaves it out")
         lstm, sparse = section == "lstm", section == "sparse"
     given = Items.of(items, options)
-    if lstm and source is not None:
-        given.check_available(source, has_default=True)
-        table = table_of(source, options, seed_is_used=True)
-    else:
-        table, given = given.with_table(source, options, has_default=True)
+    table, given = given.with_table(source, options, has_default=True, seed_is_used=lstm)
     batch = batch_or_example(given, table, source, _example)
     result = PaddingResult(
         padding_idx=table.padding_idx, padding_origin=Message(table.padding.origin), _table=table

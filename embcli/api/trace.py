@@ -11,7 +11,7 @@ from embcli.analysis.lookup import real_items
 from embcli.api.calls import Between, Count, library_function
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.written import ItemOptions
-from embcli.api.opening import SourceLike, table_of
+from embcli.api.opening import SourceLike
 from embcli.api.program import Program, offers_code
 from embcli.api.results import ReportResult
 from embcli.api.torch_work import layer_seed, start_torch
@@ -74,7 +74,7 @@ class TraceResult(ReportResult):
 @offers_code
 @library_function(ItemOptions, OpenOptions)
 def trace(
-    source: SourceLike,
+    source: "SourceLike | None" = None,
     items: ItemsLike = None,
     *,
     arch: Arch = "lstm",
@@ -93,10 +93,9 @@ def trace(
     program that gives the same numbers.
     """
     given = Items.of(items, options)
-    given.check_available(source, has_default=True)
-    if given.are_absent:
+    if given.are_absent and source is not None:
         given.reject_options()
-    table = table_of(source, options, seed_is_used=True)
+    table, given = given.with_table(source, options, has_default=True, seed_is_used=True)
     seed, for_lstm = layer_seed(table, options), {"tags": tags, "bidirectional": bidirectional}
     model: Model
     if arch == "transformer":

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from embcli.api.items.given import Written
+import typer
+
 from embcli.api.trace import DEFAULT_TAGS, MOST_LAYERS, Arch, trace
 from embcli.cli.flags.declare import keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.model_flags import Bidirectional
 from embcli.cli.flags.output_flags import Code, OutputFlags
-from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.cli.flags.source_flags import SourceFlags
+from embcli.cli.flags.text_source import OptionalSource, source_and_items
 from embcli.cli.flags.torch_flags import Device
 from embcli.output.emit import emit
 
@@ -34,7 +36,8 @@ class ModelFlags:
 
 
 def command(
-    source: SourceArgument,
+    context: typer.Context,
+    source: OptionalSource = None,
     items: ItemArguments = None,
     device: Device = "cpu",
     code: Code = False,
@@ -51,9 +54,10 @@ def command(
 
     \b
     Examples:
-      embcli trace sample:tiny 0 1 2 3 1 --dim 5
+      embcli trace --text "the cat sat the" --dim 5
       embcli trace sample:vocab the cat saw the dog --arch transformer
     """
+    source, given = source_and_items(context, source, items, item_flags.text)
     to = output.for_code() if code else output.for_report()
     options = keywords(model_flags, item_flags, source_flags)
-    emit(trace(source, Written.of(items), device=device, code=code, **options), to)
+    emit(trace(source, given, device=device, code=code, **options), to)

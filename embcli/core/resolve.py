@@ -167,7 +167,8 @@ class Resolver:
     def _settle_missing(self, batch: Batch, items: list[Item], wanted: list[int]) -> Batch:
         table, sequence_numbers = self._table, batch.sequence_numbers
         words, keep = {}, np.ones(len(items), dtype=bool)
-        for place in np.flatnonzero(batch.ids == NO_ROW).tolist():
+        places = np.flatnonzero(batch.ids == NO_ROW).tolist()
+        for place in places:
             item = items[place]
             if isinstance(item, str):
                 words[place] = item
@@ -176,6 +177,8 @@ class Resolver:
             if self._missing in (None, "error"):
                 where = self._where(batch, place)
                 unknown = isinstance(item, str) and wanted[place] == NO_ROW
+                # Advice that suits the first word alone would fail again on the next.
+                self._unknown_words.update(str(items[each]) for each in places[:_MOST_WORDS_TRIED])
                 raise (
                     self._unknown(str(item), where)
                     if unknown
@@ -243,8 +246,8 @@ class Resolver:
             hint += "Items must be UTF-8: convert them, as with iconv -f shift_jis -t utf-8."
         elif not self._in_text and (is_a_sentence or table.vocab.tokenizer):
             hint += f"{option('text', True)} splits text into tokens. {self._carry_on}"
-        elif ways := self._options_that_find([token]):
-            hint += f"Try {' and '.join(ways)}."
+        elif self._options_that_find([token]):
+            hint += f"Try {' and '.join(self._options_that_find(self._unknown_words))}."
         else:
             hint += self._carry_on
         return EmbcliError(

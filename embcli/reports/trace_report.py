@@ -10,7 +10,7 @@ from embcli.core.batch import NO_ROW
 from embcli.core.escapes import display
 from embcli.core.wording import shape_text
 from embcli.output.report import Column, Facts, Grid, Heading, Report, Section, TokenColumn
-from embcli.reports.describe import row_name, table_summary
+from embcli.reports.describe import row_name, table_facts
 
 if TYPE_CHECKING:
     from embcli.api.trace import TraceResult
@@ -38,7 +38,7 @@ def report(result: TraceResult) -> Report:
 
     weights = "trained" if result.trained else f"untrained, seed {result.seed}"
     sections: list[Section] = [
-        Facts({"table": table_summary(table), "model": f"{result._shape}; {weights}"}),
+        Facts({**table_facts(table), "model": f"{result._shape}; {weights}"}),
         _heading(stages[0]),
         Grid({**labels, "id": ids}, remarks=remarks),
     ]

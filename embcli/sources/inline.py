@@ -12,7 +12,6 @@ from embcli.core.options import OpenOptions
 from embcli.core.segment import UNSPACED_SCRIPTS, Splitting, split_text
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.core.wording import counted
 from embcli.storage.blob import MemoryBlob
 
 PASTED_WEIGHTS = "the pasted weights"
@@ -35,8 +34,7 @@ def read_pasted(name: str, options: OpenOptions, as_vocabulary: bool) -> Content
     options.reject(("source_format", "member", "encoding"), "the weights are not in a file")
     contents = pasted.read(MemoryBlob(to_bytes(name), PASTED_WEIGHTS), options)
     rows, dim = contents.tensors["weight"].shape
-    size = f"{counted(rows, 'row')} of {counted(dim, 'value')}"
-    note(f"the pasted numbers were taken as a table's weights ({size}), not as a batch of IDs")
+    note(f"the pasted numbers were taken as a table's weights ({rows:,} x {dim:,}), not as IDs")
     return contents
 
 

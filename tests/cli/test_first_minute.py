@@ -167,3 +167,43 @@ def test_advice_names_unk_only_where_there_is_one():
 
 def test_a_japanese_sentence_gets_the_hint_of_text():
     run("lookup", "sample:vocab-ja", "猫が好きです").fails("--text")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["1", "2", "7"], "embcli lookup random:8x5"),
+        (["1,2"], "embcli lookup random:3x5"),
+        (["4x5", "1"], "write random:4x5"),
+        (["nn.Embedding(4, 5, padding_idx=0)", "1"], "write random:4x5 --padding-idx 0"),
+        (["Embedding(num_embeddings=10, embedding_dim=3)", "1"], "write random:10x3"),
+        (["the", "cat"], "embcli lookup --text"),
+        (["the cat sat"], "embcli lookup --text"),
+    ],
+)
+def test_what_stands_in_place_of_the_source_gets_advice(arguments, advice):
+    run("lookup", *arguments).fails("no such file", advice)
+
+
+def test_a_mistyped_name_still_gets_its_correction(tmp_path):
+    (tmp_path / "model").mkdir()
+    run("lookup", "modle", 1).fails("Did you mean model?")
+
+
+def test_advice_on_one_word_also_mends_the_rest_of_the_sentence():
+    sentence = ["lookup", "sample:vectors", "--text", "The cat saw the river."]
+    run(*sentence).fails("Try --lowercase and --split words.")
+    run(*sentence, "--lowercase", "--split", "words").ok()
+
+
+def test_trace_makes_its_vocabulary_from_the_text_too():
+    alone = run("trace", "--text", "the cat sat the", "--format", "json").ok()
+    named = run("trace", "sample:tiny", "--text", "the cat sat the", "--format", "json").ok()
+    assert alone.out == named.out
+
+
+@pytest.mark.parametrize("section", [[], ["--section", "gradient"]])
+def test_a_batch_that_needs_no_padding_gets_advice_that_works(section):
+    said = " ".join(run("padding", "--text", "the cat", *section).ok().out.split())
+    assert 'as in "the cat sat" "a dog", or add --length 4.' in said
+    assert "(padding)" in run("padding", "--text", "the cat", "--length", 4, *section).ok().out

@@ -21,7 +21,7 @@ from embcli.core.messages import option
 from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
-from embcli.sources.inline import THE_TEXT, read_text
+from embcli.sources.inline import THE_TEXT, is_pasted, read_text
 from embcli.sources.source import Source
 
 # An ID, a token, a sequence of them, a batch of sequences, an array or a tensor.
@@ -80,6 +80,11 @@ class Items:
                 f'Pass IDs ([0, 1, 2]), tokens (["the", "cat"]) or {option("text", "a sentence")}.',
             )
         if self.are_absent and stdin_is_terminal():
+            if isinstance(source, str) and is_pasted(source):
+                raise EmbcliError(
+                    "the pasted numbers were taken as a table's weights, and no items were given",
+                    "Add IDs (0 1). If the numbers are IDs, put a table first, such as random:4x5.",
+                )
             raise EmbcliError(
                 "no items were given",
                 f'Add IDs (0 1 2), tokens (the cat) or {option("text")} "a sentence", '
@@ -87,12 +92,16 @@ class Items:
             )
 
     def with_table(
-        self, source: "SourceLike | None", options: Mapping[str, Any], has_default: bool = False
+        self,
+        source: "SourceLike | None",
+        options: Mapping[str, Any],
+        has_default: bool = False,
+        seed_is_used: bool = False,
     ) -> tuple[Table, "Items"]:
         """Open the source. With none, make a random table for the words of the text."""
         if source is not None:
             self.check_available(source, has_default)
-            return table_of(source, options), self
+            return table_of(source, options, seed_is_used=seed_is_used), self
         if not self.options.text:
             raise EmbcliError(
                 "there is no source",

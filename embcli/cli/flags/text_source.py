@@ -10,6 +10,7 @@ from embcli.api.items.given import Written
 from embcli.api.opening import names_a_source
 from embcli.cli.flags.source_flags import SOURCE_HELP
 from embcli.cli.help_pages import TYPED_ARGUMENTS
+from embcli.core.errors import EmbcliError
 from embcli.core.segment import has_unspaced_script
 
 OptionalSource = Annotated[
@@ -20,6 +21,7 @@ OptionalSource = Annotated[
 ]
 
 _SUFFIX = r"[^\s.]\.[a-z][a-z0-9]{1,11}$"
+_SIZE = r"([0-9]+)x([0-9]+)|(?:torch\.)?(?:nn\.)?Embedding\(\D*([0-9]+),\D*([0-9]+).*"
 
 
 def source_and_items(
@@ -28,6 +30,8 @@ def source_and_items(
     """The source, or None if the first argument is a sentence, and the items."""
     if first is None and not is_text:
         context.fail('Missing argument SOURCE. Try sample:tiny, or --text "a sentence".')
+    if first and not is_text and not names_a_source(first):
+        _reject_if_not_meant_as_a_path(first, items or [], context.command_path)
     if first is None or not is_text or names_a_source(first) or _looks_like_a_path(first):
         return first, Written.of(items)
     typed = context.meta[TYPED_ARGUMENTS]
@@ -39,7 +43,25 @@ def source_and_items(
     return None, Written.of([first, *(items or ())])
 
 
-def _looks_like_a_path(text: str) -> bool:
+def _reject_if_not_meant_as_a_path(first: str, items: list[str], command: str) -> None:
+    """A newcomer often starts with a size, IDs or words, where the table belongs."""
+    if size := re.fullmatch(_SIZE, first):
+        padding = re.search(r"padding_idx *= *(-?[0-9]+)", first)
+        written = f"random:{size[1] or size[3]}x{size[2] or size[4]}"
+        fix = f"For a new table, write {written}{f' --padding-idx {padding[1]}' if padding else ''}"
+    elif re.fullmatch(r"[0-9]{1,9}(?:[ ,]+[0-9]{1,9})*", first):
+        ids = re.findall(r"\b[0-9]{1,9}\b", " ".join([first, *items]))
+        table = f"random:{max(map(int, ids)) + 1}x5"
+        fix = f"The table comes before the IDs. For a new one, start with: {command} {table}"
+    elif _looks_like_a_path(first, least_likeness=0.8):
+        return
+    else:
+        fix = f'Check the path. For words with no table, write: {command} --text "the cat sat"'
+    raise EmbcliError(f"{first}: no such file or folder", fix)
+
+
+def _looks_like_a_path(text: str, least_likeness: float = 0.9) -> bool:
+    """`least_likeness` is how close the text must be to the name of a file here."""
     if re.search(rf"^(?:\.{{0,2}}|~)[/\\]\S|{_SUFFIX}", text):
         return True
     if len(text.split()) == 1 and re.search(r"[/\\]|^\w+:\S", text, re.ASCII):
@@ -50,4 +72,5 @@ def _looks_like_a_path(text: str) -> bool:
 
     if "/" in text:
         return Path(text).parent.is_dir()
-    return bool(get_close_matches(text, [entry.name for entry in Path().iterdir()], 1, 0.9))
+    names = [entry.name for entry in Path().iterdir()]
+    return bool(get_close_matches(text, names, 1, least_likeness))
