@@ -35,7 +35,9 @@ class VocabFlags:
         SplitName | None,
         value("--split", "HOW", "Split by whitespace (the default), words or char."),
     ] = None
-    lowercase: Annotated[bool, flag("--lowercase", "Put a corpus in lower case.")] = False
+    lowercase: Annotated[
+        bool, flag("--lowercase", "With --from-corpus, lowercase the text first.")
+    ] = False
 
 
 @dataclass(frozen=True)
@@ -63,14 +65,14 @@ class PretrainedFlags:
         value(
             "--unknown",
             "HOW",
-            "What a token gets that --init-from lacks: random (the default), mean or zero.",
+            "The row of a token that --init-from lacks: random (the default), mean or zero.",
         ),
     ] = None
 
 
 def command(
     source: Annotated[
-        str, typer.Argument(metavar="VOCAB", help="A vocabulary, or with --from-corpus a text.")
+        str, typer.Argument(metavar="VOCAB", help="A vocabulary, or a text with --from-corpus.")
     ],
     *,
     save: SaveFlags,

@@ -13,11 +13,14 @@ def command(
     source: SourceArgument,
     input_file: Annotated[
         str | None,
-        value("--input", "FILE", "A data set to check too: IDs, or JSON with input_ids, by line."),
+        value(
+            "--input", "FILE", "Also check a data set. Each line has IDs, or JSON with input_ids."
+        ),
     ] = None,
     text: Annotated[bool, flag("--text", "The data set holds sentences.")] = False,
     baseline: Annotated[
-        str | None, value("--baseline", "SOURCE", "Never fail on what this model has too.")
+        str | None,
+        value("--baseline", "SOURCE", "Do not fail on findings that this model also has."),
     ] = None,
     strict: Annotated[bool, flag("--strict", "Fail on warnings too.")] = False,
     ignore: Annotated[
@@ -44,7 +47,8 @@ def command(
     Examples:
       embcli check sample:vocab --input sample:batch
       embcli check hf:openai-community/gpt2 --verify
-      embcli check hf:distilbert/distilgpt2 --strict --baseline hf:openai-community/gpt2
+      embcli check hf:distilbert/distilgpt2 --strict \\
+        --baseline hf:openai-community/gpt2
     """
     to = output.for_report()
     result = check(

@@ -19,7 +19,7 @@ def command(
         list[str], typer.Argument(metavar="SENTENCE SENTENCE...", help="Each in quotes.")
     ],
     occurrence: Annotated[
-        int | None, whole_number("--occurrence", "Follow the Nth, if a sentence repeats WORD.")
+        int | None, whole_number("--occurrence", "If a sentence repeats WORD, follow the Nth one.")
     ] = None,
     device: Device = "cpu",
     *,

@@ -23,23 +23,30 @@ class EditFlags:
     add: Annotated[Texts, value("--add", "TOKEN", "Add a token. Repeat it for more.")] = None
     add_special: Annotated[Texts, value("--add-special", "TOKEN", "Add a special token.")] = None
     add_file: Annotated[Texts, value("--add-file", "FILE", "Add the token on each line.")] = None
-    like: Annotated[Texts, value("--like", "TOKEN=TEXT", "Start its row from this text.")] = None
+    like: Annotated[
+        Texts, value("--like", "TOKEN=TEXT", "Initialise TOKEN's row from the rows of TEXT.")
+    ] = None
     rename: Annotated[Texts, value("--rename", "OLD=NEW", "Rename a reserved or added token.")] = (
         None
     )
-    reinit: Annotated[Texts, value("--reinit", "ITEM", "Start a token's row again.")] = None
+    reinit: Annotated[Texts, value("--reinit", "ITEM", "Initialise a token's row again.")] = None
     reinit_finding: Annotated[
-        Texts, value("--reinit-finding", "CODE", "Start the rows of a finding again.")
+        Texts, value("--reinit-finding", "CODE", "The same for every row of a finding from check.")
     ] = None
-    multiple_of: Annotated[int | None, whole_number("--multiple-of", "Round the rows up.")] = None
+    multiple_of: Annotated[
+        int | None, whole_number("--multiple-of", "Round the number of rows up to a multiple of N.")
+    ] = None
     fix: Annotated[bool, flag("--fix", "Mend what check finds, where that is safe.")] = False
     trim_to: Annotated[
         Texts, value("--trim-to", "CORPUS", "Keep only the rows that this text needs.")
     ] = None
     min_count: Annotated[
-        int | None, whole_number("--min-count", "Trim rows that it uses less often.")
+        int | None,
+        whole_number("--min-count", "With --trim-to, drop rows used fewer than N times."),
     ] = None
-    keep: Annotated[Texts, value("--keep", "ITEM", "Keep this token, ID or text too.")] = None
+    keep: Annotated[
+        Texts, value("--keep", "ITEM", "With --trim-to, also keep this token, ID or text.")
+    ] = None
     dry_run: Annotated[bool, flag("--dry-run", "Print the plan, and write nothing.")] = False
     force: Annotated[bool, flag("--force", "Replace the model in the output folder.")] = False
 

@@ -35,14 +35,16 @@ def command(
 ) -> None:
     """Draw the table, or some items, as PNG or SVG.
 
-    pca is a map of the rows, heatmap shows their values, norms their lengths with what check finds,
-    and similarity their cosines. With no items it draws the table, or a sample of a large one.
+    --kind pca draws a map of the rows, heatmap their values, norms their lengths, and similarity
+    their cosines. norms also marks the rows that `check` reports. With no items it draws the whole
+    table, or a sample of a large one.
 
     \b
     Examples:
       embcli plot sample:vectors king cat morning --neighbors 4 -o map.png
       embcli plot hf:openai-community/gpt2 --kind norms -o norms.png
-      embcli plot hf:openai-community/gpt2 --tensor position --kind similarity -o wpe.svg
+      embcli plot hf:openai-community/gpt2 --tensor position \\
+        --kind similarity -o wpe.svg
     """
     to = output.for_report()
     result = plot(

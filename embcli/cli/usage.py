@@ -22,7 +22,7 @@ def command(
     ],
     words: Annotated[int, whole_number("--words", "The most words to suggest.", 0)] = 100,
     min_count: Annotated[
-        int, whole_number("--min-count", "Plan a trim that keeps rows used this often.")
+        int, whole_number("--min-count", "Plan a trim to the rows used at least N times.")
     ] = 1,
     *,
     corpus_flags: CorpusFlags,
