@@ -1,17 +1,17 @@
 """`code=True`: a PyTorch program in place of the answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from embcli.api.results import ReportResult
+from embcli.core.frozen import frozen
 from embcli.output.report import Grid, Listing, Report, View
 
 Parameters = ParamSpec("Parameters")
 Answer_co = TypeVar("Answer_co", covariant=True)
 
 
-@dataclass(frozen=True)
+@frozen
 class Program(ReportResult):
     """Source that gives the same numbers without embcli, and leaves them in `output`."""
 

@@ -1,7 +1,7 @@
 """Choose some of a table's rows (`rows=`, `match=`) and columns (`columns=`, `fields=`)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from embcli.analysis.norms import row_norms
 from embcli.analysis.selection import RangesLike, chosen_indexes, matching
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.output.fields import Fields, FieldsLike
@@ -29,7 +30,7 @@ def select_rows(table: Table, rows: RangesLike | None = None, match: str | None 
     return ids if match is None else matching(table, ids, match)
 
 
-@dataclass(frozen=True)
+@frozen
 class Columns:
     """What `lookup` and `show_table` print of each row."""
 

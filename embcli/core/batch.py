@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Literal
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ NO_ROW = -1
 Side = Literal["right", "left"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     """The items of all sequences in one flat array: `[[4, 7], [9]]` has lengths 2 and 1.
 

@@ -1,12 +1,12 @@
 """How to open a source. Each field is the keyword, and the option, of the same name."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal
 
 from embcli.core.dtypes import CastName
 from embcli.core.errors import reject_unused
+from embcli.core.frozen import frozen
 from embcli.core.vocab import Vocab
 
 InitName = Literal["normal", "uniform", "xavier", "transformer"]
@@ -17,7 +17,7 @@ DEFAULT_SEED = 0
 VOCAB_COLUMN_OPTIONS = ("token_column", "id_column")
 
 
-@dataclass(frozen=True)
+@frozen
 class OpenOptions:
     """None and False mean "not given"."""
 

@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, hex_escape, to_bytes
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.output import delimited
@@ -20,7 +21,7 @@ from embcli.output.style import DEFAULT_PRECISION, Style
 from embcli.output.write_behind import write_all
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     format: FormatName
     path: Path | None = None  # None is standard output

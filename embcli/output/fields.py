@@ -1,10 +1,11 @@
 """`--fields`: keep some of the columns of a row command."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.wording import listed
 from embcli.output.records import readable_key
@@ -14,7 +15,7 @@ from embcli.output.report import Column, Grid, RowStream, TokenColumn, View
 FieldsLike = str | Sequence[str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fields:
     """The chosen fields, by their JSON names. `None` stands for the command's usual ones."""
 

@@ -1,12 +1,13 @@
 """What a command hands over to be printed. Commands collect; the renderers format."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Values
+from embcli.core.frozen import frozen
 from embcli.core.vocab import Vocab
 from embcli.output.style import DEFAULT_PRECISION
 
@@ -16,7 +17,7 @@ FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
 Cell = Any
 
 
-@dataclass(frozen=True)
+@frozen
 class TokenColumn:
     """Tokens in their stored form. Renderers ask for the readable form where they show it."""
 
@@ -49,7 +50,7 @@ class TokenColumn:
 Column = Sequence[Cell] | NDArray[Any] | TokenColumn
 
 
-@dataclass(frozen=True)
+@frozen
 class Grid:
     """Rows: some labelled columns, then perhaps a vector each."""
 
@@ -85,26 +86,26 @@ class Grid:
         return self.vector_names or [f"d{column}" for column in range(self.vectors.shape[1])]
 
 
-@dataclass(frozen=True)
+@frozen
 class Facts:
     """Names and values, one pair a line."""
 
     pairs: Mapping[str, Cell]
 
 
-@dataclass(frozen=True)
+@frozen
 class Heading:
     text: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Histogram:
     counts: Sequence[int]
     edges: Sequence[float] | Values  # one more than the counts
     caption: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     """Python source, printed exactly as it is."""
 
@@ -115,7 +116,7 @@ class Listing:
 Section = str | Heading | Facts | Grid | Histogram | Listing
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     """A report command's answer in words and tables. Its JSON comes from the result itself."""
 
@@ -138,7 +139,7 @@ class Report:
         return cls(parts[only], "", tables[-1] if tables else main)
 
 
-@dataclass(frozen=True)
+@frozen
 class RowStream:
     """The answer of a row command. Grids are made as they are pulled, so memory stays flat.
 
@@ -153,7 +154,7 @@ class RowStream:
     heatmap: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class View:
     """How an answer is about to be shown."""
 

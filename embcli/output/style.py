@@ -1,9 +1,9 @@
 """The room and the colours that output for people may use."""
 
 import os
-from dataclasses import dataclass
 from typing import IO, Any
 
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 
 DEFAULT_PRECISION = 4
@@ -13,7 +13,7 @@ _LINES_AROUND_A_TABLE = 8
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "yellow": "33"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Style:
     width: int
     rows: int  # of one table

@@ -10,7 +10,6 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -21,6 +20,11 @@ from embcli.storage import partial
 from embcli.storage.blob import Blob, FileBlob
 from embcli.storage.scratch import scratch
 from embcli.storage.sealed import DamagedEntryError, SealedBlob, seal
+
+try:  # The same function as hashlib's, without the 3 ms that it takes to load OpenSSL.
+    from _blake2 import blake2b
+except ImportError:
+    from hashlib import blake2b
 
 Build = Callable[[IO[bytes]], None]
 

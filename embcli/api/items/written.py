@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain
 
 from embcli.api.items import id_syntax
@@ -11,6 +10,7 @@ from embcli.core import limits
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, unescape_tsv
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.resolve import Missing, Resolver
@@ -18,7 +18,7 @@ from embcli.core.segment import SplitName, Splitting
 from embcli.core.table import Table
 
 
-@dataclass(frozen=True)
+@frozen
 class ItemOptions:
     """How to read the items. Each field is the keyword, and the option, of the same name."""
 

@@ -1,12 +1,12 @@
 """The options that say how to read a corpus."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from embcli.cli.flags.declare import value
+from embcli.core.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class CorpusFlags:
     SECTION = "Corpus"
 

@@ -1,13 +1,13 @@
 """The options that `diff` and `history` share."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from embcli.api.diff import By
 from embcli.cli.flags.declare import flag, real_number, value, whole_number
+from embcli.core.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class DiffFlags:
     SECTION = "Options"
 

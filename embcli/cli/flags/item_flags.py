@@ -1,11 +1,11 @@
 """The ITEMS argument, and the options that say how to read it."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from embcli.cli.flags.declare import flag, value
+from embcli.core.frozen import frozen
 from embcli.core.resolve import Missing
 from embcli.core.segment import SplitName
 
@@ -17,7 +17,7 @@ ItemArguments = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class ItemFlags:
     SECTION = "Items"
 

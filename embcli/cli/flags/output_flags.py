@@ -1,12 +1,12 @@
 """The options that say where an answer goes, and in what format."""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.core.errors import EmbcliError
+from embcli.core.frozen import frozen
 from embcli.core.notices import note
 from embcli.output.emit import Destination
 from embcli.output.report import FormatName
@@ -28,7 +28,7 @@ _SUFFIXES: dict[str, FormatName] = {
 _FOR_PEOPLE = ("table", "markdown")
 
 
-@dataclass(frozen=True)
+@frozen
 class ReportFlags:
     """For a command whose -o is the file that it makes. Its report goes to standard output."""
 
@@ -103,7 +103,7 @@ class ReportFlags:
         return to
 
 
-@dataclass(frozen=True)
+@frozen
 class OutputFlags(ReportFlags):
     output: Annotated[
         str | None, value("--output", "FILE", "Write to a file, in the format of its suffix.", "-o")

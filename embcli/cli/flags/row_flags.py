@@ -1,16 +1,16 @@
 """The options that choose some of a table's rows, and some of the columns that are printed."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from embcli.cli.flags.declare import flag, value
+from embcli.core.frozen import frozen
 
 FieldNames = Annotated[
     str | None, value("--fields", "NAMES", "Print only these fields, such as id,token.")
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class RowFlags:
     SECTION = "Options"
 
@@ -22,7 +22,7 @@ class RowFlags:
     ] = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ColumnFlags:
     SECTION = "Options"
 

@@ -1,15 +1,15 @@
 """The options of a command that saves a table."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from embcli.api.saving import WRITABLE_FORMATS
 from embcli.cli.flags.declare import value
 from embcli.cli.flags.output_flags import Force
+from embcli.core.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class SaveFlags:
     SECTION = "Options"
 

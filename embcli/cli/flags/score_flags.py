@@ -1,15 +1,15 @@
 """The options that say how two vectors are compared."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from embcli.api.scoring import Metric
 from embcli.cli.flags.declare import flag, real_number, value
+from embcli.core.frozen import frozen
 
 Center = Annotated[bool, flag("--center", "Subtract the table's mean row from every vector.")]
 
 
-@dataclass(frozen=True)
+@frozen
 class ScoreFlags:
     SECTION = "Options"
 

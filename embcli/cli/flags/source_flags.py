@@ -1,7 +1,6 @@
 """The SOURCE argument, and the options that say how to open it."""
 
 import os
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +8,7 @@ import typer
 from embcli.cli.flags import completions
 from embcli.cli.flags.declare import flag, parse_whole, value, whole_number
 from embcli.core.dtypes import CastName
+from embcli.core.frozen import frozen
 from embcli.core.notices import note
 from embcli.core.options import DEFAULT_DIM, DEFAULT_SEED, InitName
 
@@ -42,7 +42,7 @@ Seed = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFlags:
     SECTION = "Source"
 
