@@ -14,6 +14,7 @@ from embcli.core.dtypes import CastName, Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.options import DEFAULT_DIM
+from embcli.core.urls import shown_name
 from embcli.formats.images.image import read_image
 from embcli.formats.images.preprocessor import Preparation, Size
 from embcli.nn.patches.weights import PatchWeights
@@ -136,7 +137,7 @@ def patches(
             *_later_stages(prod(grid), weights),
         ),
         embeddings=embedded.final,
-        _image=image,
+        _image=shown_name(image),
         _weights=weights,
     )
 

@@ -17,6 +17,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.core.urls import shown_name
 from embcli.editing.model import open_model
 from embcli.editing.new_tokens import spaces_join_words
 from embcli.editing.plan import Request, Trim
@@ -112,7 +113,7 @@ def usage(
     has_other_tokens = any(options.get(name) is not None for name in ("vocab", "tokenizer"))
     return UsageResult(
         table.origin.source,
-        names,
+        [*map(shown_name, names)],
         counts.documents,
         counts.words,
         counts.tokens,

@@ -2,10 +2,14 @@
 
 import re
 
+# A URL that has been through `Path` keeps only one of its two slashes.
+_AFTER_SCHEME = r"(?<=\w\w)(://|:/(?!/))"
 # A login before the host. A password may hold a slash, so look further after a colon with no port.
-_USER = r"://(?:[^/\s?]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))[^\s?@]*)@"
+_LOGIN = rf"{_AFTER_SCHEME}(?:[^/\s?]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))[^\s?@]*)@"
+_QUERY = r"[^\s'\"]*(?<![:,;])"
+_QUERY_OF_NAME = rf"(?<![\w'\"])(\w\w+:/[^\s?]*)\?{_QUERY}"
 _SECRET_FIELD = r"sig|token|credential|key|auth|pass|secret"
-_SIGNED_QUERY = rf"(?i)(://[^\s?]*)\?(?=[^\s'\"]*(?:{_SECRET_FIELD}))[^\s'\"]*(?<![:,;])"
+_SIGNED_QUERY = rf"(?i)(\w\w:/[^\s?]*)\?(?=[^\s'\"]*(?:{_SECRET_FIELD})){_QUERY}"
 
 
 def is_url(name: str) -> bool:
@@ -16,11 +20,16 @@ def is_url(name: str) -> bool:
 
 def shown_name(name: str) -> str:
     """A source's name for output. A URL loses its user, its password and its query."""
-    return re.sub(_USER, "://", name, count=1).partition("?")[0] if is_url(name) else name
+    return re.sub(_LOGIN, r"\1", name, count=1).partition("?")[0] if is_url(name) else name
 
 
 def without_credentials(text: str) -> str:
-    """A safety net for any message. It keeps harmless queries, since a token may be a URL."""
-    if "://" not in text:
+    """A safety net for any message.
+
+    A URL in quotes may be a token of the vocabulary, so it keeps a query that looks harmless.
+    """
+    if ":/" not in text:
         return text
-    return re.sub(_SIGNED_QUERY, r"\1", re.sub(_USER, "://", text))
+    for secret in (_LOGIN, _QUERY_OF_NAME, _SIGNED_QUERY):
+        text = re.sub(secret, r"\1", text)
+    return text

@@ -14,7 +14,7 @@ from embcli.editing.model import EditableModel
 from embcli.editing.output_file import OutputFile
 from embcli.sources.folders import LocalFolder
 from embcli.storage.output_folder import writing_folder
-from embcli.storage.outputs import check_output, writing
+from embcli.storage.outputs import check_output, no_folder_error, writing
 
 _ANOTHER_NAME = f"Choose another name for {option('output')}."
 
@@ -45,9 +45,7 @@ class Destination:
         self._check_apart_from_source(other_inputs)
         if not self._real.exists():
             if not self._real.parent.is_dir():
-                raise EmbcliError(
-                    f"cannot write {path}: no folder {path.parent}", "Create it first."
-                )
+                raise no_folder_error(path)
         elif not self._real.is_dir():
             raise EmbcliError(f"cannot write {path}: it is a file, not a folder", _ANOTHER_NAME)
         elif Path.cwd().resolve().is_relative_to(self._real):

@@ -16,7 +16,7 @@ def check_output(path: Path, force: bool) -> None:
     """Refuse a path that must not be written. Call it after opening the inputs, before the work."""
     if not path.exists():
         if not path.parent.is_dir():
-            raise EmbcliError(f"cannot write {path}: no folder {path.parent}", "Create it first.")
+            raise no_folder_error(path)
         return
     status = path.stat()
     if open_files.is_input(status):
@@ -30,6 +30,15 @@ def check_output(path: Path, force: bool) -> None:
         )
     if stat.S_ISREG(status.st_mode) and not force:
         raise EmbcliError(f"{path} already exists", f"Pass {option('force', True)} to replace it.")
+
+
+def no_folder_error(path: Path) -> EmbcliError:
+    if len(path.parts) > 1 and len(path.parts[0]) > 2 and path.parts[0].endswith(":"):
+        return EmbcliError(
+            f"cannot write to {path.parts[0]}//, as embcli writes only on this machine",
+            "Name a local path, and upload the result.",
+        )
+    return EmbcliError(f"cannot write {path}: no folder {path.parent}", "Create it first.")
 
 
 def refuse_stale(*companions: Path) -> None:

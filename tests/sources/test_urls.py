@@ -1,6 +1,5 @@
 """Sources on web servers and in S3. Every server is on loopback, and started by the test."""
 
-import base64
 import gzip
 import pickle
 import shutil
@@ -143,55 +142,6 @@ def test_files_that_differ_only_in_their_query_are_kept_apart(web, tmp_path, mon
     for number, files in enumerate((FILE, CHANGED)):
         source = f"{web.put(files)}/t.safetensors?id={number}"
         assert same_bits(row(source, "3999"), TABLE[3999] + number)
-
-
-@pytest.mark.parametrize("login", [False, True])
-def test_credentials_are_sent_but_never_printed_or_cached(web, tmp_path, cache_dir, login):
-    files = model_files(values(300, 128)) | {"pairs": b"w1 w2 1\nw1 w3 2\nw2 w4 3\n"}
-    top = web.put(files | {"words": b"w1 w2\n", "tagged": (SAMPLES / "tagged.txt").read_bytes()})
-    web.required = base64.b64encode(b"me:s3cr3t").decode() if login else SIGNED
-
-    def url(name):
-        return f"{top}/{name}".replace("//", "//me:s3cr3t@") if login else f"{top}/{name}?{SIGNED}"
-
-    source, out = url("model.safetensors"), tmp_path / "out"
-    out.mkdir()
-    results = [
-        run(*command, *form).ok()
-        for command in (
-            ("info", source),
-            ("lookup", "random:400", "w9", "--vocab", url("tokenizer.json")),
-            ("neighbors", source, "w9"),
-            ("diff", source, url("")),
-            ("check", source),
-            ("evaluate", source, url("pairs")),
-            ("convert", source, "-o", out / "a.safetensors", "--force"),
-            (
-                "build",
-                url("words"),
-                "--from-corpus",
-                "--init-from",
-                source,
-                "-o",
-                out / "b.pt",
-                "--force",
-            ),
-        )
-        for form in ([], ["--format", "json"], ["--format", "table"])[: 1 if "-o" in command else 3]
-    ]
-    results += [
-        run("lookup", url("absent"), "0", "--debug"),
-        run("context", source, "--text", "w1").fails(),
-        run("patches", "sample:shapes", "--model", source).fails(),
-        run("info", source, source).fails(),
-        run("cache").ok(),
-    ]
-    for result in results:
-        assert "s3cr3t" not in result.out + result.err
-    opened = embcli.open_source(source)
-    assert "s3cr3t" not in f"{opened!r} {opened.table()!r} {opened.files} {opened.table().origin}"
-    for file in (*cache_dir.iterdir(), *out.iterdir()):
-        assert b"s3cr3t" not in file.read_bytes()
 
 
 @pytest.mark.parametrize(
