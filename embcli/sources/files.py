@@ -39,10 +39,10 @@ def open_blob(name: str) -> Blob:
         from embcli.sources.remote.urls import open_url
 
         return open_url(name)
-    return _open_path(name)
+    return open_path(name)
 
 
-def _open_path(name: str) -> Blob:
+def open_path(name: str) -> Blob:
     path = Path(name)
     if name.endswith(partial.SUFFIX):
         raise EmbcliError(

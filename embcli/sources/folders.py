@@ -10,7 +10,7 @@ from typing import Any
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.detect import refuse_impostor
-from embcli.sources.files import open_blob
+from embcli.sources.files import open_path
 from embcli.storage.blob import Blob
 
 
@@ -128,7 +128,7 @@ class Folder(ABC):
 
 class LocalFolder(Folder):
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        self.path, self.name = path, _as_source(path)
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -164,10 +164,16 @@ class LocalFolder(Folder):
         return os.path.isfile(self.path / name)  # noqa: PTH113
 
     def _open(self, name: str) -> Blob:
-        return open_blob(self.path_of(name))
+        return open_path(self.path_of(name))
 
     def path_of(self, name: str) -> str:
-        return str(self.path / name)
+        return _as_source(self.path / name)
 
     def for_transformers(self) -> tuple[str, str | None]:
         return self.name, None
+
+
+def _as_source(path: Path) -> str:
+    """A path that cannot be taken for `hf:ORG/NAME` or another scheme when it is opened."""
+    text = str(path)
+    return f"./{text}" if text.find(":") > 1 and ":" in path.parts[0] else text
