@@ -24,6 +24,7 @@ from embcli.core.notices import progress
 from embcli.core.options import OpenOptions, seed_or_default
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
+from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.output.records import Records
 from embcli.output.report import Grid, TokenColumn
@@ -64,13 +65,14 @@ def history(
     through all steps. `plot` names a .png or .svg file to draw the result in.
     """
     is_list = isinstance(checkpoints, list | tuple | Iterator)
-    run = in_order([*(checkpoints if is_list else [checkpoints]), *more])  # type: ignore[misc]
+    sources = [*(checkpoints if is_list else [checkpoints]), *more]  # type: ignore[misc]
+    run = in_order(sources, options.get("no_cache", False))
     if len(run) < 2:
         for only in run:
             Side(only.source, options).open()  # If it is no source at all, say that.
         raise EmbcliError(
             f"history needs two checkpoints or more, and found {len(run)}",
-            "Name a local folder that holds checkpoint-50, checkpoint-100 and so on, or list them.",
+            "Name a folder that holds checkpoint-50, checkpoint-100 and so on, or list them.",
         )
     path = None if plot is None else _plot_path(plot, force)
     settings = Settings(atol, remove_drift, seed_or_default(options.get("seed")))
@@ -157,7 +159,7 @@ def _chosen_rows(
 
 def _name(run: list[Checkpoint], place: int) -> str:
     source = run[place].source
-    return source if isinstance(source, str) else f"checkpoint {place}"
+    return shown_name(source) if isinstance(source, str) else f"checkpoint {place}"
 
 
 def _step(

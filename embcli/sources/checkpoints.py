@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from embcli.core.escapes import visible
 from embcli.core.notices import note
+from embcli.core.urls import shown_name
 from embcli.core.wording import listed
-from embcli.sources.folders import LocalFolder
+from embcli.sources.folder_kinds import is_piece
+from embcli.sources.folders import Folder
 from embcli.sources.models.model import weights_in
+from embcli.sources.schemes import folder_named, has_scheme
 
 _NUMBER = r"[0-9]{1,18}"
 _STEP = rf"(?i)(?:steps?|checkpoint|ckpt|iter(?:ation)?)[-_=]?({_NUMBER})(?!\.?[0-9])"
@@ -24,54 +27,68 @@ class Checkpoint(NamedTuple):
     step: int | None = None
 
 
-def in_order(sources: Sequence[Any]) -> list[Checkpoint]:
+def in_order(sources: Sequence[Any], no_cache: bool = False) -> list[Checkpoint]:
     """Replace each run's folder by its checkpoints, and sort names that differ only in numbers.
 
     Anything else, such as the base model before `checkpoint-50 checkpoint-100`, keeps its place.
     """
     expanded: list[Any] = []
+    is_alone = len(sources) == 1
     for source in sources:
         name = os.fspath(source) if isinstance(source, os.PathLike) else source
-        inside = _run_in(Path(name), len(sources) == 1) if isinstance(name, str) and name else []
-        expanded += inside or [name]
+        # In a list, a remote name is one checkpoint: looking into each would cost many requests.
+        may_be_run = isinstance(name, str) and (is_alone or not has_scheme(name))
+        folder = folder_named(name, no_cache) if may_be_run else None
+        expanded += (folder and _run_in(folder, is_alone)) or [name]
     ordered = [Checkpoint(source) for source in expanded]
-    for places in _families(expanded):
-        names = [expanded[place] for place in places]
-        numbered = sorted(zip(_steps(names), map(_numbers, names), names, strict=True))
-        for place, (step, _, name) in zip(places, numbered, strict=True):
-            ordered[place] = Checkpoint(name, step)
+    # The digits of a URL's signature say nothing about the order.
+    shown = [shown_name(source) if isinstance(source, str) else source for source in expanded]
+    for places in _families(shown):
+        names = [shown[place] for place in places]
+        numbered = sorted(zip(_steps(names), map(_numbers, names), names, places, strict=True))
+        for place, (step, *_, given_at) in zip(places, numbered, strict=True):
+            ordered[place] = Checkpoint(expanded[given_at], step)
     return ordered
 
 
-def _run_in(path: Path, is_alone: bool) -> list[str]:
+def _run_in(folder: Folder, is_alone: bool) -> list[str]:
     """In a list of sources, a folder that has weights of its own stands for those."""
-    if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises for a name that is too long
+    has_own_weights = _is_in_pieces(folder) or not all(map(_is_numbered, weights_in(folder)))
+    if has_own_weights and not is_alone:
         return []
-    own_weights = [name for name in weights_in(LocalFolder(path)) if not _is_numbered(name)]
-    if own_weights and not is_alone:
-        return []
-    entries = [entry.name for entry in sorted(path.iterdir()) if _is_checkpoint(entry)]
+    entries = _checkpoints_in(folder)
     families = sorted(_families(entries), key=len)
     if not families:
-        return _run_in(path / "checkpoints", is_alone)
+        is_deeper = "checkpoints" in folder.subfolder_names
+        return _run_in(folder.subfolder("checkpoints"), is_alone) if is_deeper else []
     names = [entries[place] for place in families[-1]]
     if others := [visible(name) for name in entries if name not in names]:
-        note(f"leaving out {listed(others)}: named unlike the other checkpoints", str(path))
-    if own_weights:
-        note("leaving out its own model, which has no step; list it after the others", str(path))
-    return [str(path / name) for name in names]
+        note(f"leaving out {listed(others)}: named unlike the other checkpoints", folder.name)
+    if has_own_weights:
+        note("leaving out its own model, which has no step; list it after the others", folder.name)
+    return [folder.path_of(name) for name in names]
 
 
 def _is_numbered(name: str) -> bool:
     return bool(re.search("[0-9]", name)) and not re.search(_NO_CHECKPOINT, name)
 
 
-def _is_checkpoint(path: Path) -> bool:
-    if not _is_numbered(path.name):
-        return False
-    if path.is_dir():
-        return bool(weights_in(LocalFolder(path)))
-    return bool(re.fullmatch(_TABLE_FILE, path.name))
+def _is_in_pieces(folder: Folder) -> bool:
+    """Whether it is one checkpoint that many processes wrote. Their numbers are not steps."""
+    return any(map(is_piece, [*folder.names, *(f"{name}/" for name in folder.subfolder_names)]))
+
+
+def _checkpoints_in(folder: Folder) -> list[str]:
+    names = [
+        name
+        for name in filter(_is_numbered, folder.names)
+        if re.fullmatch(_TABLE_FILE, name) and not is_piece(name)
+    ]
+    for name in filter(_is_numbered, folder.subfolder_names):
+        inner = folder.subfolder(name)
+        if not is_piece(f"{name}/") and (weights_in(inner) or _is_in_pieces(inner)):
+            names.append(name)
+    return sorted(names)
 
 
 def _families(sources: Sequence[Any]) -> list[list[int]]:

@@ -82,6 +82,14 @@ def read_as_first(
     return None
 
 
+def is_piece(name: str) -> bool:
+    """Whether a file, or a subfolder if `name` ends in `/`, is only part of a larger source."""
+    if name.endswith("/"):
+        markers = (marker for kind in FOLDER_KINDS if kind.parts for marker in kind.markers)
+        return any(marker.endswith("/") and _matches(name, marker) for marker in markers)
+    return any(kind.has_part(name) for kind in FOLDER_KINDS)
+
+
 def _has_match(folder: Folder, marker: str) -> bool:
     if marker.endswith("/"):
         return any(_matches(name, marker[:-1]) for name in folder.subfolder_names)

@@ -4,13 +4,19 @@ A scheme's reader is `read(name: str, options: OpenOptions, as_vocabulary: bool)
 Its module is imported only when the scheme is used.
 """
 
+import os
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
 from embcli.core.urls import is_url
 from embcli.sources.inline import is_pasted, read_pasted
+
+if TYPE_CHECKING:
+    from embcli.sources.folders import Folder
 
 # How a name starts, and its reader as "module.function" under embcli.sources.
 SCHEMES = {
@@ -23,6 +29,23 @@ _URL, _LOCAL = "remote.urls.read_url", "local.read_path"
 
 def has_scheme(name: str) -> bool:
     return name.startswith(tuple(SCHEMES)) or is_url(name)
+
+
+def folder_named(name: str, no_cache: bool) -> "Folder | None":
+    """The folder that a name stands for. None for a file, or where there is no listing."""
+    if name.startswith("hf:"):
+        from embcli.sources.hub.folder import hub_folder
+
+        return hub_folder(name, no_cache)
+    if is_url(name):
+        from embcli.sources.remote.urls import folder_at
+
+        return folder_at(name, no_cache)
+    from embcli.sources.folders import LocalFolder
+
+    # Not Path.is_dir, which raises for a name that is too long.
+    is_folder = not has_scheme(name) and os.path.isdir(name)  # noqa: PTH112
+    return LocalFolder(Path(name)) if is_folder else None
 
 
 def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) -> Contents:

@@ -84,3 +84,12 @@ def test_a_sibling_outside_the_folder_is_refused(keep):
     assert file.sibling("absent.bin") is None
     with pytest.raises(embcli.EmbcliError, match="outside its folder"):
         file.sibling("../../config.json")
+
+
+def test_a_runs_folder_stands_for_its_checkpoints(keep):
+    if not keep.has_listing:
+        pytest.skip("the checkpoints cannot be found without a listing")
+    steps = {f"run/checkpoint-{step}": model_files(INNER * step) for step in (100, 50)}
+    top = keep({f"{at}/{name}": files[name] for at, files in steps.items() for name in files})
+    names = embcli.history(f"{top}/run").checkpoints
+    assert names == [f"{top}/run/checkpoint-{step}" for step in (50, 100)]

@@ -137,3 +137,14 @@ def test_a_part_of_another_shape_is_an_error(tmp_path):
     write_folder(tmp_path, meta_files(0, dim=8))
     (tmp_path / "consolidated.01.pth").write_bytes(meta_files(1)["consolidated.01.pth"])
     run("show-table", tmp_path).fails("consolidated.01.pth holds [12, 2]", "[3, 8]")
+
+
+def test_history_takes_parts_for_one_checkpoint_and_not_for_steps(tmp_path):
+    megatron = {
+        name.partition("/")[2]: data for name, data in megatron_files().items() if "/" in name
+    }
+    for layout, files in (("meta", meta_files(0, dim=8)), ("megatron", megatron)):
+        steps = [str(write_folder(tmp_path / layout / f"iter_{n}", files)) for n in (20, 100)]
+        for given in (steps, tmp_path / layout):
+            assert embcli.history(given).checkpoints == steps
+        run("history", steps[0]).fails("found 1")

@@ -32,6 +32,13 @@ def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Co
     return read_folder(folder, options, as_vocabulary)
 
 
+def hub_folder(source: str, no_cache: bool) -> Folder | None:
+    address = Address.parse(source)
+    repository = Repository(address, no_cache, as_vocabulary=False)
+    is_file = address.path and repository.has(address.path)
+    return None if is_file else HubFolder(repository, address.path)
+
+
 def open_hub_file(source: str) -> Blob:
     """A file that a command reads once, such as a corpus or an image. Nothing is cached."""
     address = Address.parse(source)

@@ -8,7 +8,10 @@ from embcli.core.options import OpenOptions
 from embcli.sources.folder_kinds import FOLDER_KINDS
 from embcli.sources.folders import Folder
 from embcli.sources.reading import read_file, read_folder
+from embcli.sources.schemes import folder_named
 from embcli.storage.blob import Blob
+
+_WEB = ("http://", "https://")
 
 
 def read_url(url: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
@@ -43,6 +46,18 @@ def open_url(url: str) -> Blob:
     return folder.open(name)
 
 
+def folder_at(url: str, no_cache: bool) -> Folder | None:
+    """None for a file, and for any name on a web server, which gives no listing."""
+    if path := _local_path(url):
+        return folder_named(path, no_cache)
+    if url.lower().startswith(_WEB):
+        return None
+    folder, name = _locate(url, no_cache)
+    if not name:
+        return folder
+    return None if folder.has(name) else folder.subfolder(name)
+
+
 def _local_path(url: str) -> str | None:
     if not url.startswith(("file:///", "file://localhost/")):
         return None
@@ -52,7 +67,7 @@ def _local_path(url: str) -> str | None:
 
 
 def _locate(url: str, no_cache: bool) -> tuple[Folder, str]:
-    if url.lower().startswith(("http://", "https://")):
+    if url.lower().startswith(_WEB):
         from embcli.sources.remote.web import WebFolder
 
         return WebFolder.holding(url, no_cache)
