@@ -62,6 +62,7 @@ class InfoResult(ReportResult):
     position_offset: int | None
     parameters: int | None
     parameter_share: float | None = None
+    metadata: tuple[str, ...] | None = when_present()  # the names of the columns
     stats: Summary | None = when_present()
     tensors: Records[ListedTensor]
     _tying_evidence: str = field(repr=False)
@@ -103,6 +104,7 @@ def info(
         padding_origin=Message(table.padding.origin),
         input_scale=scale if origin.role == "token" else None,
         parameter_share=table.rows * table.dim / result.parameters if result.parameters else None,
+        metadata=tuple(table.row_metadata.names) if table.row_metadata else None,
         stats=summarise(table.matrix) if stats else None,
         _table=table,
     )

@@ -137,15 +137,18 @@ class PairsResult(RowsResult[ScoredPair]):
         return self._fields.applied_to(stream, view)
 
     def _rows(self, view: View) -> Iterator[Grid]:
-        of_a, of_b = _metadata_of_pairs(self._table)
+        (of_a, of_b), metadata = _metadata_of_pairs(self._table), self._table.row_metadata
         nothing = _Pairs(TokenColumn([]), TokenColumn([]), [], [], np.empty(0))
         for pairs in chain(self._pairs, [nothing]):
             grid = Grid(
                 {"a": pairs.a, "b": pairs.b, "score": pairs.scores},
                 json_fields={"a_id": pairs.a_ids, "b_id": pairs.b_ids},
             )
-            grid = of_a.added_to(grid, pairs.a_ids, self._fields, view)
-            yield of_b.added_to(grid, pairs.b_ids, self._fields, view)
+            # Column by column, so that a_title stands next to b_title.
+            for column in metadata.names if metadata else ():
+                grid = of_a.only(column).added_to(grid, pairs.a_ids, self._fields, view)
+                grid = of_b.only(column).added_to(grid, pairs.b_ids, self._fields, view)
+            yield grid
 
 
 @library_function(ItemOptions, OpenOptions)

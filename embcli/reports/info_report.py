@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from embcli.analysis.summary import Summary
@@ -36,13 +37,23 @@ def report(result: InfoResult, precision: int) -> Report:
     if result.bytes is not None:
         facts["size"] = byte_size(result.bytes)
     facts |= _token_facts(result) | {"padding row": _padding_text(table)}
+    if result.metadata:
+        facts["metadata"] = listed(list(map(display, result.metadata)), 20)
     if is_model:
         facts |= _model_facts(result, precision)
     if result.stats:
         facts |= _summary_facts(result.stats, precision)
     sections: list[Section] = [_tensors(result)] if is_model or is_reshaped else []
-    main = _plain_fields(result) if table.is_fresh else result.tensors.grid
+    main = _plain_fields(result) if table.is_fresh else _tensors_with_stats(result)
     return Report([*sections, Facts(facts)], _verdict(table), main)
+
+
+def _tensors_with_stats(result: InfoResult) -> Grid:
+    """For TSV. The statistics go on the line of the table that was measured."""
+    grid, stats = result.tensors.grid, result.stats._asdict() if result.stats else {}
+    chosen = [tensor.chosen for tensor in result.tensors]
+    added = {name: [value if each else None for each in chosen] for name, value in stats.items()}
+    return replace(grid, columns={**grid.columns, **added})
 
 
 def _plain_fields(result: InfoResult) -> Grid:

@@ -129,6 +129,8 @@ def test_stats_agree_with_numpy(tmp_path, monkeypatch):
     expected = [finite.min(), finite.max(), finite.mean(), finite.std()]
     expected += [0, np.median(norms), norms.mean(), norms.max(), 1, 2]
     assert list(stats.values()) == pytest.approx(expected, rel=1e-12)
+    header, line = run("info", tmp_path / "t.safetensors", "--stats", "--format", "tsv").tsv()
+    assert dict(zip(header[6:], map(float, line[6:]), strict=True)) == stats
 
 
 def test_stats_of_nothing_finite(tmp_path):

@@ -149,12 +149,8 @@ def test_each_command_puts_the_columns_after_its_own(words, file):
     chosen = run("neighbors", words, "--all", "-k", 1, *given, "--fields", "query_topic,topic")
     assert chosen.tsv()[1:] == [["w", "x"], ["x", "w"], ["y", "z"], ["z", "y"]]
     header, pair = run("similarity", words, "--all", "--min-score", 0.99, *given).tsv()
-    assert dict(zip(header[3:], pair[3:], strict=True)) == {
-        "a_topic": "w",
-        "a_score": "5",
-        "b_topic": "x",
-        "b_score": "6",
-    }
+    assert header[3:] == ["a_topic", "b_topic", "a_score", "b_score"]
+    assert pair[3:] == ["w", "x", "5", "6"]
     assert run("similarity", words, "c", *given).tsv()[1] == ["2", "c", "y", "7", "1.0"]
     assert run("show-table", words, "--rows", 3, *given, "--fields", "topic").tsv()[1] == ["z"]
 
@@ -170,6 +166,7 @@ def test_parquet_keeps_the_columns_and_brings_them_back(words, file, tmp_path):
     output = tmp_path / "out.parquet"
     run("convert", words, "--metadata", file(shuffled.to_csv(index=False)), "-o", output).ok()
     pd.testing.assert_frame_equal(pd.read_parquet(output)[FRAME.columns], FRAME)
+    assert run("info", output, "--format", "json").json()["metadata"] == list(FRAME.columns)
     assert run("neighbors", output, "a").tsv()[0] == ["query", "rank", "id", "token", "score"]
     assert run("neighbors", output, "a", "--format", "json").json()[0]["year"] == 2002
     assert run("neighbors", output, "a", "--fields", "id,zip").tsv()[1] == ["1", "99999"]
