@@ -1,4 +1,4 @@
-"""Vectors made fit for a picture: two principal components, and a matrix of cosines."""
+"""The numbers behind the pictures: two principal components, and a matrix of cosines."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,16 @@ class Projection(NamedTuple):
 
 
 def principal_plane(vectors: Values) -> Projection:
-    """Of finite vectors. Each axis points to its furthest vector, so that the picture is stable."""
-    scale = float(np.abs(vectors).max()) or 1.0
-    spread = np.divide(vectors, scale, dtype=np.float64)
+    """Project finite vectors onto their first two principal components.
+
+    A component's sign is arbitrary. Each axis points towards its furthest vector, so that the
+    picture is the same on every machine.
+    """
+    # Scaling keeps the squares in range. A power of two does so without rounding the values.
+    exponent = int(np.frexp(np.abs(vectors).max())[1])
+    spread = np.ldexp(vectors.astype(np.float64), -exponent)
     spread -= spread.mean(axis=0)
-    # The smaller of the two products has the same eigenvalues, at far less cost than an SVD.
+    # X'X and XX' have the same nonzero eigenvalues. Using the smaller is far cheaper than an SVD.
     is_tall = len(spread) > spread.shape[1]
     variances, axes = np.linalg.eigh(spread.T @ spread if is_tall else spread @ spread.T)
     total = float(variances.sum())
@@ -26,7 +31,7 @@ def principal_plane(vectors: Values) -> Projection:
     for place, (variance, axis) in enumerate(zip(variances[::-1][:2], axes.T[::-1], strict=False)):
         if variance > 1e-12 * total:
             along = spread @ axis if is_tall else axis * np.sqrt(variance)
-            points[:, place] = along * np.sign(along[np.abs(along).argmax()]) * scale
+            points[:, place] = np.ldexp(along * np.sign(along[np.abs(along).argmax()]), exponent)
             explained[place] = variance / total
     return Projection(points, explained)
 
@@ -37,5 +42,5 @@ def cosine_matrix(vectors: Values) -> Scores:
 
 
 def evenly_spaced(count: int, most: int) -> Ids:
-    """Every n-th place below `count`, with the least n that gives no more than `most`."""
+    """At most `most` evenly spaced indexes below `count`: every n-th, for the smallest such n."""
     return np.arange(0, count, max(1, -(-count // most)), dtype=np.int64)

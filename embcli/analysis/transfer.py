@@ -1,10 +1,12 @@
 """Start a task's table from pretrained vectors, matched by token."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from embcli.analysis.norms import row_norms
 from embcli.core import dtypes
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
@@ -18,7 +20,7 @@ Unknown = Literal["random", "mean", "zero"]
 
 @dataclass(frozen=True)
 class Coverage:
-    """The padding row is in none of these: it is zeroed, whatever the pretrained table holds."""
+    """The new table's IDs, by where their values came from. The padding row is in no group."""
 
     found: Ids
     from_subwords: Ids
@@ -40,9 +42,9 @@ def transfer(
     from N(0, 1) would swamp pretrained values of about 0.03.
     """
     if not len(pretrained.vocab) or not len(fresh.vocab):
-        bare = pretrained if len(fresh.vocab) else fresh
+        without_tokens = pretrained if len(fresh.vocab) else fresh
         raise EmbcliError(
-            f"{bare.origin.source} has no tokens to match",
+            f"{without_tokens.origin.source} has no tokens to match",
             f"Supply them with {option('vocab', 'FILE')}.",
         )
     sources = _pretrained_ids(fresh, pretrained)
@@ -62,17 +64,17 @@ def transfer(
     pretrained = replace(pretrained, matrix=best_for(pretrained.matrix, len(found)))
     matrix = _Transferred(fresh, pretrained, sources)
     if len(coverage.missing) and unknown != "zero":
-        mean, spread = _moments(SelectedMatrix(pretrained.matrix, sources[found]))
+        mean, rms = _mean_and_rms(SelectedMatrix(pretrained.matrix, sources[found]))
         matrix.offset = mean if unknown == "mean" else matrix.offset
-        matrix.noise = 0.0 if unknown == "mean" else spread if rescale else 1.0
+        matrix.noise = 0.0 if unknown == "mean" else rms if rescale else 1.0
     return replace(fresh, matrix=matrix), coverage
 
 
 def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
     ours, theirs = fresh.vocab, pretrained.vocab
     tokens = ours.tokens.at(range(fresh.rows))
-    # Where the vocabularies spell tokens differently, match them as they read: a byte-level
-    # vocabulary stores é for one byte, and not for that letter.
+    # If the vocabularies spell tokens differently, compare the decoded text. In a byte-level
+    # vocabulary, the stored character é stands for one byte and not for that letter.
     same = ours.spelling == theirs.spelling
     texts = [
         token if same or token is None else ours.readable(token, row)
@@ -95,17 +97,18 @@ def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
     return ids
 
 
-def _moments(matrix: Matrix) -> tuple[Values, float]:
+def _mean_and_rms(matrix: Matrix) -> tuple[Values, float]:
     """The mean row, and the root mean square of the values, over the finite rows."""
-    total, squares, count = np.zeros(matrix.shape[1]), 0.0, 0
+    # Divide first, and add lengths instead of squares, so that extreme values stay in range.
+    size = max(1, math.prod(matrix.shape))
+    mean, rms, count = np.zeros(matrix.shape[1]), 0.0, 0
     for _, block in matrix.blocks("measuring"):
         finite = block[np.isfinite(block).all(axis=1)].astype(np.float64)
-        total, squares, count = (
-            total + finite.sum(axis=0),
-            squares + np.square(finite).sum(),
-            count + len(finite),
-        )
-    return total / max(count, 1), float(np.sqrt(squares / max(count * matrix.shape[1], 1)))
+        mean += (finite / matrix.shape[0]).sum(axis=0)
+        rms = math.hypot(rms, *row_norms(finite / math.sqrt(size)))
+        count += len(finite)
+    rows_per_finite_row = matrix.shape[0] / max(count, 1)
+    return mean * rows_per_finite_row, rms * math.sqrt(rows_per_finite_row)
 
 
 class _Transferred(Matrix):

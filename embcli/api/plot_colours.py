@@ -1,10 +1,12 @@
 """`plot --color-by`: the points of a map, coloured by a column of the table's metadata."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embcli.analysis.scores import Scores
 from embcli.core.errors import EmbcliError
@@ -12,10 +14,11 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import listed
-from embcli.output.pictures import Series
+from embcli.output.pictures import Look, Series
 
 # More colours than this cannot be told apart.
 _MOST_COLOURS = 12
+_DATE = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?|$)")
 
 
 def check_column(table: Table, column: str) -> None:
@@ -32,18 +35,29 @@ def check_column(table: Table, column: str) -> None:
 
 
 def coloured_series(points: Scores, cells: Sequence[Any]) -> list[Series]:
-    """One series for each value. Numbers with many different values get a colour scale."""
-    is_missing = np.array([cell is None or cell != cell for cell in cells], bool)
+    """One series for each value. Many different numbers or dates get a colour scale."""
+    is_missing = np.array([cell in (None, "") or cell != cell for cell in cells], bool)
     present = [cell for cell, missing in zip(cells, is_missing, strict=True) if not missing]
     are_numbers = all(type(cell) in (int, float) for cell in present)
     known = points[~is_missing]
-    if are_numbers and len(set(present)) > _MOST_COLOURS:
-        series = [Series(known, look="scale", values=np.array(present, np.float64))]
+    scale = np.array(present, np.float64) if are_numbers else _as_dates(present)
+    if scale is not None and len(set(present)) > _MOST_COLOURS:
+        series = [Series(known, look="scale", values=scale)]
     else:
         series = _by_category(known, present, are_numbers)
     if is_missing.any():
         series.append(_named(points[is_missing], "no value", "faint"))
     return series
+
+
+def _as_dates(cells: Sequence[Any]) -> NDArray[np.datetime64] | None:
+    """None unless all are ISO dates. Time zones are ignored, as a few hours hardly show."""
+    found = [_DATE.match(cell) if isinstance(cell, str) else None for cell in cells]
+    try:
+        dates = [date[0] for date in found if date]
+        return np.array(dates, "datetime64[s]") if all(found) else None
+    except ValueError:  # such as a 13th month
+        return None
 
 
 def _by_category(points: Scores, cells: Sequence[Any], are_numbers: bool) -> list[Series]:
@@ -59,6 +73,6 @@ def _by_category(points: Scores, cells: Sequence[Any], are_numbers: bool) -> lis
     return series
 
 
-def _named(points: Scores, name: str, look: Any) -> Series:
+def _named(points: Scores, name: str, look: Look) -> Series:
     short = name if len(name) <= 24 else f"{name[:23]}…"
     return Series(points, look=look, name=f"{short} ({len(points):,})")

@@ -1,5 +1,6 @@
 """What goes into each kind of picture."""
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.output.fields import Fields
-from embcli.output.pictures import Cells, Scatter, Series, Ticks
+from embcli.output.pictures import Cells, Scatter, Series, Ticks, Unit
 from embcli.output.records import Records
 from embcli.output.report import Grid, TokenColumn, View
 from embcli.reports.describe import table_summary
@@ -91,17 +92,21 @@ def pca(request: Request) -> Drawing:
     count, groups = len(subjects), list[list[int]]()
     if request.neighbors:
         subjects, groups = _with_neighbours(request, subjects)
-    points, explained = principal_plane(subjects.vectors)
+    unit = Unit.for_values_near(float(np.abs(subjects.vectors).max()))
+    points, explained = principal_plane(subjects.vectors / unit.size)
+    with np.errstate(over="ignore"):
+        x, y = points.T * unit.size
     labels = subjects.labels(table)
     series = [Series(points[group], [labels[at] for at in group], "leader") for group in groups]
     names = [
-        f"component {at} ({share:.0%} of the variance)" for at, share in enumerate(explained, 1)
+        unit.named(f"component {at} ({share:.0%} of the variance)")
+        for at, share in enumerate(explained, 1)
     ]
     title = f"Principal components of {_extent(request, count)}"
     if groups:
         title = f"{counted(count, 'item')} and {'its' if count == 1 else 'their'} nearest rows"
     tokens = TokenColumn(subjects.tokens, table.vocab, subjects.ids)
-    grid = Grid({"id": subjects.ids, "token": tokens, "x": points[:, 0], "y": points[:, 1]})
+    grid = Grid({"id": subjects.ids, "token": tokens, "x": x, "y": y})
     if (column := request.color_by) is None:
         series = series or _crowd(points, labels)
     else:
@@ -182,7 +187,9 @@ def similarity(request: Request) -> Drawing:
 def norms(request: Request) -> Drawing:
     table = request.table
     result = audit(table)
-    lengths = np.minimum(result.survey.norms, 1e300)
+    unit = Unit.for_values_near(result.survey.median_norm)
+    lengths = np.minimum(result.survey.norms, min(1e300 * unit.size, sys.float_info.max))
+    lengths /= unit.size
     rows = request.rows[~np.isnan(lengths[request.rows])]
     if len(rows) < len(request.rows):
         note(f"{counted(len(request.rows) - len(rows), 'row')} with NaN or infinity left out")
@@ -199,20 +206,20 @@ def norms(request: Request) -> Drawing:
             marked[finding.code] = np.sort(ids)
             name = f"{finding.code} ({len(ids):,})"
             ids = ids[evenly_spaced(len(ids), _MOST_NORMS)]
-            # The first of each stretch of IDs gets a label.
+            # Spread the labels out: split the IDs into equal ranges, and label one row in each.
             firsts = np.unique(ids * _LABELS_A_FINDING // table.rows, return_index=True)[1]
             ids = np.concatenate([ids[firsts], np.delete(ids, firsts)])
             layers.append(series(ids, len(firsts), name=name))
     if request.items is not None:
         ids = np.array([row for own in request.items.own_rows for row in own], np.int64)
         layers.append(series(ids[np.isfinite(lengths[ids])], _MOST_LABELS, name="items"))
-    usual = result.survey.median_norm
+    usual = result.survey.median_norm / unit.size
     picture = Scatter(
         f"Lengths of {_extent(replace(request, items=None), len(drawn))}",
         table_summary(table),
         layers,
         "ID",
-        "norm",
+        unit.named("norm"),
         linear_up_to=2 * usual if 0 < 30 * usual < lengths[rows].max(initial=0) else None,
     )
     return Drawing(picture, len(drawn), len(request.rows), {"marked": marked})

@@ -1,5 +1,6 @@
 """What `plot` hands over to be drawn. Nothing here needs matplotlib."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -11,8 +12,8 @@ from embcli.core.dtypes import Ids, Values
 
 Look = Literal[
     "crowd",  # grey, in the background
-    "plain",  # marked out in a colour
-    "leader",  # the same, and the first point is the main one
+    "plain",  # highlighted in a colour
+    "leader",  # highlighted, with a larger dot for the first point
     "line",  # joined by a line
     "category",  # one value of a column
     "scale",  # coloured by `values`
@@ -20,14 +21,29 @@ Look = Literal[
 ]
 
 
+class Unit(NamedTuple):
+    """The power of ten that an axis counts in. matplotlib fails near the limits of float64."""
+
+    size: float = 1.0
+
+    @classmethod
+    def for_values_near(cls, magnitude: float) -> "Unit":
+        if not magnitude or 1e-100 < magnitude < 1e100:
+            return cls()
+        return cls(10.0 ** math.floor(math.log10(min(max(magnitude, 1e-315), 1e308))))
+
+    def named(self, axis: str) -> str:
+        return axis if self.size == 1 else f"{axis}, in units of {self.size:.0e}"
+
+
 class Series(NamedTuple):
-    """Points of one colour, or of colours that stand for numbers."""
+    """Points of one colour, or of colours that stand for numbers or dates."""
 
     points: NDArray[np.float64]  # x and y
     labels: Sequence[str] = ()  # of the first points, the most important first
     look: Look = "plain"
     name: str = ""  # in the legend
-    values: NDArray[np.float64] | None = None
+    values: NDArray[np.float64] | NDArray[np.datetime64] | None = None
     has_dots: bool = True  # False if it only labels points that another series draws
 
 

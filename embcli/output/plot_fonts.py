@@ -27,7 +27,7 @@ def families_for(texts: Iterable[str]) -> list[str]:
     if lacking:
         warn(
             f"no installed font has {quoted(''.join(sorted(lacking)), 10)}, so some labels show "
-            "boxes. For Japanese, install Noto Sans CJK or IPAGothic"
+            "boxes. For Chinese, Japanese or Korean, install Noto Sans CJK"
         )
     return [*families, "sans-serif"]
 

@@ -4,6 +4,8 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
@@ -95,19 +97,22 @@ def _draw_dots(axes: Axes, series: Series, colour: str, count: int) -> None:
 
 
 def _draw_on_scale(figure: Figure, axes: Axes, series: Series, name: str, count: int) -> None:
-    values = np.clip(np.asarray(series.values), -1e300, 1e300)
+    given = np.asarray(series.values)
+    are_dates = given.dtype.kind == "M"
+    values = np.asarray(date2num(given)) if are_dates else np.clip(given, -1e300, 1e300)
     # A few extreme values would squeeze all the others into one colour.
     low = np.percentile(values, 1, method="lower")
     high = np.percentile(values, 99, method="higher")
     low, high = (low, high) if low < high else (values.min(), values.max())
+    # Prices and counts often span orders of magnitude, with most of them near the bottom.
+    is_skewed = values.min() > 0 and low < high / 100 and np.median(values) < high / 10
     dots = axes.scatter(
         series.points[:, 0],
         series.points[:, 1],
         s=max(_dot_size_and_opacity(count)[0], 10),
         c=values,
         cmap="viridis",
-        vmin=low,
-        vmax=high,
+        norm=(LogNorm if is_skewed and not are_dates else Normalize)(low, high),
         linewidths=0,
         zorder=2,
         rasterized=count > _MOST_VECTOR_POINTS,
@@ -115,6 +120,11 @@ def _draw_on_scale(figure: Figure, axes: Axes, series: Series, name: str, count:
     is_cut = values.min() < low or values.max() > high
     bar = figure.colorbar(dots, label=clipped(name), aspect=35, extend="both" if is_cut else None)
     bar.outline.set_visible(False)
+    if are_dates:
+        bar.locator = AutoDateLocator()
+        bar.formatter = ConciseDateFormatter(bar.locator)
+    elif is_skewed:
+        bar.formatter = StrMethodFormatter("{x:,g}")
 
 
 def _draw_legend(figure: Figure, entries: list[tuple[str, str]], title: str | None) -> None:

@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from embcli.core.escapes import visible
 from embcli.output.heat import heat_scale
-from embcli.output.pictures import Cells, Scatter, Ticks
+from embcli.output.pictures import Cells, Scatter, Ticks, Unit
 from embcli.output.plot_fonts import families_for
 from embcli.output.plot_labels import clipped
 from embcli.output.plot_scatter import INK, MUTED, draw_scatter
@@ -78,13 +78,14 @@ def _size(picture: Scatter | Cells) -> tuple[float, float]:
 
 def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
     values = picture.values.astype(np.float64)
-    scale = 1.0 if picture.is_square else min(heat_scale(values), 1e300)
-    shown = np.ma.masked_array(np.clip(values, -scale, scale), ~np.isfinite(values))
+    scale = 1.0 if picture.is_square else heat_scale(values)
+    unit = Unit.for_values_near(scale)
+    shown = np.ma.masked_array(np.clip(values, -scale, scale) / unit.size, ~np.isfinite(values))
     image = axes.imshow(
         shown,
         cmap=matplotlib.colormaps["RdBu_r"].with_extremes(bad=_NO_VALUE),
-        vmin=-scale,
-        vmax=scale,
+        vmin=-scale / unit.size,
+        vmax=scale / unit.size,
         aspect="equal" if picture.is_square else "auto",
         interpolation="nearest",
     )
@@ -92,7 +93,8 @@ def _draw_cells(figure: Figure, axes: Axes, picture: Cells) -> None:
     bar = figure.colorbar(
         image,
         cax=axes.inset_axes((1.025, 0, 0.03 if picture.is_square else 0.02, 1)),
-        label=picture.value_name + (" (yellow: not finite)" if shown.mask.any() else ""),
+        label=unit.named(picture.value_name)
+        + (" (yellow: not finite)" if shown.mask.any() else ""),
         extend="both" if (np.abs(values) > scale).any() else "neither",
     )
     bar.outline.set_visible(False)

@@ -5,12 +5,13 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from embcli import EmbcliWarning
+from embcli import EmbcliWarning, open_table
 from embcli.analysis import close_pairs, neighbors
 from embcli.analysis.neighbors import Search
 from embcli.analysis.rough_scores import DOUBLE, SINGLE, RoughScorer, common_point
 from embcli.analysis.scores import Prepared, centred, mean_row, typical_cosine
 from embcli.analysis.summary import summarise
+from embcli.analysis.transfer import transfer
 from tests.support import ArrayMatrix
 
 METRICS = ["cosine", "dot", "euclidean"]
@@ -199,6 +200,15 @@ def test_rows_rank_rightly_where_their_scores_pass_the_range_of_float64(metric, 
         Search(ArrayMatrix(rows), 30, metric).nearest(rows[:3]) for rows in (plain * size, plain)
     )
     assert found.ids.tolist() == expected.ids.tolist()
+
+
+@pytest.mark.parametrize("size", [1e200, 1e-200, 4e307])
+@pytest.mark.parametrize("unknown", ["random", "mean"])
+def test_the_rows_of_unknown_tokens_scale_with_the_pretrained_ones(unknown, size):
+    fresh = open_table(np.full((4, 2), 0.5), vocab=["a", "b", "nan", "new"])
+    pretrained = open_table(size * np.array([[3, 4], [3, 4], [np.nan, 1]]), vocab=["a", "b", "nan"])
+    row = transfer(fresh, pretrained, unknown, rescale=True)[0].lookup(3)
+    assert row / size == pytest.approx([3, 4] if unknown == "mean" else [0.5 * 12.5**0.5] * 2)
 
 
 def test_products_that_overflow_can_still_cancel():

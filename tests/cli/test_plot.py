@@ -162,3 +162,20 @@ def test_color_by_names_what_it_lacks(tmp_path, svg):
     (tmp_path / "meta.csv").write_text("topic\n" + "x\n" * 114)
     given = ("--metadata", tmp_path / "meta.csv", "--color-by", "topics")
     run("plot", VECTORS, *given, "-o", svg).fails("no column 'topics'", "'topic'")
+
+
+def test_dates_and_skewed_numbers_get_a_scale_that_suits_them(tmp_path, svg):
+    coloured(tmp_path, svg, [f"{2001 + month // 12}-{month % 12 + 1:02}-15" for month in range(60)])
+    assert {"2002", "2005"} <= set(texts(svg))
+    coloured(tmp_path, svg, [2**power for power in range(15)], "--force")
+    assert {"10", "100", "1,000"} <= set(texts(svg))
+
+
+@pytest.mark.parametrize(("size", "unit"), [(1e308, "1e+308"), (1e-312, "1e-312")])
+@pytest.mark.parametrize("kind", ["pca", "heatmap", "norms"])
+def test_an_axis_of_extreme_values_names_its_unit(tmp_path, svg, kind, size, unit):
+    np.save(tmp_path / "t.npy", size * np.array([[1.5, 0], [-1.5, 0], [0, 1.2], [0, -1.2]]))
+    report = plot(tmp_path / "t.npy", "--kind", kind, "-o", svg)
+    assert any(text.endswith(f"in units of {unit}") for text in texts(svg))
+    if kind == "pca":
+        assert abs(report["points"][0]["x"]) / size == pytest.approx(1.5)
