@@ -41,22 +41,24 @@ class ClosePairs(NamedTuple):
 def close_pairs(
     matrix: Matrix, metric: Metric, threshold: float, center: Values | None = None
 ) -> Iterator[ClosePairs]:
-    """In the order of the first ID and then the second. For a distance, `threshold` is the most."""
+    """Yield the pairs sorted by ID. `threshold` is a minimum score, or a maximum distance."""
     matrix, (rows, width) = matrix.for_scanning(), matrix.shape
     origin = common_point(matrix) if center is None else None
-    most = max(1, min(_QUERIES_PER_PASS, _QUERY_VALUES_PER_PASS // width))
-    start, count, unusable = 0, most, 0
+    largest_batch = max(1, min(_QUERIES_PER_PASS, _QUERY_VALUES_PER_PASS // width))
+    start, batch_size, unusable = 0, largest_batch, 0
     with progress("comparing", rows * rows // 2, unit="pairs") as advance:
         while start < rows:
-            stop = min(start + count, rows)
+            stop = min(start + batch_size, rows)
             queries = Prepared.of(centred(matrix.read(start, stop), center), metric)
             if len(usable := np.flatnonzero(queries.usable)):
                 search = _Pass(
                     queries.take(usable), start + usable, stop, threshold, center, origin
                 )
                 yield search.run(matrix)
-                count = min(most, 2 * count) if search.stop == stop else search.stop - start
-                stop = search.stop
+                if search.stop < stop:  # It found too many pairs, so use fewer queries next time.
+                    batch_size, stop = search.stop - start, search.stop
+                else:
+                    batch_size = min(largest_batch, 2 * batch_size)
             unusable += int(np.count_nonzero(~queries.usable[: stop - start]))
             advance(((rows - start) ** 2 - (rows - stop) ** 2) // 2)
             start = stop
@@ -78,7 +80,7 @@ class _Pass:
         self._queries, self._ids, self._threshold, self._center = queries, ids, threshold, center
         self.stop = stop  # the queries with lower IDs are answered in full
         self._filter = CandidateFilter(queries, center, origin)
-        self._filter.require(threshold)
+        self._filter.set_threshold(threshold)
         self._found: list[ClosePairs] = []
         self._size = 0
         self._lock = threading.Lock()
@@ -111,7 +113,7 @@ class _Pass:
         with self._lock:
             self._found += [pairs] if len(pairs.first) else []
             self._size += len(pairs.first)
-            # One query's pairs are always held together, however many they are.
+            # Too many pairs: keep the first half of them, but always finish at least one query.
             if self._size > _PAIRS_PER_PASS and self.stop > self._ids[0] + 1:
                 middle = np.sort(ClosePairs.joined(self._found).first)[self._size // 2]
                 self.stop = int(max(min(middle, self.stop), self._ids[0] + 1))

@@ -12,7 +12,7 @@ from embcli.analysis.scores import Prepared, Scores, unit_rows
 from embcli.core.matrix import best_for
 from embcli.core.table import Table
 
-# Each word that the table has, with every row that spells it, ascending. The first stands for it.
+# Maps each known word to all the IDs that spell it, in ascending order. Its vector is the first.
 WordRows = dict[str, Sequence[int]]
 
 
@@ -59,9 +59,9 @@ def solved(
     table: Table, questions: Sequence[Sequence[str]], rows: WordRows, within: int | None
 ) -> NDArray[np.bool_]:
     """For each `a b c d`, whether d is the nearest row to b - a + c, other than those three."""
-    right, places = np.zeros(len(questions), bool), np.flatnonzero(covered(questions, rows))
+    is_correct, places = np.zeros(len(questions), bool), np.flatnonzero(covered(questions, rows))
     if not len(places):
-        return right
+        return is_correct
     search = Search(table.matrix.for_scanning(), k=1, within=within)
     for start in range(0, len(places), search.queries_per_pass):
         part = places[start : start + search.queries_per_pass]
@@ -72,12 +72,14 @@ def solved(
             for span in spans(len(ids), table.dim):
                 queries[span] += sign * unit_rows(search.matrix.rows(ids[span]))
         answers = search.nearest(queries, [[*a, *b, *c] for a, b, c, _ in asked]).ids[:, 0]
-        right[part] = [row in words[3] for row, words in zip(answers.tolist(), asked, strict=True)]
-    return right
+        is_correct[part] = [
+            row in words[3] for row, words in zip(answers.tolist(), asked, strict=True)
+        ]
+    return is_correct
 
 
 def pearson(first: Scores, second: Scores) -> float | None:
-    """None for fewer than three values, as any two lie on a line, or if either side is constant."""
+    """None if either side is constant, or for fewer than three values: two always give ±1."""
     if len(first) < 3 or first.min() == first.max() or second.min() == second.max():
         return None
     sides = np.stack([side / np.abs(side).max() for side in (first, second)])

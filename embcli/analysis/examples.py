@@ -5,15 +5,15 @@ import re
 from embcli.core.table import Table
 
 _EVERYDAY_WORDS = ("the", "cat", "sat", "dog", "ran")
-_SEARCHED = 3000
+_ROWS_SEARCHED = 3000
 
 
 def example_ids(table: Table, count: int) -> list[int]:
-    """Everyday words where the vocabulary has them. They repeat if the table is that small."""
+    """The IDs of everyday words, or else of the first ordinary tokens. IDs may repeat."""
     vocab = table.vocab
     prefix = "" if vocab.spelling == "plain" else " "
     words = [ids[0] for ids in vocab.match([prefix + word for word in _EVERYDAY_WORDS]) if ids]
-    first = range(min(table.rows, _SEARCHED))
+    first = range(min(table.rows, _ROWS_SEARCHED))
     ordinary = [
         row
         for row, token in zip(first, vocab.tokens.at(first), strict=True)

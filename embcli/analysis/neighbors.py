@@ -29,7 +29,7 @@ _TIES_KEPT = 1 << 14
 
 
 class Neighbors(NamedTuple):
-    """A row for each query, best first. If fewer than k rows have a score, NO_ROW follows."""
+    """A row for each query, best first. Padded with NO_ROW if fewer than k were found."""
 
     ids: Ids
     scores: Scores  # under "euclidean" these are distances, so the least comes first
@@ -37,21 +37,24 @@ class Neighbors(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """`Search(matrix, k=5).nearest(matrix.rows(ids), exclude=ids[:, None].tolist())`
+    """An exact k-nearest-neighbour search. To find 5 neighbours of row 7, other than itself:
 
-    Ties break by ID. Non-finite rows, and under cosine zero rows, are never found and find nothing.
+        Search(matrix, k=5).nearest(matrix.read(7, 8), exclude=[[7]])
+
+    Ties go to the lower ID. A vector with NaN or infinity has no score, and nor has a zero vector
+    under cosine. As a row it is never returned, and as a query it gets no neighbours.
     """
 
     matrix: Matrix
     k: int = 10
     metric: Metric = "cosine"
-    center: Values | None = None  # subtracted from each row. The caller centres the queries.
-    within: int | None = None  # only the first rows
+    center: Values | None = None  # subtracted from each row; the caller centres the queries
+    within: int | None = None  # search only the first N rows
     progress_label: str | None = "searching"
 
     @cached_property
     def origin(self) -> Scores | None:
-        """The point that rough scores are measured from, where that makes them more accurate."""
+        """A point near most rows, if any. Subtracting it makes rough scores more accurate."""
         return common_point(self.matrix.for_scanning()) if self.center is None else None
 
     @property
@@ -80,7 +83,7 @@ class Search:
 
 
 class MostIsolated:
-    """The few queries so far whose nearest row is furthest away, the most isolated first."""
+    """Tracks the queries that are furthest from their nearest row, the most isolated first."""
 
     def __init__(self, metric: Metric, count: int = 5) -> None:
         self._sign, self._count = -1 if metric == "euclidean" else 1, count
@@ -106,9 +109,9 @@ class _Pass:
         self._search, self._queries, self._k = search, queries, search.most_found
         self._matrix = search.matrix.for_scanning()
         self._filter = CandidateFilter(queries, search.center, search.origin, self._k, exclude)
-        self._wanted = self._k * len(queries.values)
+        self._result_count = self._k * len(queries.values)
         self._found: list[Candidates] = []
-        self._unpruned = 0
+        self._added_since_pruning = 0
         self._lock = threading.Lock()
 
     def run(self) -> tuple[Candidates, Scores]:
@@ -122,21 +125,21 @@ class _Pass:
         for found in self._filter.candidates(start, block):
             with self._lock:
                 self._found.append(found)
-                self._unpruned += len(found.ids)
-                if self._unpruned >= self._wanted:
+                self._added_since_pruning += len(found.ids)
+                if self._added_since_pruning >= self._result_count:
                     kept = self._pruned()
-                    # Rows that tie, or nearly tie, are never pruned, and would pile up.
-                    if len(kept.ids) > 2 * self._wanted + _TIES_KEPT:
+                    # Bounds cannot separate near ties. Score them exactly before they pile up.
+                    if len(kept.ids) > 2 * self._result_count + _TIES_KEPT:
                         kept = self._best(kept)[0]
-                    self._found, self._unpruned = [kept], 0
+                    self._found, self._added_since_pruning = [kept], 0
 
     def _pruned(self) -> Candidates:
         """Raise the thresholds, and drop the candidates that cannot reach them."""
         found, thresholds = Candidates.joined(self._found), self._filter.thresholds
-        order = np.lexsort((-found.lows, found.queries))
+        order = np.lexsort((-found.lower_bounds, found.queries))
         kth_best = found.take(order[positions_within(np.bincount(found.queries)) == self._k - 1])
-        np.maximum.at(thresholds, kth_best.queries, kth_best.lows)
-        return found.take(found.highs >= thresholds[found.queries])
+        np.maximum.at(thresholds, kth_best.queries, kth_best.lower_bounds)
+        return found.take(found.upper_bounds >= thresholds[found.queries])
 
     def _best(self, found: Candidates) -> tuple[Candidates, Scores]:
         found = found.take(np.argsort(found.ids))

@@ -11,10 +11,10 @@ _EINSUM_BUFFER = 8192
 
 
 def row_norms(block: Values) -> NDArray[np.float64]:
-    """In float64: squares of real float16 tables overflow, and those of 1e-23 vanish in float32."""
+    """Computed in float64, because squares overflow in float16 and can underflow in float32."""
     wide = block.astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
-        # einsum cuts a row longer than its buffer at places that depend on the block's height.
+        # einsum is faster, but its rounding of a very wide row depends on the number of rows.
         fits = wide.shape[1] <= _EINSUM_BUFFER
         squares = np.einsum("ij,ij->i", wide, wide) if fits else np.square(wide).sum(axis=1)
         norms: NDArray[np.float64] = np.sqrt(squares)

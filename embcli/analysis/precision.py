@@ -1,4 +1,4 @@
-"""How finely a table's values are stored, and so what rounding alone can explain."""
+"""The precision of a table's values, for telling a real difference from rounding error."""
 
 from math import inf, lgamma
 
@@ -8,14 +8,15 @@ from embcli.core.dtypes import Values
 
 _FLOAT32_BITS = 23
 _FRACTION_BITS = {"float64": 52, "float16": 10, "bfloat16": 7, "int8": 7, "uint8": 7}
-# Fewer distinct values than this may be round numbers that someone typed.
+# A few distinct values may be hand-typed round numbers, which would look like low precision.
 _ENOUGH_VALUES = 32
 
 
 def relative_step(dtype: str, sample: Values) -> float:
-    """The largest gap between neighbouring values, as a share of their size.
+    """The machine epsilon of the values: the gap between adjacent numbers, relative to their size.
 
-    The values have a say, since bfloat16 that was saved as float32 is no finer than before.
+    The sample is checked too, because bfloat16 values saved as float32 are still only as precise
+    as bfloat16.
     """
     bits = 3 if dtype.startswith("float8") else _FRACTION_BITS.get(dtype, _FLOAT32_BITS)
     values = np.unique(sample.ravel()[: 1 << 16])

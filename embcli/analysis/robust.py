@@ -1,4 +1,4 @@
-"""Averages that one row which has blown up cannot drag away."""
+"""Averages that are robust to outliers, such as a row that diverged in training."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,18 +6,18 @@ from numpy.typing import NDArray
 from embcli.analysis.norms import row_norms
 from embcli.core.dtypes import Values
 
-_FAR_LONGER = 10
+_OUTLIER_NORM_RATIO = 10
 
 
 def middle(values: NDArray[np.float64]) -> float:
-    """The median, or 0 of nothing. Of two middle values the lower: their mean could overflow."""
+    """The lower median, since averaging the two middle values could overflow. 0 if empty."""
     half = (len(values) - 1) // 2
     return float(np.partition(values, half)[half]) if len(values) else 0.0
 
 
 def usual_mean(rows: Values) -> NDArray[np.float64]:
-    """The mean of finite rows, less those far longer than the median. Zero if there are none."""
+    """The mean of finite rows, except those whose norm is far above the median. 0 if empty."""
     norms = row_norms(rows)
-    usual = rows[norms / _FAR_LONGER <= middle(norms)]
+    usual = rows[norms / _OUTLIER_NORM_RATIO <= middle(norms)]
     mean: NDArray[np.float64] = (usual / max(len(usual), 1)).sum(axis=0, dtype=np.float64)
     return mean

@@ -1,6 +1,6 @@
 """Scores from one fast matrix product, each within a known margin of the exact score.
 
-They rank rows as the metric does, but on a scale of their own. For a query q and a row x:
+They are shifted and scaled, but rank rows as the metric does. For a query q and a row x:
 
     cosine     cos(q, x) - cos(q, m)
     dot        q.(x - m) / |q|
@@ -37,7 +37,7 @@ class Precision(NamedTuple):
 
 
 SINGLE = Precision(np.float32, 2.0**-23, 1e-12, 1e15)
-# Its margins also allow for the rounding of the exact score, which is in float64 too.
+# The exact score is computed in float64 too, so this margin also covers its rounding error.
 DOUBLE = Precision(np.float64, 2.0**-50, 1e-100, 1e100)
 
 _SAMPLED_ROWS = 63
@@ -45,7 +45,7 @@ _NO_ROWS = np.empty(0, np.int64)
 
 
 class Rough(NamedTuple):
-    """A score here includes its row's margin, so it errs on the high side.
+    """The rough scores of one block. Each already has its row's margin added.
 
     The exact score is between `score - 2 * row margin - query margin` and `score + query margin`.
     """
@@ -68,7 +68,11 @@ def common_point(matrix: Matrix) -> Scores | None:
 
 
 class RoughScorer:
-    """Give it at most one of `center`, which is subtracted from every row, and `origin`, or m."""
+    """Scores blocks of rows against a fixed set of queries.
+
+    `center` is subtracted from every row, and changes the scores. `origin` is the point m above,
+    and only improves their accuracy. Pass at most one of the two.
+    """
 
     def __init__(
         self, queries: Prepared, precision: Precision, center: Values | None, origin: Scores | None
@@ -92,7 +96,7 @@ class RoughScorer:
                 self._is_extreme = (self._lengths < 1e-200) | (self._lengths > 1e200)
                 values = values / self._lengths[:, None]
                 margins = np.full(len(values), self._error)
-            # A query that is too long or short scores zero everywhere, and rules no row out.
+            # A query with an extreme norm gets scores of zero and an infinite margin.
             values = np.where(self._is_extreme[:, None], 0, values)
         direction = point / (self._origin_length or 1)
         self._along, self._direction = values @ direction, direction.astype(precision.type)
@@ -105,7 +109,7 @@ class RoughScorer:
         self._query_margins = np.where(self._is_extreme, np.inf, margins)
 
     def rough_scale(self, score: float) -> Scores:
-        """For each query, what an exact score is on the rough scale."""
+        """Convert an exact score to the rough scale, which differs for each query."""
         with np.errstate(all="ignore"):
             if self._metric == "cosine":
                 scaled = score - self._along
@@ -116,15 +120,15 @@ class RoughScorer:
         return np.where(self._is_extreme, -np.inf, np.minimum(scaled, 1e300))
 
     def score(self, block: Values) -> Rough:
-        least, most = 0.0, self._precision.longest**2
+        min_square, max_square = 0.0, self._precision.longest**2
         with np.errstate(all="ignore"):
             rows = _subtracted(block, self._shift, self._precision.type)
-            squares = _squares(rows)
+            squares = _squared_norms(rows)
             if self._is_shifted_cosine:
-                most = (self._origin_length / 3) ** 2
+                max_square = (self._origin_length / 3) ** 2
                 scores, margins = self._cosines_near_origin(rows, squares)
             elif self._metric == "cosine":
-                least = self._precision.shortest**2
+                min_square = self._precision.shortest**2
                 scores = self._scaled_product(rows, 1 / np.sqrt(squares))
                 margins = np.zeros_like(squares)
                 if self._origin_length:
@@ -135,14 +139,16 @@ class RoughScorer:
                 scores = np.dot(self._queries, rows.T)
                 scores += margins if is_dot else margins - squares / 2
         unscored = _NO_ROWS
-        if not (squares.min() >= least and squares.max() <= most):
-            odd = np.flatnonzero(~((squares >= least) & (squares <= most)))
-            scores[:, odd], margins[odd] = -np.inf, 0
-            unscored = odd[Prepared.of(centred(block[odd], self._center), self._metric).usable]
+        if not (squares.min() >= min_square and squares.max() <= max_square):
+            out_of_range = np.flatnonzero(~((squares >= min_square) & (squares <= max_square)))
+            scores[:, out_of_range], margins[out_of_range] = -np.inf, 0
+            unscored = out_of_range[
+                Prepared.of(centred(block[out_of_range], self._center), self._metric).usable
+            ]
         return Rough(scores, margins, self._query_margins, unscored)
 
     def _scaled_product(self, rows: Values, factors: Values) -> Values:
-        """Each row's scores times its factor. The smaller of the two arrays is multiplied."""
+        """queries @ rows.T, times each row's factor. The smaller array is the one scaled."""
         if len(self._queries) > rows.shape[1]:
             return np.asarray(np.dot(self._queries, (rows * factors[:, None]).T))
         scores: Values = np.dot(self._queries, rows.T)
@@ -156,13 +162,13 @@ class RoughScorer:
 
         Every term is small, and so is its rounding error. The margin holds for |d| <= |m| / 3.
         """
-        origin, narrow = self._origin_length, self._precision.type
+        origin, dtype = self._origin_length, self._precision.type
         along = (rows @ self._direction).astype(np.float64)
         lengths = np.sqrt(origin**2 + 2 * origin * along + squares)
         one_minus_cosines = (squares - along**2) / (lengths * (lengths + origin + along))
-        margins = (squares.astype(np.float64) * (5 * self._error / origin**2)).astype(narrow)
-        scores = self._scaled_product(rows, (1 / lengths).astype(narrow))
-        scores -= np.multiply.outer(self._along.astype(narrow), one_minus_cosines.astype(narrow))
+        margins = (squares.astype(np.float64) * (5 * self._error / origin**2)).astype(dtype)
+        scores = self._scaled_product(rows, (1 / lengths).astype(dtype))
+        scores -= np.multiply.outer(self._along.astype(dtype), one_minus_cosines.astype(dtype))
         scores += margins
         return scores, margins
 
@@ -181,9 +187,9 @@ def _subtracted(block: Values, point: Values | None, result_type: Any) -> Values
     return rows
 
 
-def _squares(rows: Values) -> Values:
-    # vecdot is the fastest way, but releases the interpreter lock only for more than 500 vectors.
-    # So a block with fewer rows than that has each row cut into pieces.
+def _squared_norms(rows: Values) -> Values:
+    # vecdot is fastest, but releases the GIL only for more than 500 vectors. So that other threads
+    # can run, a smaller block has each of its rows split into several vectors.
     pieces = gcd(rows.shape[1], 1 << (500 // len(rows)).bit_length())
     if pieces == 1:
         return np.asarray(np.vecdot(rows, rows))

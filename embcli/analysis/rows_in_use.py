@@ -14,7 +14,7 @@ from embcli.core.table import Table
 class RowsInUse(NamedTuple):
     """A small table that gives the batch the same vectors as the whole one."""
 
-    ids: Ids  # of the first rows of `weight`; any rows after those stand for items with no row
+    ids: Ids  # the table's ID of each row of `weight`. Further rows are for unknown words.
     weight: Values
     places: Ids  # each item's row in `weight`
     padding_idx: int | None  # in `weight`
@@ -26,7 +26,7 @@ def rows_in_use(table: Table, batch: Batch) -> RowsInUse:
     ids = np.union1d(batch.ids[stored], padding)
     places = np.searchsorted(ids, batch.ids).astype(np.int64)
 
-    # Words with no row share one vector of zeros, unless the table can make one for each.
+    # Unknown words share one zero vector, unless the table can compose them from subwords.
     subwords = table.contents.subwords
     extra: dict[str | None, int] = {}
     for place in np.flatnonzero(~stored).tolist():

@@ -1,7 +1,7 @@
 """One pass over a matrix, shared among the processor's cores.
 
-numpy releases the interpreter lock while it reads and computes, so threads help. The command runs
-BLAS on one thread, which leaves the cores to this module.
+numpy releases the GIL while it reads and computes, so threads help. The command line limits BLAS to
+one thread, so that it does not compete with them.
 """
 
 from collections.abc import Callable, Iterator

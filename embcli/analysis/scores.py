@@ -1,7 +1,7 @@
 """How alike two vectors are, in float64.
 
-A score depends only on its two vectors, never on what else was computed with it. BLAS does not
-promise that, so the sums here use numpy's own addition.
+A pair gets the same score, to the last bit, whatever batch it is in. A BLAS matrix product does
+not guarantee that, so the sums here use numpy's own addition.
 """
 
 from typing import Literal, NamedTuple
@@ -19,12 +19,12 @@ Metric = Literal["cosine", "dot", "euclidean"]
 Scores = NDArray[np.float64]
 
 _SAMPLED_ROWS = 2000
-# Fixed apart from the block size, because the order of a sum's additions changes its last bits.
+# Independent of the block size, because grouping a sum differently changes its last bits.
 _VALUES_PER_SUM = 1 << 18
 
 
 class Prepared(NamedTuple):
-    """Vectors made ready for one metric, so that one that is used often is converted once."""
+    """Vectors in float64 with their squared norms, computed once and reused for many scores."""
 
     metric: Metric
     values: Scores
@@ -50,7 +50,7 @@ class Prepared(NamedTuple):
         return Prepared(self.metric, self.values[which], self.squares[which])
 
     def scores(self, other: "Prepared") -> Scores:
-        """Each vector against the one in the same place of `other`, or against its only one."""
+        """Score vector i against vector i of `other`. If either holds one vector, it broadcasts."""
         return self.ranking_scores(other)[0]
 
     def ranking_scores(self, other: "Prepared") -> tuple[Scores, Scores]:
@@ -83,7 +83,7 @@ class Prepared(NamedTuple):
 
 
 def _extreme_dots(left: Scores, right: Scores) -> tuple[Scores, Scores]:
-    """Dot products with the exponents kept apart, so that no product overflows or underflows."""
+    """Dot products and their tie-breaks. Exponents are added separately, so nothing overflows."""
     (left, left_exponents), (right, right_exponents) = np.frexp(left), np.frexp(right)
     products, exponents = left * right, left_exponents + right_exponents
     largest = exponents.max(axis=1, where=products != 0, initial=-3000)
@@ -130,7 +130,7 @@ def centred(vectors: Values, center: Values | None) -> Values:
 def mean_row(matrix: Matrix) -> Scores:
     """The mean of the finite rows. It stays in float64: rounding it would shift every score."""
     rows, width = matrix.shape
-    shrink = 2.0 ** -rows.bit_length()  # exact, and keeps a sum of float64 rows from overflowing
+    shrink = 2.0 ** -rows.bit_length()  # a power of two: prevents overflow without rounding
 
     def summed(start: int, block: Values) -> tuple[Scores, int]:
         with np.errstate(all="ignore"):
@@ -168,5 +168,5 @@ def typical_cosine(
         units = units[~np.isnan(units[:, 0])]
         total += units.sum(axis=0)
         count += len(units)
-    # The square of a sum of unit vectors is their number plus the cosines of all ordered pairs.
+    # For n unit vectors, |sum|^2 = n + the sum of the cosines of all ordered pairs.
     return float((total @ total - count) / (count * (count - 1))) if count > 1 else None

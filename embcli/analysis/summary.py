@@ -14,7 +14,7 @@ from embcli.core.matrix import Matrix
 
 
 class Summary(NamedTuple):
-    """Over finite values and rows only. A figure is None where there are none."""
+    """Over finite values and rows only. A statistic is None if there are none."""
 
     min: float | None
     max: float | None
@@ -29,14 +29,15 @@ class Summary(NamedTuple):
 
 
 class _Moments(NamedTuple):
-    """`mean` is in units of 2 ** exponent, and `squares` in the square of that unit.
+    """The count, mean and variance of some values, in a form that can be merged across blocks.
 
-    The exponent is 0 unless the values are so large or small that their squares would not fit.
+    The values are divided by 2 ** exponent first. The exponent is 0 unless they are so large or
+    small that their squares would overflow or underflow.
     """
 
     size: int = 0
     mean: float = 0.0
-    squares: float = 0.0  # of the differences from the mean, which is accurate for a large mean
+    squares: float = 0.0  # the sum of squared deviations, which stays accurate if the mean is large
     least: float = math.inf
     most: float = -math.inf
 
@@ -54,10 +55,10 @@ class _Moments(NamedTuple):
             for part in (self, other)
             for shift in [part.exponent - whole.exponent]
         )
-        step = other_mean - mean
+        delta = other_mean - mean  # Chan's formula for merging two variances
         return whole._replace(
-            mean=mean + step * other.size / size,
-            squares=squares + other_squares + step * step * self.size * other.size / size,
+            mean=mean + delta * other.size / size,
+            squares=squares + other_squares + delta * delta * self.size * other.size / size,
         )
 
 
@@ -72,16 +73,16 @@ def summarise(matrix: Matrix) -> Summary:
         total = total.joined(moments)
     finite = norms[~np.isnan(norms)]
 
-    def of_values(figure: float, exponent: int = 0) -> float | None:
-        return math.ldexp(figure, exponent) if total.size else None
+    def of_values(value: float, exponent: int = 0) -> float | None:
+        return math.ldexp(value, exponent) if total.size else None
 
     def of_norms(statistic: Callable[[Values], Any]) -> float | None:
         if not len(finite):
             return None
         with np.errstate(over="ignore"):
-            figure = float(statistic(finite))
+            value = float(statistic(finite))
         # A sum of norms near the largest float64 overflows, though their mean does not.
-        return float(statistic(finite / 2.0**64)) * 2.0**64 if math.isinf(figure) else figure
+        return float(statistic(finite / 2.0**64)) * 2.0**64 if math.isinf(value) else value
 
     return Summary(
         of_values(total.least),
