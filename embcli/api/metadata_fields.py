@@ -19,7 +19,6 @@ from embcli.output.report import Column, Grid, View
 class MetadataFields:
     _metadata: RowMetadata | None
     _columns: Mapping[str, str]  # each field's name, with the column that it shows
-    _has_tokens: bool
 
     @classmethod
     def of(cls, table: Table, taken: Sequence[str], prefix: str = "") -> "MetadataFields":
@@ -33,7 +32,7 @@ class MetadataFields:
             while prefix + name in (*taken, *columns, "metadata") or re.fullmatch("d[0-9]+", name):
                 name = f"metadata_{name}"
             columns[prefix + name] = column
-        return cls(table.row_metadata, columns, len(table.vocab) > 0)
+        return cls(table.row_metadata, columns)
 
     @property
     def names(self) -> list[str]:
@@ -62,10 +61,7 @@ class MetadataFields:
         wanted = [name for name in self._columns if fields.includes(name, usually)]
         added = {name: _cells(self._metadata, self._columns[name], ids) for name in wanted}
         names = (*grid.metadata_names, *wanted)
-        columns = {**grid.columns, **added}
-        if added and view.format == "table" and fields.names is None and not self._has_tokens:
-            columns.pop("token", None)  # It is blank, and the metadata needs the room.
-        return replace(grid, columns=columns, metadata_names=names)
+        return replace(grid, columns={**grid.columns, **added}, metadata_names=names)
 
 
 def _cells(metadata: RowMetadata, column: str, ids: Ids | Sequence[int | None]) -> Column:

@@ -99,7 +99,7 @@ def _draw_dots(axes: Axes, series: Series, colour: str, count: int) -> None:
 def _draw_on_scale(figure: Figure, axes: Axes, series: Series, name: str, count: int) -> None:
     given = np.asarray(series.values)
     are_dates = given.dtype.kind == "M"
-    values = np.asarray(date2num(given)) if are_dates else np.clip(given, -1e300, 1e300)
+    values = date2num(given) if are_dates else np.clip(given, -1e300, 1e300)  # type: ignore[no-untyped-call]
     # A few extreme values would squeeze all the others into one colour.
     low = np.percentile(values, 1, method="lower")
     high = np.percentile(values, 99, method="higher")
@@ -121,8 +121,8 @@ def _draw_on_scale(figure: Figure, axes: Axes, series: Series, name: str, count:
     bar = figure.colorbar(dots, label=clipped(name), aspect=35, extend="both" if is_cut else None)
     bar.outline.set_visible(False)
     if are_dates:
-        bar.locator = AutoDateLocator()
-        bar.formatter = ConciseDateFormatter(bar.locator)
+        bar.locator = AutoDateLocator()  # type: ignore[no-untyped-call]
+        bar.formatter = ConciseDateFormatter(bar.locator)  # type: ignore[no-untyped-call]
     elif is_skewed:
         bar.formatter = StrMethodFormatter("{x:,g}")
 
