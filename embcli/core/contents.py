@@ -32,6 +32,13 @@ class Location(NamedTuple):
     size: int
 
 
+class Undecoded(NamedTuple):
+    """Marks a tensor that holds the codes of a quantised weight, which embcli cannot decode."""
+
+    scale: str | None  # the name of the tensor of scales
+    reason: str
+
+
 @dataclass(frozen=True)
 class StoredTensor:
     """A tensor of any rank, known from a header. Nothing is read until `open` is called."""
@@ -44,6 +51,7 @@ class StoredTensor:
     open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
     # The padding row, where the tensor has one of its own, as a live layer does.
     padding: Padding | None = None
+    undecoded: Undecoded | None = None
 
     @property
     def location(self) -> Location | None:

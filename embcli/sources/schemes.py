@@ -5,6 +5,7 @@ Its module is imported only when the scheme is used.
 """
 
 import os
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +26,8 @@ SCHEMES = {
     "hf:": "hub.folder.read_hub_model",
 }
 _URL, _LOCAL = "remote.urls.read_url", "local.read_path"
+# A source has weights to decode only if some tensor's name has one of these endings.
+_QUANTISED_PARTS = ("scales", "weight_scale", "weight_scale_inv", "weight_packed")
 
 
 def has_scheme(name: str) -> bool:
@@ -59,4 +62,13 @@ def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) 
     module, function = reader.rsplit(".", 1)
     read = getattr(import_module(f"embcli.sources.{module}"), function)
     contents: Contents = read(name, options, as_vocabulary)
-    return contents
+    return with_decoded_weights(contents)
+
+
+def with_decoded_weights(contents: Contents) -> Contents:
+    """The same contents, with each quantised weight as one tensor of the values the model uses."""
+    if not any(name.endswith(_QUANTISED_PARTS) for name in contents.tensors):
+        return contents
+    from embcli.formats.quantised.tensors import DecodedTensors
+
+    return replace(contents, tensors=DecodedTensors(contents.tensors, contents.config))

@@ -161,7 +161,7 @@ def test_a_tied_model_that_kept_only_its_head(tmp_path):
 
 @pytest.mark.parametrize(
     ("dtype", "scale"),
-    [(torch.uint32, "scales"), (torch.int8, "SCB"), (torch.float8_e4m3fn, "weight_scale")],
+    [(torch.uint32, "scales"), (torch.int8, "SCB"), (torch.float8_e4m3fn, "scale")],
 )
 def test_quantised_codes_are_not_passed_off_as_values(tmp_path, dtype, scale):
     path, name = tmp_path / "q.safetensors", "embed_tokens.weight"

@@ -20,7 +20,7 @@ from embcli.sources.files import read_blob
 from embcli.sources.folders import Folder, LocalFolder, UnavailableError
 from embcli.sources.models import model
 from embcli.sources.models.model_vocab import has_vocabulary, read_model_vocab
-from embcli.sources.schemes import read_contents
+from embcli.sources.schemes import read_contents, with_decoded_weights
 
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
@@ -78,7 +78,7 @@ def _open_base(
     if options.base:
         return _as_base(read_contents(str(options.base), base_options), str(options.base))
     if _has_weights(folder):
-        return model.read_model(folder, base_options, as_vocabulary=False)
+        return with_decoded_weights(model.read_model(folder, base_options, as_vocabulary=False))
     name, fix = settings.base_name, f"Name it with {option('base', 'SOURCE')}."
     source = name and options.base != _NO_BASE and _where_is(name, folder, settings)
     if not source:

@@ -11,6 +11,7 @@ from embcli.core.errors import EmbcliError
 from embcli.sources.memory.arrays import of_tensor
 from embcli.sources.models import model_config
 from embcli.sources.models.roles import rule_for
+from embcli.sources.schemes import with_decoded_weights
 
 _LAYERS = (nn.Embedding, nn.EmbeddingBag)
 _Named = list[tuple[str, nn.Module]]
@@ -46,10 +47,13 @@ def _read(module: nn.Module, modules: _Named, state: dict[str, Any], name: str) 
     layers = {_weight_name(path): layer for path, layer in modules if isinstance(layer, _LAYERS)}
     config = _config(module)
     # A layer's weight may be computed from other tensors, as under weight normalisation.
-    weights = state | {path: layer.weight for path, layer in layers.items()}
-    tensors = _describe(weights, name)
+    # A quantised layer may have none, only codes and scales.
+    weights = state | {path: getattr(layer, "weight", None) for path, layer in layers.items()}
+    described = Contents("memory", _describe(weights, name), config=config)
+    tensors = dict(with_decoded_weights(described).tensors)
     if not tensors:
         raise EmbcliError(f"{name} has no weights", "Pass an nn.Embedding, or a model with one.")
+    layers = {path: layer for path, layer in layers.items() if path in tensors}
     for path, layer in layers.items():
         # Some of transformers' models pad with an ID that only their configuration names.
         if layer.padding_idx is not None or not config:

@@ -273,25 +273,50 @@ def _nothing_for(source: str, checkpoint: TensorRoles, role: Role) -> NoChoiceEr
 
 
 def check_not_quantised(source: str, contents: Contents, name: str, by_name: bool = False) -> None:
-    """Integer codes, and float8 values with a scale, are not what the model computes with."""
-    dtype = contents.tensors[name].dtype
-    if not dtype.startswith(("int", "uint", "float8")):
+    """Refuse a quantised weight that was not decoded. Its codes are not the model's values."""
+    tensor = contents.tensors[name]
+    # bitsandbytes can store its codes in a float type.
+    has_codes = tensor.dtype.startswith(("int", "uint", "float8"))
+    if not has_codes and f"{name}.absmax" not in contents.tensors:
         return
-    module = re.sub(r"q?weight(_packed)?$", "", name)
-    scales = [
+    scale = tensor.undecoded.scale if tensor.undecoded else _scale_of(contents, name)
+    library = _quantising_library(contents, name, scale)
+    codes = f"{quoted(name, 200)} holds {tensor.dtype} codes"
+    if (scale or library or tensor.undecoded) and not by_name:
+        by = f" with {library}" if library else ""
+        scaled = f", to be scaled by {quoted(scale, 200)}" if scale else ""
+        why = f": {tensor.undecoded.reason}" if tensor.undecoded else ""
+        raise QuantisedError(
+            f"{source} is quantised{by}: {codes}{scaled}, and embcli cannot decode them{why}",
+            f"Open an unquantised or GGUF copy. {option('tensor', visible(name))} shows the "
+            "raw codes.",
+        )
+    if scale:
+        warn(f"{codes}, shown without their scale, {quoted(scale, 200)}", source)
+    elif (
+        tensor.undecoded
+        or library
+        or ("int" in tensor.dtype and (contents.config or rule_for(name)))
+    ):
+        warn(f"{codes}: if the model is quantised, they are not its real values", source)
+
+
+def _scale_of(contents: Contents, name: str) -> str | None:
+    module = re.sub(rf"(?:{layouts.QUANTISED_CODES}|weight)$", "", name)
+    scales = (
         other
         for other in contents.tensors
         if other.startswith(module)
         and re.fullmatch(layouts.QUANTISATION_PARTS, other[len(module) :].lower().lstrip("._"))
-    ]
-    codes = f"{quoted(name, 200)} holds {dtype} codes"
-    if scales and not by_name:
-        raise QuantisedError(
-            f"{source} is quantised: {codes}, to be scaled by {quoted(scales[0], 200)}",
-            f"Open an unquantised or GGUF copy. {option('tensor', visible(name))} shows the "
-            "raw codes.",
-        )
-    if scales:
-        warn(f"{codes}, shown without their scale, {quoted(scales[0], 200)}", source)
-    elif "int" in dtype and (contents.config or rule_for(name)):
-        warn(f"{codes}: if the model is quantised, they are not its real values", source)
+    )
+    return next(scales, None)
+
+
+def _quantising_library(contents: Contents, name: str, scale: str | None) -> str | None:
+    settings = model_config.setting(contents.config, "quantization_config", dict) or {}
+    if isinstance(stated := settings.get("quant_method"), str):
+        return visible(stated[:100])
+    signs = layouts.QUANTISING_LIBRARIES.items()
+    return next(
+        (by for sign, by in signs if name.endswith(sign) or (scale or "").endswith(sign)), None
+    )

@@ -87,7 +87,19 @@ INNER_LAYER = (
 # Parts that mark a linear layer even with no bias. It may be an output head, but is no table.
 LINEAR_LAYER = r"(?:fc|linear|dense|classifier)_?\d*"
 # What a quantised tensor's companions add to its name, or put in place of `weight`.
-QUANTISATION_PARTS = r"(?:weight[._])?(?:scales?(?:_inv)?|scb|absmax|q?zeros?(?:_point)?)"
+QUANTISATION_PARTS = (
+    r"(?:weight[._]+)?(?:scales?(?:_inv|_weight|_and_zero)?|scb|absmax|q?zeros?(?:_point)?)"
+)
+# What libraries call a quantised weight's codes, in place of `weight`.
+QUANTISED_CODES = r"qweight|weight_packed|weight\._data|_weight_qdata"
+# The library that a tensor's name points to, for a model with no configuration that says so.
+QUANTISING_LIBRARIES = {
+    ".absmax": "bitsandbytes",
+    ".SCB": "bitsandbytes",
+    ".qweight": "GPTQ or AWQ",
+    ".weight._data": "quanto",
+    "._weight_qdata": "torchao",
+}
 
 # Sections of a configuration that describe the text model, the most specific first.
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config", "decoder")

@@ -19,7 +19,7 @@ _LONGEST_NAME = 300
 def module_path(name: str) -> str:
     """`bert/Word_Embeddings.weight` as `bert.word_embeddings`."""
     path = name[-_LONGEST_NAME:].lower().replace("/", ".")
-    return re.sub(r"\.(?:q?weight|weight_packed|_weight)$|:0$", "", path)
+    return re.sub(rf"\.(?:_?weight|{layouts.QUANTISED_CODES})$|:0$", "", path)
 
 
 def has_part(name: str, pattern: str) -> bool:
