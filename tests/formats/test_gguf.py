@@ -1,6 +1,7 @@
 import json
 import struct
 import sys
+from functools import cache
 
 import gguf
 import numpy as np
@@ -8,13 +9,14 @@ import pytest
 from gguf import GGMLQuantizationType as Kind
 from sentencepiece import sentencepiece_model_pb2
 
+import embcli
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.formats.gguf import header as gguf_header
 from embcli.formats.gguf.reader import TYPES
 from tests.formats.damage import cuts_accepted, mutations_refused
 from tests.formats.pieces import TEXTS, trained
 from tests.formats.pieces import reference as piece_reference
-from tests.support import imported_by, same_bits
+from tests.support import imported_by, run, same_bits, save_table
 
 VALUES = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
 TABLE = "token_embd.weight"
@@ -27,12 +29,14 @@ VOCAB = {
 }
 
 
-def save(path, tensors=None, vocab=VOCAB, kind=None, keys=None, **options):
-    writer = gguf.GGUFWriter(path, "llama", **options)
+def save(path, tensors=None, vocab=VOCAB, kind=None, keys=None, architecture="llama", **options):
+    writer = gguf.GGUFWriter(path, architecture, **options)
     named = {f"tokenizer.ggml.{name}": value for name, value in vocab.items()}
     for key, value in {**named, **(keys or {})}.items():
         if isinstance(value, bytes):
             writer.add_array(key, value)
+        elif type(value) is int and value >= 0:
+            writer.add_uint32(key, value)
         else:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, values in ({TABLE: VALUES} if tensors is None else tensors).items():
@@ -47,7 +51,7 @@ def save(path, tensors=None, vocab=VOCAB, kind=None, keys=None, **options):
 @pytest.mark.parametrize("endianess", list(gguf.GGUFEndian))
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
 def test_values_vocabulary_and_keys(tmp_path, monkeypatch, endianess, dtype):
-    monkeypatch.setattr(gguf_header, "_WINDOW", 1)
+    monkeypatch.setattr(gguf_header, "_READ_AHEAD", 1)
     tensors = {"output_norm.weight": VALUES[0, :3], TABLE: VALUES.astype(dtype)}
     keys = {"nested": [[1, 2], [["a"], ["b"]]], "llama.embedding_length": 32}
     table = open_table(save(tmp_path / "a.gguf", tensors, keys=keys, endianess=endianess))
@@ -60,9 +64,127 @@ def test_values_vocabulary_and_keys(tmp_path, monkeypatch, endianess, dtype):
 
 
 def test_block_sizes_are_the_packages():
-    for type_id, (name, *sizes) in TYPES.items():
+    assert TYPES.keys() - set(Kind) <= {42, 43}  # newer than the package
+    for type_id in TYPES.keys() & set(Kind):
+        name, *sizes = TYPES[type_id]
         assert tuple(sizes) == gguf.GGML_QUANT_SIZES[Kind(type_id)]
         assert sizes[0] == 1 or name == Kind(type_id).name
+
+
+def with_type(path, type_id, width, stored, **tensors):
+    """A table of a type that the gguf package cannot write."""
+    data = save(path, {TABLE: stored.view(np.int8), **tensors}).read_bytes()
+    record, rows = TABLE.encode() + struct.pack("<I", 2), len(stored)
+    written = record + struct.pack("<2QI", stored.shape[1], rows, Kind.I8)
+    path.write_bytes(data.replace(written, record + struct.pack("<2QI", width, rows, type_id)))
+    return open_table(path)
+
+
+def test_type_42_has_two_bits_for_each_value(tmp_path):
+    block = np.frombuffer(struct.pack("<e", 0.5) + bytes([0b11_10_01_00] * 16), np.uint8)
+    table = with_type(tmp_path / "a.gguf", 42, 128, np.tile(block, (4, 2)))
+    assert table.dtype == "Q2_0"
+    assert table.lookup(3).tolist() == [-0.5, 0, 0.5, 1] * 32
+
+
+def test_type_43_is_float8_and_may_have_a_scale(tmp_path):
+    one_and_minus_two = np.tile(np.uint8([0x38, 0xC0]), (4, 1))
+    table = with_type(tmp_path / "a.gguf", 43, 2, one_and_minus_two)
+    assert (table.dtype, table.lookup(3).tolist()) == ("float8_e4m3fn", [1, -2])
+    scale = {"token_embd.scale": np.float32([0.25])}
+    table = with_type(tmp_path / "b.gguf", 43, 2, one_and_minus_two, **scale)
+    assert table.matrix.to_array().tolist() == [[0.25, -0.5]] * 4
+
+
+def test_a_rotated_table_gets_a_warning(tmp_path):
+    path = save(tmp_path / "a.gguf", keys={"prism.hadamard.inverse_weight_names": [TABLE]})
+    assert "Hadamard rotation" in run("lookup", path, "0").ok().err
+
+
+@pytest.mark.parametrize(
+    ("others", "keys", "head", "tied"),
+    [
+        (["output_norm.weight"], {}, TABLE, True),
+        (["output_norm.weight", "output.weight"], {}, "output.weight", False),
+        (["output_norm.weight"], {"llama.attention.causal": False}, None, None),
+        ([], {}, None, None),
+    ],
+)
+def test_a_decoder_with_no_head_uses_its_token_table(tmp_path, others, keys, head, tied):
+    tensors = {name: VALUES[0] if "norm" in name else 2 * VALUES for name in others}
+    path = save(tmp_path / "a.gguf", {TABLE: VALUES, **tensors}, keys=keys)
+    assert embcli.info(path).tied is tied
+    if head:
+        assert open_table(path, tensor="head").origin.tensor == head
+    else:
+        run("lookup", path, "0", "--tensor", "head").fails("no output head")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "scale"),
+    [
+        ("granite", {"granite.embedding_scale": 12.0}, 12),
+        ("minicpm", {"minicpm.embedding_scale": 3.0}, 3),
+        ("minicpm3", {}, 12),
+        ("gemma-embedding", {}, 32**0.5),
+        ("afmoe", {}, 32**0.5),
+        ("llama", {}, None),
+    ],
+)
+def test_input_scales(tmp_path, architecture, keys, scale):
+    path = save(tmp_path / "a.gguf", keys=keys, architecture=architecture)
+    assert embcli.info(path).input_scale == scale
+
+
+BERT_SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+BERT_TOKENS = [*BERT_SPECIAL, "[unused0]", "##king", "king", "queen", "##s", "thin", "the", "is"]
+BERT_TOKENS += [",", "!", "#", "###", "[", "]"]
+
+
+def bert_keys(tokens=BERT_TOKENS):
+    """The keys that llama.cpp's converter writes for a WordPiece vocabulary."""
+
+    def respelled(token):
+        return token[2:] if token.startswith("##") else f"▁{token}"
+
+    return {
+        "model": "bert",
+        "tokens": [token if token in BERT_SPECIAL else respelled(token) for token in tokens],
+        "token_type": [3 if token in BERT_SPECIAL else 1 for token in tokens],
+        "padding_token_id": 0,
+        "unknown_token_id": 1,
+        "bos_token_id": 2,
+        "seperator_token_id": 3,
+        "mask_token_id": 4,
+    }
+
+
+def bert_file(path, vocab):
+    values = np.random.default_rng(0).standard_normal((len(vocab["tokens"]), 8), np.float32)
+    return save(path, {TABLE: values}, vocab, architecture="bert"), values
+
+
+def test_a_bert_vocabulary_is_spelled_as_bert_spells_it(tmp_path):
+    path, values = bert_file(tmp_path / "a.gguf", bert_keys())
+    table = open_table(path)
+    assert list(table.vocab.tokens) == BERT_TOKENS
+    assert same_bits(table.lookup(["king", "##king", "queen", "▁king"]), values[[7, 6, 8, 7]])
+    assert table.vocab.tokenizer.encode(["Thinking queens"], True) == [[2, 10, 6, 8, 9, 3]]
+    original = save_table(tmp_path / "original.safetensors", values, BERT_TOKENS, padding_idx=0)
+    run("diff", original, path).ok()
+
+
+def test_a_bert_vocabulary_that_was_not_respelled_is_left_alone(tmp_path):
+    path, _ = bert_file(tmp_path / "a.gguf", {**bert_keys(), "tokens": BERT_TOKENS})
+    assert list(open_table(path).vocab.tokens) == BERT_TOKENS
+
+
+def test_a_cased_bert_must_say_whether_it_lowercases(tmp_path):
+    vocab = bert_keys([*BERT_TOKENS, "King"])
+    path, _ = bert_file(tmp_path / "a.gguf", vocab)
+    run("lookup", path, "--text", "King").fails("whether text is lowercased", "--tokenizer")
+    path, _ = bert_file(tmp_path / "b.gguf", {**vocab, "normalizer.lowercase": False})
+    assert open_table(path).vocab.tokenizer.encode(["King"], False) == [[len(BERT_TOKENS)]]
 
 
 @pytest.mark.parametrize("kind", list(gguf.quants._type_traits), ids=lambda kind: kind.name)
@@ -233,6 +355,7 @@ def piece_keys(data, model):
     return keys
 
 
+@cache
 def llama_model():
     return trained(
         model_type="bpe",
@@ -251,6 +374,35 @@ def test_text_as_sentencepiece_splits_it(tmp_path, model):
     assert ours.encode(TEXTS, special=True) == expected
     with pytest.raises(EmbcliError, match=r"(?s)special token '</s>'.*tokenizer="):
         ours.encode(["fig</s>"], special=True)
+
+
+def retyped(keys, unknown):
+    """`<unk>` as a control token, or with filler tokens of the type UNKNOWN, as Phi-3 has."""
+    if unknown == "none":
+        return {**keys, "token_type": [3 if kind == 2 else kind for kind in keys["token_type"]]}
+    fillers = ["[PAD1]", "[PAD2]"] if unknown == "several" else []
+    return {
+        **keys,
+        "tokens": keys["tokens"] + fillers,
+        "scores": keys["scores"] + [-1000.0] * len(fillers),
+        "token_type": keys["token_type"] + [2] * len(fillers),
+    }
+
+
+@pytest.mark.parametrize("unknown", ["none", "several"])
+def test_text_does_not_need_exactly_one_unknown_token(tmp_path, unknown):
+    data = llama_model()
+    ours = tokenizer_in(tmp_path / "a.gguf", retyped(piece_keys(data, "llama"), unknown))
+    assert ours.encode(TEXTS, special=False) == piece_reference(data).encode(TEXTS)
+
+
+def test_text_that_no_token_covers_is_an_error_without_an_unknown_token(tmp_path):
+    keys = retyped(piece_keys(trained(), "t5"), "none")
+    keys["tokens"][0] = "<spare>"
+    ours = tokenizer_in(tmp_path / "a.gguf", keys)
+    assert ours.encode(["fig"], special=False) == piece_reference(trained()).encode(["fig"])
+    with pytest.raises(EmbcliError, match="no unknown token"):
+        ours.encode(["王"], special=False)
 
 
 def test_text_asks_for_a_tokenizer_that_it_cannot_build(tmp_path):

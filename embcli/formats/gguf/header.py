@@ -1,7 +1,7 @@
 """The header of a GGUF file: keys with their values, then a record for each tensor.
 
 Read by hand: the gguf package's reader maps the file and makes an array object for every token,
-which takes seconds. Here an array is stepped over, and decoded only if it is asked for.
+which takes seconds. Here an array is skipped, and decoded only if it is asked for.
 """
 
 import struct
@@ -15,7 +15,7 @@ from embcli.core.escapes import from_bytes
 from embcli.core.messages import option
 from embcli.storage.blob import Blob
 
-# Value types by number, as struct codes.
+# GGUF's numeric value types, each with its `struct` format character.
 _NUMBERS = {
     0: "B",
     1: "b",
@@ -31,14 +31,14 @@ _NUMBERS = {
 }
 _STRING, _ARRAY = 8, 9
 _DEFAULT_ALIGNMENT = 32
-_MOST_RANK = 8
-# The least that is read ahead. It is small, because the file may be on the hub.
-_WINDOW = 32 << 10
+_MAX_RANK = 8
+# The smallest read. It is small, because the file may be on the hub.
+_READ_AHEAD = 32 << 10
 
 
 class TensorRecord(NamedTuple):
     name: str
-    shape: tuple[int, ...]  # slowest first, as in torch
+    shape: tuple[int, ...]  # rows first, as in torch; the file lists the sizes in the other order
     type_id: int
     offset: int  # from `GgufHeader.data_start`
 
@@ -73,7 +73,7 @@ class GgufHeader:
         self.data_start = self._offset + -self._offset % alignment
 
     def strings(self, key: str) -> list[str]:
-        """An array of strings, which is empty if the key holds no such thing."""
+        """The key's array of strings. Empty if the key is missing or holds something else."""
         array = self._arrays.get(key)
         if array is None or array.element_type != _STRING:
             return []
@@ -86,7 +86,7 @@ class GgufHeader:
         return strings
 
     def numbers(self, key: str) -> list[Any]:
-        """An array of numbers, which is empty if the key holds no such thing."""
+        """The key's array of numbers. Empty if the key is missing or holds something else."""
         array = self._arrays.get(key)
         if array is None or array.element_type not in _NUMBERS:
             return []
@@ -105,7 +105,7 @@ class GgufHeader:
 
     def _tensor_record(self) -> TensorRecord:
         name, rank = self._string(), self._number("I")
-        if rank > _MOST_RANK:
+        if rank > _MAX_RANK:
             raise damaged(self.file, f"a tensor claims {rank:,} dimensions")
         sizes = [self._number("Q") for _ in range(rank)]
         return TensorRecord(name, tuple(reversed(sizes)), self._number("I"), self._number("Q"))
@@ -151,7 +151,7 @@ class GgufHeader:
         return from_bytes(self._data[start : self._offset])
 
     def _skip(self, count: int) -> int:
-        """Step over bytes, which are then in memory, and give the offset of the first."""
+        """Load the next `count` bytes, move past them, and return the offset of the first."""
         self._offset += count
         self._load(self._offset)
         return self._offset - count
@@ -161,7 +161,7 @@ class GgufHeader:
         if end > loaded:
             self.file.require(0, end)
             limits.HEADER_BYTES.check(end, self.file.name)
-            self._data += self.file.head(end - loaded + max(_WINDOW, loaded // 2), loaded)
+            self._data += self.file.head(end - loaded + max(_READ_AHEAD, loaded // 2), loaded)
 
 
 def _is_big_endian(file: Blob) -> bool:

@@ -1,9 +1,10 @@
 """GGUF, whole or in shards. Quantised rows are decoded by the gguf package, as they are read."""
 
 import re
+from dataclasses import replace
 from functools import cache, partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +32,7 @@ class TensorType(NamedTuple):
     block_bytes: int
 
 
-# Kept here so that a header can be listed and checked without the package.
+# By GGUF's type number. Kept here so that a header can be read without the gguf package.
 TYPES = {
     0: TensorType("float32", 1, 4),
     1: TensorType("float16", 1, 2),
@@ -66,6 +67,21 @@ TYPES = {
     39: TensorType("MXFP4", 32, 17),
     40: TensorType("NVFP4", 64, 36),
     41: TensorType("Q1_0", 128, 18),
+    42: TensorType("Q2_0", 64, 18),
+    43: TensorType("float8_e4m3fn", 1, 1),
+}
+# The 1-bit and 2-bit types, with the value of each code. Older gguf packages cannot decode them.
+_LEVELS = {"Q1_0": (-1, 1), "Q2_0": (-1, 0, 1, 2)}
+# A weight of one of these types is multiplied by the tensor `NAME.scale`, if there is one.
+_SCALED_TYPES = ("float8_e4m3fn", "NVFP4")
+# Keys that list the tensors which llama.cpp rotates as it runs the model.
+_ROTATED_KEYS = ("prism.hadamard.weight_names", "prism.hadamard.inverse_weight_names")
+# Input scales that llama.cpp applies to an architecture even when the file does not state them.
+_IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
+    "afmoe": {"scale_embedding": True},
+    "grok": {"grok.embedding_scale": 78.38367176906169},
+    "minicpm": {"minicpm.embedding_scale": 12.0},
+    "minicpm3": {"minicpm3.embedding_scale": 12.0},
 }
 
 
@@ -86,16 +102,53 @@ def read(file: Blob, options: OpenOptions) -> Contents:
             )
         warn(f"{absent}, so some tensors or the vocabulary may be missing")
     first = shards[0]
-    config = dict(first.scalars)
-    if isinstance(config.get("general.architecture"), str):
-        config["model_type"] = config["general.architecture"]
+    tensors |= _scaled_weights(tensors)
+    for name in tensors.keys() & {name for key in _ROTATED_KEYS for name in first.strings(key)}:
+        opener = partial(_open_rotated, tensors[name], name, file.name)
+        tensors[name] = replace(tensors[name], open=opener)
+    config = _config(first, tensors, is_complete=not missing)
     vocab = cache(partial(read_vocab, first))
     token_tensor = _TOKEN_TENSOR if _TOKEN_TENSOR in tensors else None
     return Contents("gguf", tensors, lambda rows: vocab(), token_tensor, config=config)
 
 
+def _config(
+    header: GgufHeader, tensors: dict[str, StoredTensor], is_complete: bool
+) -> dict[str, Any]:
+    """The file's keys, and what they imply under the names that config.json uses."""
+    config = dict(header.scalars)
+    architecture = config.get("general.architecture")
+    if isinstance(architecture, str):
+        config = {**_IMPLIED_SETTINGS.get(architecture, {}), **config, "model_type": architecture}
+    # A model that predicts tokens and stores no output head uses its token table as the head.
+    has_final_norm = "output_norm.weight" in tensors or "dec.output_norm.weight" in tensors
+    is_decoder = has_final_norm and config.get(f"{architecture}.attention.causal", True)
+    if is_complete and is_decoder and "output.weight" not in tensors:
+        config["tie_word_embeddings"] = True
+    return config
+
+
+def _scaled_weights(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]:
+    scaled = {}
+    for name, weight in tensors.items():
+        scale = tensors.get(name.removesuffix("weight") + "scale")
+        if scale and weight.dtype in _SCALED_TYPES and prod(scale.shape) == 1:
+            from embcli.formats.quantised.matrix import Recipe, decoded_tensor
+
+            dtype = "scaled-" + weight.dtype
+            scaled[name] = decoded_tensor(Recipe(dtype, weight.shape, weight, scale))
+    return scaled
+
+
+def _open_rotated(tensor: StoredTensor, name: str, file_name: str) -> Matrix:
+    warn(
+        f"{quoted(name)} is shown as stored; the model applies a Hadamard rotation to it", file_name
+    )
+    return tensor.open()
+
+
 def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
-    """The shards that can be found, in order, and how many cannot. The first has the keys."""
+    """The shards that are present, in order, and how many are missing. The first has the keys."""
     count = given.scalars.get("split.count")
     if type(count) is not int or count < 2:
         return [given], 0
@@ -150,16 +203,28 @@ def _dequantise(type_id: int, where: str, width: int, records: NDArray[np.uint8]
     if not records.size:
         return np.empty((len(records), width), np.float32)
     name = TYPES[type_id].name
+    if name in _LEVELS:
+        return _decode_levels(records, TYPES[type_id]).reshape(len(records), width)
     package = require_extra("gguf", "gguf", f"reading {name} values")
     try:
         with np.errstate(all="ignore"):
-            # As one long row, which the package would otherwise take sixteen rows at a time.
+            # Passed as one long row, because the package loops over rows sixteen at a time.
             values: Values = package.dequantize(
                 records.reshape(1, -1), package.GGMLQuantizationType[name]
             )
     except (KeyError, NotImplementedError):
         raise _undecodable(where, name, "Upgrade the gguf package") from None
     return values.reshape(len(records), width)
+
+
+def _decode_levels(records: NDArray[np.uint8], kind: TensorType) -> Values:
+    """Each block is a float16 scale, then one code for each value."""
+    from embcli.formats.quantised.packing import unpack
+
+    levels, blocks = np.array(_LEVELS[kind.name], np.float32), records.reshape(-1, kind.block_bytes)
+    scales = blocks[:, :2].copy().view("<f2").astype(np.float32)
+    with np.errstate(all="ignore"):
+        return unpack(blocks[:, 2:], levels, kind.block_values) * scales
 
 
 def _refuse(where: str, type_name: str, remedy: str) -> Matrix:

@@ -117,14 +117,10 @@ def _tying(
             f"a sample of the stored head agrees, but comparing it all would download {size}, "
             "as `embcli check` does",
         )
-    if (
-        not heads
-        and checkpoint.contents.format == "gguf"
-        and "output_norm.weight" in checkpoint.contents.tensors
-    ):
-        return Tying(True, "a GGUF decoder that stores no head uses its token table")
     if not heads:
         stated = model_config.ties_head(checkpoint.contents.config)
+        if stated and checkpoint.contents.format == "gguf":
+            return Tying(True, "a GGUF decoder that stores no head uses its token table")
         by = "" if stated is None else "by the configuration; "
         return Tying(stated, f"{by}no output head is stored")
     stored_heads = [head for head in map(checkpoint.tensor, heads) if head]
