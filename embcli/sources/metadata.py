@@ -20,6 +20,8 @@ from embcli.sources.archives import unpack
 from embcli.sources.files import open_blob
 from embcli.sources.metadata_keys import NO_LINE, MetadataLines
 
+_FEW_ROWS = 100
+
 
 class _Column(NamedTuple):
     source: RowMetadata
@@ -32,10 +34,15 @@ class _AttachedMetadata(RowMetadata):
     is_attached = True
 
     def __init__(self, columns: Mapping[str, _Column], origin: str) -> None:
-        self._columns, self.names, self.origin = columns, list(columns), origin
+        self._columns, self.names, self.origin = dict(columns), list(columns), origin
 
     def read(self, name: str, ids: Ids) -> Any:
         source, lines = self._columns[name]
+        if lines is not None and len(ids) > _FEW_ROWS and not isinstance(source, ColumnsInMemory):
+            # The lines are scattered, so each block of rows would decode the whole file again.
+            whole = source.read(name, np.arange(lines.max() + 1))
+            source = ColumnsInMemory({name: whole}, source.origin)
+            self._columns[name] = _Column(source, lines)
         wanted = ids if lines is None else lines[ids]
         missing = wanted == NO_LINE
         if not missing.any():

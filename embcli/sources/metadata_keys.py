@@ -8,8 +8,11 @@ none is named.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
@@ -20,14 +23,30 @@ from embcli.core.notices import note, note_guess, warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
+from embcli.formats.frames.frame import to_numpy
 
 NO_LINE = -1
 _KEY_NAMES = ("token", "word", "key", "id", "name", "text", "item")
 _SAMPLED_LINES = 1000
 
 Key = str | None
-# Gives the rows that each key names: none, one, or several if a token is repeated.
-Finder = Callable[[Sequence[Key]], Sequence[Sequence[int]]]
+
+
+class _Matches(NamedTuple):
+    """Pairs of a line and a row that its key names. A repeated token names several rows."""
+
+    lines: Ids
+    rows: Ids
+
+    @classmethod
+    def of(cls, lines: Ids, rows_of_each: Sequence[Sequence[int]]) -> "_Matches":
+        counts = np.fromiter(map(len, rows_of_each), np.int64)
+        rows = np.fromiter(chain.from_iterable(rows_of_each), np.int64)
+        return cls(np.repeat(lines, counts), rows)
+
+
+# Given a key column and some lines in ascending order, finds their rows.
+Finder = Callable[[str, Ids], _Matches]
 
 
 @dataclass(frozen=True)
@@ -43,7 +62,7 @@ class MetadataLines:
         if key in self.columns.names:
             finders = self._finders(str(key))
             finder = max(finders, key=partial(self._share_found, str(key)))
-            return key, self._by_key(str(key), finder)
+            return key, self._line_of_each_row(str(key), finder(str(key), np.arange(self.count)))
         if key not in (None, "none"):
             raise EmbcliError(
                 f"{self.columns.origin} has no column {quoted(str(key))}",
@@ -68,8 +87,8 @@ class MetadataLines:
         # Numbers from 1, or a database's IDs, may overlap the row IDs by chance. So all must fit.
         for name in names:
             if name.lower() == "id" and self._share_found(name, self._by_id) == 1:
-                found = self._by_id(self._keys(name))
-                if len(set(map(tuple, found)) - {()}) == self.count:
+                rows = self._by_id(name, np.arange(self.count)).rows
+                if np.count_nonzero(np.bincount(rows)) == self.count:
                     return name, self._by_id
         return None
 
@@ -77,17 +96,18 @@ class MetadataLines:
         origin = self.columns.origin
         if not self.options.allow_partial:
             self._require_equal_counts(name)
-        found = finder(self._keys(name))
-        is_in_order = all(not rows or line in rows for line, rows in enumerate(found))
+        found = finder(name, np.arange(self.count))
+        is_matched = np.bincount(found.lines, minlength=self.count) > 0
+        is_in_order = np.count_nonzero(found.lines == found.rows) == np.count_nonzero(is_matched)
         if is_in_order and self.count == self.table.rows:
-            if unknown := [line for line, rows in enumerate(found) if not rows]:
+            if unknown := np.flatnonzero(~is_matched).tolist():
                 warn(
                     f"taken in order, though its column {quoted(name)} differs from the tokens in "
                     f"{counted(len(unknown), 'row')} (ID {listed(unknown)})",
                     origin,
                 )
             return None if unknown else name, None
-        lines = self._by_key(name, finder)
+        lines = self._line_of_each_row(name, found)
         # A shuffled data set's IDs can look just like row IDs, while tokens leave no doubt.
         (note_guess if finder == self._by_id else note)(
             f"matched to the rows by its column {quoted(name)}. To take its lines in order, pass "
@@ -96,22 +116,19 @@ class MetadataLines:
         )
         return name, lines
 
-    def _by_key(self, name: str, finder: Finder) -> Ids:
-        origin, keys = self.columns.origin, self._keys(name)
-        lines = [NO_LINE] * self.table.rows
-        for line, rows in enumerate(finder(keys)):
-            for row in rows:
-                if lines[row] != NO_LINE:
-                    raise EmbcliError(
-                        f"{origin} has {quoted(str(keys[line]))} twice in its key column "
-                        f"{quoted(name)}",
-                        f"Remove one, or name another column with {option('metadata_key')}.",
-                    )
-                lines[row] = line
-        line_of_row = np.array(lines, np.int64)
+    def _line_of_each_row(self, name: str, found: _Matches) -> Ids:
+        origin = self.columns.origin
+        line_of_row = np.full(self.table.rows, NO_LINE, np.int64)
+        line_of_row[found.rows] = found.lines
+        if len(overwritten := found.lines[line_of_row[found.rows] != found.lines]):
+            key = _as_keys(self.columns, name, overwritten[:1])[0]
+            raise EmbcliError(
+                f"{origin} has {quoted(str(key))} twice in its key column {quoted(name)}",
+                f"Remove one, or name another column with {option('metadata_key')}.",
+            )
         if len(missing := np.flatnonzero(line_of_row == NO_LINE)):
             self._report_missing(name, missing)
-        if unused := self.count - len(np.unique(line_of_row[line_of_row != NO_LINE])):
+        if unused := self.count - int(np.count_nonzero(np.bincount(found.lines))):
             note(f"{counted(unused, 'line names', 'lines name')} no row of the table", origin)
         return line_of_row
 
@@ -165,37 +182,45 @@ class MetadataLines:
         finders: list[Finder] = [self._by_token, self._by_id]
         finders = finders[::-1] if name.lower() == "id" else finders
         own = self.table.row_metadata
-        return [partial(_by_own_column, self.table, name)] if own and name in own.names else finders
+        return [self._by_own_column] if own and name in own.names else finders
 
     def _share_found(self, name: str, finder: Finder) -> float:
         """In a sample of lines, the share that name a row which no other line names."""
-        step = max(1, self.count // _SAMPLED_LINES)
-        keys = _as_keys(self.columns, name, np.arange(0, self.count, step))
-        return len({rows[0] for rows in finder(keys) if rows}) / max(1, len(keys))
+        sample = np.arange(0, self.count, max(1, self.count // _SAMPLED_LINES))
+        found = finder(name, sample)
+        first_rows = found.rows[np.unique(found.lines, return_index=True)[1]]
+        return len(set(first_rows.tolist())) / max(1, len(sample))
 
-    def _keys(self, name: str) -> list[Key]:
-        return _as_keys(self.columns, name, np.arange(self.count))
-
-    def _by_token(self, keys: Sequence[Key]) -> list[Sequence[int]]:
-        vocab, stop = self.table.vocab, self.table.rows
+    def _by_token(self, name: str, lines: Ids) -> _Matches:
+        vocab, keys = self.table.vocab, _as_keys(self.columns, name, lines)
         found = vocab.match([key or "" for key in keys])
         for place, key in enumerate(keys):
             if key and "\\" in key and not found[place]:  # as embcli's own TSV escapes it
                 found[place] = vocab.match([unescape_tsv(key)])[0]
-        return [[row for row in rows if row < stop] for rows in found]
+        return self._within_table(_Matches.of(lines, found))
 
-    def _by_id(self, keys: Sequence[Key]) -> list[Sequence[int]]:
-        ids = (int(key) if key and key.isdecimal() and len(key) < 19 else -1 for key in keys)
-        return [(row,) if 0 <= row < self.table.rows else () for row in ids]
+    def _by_id(self, name: str, lines: Ids) -> _Matches:
+        column = self.columns.read(name, lines)
+        if pa.types.is_integer(column.type) and not column.null_count:
+            return self._within_table(_Matches(lines, to_numpy(column).astype(np.int64)))
+        keys = _as_keys(self.columns, name, lines)
+        ids = [int(key) if key and key.isdecimal() and len(key) < 19 else -1 for key in keys]
+        return self._within_table(_Matches(lines, np.array(ids, np.int64)))
 
+    def _by_own_column(self, name: str, lines: Ids) -> _Matches:
+        """For a source, such as Parquet, that has a column of the same name."""
+        own = self.table.row_metadata
+        assert own
+        rows_of: dict[Key, list[int]] = {}
+        for row, key in enumerate(_as_keys(own, name, np.arange(self.table.rows))):
+            rows_of.setdefault(key, []).append(row)
+        rows_of.pop(None, None)
+        keys = _as_keys(self.columns, name, lines)
+        return _Matches.of(lines, [rows_of.get(key, ()) for key in keys])
 
-def _by_own_column(table: Table, name: str, keys: Sequence[Key]) -> list[Sequence[int]]:
-    """For a source, such as Parquet, that has a column of the same name."""
-    assert table.row_metadata
-    rows_of: dict[Key, list[int]] = {}
-    for row, key in enumerate(_as_keys(table.row_metadata, name, np.arange(table.rows))):
-        rows_of.setdefault(key, []).append(row)
-    return [() if key is None else rows_of.get(key, ()) for key in keys]
+    def _within_table(self, found: _Matches) -> _Matches:
+        kept = (found.rows >= 0) & (found.rows < self.table.rows)
+        return _Matches(found.lines[kept], found.rows[kept])
 
 
 def _as_keys(columns: RowMetadata, name: str, ids: Ids) -> list[Key]:

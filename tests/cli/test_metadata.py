@@ -203,3 +203,15 @@ def test_the_browser_shows_the_columns_on_the_tables_that_they_describe(file, tm
     for tensor, expected in {"wpe.weight": {}, "lm_head.weight": {"n": 6}}.items():
         explorer = explorer.switched_to(tensor)
         assert explorer.rows(np.array([1]))[0].metadata == expected
+
+
+@pytest.mark.parametrize("id_type", ["uint16", "int64", "Int64", "str"])
+def test_a_shuffled_parquet_file_of_many_parts_follows_its_ids(file, id_type):
+    ids = np.random.default_rng(0).permutation(500)[:-1]
+    frame = pd.DataFrame({"id": ids, "double": 2 * ids}).astype({"id": id_type})
+    if id_type == "Int64":
+        frame.loc[len(frame)] = [None, -1]
+    given = {"metadata": file(frame.to_parquet(row_group_size=50)), "metadata_key": "id"}
+    with pytest.warns(embcli.EmbcliWarning, match="names 499 of the 500 rows"):
+        rows = embcli.show_table(np.ones((500, 2)), **given, allow_partial=True)
+    assert [row.double for row in rows] == [2 * row if row in ids else None for row in range(500)]
