@@ -13,7 +13,7 @@ class DiffFlags:
 
     by: Annotated[
         By | None,
-        value("--by", "token|id", "Match rows by this. Default: token, if there are any."),
+        value("--by", "token|id", "How to match rows. Default: token, or id without tokens."),
     ] = None
     atol: Annotated[
         float, real_number("--atol", "Values at most this far apart count as equal.", 0)

@@ -12,7 +12,8 @@ from embcli.core.segment import SplitName
 ItemArguments = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[ITEMS]...", help="IDs, tokens, or with --text sentences. - reads standard input."
+        metavar="[ITEMS]...",
+        help="IDs or tokens, or sentences with --text. - reads standard input.",
     ),
 ]
 
@@ -22,7 +23,9 @@ class ItemFlags:
     SECTION = "Items"
 
     ids: Annotated[bool, flag("--ids", "The items are IDs.")] = False
-    tokens: Annotated[bool, flag("--tokens", "The items are tokens, even 1990.")] = False
+    tokens: Annotated[
+        bool, flag("--tokens", "The items are tokens, even if they look like IDs.")
+    ] = False
     text: Annotated[bool, flag("--text", "Each item is a sentence, to split into tokens.")] = False
     no_special: Annotated[
         bool, flag("--no-special", "With --text, add no tokens such as [CLS].")

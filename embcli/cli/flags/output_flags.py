@@ -42,7 +42,7 @@ class ReportFlags:
         int | None,
         whole_number("--precision", f"Decimals in a table.  [default: {DEFAULT_PRECISION}]", 0, 50),
     ] = None
-    full: Annotated[bool, flag("--full", "Cut nothing to fit the terminal.")] = False
+    full: Annotated[bool, flag("--full", "Print everything, even what does not fit.")] = False
 
     def for_report(self) -> Destination:
         """Call this before the work, so that a mistake costs nothing."""

@@ -21,5 +21,6 @@ class ScoreFlags:
         float | None, real_number("--min-score", "Leave out rows with a lower score.")
     ] = None
     max_distance: Annotated[
-        float | None, real_number("--max-distance", "The same, for --metric euclidean.", 0)
+        float | None,
+        real_number("--max-distance", "With euclidean, leave out rows that are further away.", 0),
     ] = None

@@ -81,7 +81,9 @@ class SourceFlags:
             offer=completions.tensor_names,
         ),
     ] = None
-    vocab: Annotated[str | None, value("--vocab", "FILE", "Tokens for a stored table.")] = None
+    vocab: Annotated[
+        str | None, value("--vocab", "FILE", "The tokens of a stored table, one for each row.")
+    ] = None
     tokenizer: Annotated[
         str | None, value("--tokenizer", "SOURCE", "The tokenizer that --text uses.")
     ] = None
@@ -91,7 +93,11 @@ class SourceFlags:
     ] = None
     metadata_key: Annotated[
         str | None,
-        value("--metadata-key", "COLUMN", "Its column of tokens or IDs, or none to go by order."),
+        value(
+            "--metadata-key",
+            "COLUMN",
+            "The column of --metadata that holds tokens or IDs. none matches rows by order.",
+        ),
     ] = None
     source_format: Annotated[
         str | None,
@@ -131,6 +137,10 @@ class SourceFlags:
         bool, flag("--allow-partial", "Use the rows of a file that is cut short.")
     ] = False
     spaces_in_tokens: Annotated[
-        bool, flag("--spaces-in-tokens", "Allow tokens with spaces that end in a number: route 66.")
+        bool,
+        flag(
+            "--spaces-in-tokens",
+            "Allow tokens that contain spaces and end in a number, such as route 66.",
+        ),
     ] = False
     no_cache: Annotated[bool, flag("--no-cache", "Neither read nor write embcli's cache.")] = False
