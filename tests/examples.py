@@ -18,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _BLOCK = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _TIME = re.compile(r" +[\d,.]+ ms +| time +|(?<=^-------  )-+", re.MULTILINE)
+_ROUNDING = re.compile(r"\d\.\de-0[7-9]")
 
 
 def steps(page):
@@ -43,8 +44,8 @@ def output_of(command, folder):
 
 
 def matches(shown, actual):
-    """Measured times are the one thing that may differ."""
-    shown, actual = _TIME.sub(" ", shown), _TIME.sub(" ", actual)
+    """Only measured times may differ, and rounding errors, which depend on the processor."""
+    shown, actual = (_ROUNDING.sub(" 0.0000", _TIME.sub(" ", text)) for text in (shown, actual))
     parts = re.split(r"^\.\.\.\n", shown, flags=re.MULTILINE)
     return re.fullmatch("(?:.*\n)*".join(map(re.escape, parts)), actual) is not None
 
