@@ -96,6 +96,12 @@ class Data:
         ids = np.random.default_rng(6).integers(0, rows, max(2, round(count * self.scale)))
         return self._kept(f"ids-{len(ids)}-{rows}.txt", lambda file: np.savetxt(file, ids, "%d"))
 
+    def unknown_words(self, count):
+        """A file of words that the fastText model lacks, one a line."""
+        first, count = self.rows("FT"), max(2, round(count * self.scale))
+        lines = "".join(f"{word(row)}\n" for row in range(first, first + count)).encode()
+        return self._kept(f"unknown-{count}-{first}.txt", lambda file: file.write(lines))
+
     def gensim_native(self):
         """BIN in gensim's own format, which it can map."""
         path = self.table("BIN").with_suffix(".kv")

@@ -125,6 +125,12 @@ def _fasttext(data):
     return Race(ours, "fastText's command", peer, same_to_five_digits, 2.5, True, None, query)
 
 
+def _unknown_words(data):
+    table, words = data.table("FT"), data.unknown_words(20_000)
+    ours, peer = ["lookup", table], ["fasttext", "print-word-vectors", table]
+    return Race(ours, "fastText's command", peer, same_to_five_digits, 1.5, False, words, words)
+
+
 def _piped(data, command, count, peer_name, script, agree, must_reach):
     table, ids = data.table("NPY"), data.ids(count)
     peer = _python(script, arguments=[table])
@@ -155,6 +161,7 @@ RACES = {
         data, "neighbors", "a torch script", _TORCH_NEIGHBOURS, same_neighbours, 8
     ),
     "A word in FT, first": _fasttext,
+    "20,000 unknown words in FT": _unknown_words,
     "1,000 queries over NPY": lambda data: _piped(
         data, "neighbors", 1000, "a faiss flat index", _FAISS, same_neighbours, 1
     ),
