@@ -18,12 +18,13 @@ from embcli.core.notices import progress
 CAN_SAY = 0.01  # the probability from which a token counts as repeated
 
 # Each {} is the token, and the model should go on with it. The first prompt is short and clears
-# most sound tokens, so the longer ones run only on the rest.
+# most sound tokens, so the longer ones run only on the rest. A prompt that is little but the token,
+# many times over, makes a poor test: a model then echoes even a token that it cannot use.
 _PROMPTS = (
-    "{}{}{}{}{}{}{}{}",
+    " red{}, blue{}, red{}, blue{}, red",
+    "1.{}\n2.{}\n3.{}\n4.",
     'Copy the text exactly.\nText: "river"\nCopy: "river"\nText: "{}"\nCopy: "{}"\n'
     'Text: "{}"\nCopy: "',
-    "The same item, on every line:\n1.{}\n2.{}\n3.{}\n4.{}\n5.{}\n6.",
 )
 _BATCH_TOKENS = 1024
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from embcli import open_table
-from embcli.analysis.audit import audit, chance
+from embcli.analysis.audit import audit, chance, repeats
 from embcli.core import matrix
 from embcli.core.contents import Padding
 from embcli.core.matrix import CastMatrix
@@ -133,6 +133,14 @@ def test_special_tokens_alone_are_a_note():
 def test_a_clump_is_found_when_the_unused_rows_are_elsewhere():
     ids = list(range(10, 22))
     assert found(with_clump(ids), words(1990))["undertrained"] == ids
+
+
+def test_short_rows_are_no_candidates_unless_they_are_as_short_as_the_unused():
+    """As in an untied table: unused rows keep their small start, and common words are short."""
+    values = clean(2000, 512)
+    values[:20] *= 0.45
+    values[[700, *range(1980, 2000)]] *= 0.05
+    assert found(values, words(1980))["undertrained"] == [700]
 
 
 def test_a_position_table_has_no_undertrained_rows():
@@ -265,3 +273,10 @@ def test_rows_on_one_line_are_collapsed(dtype, least_factor):
 
 def test_a_shared_direction_is_not_collapse():
     assert found(clean() + 4) == {}  # a mean cosine of 0.94
+
+
+def test_equal_rows_are_found_across_chunks(monkeypatch):
+    monkeypatch.setattr(repeats, "_CHUNK", 1)
+    values = clean()
+    values[[3, 599]] = values[[300, 0]]
+    assert found(values) == {"duplicate-rows": [0, 3, 300, 599]}

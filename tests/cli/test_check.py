@@ -6,7 +6,16 @@ import pytest
 from safetensors.numpy import save_file
 
 from embcli.analysis.audit import CODES
-from tests.support import ROOT, TINY, imported_by, on_terminal, run, save_table, without_colour
+from tests.support import (
+    ROOT,
+    TINY,
+    imported_by,
+    on_terminal,
+    peak_memory,
+    run,
+    save_table,
+    without_colour,
+)
 
 WORDS = [f"w{index}" for index in range(100)]
 
@@ -198,6 +207,14 @@ def test_torch_is_not_imported(sound):
     assert "torch" not in imported_by("check", sound)
 
 
+def test_a_sparse_vocabulary_costs_a_few_numbers_for_each_id(write, tmp_path, sound):
+    rows = 2_000_000
+    vocab = write("vocab.json", f'{{"a": 0, "b": {rows - 1}}}')
+    np.save(tmp_path / "table.npy", clean(rows, 2))
+    peak = peak_memory("check", tmp_path / "table.npy", "--vocab", vocab)
+    assert peak - peak_memory("check", sound) < 64 * rows
+
+
 def test_the_manual_has_every_code():
     page = (ROOT / "docs/reference/check.md").read_text()
     assert [code for code in CODES if f"| `{code}` | {CODES[code].severity} |" not in page] == []
@@ -211,6 +228,8 @@ def test_the_manual_has_every_code():
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
         "FacebookAI/roberta-base",
         "google-t5/t5-small",
+        "google/flan-t5-small",
+        "openai/whisper-tiny",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "openai-community/gpt2",
         "google/vit-base-patch16-224",
@@ -224,5 +243,6 @@ def test_real_models_get_no_false_alarm(hub_model, name):
     if "Smol" in name:
         assert (found["duplicate-rows"]["ids"], found["padding-is-eos"]["ids"]) == ([5, 9], [2])
     if "t5" in name:
-        assert found["undertrained"]["tokens"] == ["▁Its", "▁mes"]
+        in_table = findings(hub_model(name), "--tensor", "token")["undertrained"]
+        assert in_table["tokens"] == ["▁Its", "▁mes"]
         assert found["rows-without-token"]["ids"] == list(range(32100, 32128))

@@ -6,6 +6,7 @@ import transformers
 
 import embcli
 from tests.support import same_bits
+from tests.tiny_models import model_files, values, write_folder
 
 # Each family spells its sizes differently. A family takes those keys that it has.
 SIZES = {
@@ -53,11 +54,16 @@ def weight_of(layer):
     return layer.weight.detach().numpy()
 
 
+def alarms(source, **options):
+    found = embcli.check(source, **options).findings
+    return [each.code for each in found if each.severity != "note"]
+
+
 @pytest.mark.parametrize(
     ("auto", "model_type"),
     [(auto, name) for auto, names in FAMILIES.items() for name in names.split()],
 )
-def test_the_token_table_is_the_input_embeddings(auto, model_type, tmp_path):
+def test_the_tables_are_the_models_own_and_raise_no_alarm(auto, model_type, tmp_path):
     layers = {"num_hidden_layers": 2} if model_type == "rwkv" else {}
     model = getattr(transformers, auto).from_config(tiny_config(model_type, **layers))
     model.save_pretrained(tmp_path / "folder")
@@ -70,6 +76,11 @@ def test_the_token_table_is_the_input_embeddings(auto, model_type, tmp_path):
     if (head := model.get_output_embeddings()) is not None:
         table = embcli.open_table(tmp_path / "folder", tensor="head")
         assert same_bits(table.matrix.to_array(), weight_of(head))
+    # transformers leaves LUKE's head untied, though its configuration says tied.
+    is_at_odds = model_type == "luke" and head.weight is not model.get_input_embeddings().weight
+    assert alarms(tmp_path / "folder") == alarms(model) == ["tie-mismatch"] * is_at_odds
+    # Nothing in a bare file says that a zero row is the padding row.
+    assert alarms(tmp_path / "bare.pt", ignore="zero-rows:0,1") == []
 
 
 def test_a_vision_language_model_has_a_table_for_each_role(tmp_path):
@@ -106,3 +117,49 @@ def test_a_speech_model_with_only_a_ctc_head_has_no_token_table(tmp_path):
     with pytest.raises(embcli.EmbcliError, match=r"no token table\n.*tensor=.head."):
         embcli.open_table(tmp_path)
     assert embcli.open_table(tmp_path, tensor="head").shape == (99, 16)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+@pytest.mark.parametrize("kind", ["Vision", "Speech"])
+def test_an_encoder_decoder_is_tied_if_its_decoder_is(tmp_path, kind, tied):
+    speech = {"conv_dim": [8] * 7, "num_conv_pos_embedding_groups": 2}
+    encoder = tiny_config("vit") if kind == "Vision" else tiny_config("wav2vec2", **speech)
+    config = getattr(transformers, f"{kind}EncoderDecoderConfig").from_encoder_decoder_configs(
+        encoder, tiny_config("gpt2", tie_word_embeddings=tied)
+    )
+    model = getattr(transformers, f"{kind}EncoderDecoderModel")(config)
+    model.save_pretrained(tmp_path)
+
+    assert (model.decoder.lm_head.weight is model.decoder.transformer.wte.weight) is tied
+    assert embcli.info(tmp_path).tied is tied
+    head = embcli.open_table(tmp_path, tensor="head")
+    assert same_bits(head.matrix.to_array(), weight_of(model.decoder.lm_head))
+    assert alarms(tmp_path) == []
+
+
+def test_an_integer_copy_of_the_table_is_no_head(tmp_path):
+    model = transformers.IBertForMaskedLM(tiny_config("ibert"))
+    model.save_pretrained(tmp_path)
+
+    head = embcli.open_table(tmp_path, tensor="head")
+    assert same_bits(head.matrix.to_array(), weight_of(model.get_output_embeddings()))
+    assert embcli.info(tmp_path).tied is True
+    assert alarms(tmp_path) == []
+
+
+def test_an_audio_decoder_has_a_table_and_a_head_for_each_codebook(tmp_path):
+    config = tiny_config("musicgen_decoder", num_codebooks=2)
+    transformers.MusicgenForCausalLM(config).save_pretrained(tmp_path)
+
+    roles = {each.tensor: each.role for each in embcli.check(tmp_path).tensors}
+    assert [roles[f"model.decoder.embed_tokens.{place}.weight"] for place in (0, 1)] == 2 * [
+        "token"
+    ]
+    assert [roles[f"lm_heads.{place}.weight"] for place in (0, 1)] == 2 * ["head"]
+    assert alarms(tmp_path) == []
+
+
+@pytest.mark.parametrize("key", ["embedding_scale", "embedding_multiplier"])
+def test_the_configuration_may_give_the_input_scale(tmp_path, key):
+    write_folder(tmp_path, model_files(values(10, 4), **{key: 12.0}))
+    assert embcli.info(tmp_path).input_scale == 12

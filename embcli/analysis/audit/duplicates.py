@@ -15,8 +15,8 @@ from embcli.core.matrix import SelectedMatrix
 from embcli.core.table import Table
 from embcli.core.wording import counted
 
-# numpy may split a longer sum, in ways that show in the last bits of a norm.
-_ONE_SUM = 8192
+# BLAS may add up two equal rows in different orders, which shows in the last bits of their norms.
+_NORM_SLACK = 1e-11
 
 
 @check(
@@ -26,8 +26,7 @@ _ONE_SUM = 8192
 )
 def duplicate_rows(subject: Subject) -> Iterator[Finding]:
     table, survey = subject.table, subject.survey
-    slack = 1e-11 if table.dim > _ONE_SUM else 0.0
-    suspects = sharing_a_key(np.where(survey.zero, np.nan, survey.norms), slack)
+    suspects = sharing_a_key(survey.norms, _NORM_SLACK, among=~survey.zero)
     if not len(suspects):
         return
     digests = bytearray()

@@ -34,7 +34,8 @@ class Summary(NamedTuple):
 def summary_of(table: Table, survey: TableStatistics) -> Summary:
     low, high = survey.value_range or (None, None)
     cosine = typical_cosine(table.matrix)
-    norms = np.sort(survey.norms[~np.isnan(survey.norms)])
+    norms = survey.norms[~np.isnan(survey.norms)]
+    norms.sort()
     if not len(norms):
         return Summary(low, high, cosine)
     edges = _edges(norms)

@@ -27,6 +27,9 @@ from embcli.core.wording import counted
 # and rises towards the second as the scores of ordinary rows get more alike.
 _LOWEST_THRESHOLD, _HIGHEST_THRESHOLD, _DEVIATIONS = 0.5, 0.7, 4.5
 _PAIR_THRESHOLD = 0.01
+# Above the first score, a candidate must also point the reference's way: the distance between
+# their directions must be under the second share of a typical row's.
+_CLOSE_ANYWAY, _MOST_TURNED = 1 / 3, 0.85
 _BORDERLINE = 1.05  # times the threshold
 _CLUMP, _FEWEST_IN_CLUMP, _FEWEST_ROWS_TO_SEARCH = 10, 3, 30
 _POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
@@ -38,6 +41,12 @@ class _Reference(NamedTuple):
     fewest_close: int  # the reference is too loose to use unless so many lie close to its mean
     close: float  # the score below which a row is close
     highest_threshold: float
+
+
+class _Scores(NamedTuple):
+    of_rows: Floats  # each row's distance to the reference mean, in `unit`s
+    unit: float  # the median such distance
+    of_origin: float
 
 
 @check(
@@ -56,11 +65,13 @@ def undertrained(subject: Subject) -> Iterator[Finding]:
     for reference in _references(subject, ordinary):
         if reference.close < survey.step:  # Rounding alone would bring rows that close.
             return
-        scores = _scores(table, survey, reference)
-        if scores is None:
+        scored = _scores(table, survey, reference)
+        if scored is None:
             continue
+        scores = scored.of_rows
         threshold = _threshold(scores[ordinary], reference)
         close = np.flatnonzero(ordinary & (scores < threshold))
+        close = close[~_are_only_short(survey, reference, scored, close)]
         if len(close) and (reference.kind == "unused" or not _are_copies(table, close)):
             borderline = np.flatnonzero(ordinary & (scores < _BORDERLINE * threshold))
             finding = _finding(table, reference, close, scores, threshold)
@@ -73,6 +84,23 @@ def _threshold(scores: Floats, reference: _Reference) -> float:
     median = middle(scores)
     deviation = 1.4826 * middle(median - scores[scores <= median])
     return max(reference.close, min(reference.highest_threshold, median - _DEVIATIONS * deviation))
+
+
+def _are_only_short(
+    survey: TableStatistics, reference: _Reference, scores: _Scores, ids: Ids
+) -> Mask:
+    """Common words have short rows. Those lie near a short reference, but point elsewhere."""
+
+    def turn(ids: Ids) -> Floats:
+        """The distance between a row's direction and the reference's, by the law of cosines."""
+        with np.errstate(all="ignore"):
+            lengths = survey.norms[ids] / scores.unit
+            squares = scores.of_rows[ids] ** 2 - (lengths - scores.of_origin) ** 2
+            return np.sqrt(np.maximum(squares, 0) / (lengths * scores.of_origin))
+
+    typical = middle(turn(spread_over(np.flatnonzero(survey.live), 1)))
+    close_anyway = max(_CLOSE_ANYWAY, 1.5 * middle(scores.of_rows[reference.ids]))
+    return (scores.of_rows[ids] > close_anyway) & ~(turn(ids) < _MOST_TURNED * typical)
 
 
 def _are_copies(table: Table, ids: Ids) -> bool:
@@ -145,8 +173,7 @@ def _tightest(squares: Floats, size: int) -> Ids:
     return np.sort(np.argsort(squares[np.argmin(spreads)], kind="stable")[:size])
 
 
-def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> Floats | None:
-    """Each row's distance to the reference mean, over the median such distance."""
+def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> _Scores | None:
     rows = table.matrix.rows(spread_over(reference.ids, table.dim)).astype(np.float64)
     mean = (rows / len(rows)).sum(axis=0)
 
@@ -162,8 +189,10 @@ def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> Flo
     for start, part in scan(table.matrix, lambda at, block: (at, distances(block)), "scoring"):
         scores[start : start + len(part)] = part
     median = middle(scores[survey.live])
+    if not 0 < median < np.inf:
+        return None
     with np.errstate(over="ignore"):
-        return scores / median if 0 < median < np.inf else None
+        return _Scores(scores / median, median, float(row_norms(mean[None])[0] / median))
 
 
 def _finding(

@@ -89,12 +89,17 @@ def norm_outliers(subject: Subject) -> Iterator[Finding]:
 
 
 def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, float]:
-    """The usual range of norms, as multiples of the median. It allows for chance and for spread."""
-    offsets = np.log(norms) - log(median)
+    """The usual range of norms, as multiples of the median. It allows for chance and for spread.
+
+    Sorts `norms` in place.
+    """
+    norms.sort()
+    below = norms[: np.searchsorted(norms, median, "right")][::-1]
+    above = norms[np.searchsorted(norms, median, "left") :]
     # Each side has its own spread: the norms of a narrow table trail far downwards, but not up.
     shorter, longer = (
-        max(_LEAST_FACTOR, exp(min(_DEVIATIONS * middle(side), 700)))
-        for side in (-offsets[offsets <= 0], offsets[offsets >= 0])
+        max(_LEAST_FACTOR, exp(min(_DEVIATIONS * abs(log(quartile) - log(median)), 700)))
+        for quartile in (side[(len(side) - 1) // 2] for side in (below, above))
     )
     lowest, highest = chance.ratio_range(len(norms), width)
     return min(lowest, 1 / shorter), max(highest, longer)

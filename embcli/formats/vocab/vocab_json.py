@@ -173,7 +173,9 @@ def checked_tokens(tokens: list[str | None], name: str) -> list[str | None]:
         tokens = [token and as_stored(token) for token in tokens]
         raw = [at for at, token in enumerate(tokens) if token and has_raw_bytes(token)]
         warn_of_raw_bytes(raw, name)
-    check_token_lengths([token or "" for token in tokens], name, "ID", range(len(tokens)))
+    # A character takes at most 4 bytes. Asking that first spares a copy of a long, sparse list.
+    if 4 * max(map(len, filter(None, tokens)), default=0) > limits.TOKEN_BYTES.most:
+        check_token_lengths([token or "" for token in tokens], name, "ID", range(len(tokens)))
     return tokens
 
 

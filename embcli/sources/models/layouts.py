@@ -119,6 +119,7 @@ TIED_BY_DEFAULT = (
 HEAD_SHORTFALLS = {
     **dict.fromkeys(("musicgen_decoder", "musicgen_melody_decoder", "moshi", "imagegpt"), 1),
     "mllama_text_model": 8,
+    "cpmant": 1024,
 }
 # Keys that give the output a vocabulary of its own.
 OUTPUT_SIZE_KEYS = (
