@@ -1,0 +1,182 @@
+"""`edit` on a 3 GB model against transformers and a copy, and `usage` against its tokenizer."""
+
+import json
+import os
+import shutil
+import struct
+import sys
+import sysconfig
+from math import prod
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from tests.benchmarks.data import word
+from tests.benchmarks.measure import measure, warm
+from tests.support import EMBCLI
+
+HEADER = ("Work", "embcli", "Peer", "Its time", "embcli's time over the peer's", "Goal, at most")
+
+# The shape of a model of 1.5 billion parameters. The benchmark's size scales its layers.
+_TOKENS, _WIDTH, _INNER, _HEADS, _KEY_HEADS, _LAYERS = 151_936, 1536, 8960, 12, 2, 28
+_TOKEN = "<|tool|>"
+_RESIZE = """
+import sys
+from transformers import AutoModelForCausalLM, AutoTokenizer
+source, output, token = sys.argv[1:]
+tokenizer = AutoTokenizer.from_pretrained(source)
+model = AutoModelForCausalLM.from_pretrained(source, dtype="auto")
+tokenizer.add_tokens([token], special_tokens=True)
+model.resize_token_embeddings(len(tokenizer))
+model.save_pretrained(output)
+tokenizer.save_pretrained(output)
+"""
+_TOKENISE = """
+import sys
+from itertools import islice
+from tokenizers import Tokenizer
+tokenizer, total = Tokenizer.from_file(sys.argv[1]), 0
+with open(sys.argv[2], encoding="utf-8") as file:
+    while batch := [line[:-1] for line in islice(file, 2000)]:
+        total += sum(map(len, tokenizer.encode_batch_fast(batch, add_special_tokens=False)))
+print(total)
+"""
+
+
+def _shapes(layers):
+    keys = _WIDTH // _HEADS * _KEY_HEADS
+    layer = {
+        **{f"self_attn.{name}_proj": (_WIDTH, _WIDTH) for name in "qo"},
+        **{f"self_attn.{name}_proj": (keys, _WIDTH) for name in "kv"},
+        **{f"mlp.{name}_proj": (_INNER, _WIDTH) for name in ("gate", "up")},
+        "mlp.down_proj": (_WIDTH, _INNER),
+        **{f"{name}_layernorm": (_WIDTH,) for name in ("input", "post_attention")},
+    }
+    shapes = {"embed_tokens": (_TOKENS, _WIDTH), "norm": (_WIDTH,)}
+    shapes |= {f"layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
+    return {f"model.{name}.weight": shape for name, shape in shapes.items()}
+
+
+def _write_weights(path, shapes):
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    # A prime length, so that the values repeat out of step with the rows.
+    values = 0.02 * np.random.default_rng(0).standard_normal(4_194_301, np.float32)
+    block = (values.view(np.uint32) >> 16).astype("<u2").tobytes()
+    with path.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.writelines(block[: end - start] for start in range(0, end, len(block)))
+
+
+def _write_tokenizer(folder):
+    """Byte-level BPE that spells made-up words a letter at a time."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    vocab = {letter: n for n, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    merges = []
+    for text in (f"Ġ{word(row)}" for row in range(_TOKENS)):
+        for stop in range(2, len(text) + 1):
+            if text[:stop] not in vocab and len(vocab) < _TOKENS - 1:
+                vocab[text[:stop]] = len(vocab)
+                merges.append((text[: stop - 1], text[stop - 1]))
+    tokenizer = Tokenizer(models.BPE(vocab, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|end|>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def model_folder(data):
+    layers = max(1, round(_LAYERS * data.scale))
+    folder = data.folder / f"model-of-{layers}-layers"
+    if not (folder / "config.json").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        _write_weights(folder / "model.safetensors", _shapes(layers))
+        _write_tokenizer(folder)
+        config = {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "dtype": "bfloat16"}
+        config |= {"vocab_size": _TOKENS, "hidden_size": _WIDTH, "intermediate_size": _INNER}
+        config |= {"num_attention_heads": _HEADS, "num_key_value_heads": _KEY_HEADS}
+        config |= {"num_hidden_layers": layers, "tie_word_embeddings": True}
+        config |= dict.fromkeys(("bos_token_id", "eos_token_id"), _TOKENS - 1)
+        (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def corpus_file(data):
+    """The paragraphs of Python's standard library, one on each line, repeated to 50 MB."""
+    size = int(50e6 * data.scale)
+    path = data.folder / f"corpus-{size}.txt"
+    if not path.exists():
+        files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+        parts = (part for file in files for part in file.read_text("utf-8").split("\n\n"))
+        text = "".join(f"{' '.join(part.split())}\n" for part in parts if part.strip())
+        text *= 1 + size // len(text)
+        path.write_text(text[: text.rindex("\n", 0, size) + 1], "utf-8")
+    return path
+
+
+def _summary(runs):
+    seconds, peak = median(run.seconds for run in runs), max(run.peak_bytes for run in runs)
+    return f"{seconds:.2f} s, {peak / 1e6:,.0f} MB"
+
+
+def _row(name, ours, peer, theirs, goal):
+    ratio = median(run.seconds for run in ours) / median(run.seconds for run in theirs)
+    verdict = f"{goal:g}" + ("" if ratio <= goal else ", missed")
+    return name, _summary(ours), peer, _summary(theirs), f"{ratio:.2f}", verdict
+
+
+def _adding(data, peers, rounds):
+    source, output = model_folder(data), data.folder / "edited"
+    commands = {"embcli": [*EMBCLI, "edit", source, "-o", output, "--add-special", _TOKEN]}
+    commands |= {name: [*command, source, output, _TOKEN] for name, (command, _) in peers.items()}
+    runs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            warm(source.iterdir())
+            os.sync()
+            runs[name].append(measure(command))
+            rows = json.loads((output / "config.json").read_text())["vocab_size"]
+            if rows != _TOKENS + ("cp" not in name):
+                raise SystemExit(f"{name} wrote a model of {rows} rows")
+            shutil.rmtree(output)
+    size = (source / "model.safetensors").stat().st_size
+    for name, (_, goal) in peers.items():
+        yield _row(f"Add a token, {size / 1e9:.1f} GB", runs["embcli"], name, runs[name], goal)
+
+
+def _counting(data, rounds):
+    from huggingface_hub import snapshot_download
+
+    model = Path(snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.safe*"]))
+    corpus, outputs = corpus_file(data), [data.folder / "ours.out", data.folder / "theirs.out"]
+    command = [*EMBCLI, "usage", model, corpus, "--format", "json"]
+    peer = [sys.executable, "-c", _TOKENISE, model / "tokenizer.json", corpus]
+    ours, theirs = [], []
+    for _ in range(rounds):
+        ours.append(measure(command, stdout=outputs[0]))
+        theirs.append(measure(peer, stdout=outputs[1]))
+    if json.loads(outputs[0].read_text())["tokens"] != int(outputs[1].read_text()):
+        raise SystemExit(f"the counts differ; see {outputs[0]} and {outputs[1]}")
+    name = f"Usage of {corpus.stat().st_size / 1e6:.0f} MB of text"
+    return _row(name, ours, "tokenizers' encode_batch_fast", theirs, 1.3)
+
+
+def rows(data, wanted, rounds):
+    peers = {
+        "transformers": ([sys.executable, "-c", _RESIZE], 0.25),
+        # embcli does not return until the folder is on the disk, so neither does the copy.
+        "cp -R, then sync": (["sh", "-c", 'cp -R "$0" "$1" && sync "$1"/*'], 1.3),
+    }
+    peers = {name: peer for name, peer in peers.items() if wanted(f"Add a token: {name}")}
+    if peers:
+        yield from _adding(data, peers, rounds)
+    if wanted("Usage"):
+        yield _counting(data, rounds)

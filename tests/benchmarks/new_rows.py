@@ -1,0 +1,78 @@
+"""Bits per byte after adding 100 frequent words, with rows from `edit` and from transformers.
+
+python -m tests.benchmarks.new_rows [MODEL...]
+
+The text is the start of Python's language reference, as the standard library holds it. The words
+are those that `usage` suggests for that text. Nothing is trained, and every model reads the same
+documents after the same first token, in float32.
+"""
+
+import math
+import sys
+import tempfile
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import torch
+import transformers
+
+import embcli
+
+MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+def documents(size=40_000):
+    """Paragraphs of prose, without the code and the tables."""
+    parts = (part for name in sorted(topics) for part in topics[name].split("\n\n"))
+    prose = (" ".join(part.split()) for part in parts if part[:1].isalpha() and len(part) > 200)
+    for text in dict.fromkeys(prose):
+        yield text
+        if (size := size - len(text.encode())) <= 0:
+            return
+
+
+def _load(name):
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    return transformers.AutoTokenizer.from_pretrained(name), model
+
+
+@torch.no_grad()
+def _bits_per_byte(tokenizer, model, texts):
+    nats = 0.0
+    for text in texts:
+        ids = torch.tensor([tokenizer.eos_token_id, *tokenizer.encode(text)])
+        logits = model(ids[None]).logits[0, :-1]
+        nats += torch.nn.functional.cross_entropy(logits, ids[1:], reduction="sum").item()
+    return nats / math.log(2) / sum(len(text.encode()) for text in texts)
+
+
+def compare(name, texts, folder):
+    """The number of words added, and the bits per byte with none, by resizing and by `edit`."""
+    corpus = folder / "corpus.txt"
+    corpus.write_text("\n".join(texts), "utf-8")
+    words = [word.token for word in embcli.usage(f"hf:{name}", corpus, words=100).words_to_add]
+    embcli.edit(f"hf:{name}", folder / "edited", add=words)
+    tokenizer, model = _load(name)
+    untouched = _bits_per_byte(tokenizer, model, texts)
+    # Both sides get one tokenizer, so that only the rows differ.
+    new_tokenizer, edited = _load(folder / "edited")
+    torch.manual_seed(0)
+    model.resize_token_embeddings(len(new_tokenizer))
+    resized, ours = (_bits_per_byte(new_tokenizer, each, texts) for each in (model, edited))
+    return len(new_tokenizer) - len(tokenizer), untouched, resized, ours
+
+
+def main():
+    transformers.logging.set_verbosity_error()
+    texts = list(documents())
+    print(f"{len(texts)} documents, {sum(len(text.encode()) for text in texts):,} bytes\n")
+    print("| Model | Words added | None added | resize_token_embeddings | embcli edit |")
+    print("| --- | --- | --- | --- | --- |")
+    for name in sys.argv[1:] or MODELS:
+        with tempfile.TemporaryDirectory() as folder:
+            added, *bits = compare(name, texts, Path(folder))
+        print(f"| {name} | {added} | {' | '.join(f'{each:.3f}' for each in bits)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
