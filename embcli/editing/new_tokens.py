@@ -17,8 +17,10 @@ from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import listed
+from embcli.editing.narrow_tokenizer import NarrowTokenizer
 from embcli.editing.plan import Entry
-from embcli.editing.vocabulary import Vocabulary, runner_of
+from embcli.editing.tokenizer_parts import library_ids
+from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
 
 # For each character, so that a new piece just beats the pieces that it replaces.
@@ -100,7 +102,7 @@ def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
     """The ID of the token that `text` already is, if there is one."""
     if special or not old.document:
         return old.ids.get(text)
-    ids = old.runner.encode([text], special=False)[0]
+    ids = old.narrow.split(text)
     if len(ids) == 1 and ids[0] != old.vocab.unknown_id:
         return ids[0]
     # An added token that is spelled like a token of the vocabulary would only share its ID.
@@ -112,7 +114,7 @@ def _as_piece(text: str, old: Vocabulary) -> Entry | None:
     prefix = old.continuing_prefix
     if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
         return Entry(text)
-    words = old.runner.words_of(text) if old.kind == "Unigram" and is_word(text) else []
+    words = old.narrow.words_of(text) if old.kind == "Unigram" and is_word(text) else []
     if len(words) != 1:
         return None
     pieces = old.document["model"]["vocab"]
@@ -133,24 +135,35 @@ def warn_of_bare_words(entries: Mapping[int, Entry], old: Vocabulary) -> None:
         )
 
 
+def texts_to_split(text: str) -> tuple[str, ...]:
+    """What the old tokenizer is asked about a new token."""
+    return text, text.removeprefix(" "), _trial_sentence(text)
+
+
+def _trial_sentence(text: str) -> str:
+    word = text.removeprefix(" ")
+    return f"a {word} a {word}, a"
+
+
 def try_out(document: Document, entries: Mapping[int, Entry], old: Vocabulary) -> None:
     """Run the new tokenizer. Refuse if a token does not get the ID that the plan gave it."""
-    # Merges play no part in this, and take most of the time to load.
+    real_ids = library_ids(document)
+    for each in document["added_tokens"]:
+        if (real := real_ids.get(each["content"])) != each["id"]:
+            token = quoted(each["content"])
+            raise old.cannot_rewrite(f"{token} would get the ID {real}, not {each['id']}")
+    texts = {
+        token_id: entry.content if entry.added else old.vocab.readable(entry.content)
+        for token_id, entry in entries.items()
+        if entry.added or old.kind == "Unigram"
+    }
+    # Merges play no part in finding an added token.
     model = {**document["model"], **({"merges": []} if old.kind == "BPE" else {})}
-    new = runner_of({**document, "model": model}, old.name)
-    stated = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
-    stated |= {entry.content: token_id for token_id, entry in entries.items()}
-    for (token, token_id), real in zip(stated.items(), new.ids_of(stated), strict=True):
-        if real != token_id:
-            raise old.cannot_rewrite(f"{quoted(token)} would get the ID {real}, not {token_id}")
+    sentences = [*map(_trial_sentence, texts.values())]
+    new = NarrowTokenizer({**document, "model": model}, old.name, sentences)
     respaced = []
-    for token_id, entry in entries.items():
-        if not entry.added and old.kind != "Unigram":
-            continue
-        text = entry.content if entry.added else old.vocab.readable(entry.content)
-        word = text.removeprefix(" ")
-        sentence = f"a {word} a {word}, a"
-        ids = new.encode([sentence], special=False)[0]
+    for (token_id, text), sentence in zip(texts.items(), sentences, strict=True):
+        entry, ids = entries[token_id], new.split(sentence)
         if token_id not in ids:
             raise EmbcliError(
                 f"the tokenizer of {old.name} would never produce {quoted(text)}: it changes "
@@ -168,5 +181,5 @@ def try_out(document: Document, entries: Mapping[int, Entry], old: Vocabulary) -
 
 
 def _is_respaced(sentence: str, decoded: str, old: Vocabulary) -> bool:
-    before = old.runner.decode(old.runner.encode([sentence], special=False)[0])
+    before = old.narrow.decode(old.narrow.split(sentence))
     return decoded.casefold() not in (sentence.casefold(), before.casefold())

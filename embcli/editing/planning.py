@@ -48,6 +48,10 @@ class _Planner:
     def plan(self) -> Plan:
         request, old = self._request, self._old
         self._check_request()
+        asked = (*request.add, *request.add_special, *request.rename.values())
+        texts = (*(new_tokens.readable_form(each, old) for each in asked), *self._like.values())
+        old.expect(chain.from_iterable(map(new_tokens.texts_to_split, texts)))
+        old.expect(template_texts(self._model.settings.templates()) if request.trim else ())
         repairs = Repairs(self._model, request.findings, self._restarts) if request.fix else None
         renames = self._rename()
         self._reinit()
@@ -216,8 +220,8 @@ class _Planner:
             named.add(-1 if padding.row is None else padding.row)
         in_use = {place[i] for i in named if i in place} if place else named
         in_use = {each for each in in_use if each < self._full_rows}
-        has_token = [token is not None for token in tokens]
-        return (i for i in count() if i not in in_use and not (i < len(has_token) and has_token[i]))
+        spare = [token_id for token_id, token in enumerate(tokens) if token is None]
+        return (each for each in chain(spare, count(len(tokens))) if each not in in_use)
 
     def _pieces_of_row(self, old_id: int) -> tuple[int, ...]:
         old, token = self._old, self._token(old_id)

@@ -6,10 +6,10 @@ from embcli.core.contents import Padding
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.editing.model import EditableModel
-from embcli.editing.output_file import OutputFile
+from embcli.editing.output_file import Action, OutputFile
 from embcli.editing.plan import Plan
-from embcli.editing.vocabulary import runner_of
-from embcli.editing.weights import outgoing_tensors, safetensors
+from embcli.editing.tokenizer_parts import runner_of
+from embcli.editing.weights import changed_tensors, outgoing_tensors, safetensors
 from embcli.formats.safetensors import saved
 from embcli.formats.safetensors.safetensors_file import OutgoingTensor
 from embcli.formats.tokenizer.tokenizer_assembly import Document
@@ -41,4 +41,6 @@ def table_file(model: EditableModel, plan: Plan, document: Document | None) -> O
     tensors = outgoing_tensors(model, plan, contents.tensors)
     tensors |= {name: OutgoingTensor.of(array) for name, array in arrays.items()}
     (name,) = model.weights
-    return safetensors(name, "changed", tensors, {"format": "pt", **contents.metadata, **metadata})
+    is_changed = plan.changes_tokens or bool(changed_tensors(model, plan))
+    action: Action = "changed" if is_changed else "copied"
+    return safetensors(name, action, tensors, {"format": "pt", **contents.metadata, **metadata})

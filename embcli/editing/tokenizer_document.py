@@ -3,7 +3,8 @@
 from typing import Any
 
 from embcli.editing.plan import Plan, Trim
-from embcli.editing.vocabulary import Vocabulary, merges_in, pieces_in, runner_of
+from embcli.editing.tokenizer_parts import merges_in, pieces_in, runner_of
+from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
 
 
@@ -30,9 +31,22 @@ def flags_of(token: AddedToken) -> dict[str, Any]:
     return {key: value for key, value in token._asdict().items() if key != "stated_id"}
 
 
+def _only_appends(old: Vocabulary, plan: Plan) -> bool:
+    """Whether the plan only puts added tokens after the last ID, outside the model."""
+    assert old.document
+    end = len(old.document["model"]["vocab"])
+    outside = sorted(each for each in {*old.added, *plan.entries} if each >= end)
+    are_appended = all(entry.added and each >= end for each, entry in plan.entries.items())
+    is_gapless = len(old.tokens) <= end + len(outside) and None not in old.tokens[:end]
+    follow_on = outside == list(range(end, end + len(outside)))
+    return plan.kept is None and not plan.renames and are_appended and is_gapless and follow_on
+
+
 def _model_vocab(old: Vocabulary, plan: Plan, added: set[int]) -> Any:
     assert old.document
     stored = old.document["model"]["vocab"]
+    if _only_appends(old, plan):
+        return stored
     scores: dict[int, float] = {}
     for _, old_id in pieces_in(old.document):
         if (token_id := plan.new_id(old_id)) is not None:

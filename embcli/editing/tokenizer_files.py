@@ -11,10 +11,11 @@ from embcli.editing.output_file import OutputFile
 from embcli.editing.plan import Plan
 from embcli.editing.settings import SPECIAL_TOKENS, Section
 from embcli.editing.tokenizer_document import with_references_updated
-from embcli.editing.vocabulary import merges_in, pieces_in
+from embcli.editing.tokenizer_parts import merges_in, pieces_in
 from embcli.formats.text.decoding import parse_json
 from embcli.formats.tokenizer import protobuf, sentencepiece
 from embcli.formats.tokenizer.tokenizer_assembly import Document
+from embcli.formats.tokenizer.tokenizer_json import without_merges
 from embcli.sources.folders import Folder
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE, TokenizerSettings
 from embcli.sources.models.vocab_files import MERGES, NAMES, TOKENIZER_JSON
@@ -85,8 +86,8 @@ class TokenizerFiles:
         document = self._document
         if self._has_json:
             # The file keeps its own steps. Those in `document` are the ones transformers uses.
-            path = self._folder.path_of(TOKENIZER_JSON)
-            stored = parse_json(self._folder.read_small(TOKENIZER_JSON) or b"", path)
+            file = self._folder.open(TOKENIZER_JSON)
+            stored = parse_json(without_merges(file), file.name)
             lists = {
                 key: document["model"][key] for key in ("vocab", "merges") if key in stored["model"]
             }

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from embcli.editing.vocabulary import Vocabulary, merges_in, pieces_in
+from embcli.editing.tokenizer_parts import merges_in, pieces_in
+from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.tokenizer.tokenizer_assembly import Document
 
 

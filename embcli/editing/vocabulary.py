@@ -1,7 +1,7 @@
 """The vocabulary before the edit: its tokens, its tokenizer, and the pieces of a token."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,8 @@ from embcli.analysis.usage import split_documents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.vocab import Vocab
+from embcli.editing.narrow_tokenizer import NarrowTokenizer
+from embcli.editing.tokenizer_parts import library_ids, pieces_in
 from embcli.formats.tokenizer.tokenizer_assembly import Document, usual_decoder
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 
@@ -21,6 +23,8 @@ _KINDS = ("BPE", "WordPiece", "Unigram", "WordLevel")
 class Vocabulary:
     def __init__(self, vocab: Vocab, name: str) -> None:
         self.vocab, self.name = vocab, name
+        self._expected: set[str] = set()
+        self._plain: NarrowTokenizer | None = None
 
     @cached_property
     def tokens(self) -> list[str | None]:
@@ -71,9 +75,17 @@ class Vocabulary:
         return float(min(score for _, score in self.document["model"]["vocab"]))
 
     @cached_property
-    def runner(self) -> JsonTokenizer:
+    def narrow(self) -> NarrowTokenizer:
         assert self.document
-        return runner_of(self.document, self.name)
+        return NarrowTokenizer(self.document, self.name, self._expected)
+
+    def expect(self, texts: Iterable[str]) -> None:
+        """Say which texts will be split, before any is. That may spare building the tokenizer."""
+        self._expected.update(texts)
+
+    @property
+    def runner(self) -> JsonTokenizer:
+        return self.narrow.whole
 
     @property
     def as_run(self) -> Vocab:
@@ -93,14 +105,15 @@ class Vocabulary:
         """Refuse a tokenizer whose files state other IDs than those it really gives."""
         if not self.document:
             return
-        stated = {entry["content"]: token_id for token_id, entry in self.added.items()}
-        for (token, token_id), real in zip(stated.items(), self.runner.ids_of(stated), strict=True):
+        real_ids, tokens = library_ids(self.document), self.tokens
+        for token_id, entry in self.added.items():
+            token, real = entry["content"], real_ids.get(entry["content"])
             if real != token_id or self.ids.get(token) != token_id:
                 raise self.cannot_rewrite(
                     f"its files give {quoted(token)} the ID {token_id}, and it really gets {real}"
                 )
         for token, token_id in pieces_in(self.document):
-            if token_id >= len(self.tokens) or self.tokens[token_id] != token:
+            if token_id >= len(tokens) or tokens[token_id] != token:
                 raise self.cannot_rewrite(f"the table and the tokenizer disagree on ID {token_id}")
 
     def cannot_rewrite(self, why: str) -> EmbcliError:
@@ -112,7 +125,7 @@ class Vocabulary:
     def split(self, text: str) -> list[int]:
         """The IDs that the text has today, without those of unknown pieces."""
         if self.document:
-            ids = self.runner.encode([text], special=False)[0]
+            ids = self.narrow.split(text)
         else:
             ids = split_documents(self.vocab, [text]).tolist()
         return [each for each in ids if each >= 0 and each != self.vocab.unknown_id]
@@ -141,7 +154,7 @@ class Vocabulary:
         elif self.document:
             ids = [token_id]
             if token_id in self.added:
-                ids = self._without_added.encode([self.added[token_id]["content"]], False)[0]
+                ids = self._without_added(avoid).split(self.added[token_id]["content"])
             for each in ids:
                 if each != self.vocab.unknown_id:
                     yield from self._longest_pieces(each, avoid) if each in avoid else [each]
@@ -163,31 +176,12 @@ class Vocabulary:
                     break
             rest, mark = rest[length:], prefix
 
-    @cached_property
-    def _without_added(self) -> JsonTokenizer:
+    def _without_added(self, avoid: Collection[int]) -> NarrowTokenizer:
         assert self.document
-        return runner_of({**self.document, "added_tokens": []}, self.name)
-
-
-def runner_of(document: Document, name: str) -> JsonTokenizer:
-    return JsonTokenizer(lambda: orjson.dumps(document).decode(), name)
-
-
-def pieces_in(document: Document) -> Iterator[tuple[str, int]]:
-    """Each token of the tokenizer's model with its ID. Added tokens need not be among them."""
-    vocab = document["model"]["vocab"]
-    if isinstance(vocab, list):
-        return ((entry[0], token_id) for token_id, entry in enumerate(vocab))
-    return ((token, token_id) for token, token_id in vocab.items())
-
-
-def merges_in(document: Document) -> Iterator[tuple[str, str, str]]:
-    """The two tokens of each merge, and the token that it makes, in order of rank."""
-    model = document["model"]
-    prefix = model.get("continuing_subword_prefix") or ""
-    for merge in model.get("merges") or ():
-        pair: Sequence[str] = merge.split(" ") if isinstance(merge, str) else merge
-        yield pair[0], pair[-1], pair[0] + pair[-1].removeprefix(prefix)
+        if self._plain is None:
+            texts = [entry["content"] for each, entry in self.added.items() if each in avoid]
+            self._plain = NarrowTokenizer({**self.document, "added_tokens": []}, self.name, texts)
+        return self._plain
 
 
 def _kind_of(model: dict[str, Any]) -> str:

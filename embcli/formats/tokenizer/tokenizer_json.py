@@ -81,7 +81,7 @@ def _tokens_and_facts(text: Blob, options: OpenOptions) -> tuple[Tokens, _Facts]
 
 
 def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
-    document = parse_json(_without_merges(text), text.name)
+    document = parse_json(without_merges(text), text.name)
     try:
         model = document["model"]
         tokens = _model_tokens(model["vocab"], text.name)
@@ -101,7 +101,7 @@ def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
         raise _damaged(text.name, "model.vocab or added_tokens is missing or malformed") from None
 
 
-def _without_merges(text: Blob) -> bytes:
+def without_merges(text: Blob) -> bytes:
     """The file less its merges, which are most of a large one. Line numbers do not move."""
     data = text.array(0, text.size, np.uint8).data
     found = re.search(_MERGES_START, data) if text.size >= _WORTH_CACHING else None

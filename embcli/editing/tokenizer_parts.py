@@ -1,0 +1,43 @@
+"""Questions about a parsed tokenizer.json."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+
+import orjson
+
+from embcli.formats.tokenizer.tokenizer_assembly import Document
+from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
+
+
+def runner_of(document: Document, name: str) -> JsonTokenizer:
+    return JsonTokenizer(lambda: orjson.dumps(document).decode(), name)
+
+
+def pieces_in(document: Document) -> Iterator[tuple[str, int]]:
+    """Each token of the tokenizer's model with its ID. Added tokens need not be among them."""
+    vocab = document["model"]["vocab"]
+    if isinstance(vocab, list):
+        return ((entry[0], token_id) for token_id, entry in enumerate(vocab))
+    ids: dict[str, int] = vocab
+    return iter(ids.items())
+
+
+def merges_in(document: Document) -> Iterator[tuple[str, str, str]]:
+    """The two tokens of each merge, and the token that it makes, in order of rank."""
+    model = document["model"]
+    prefix = model.get("continuing_subword_prefix") or ""
+    for merge in model.get("merges") or ():
+        pair: Sequence[str] = merge.split(" ") if isinstance(merge, str) else merge
+        yield pair[0], pair[-1], pair[0] + pair[-1].removeprefix(prefix)
+
+
+def library_ids(document: Document) -> dict[str, int]:
+    """The IDs that the tokenizers library gives the added tokens. It ignores those that they state.
+
+    A token of the vocabulary keeps its ID there, and the others are numbered from its size on.
+    """
+    vocab = document["model"]["vocab"]
+    contents = dict.fromkeys(entry["content"] for entry in document["added_tokens"])
+    known = {token: token_id for token, token_id in pieces_in(document) if token in contents}
+    following = count(len(vocab))
+    return {each: known[each] if each in known else next(following) for each in contents if each}
