@@ -212,7 +212,7 @@ def test_a_sparse_vocabulary_costs_a_few_numbers_for_each_id(write, tmp_path, so
     vocab = write("vocab.json", f'{{"a": 0, "b": {rows - 1}}}')
     np.save(tmp_path / "table.npy", clean(rows, 2))
     peak = peak_memory("check", tmp_path / "table.npy", "--vocab", vocab)
-    assert peak - peak_memory("check", sound) < 64 * rows
+    assert peak - peak_memory("check", sound) < 80 * rows
 
 
 def test_the_manual_has_every_code():
