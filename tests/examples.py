@@ -2,6 +2,10 @@
 
 `python -m tests.examples PAGE...` rewrites each block with its real output. In a block, a line
 that is just `...` stands for any lines, and such a block is left as it is while it still matches.
+
+The commands run offline. A page that needs a hub model says so with `<!-- hub: ORG/NAME -->`, and
+the model is fetched first. A block whose first line is a comment such as `# train.py` is saved
+under that name, so that a command can run it.
 """
 
 import os
@@ -11,12 +15,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support import ROOT, SAMPLES, run_on_terminal
+from tests.support import ROOT, SAMPLES, fetch_model, run_on_terminal
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 _BLOCK = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+_HUB_MODEL = re.compile(r"^<!-- hub: (\S+) -->$", re.MULTILINE)
+_FILE = re.compile(r"^```\w+\n(# ([\w-]+\.\w+)\n.*?)^```$", re.MULTILINE | re.DOTALL)
 _TIME = re.compile(r" +[\d,.]+ ms +| time +|(?<=^-------  )-+", re.MULTILINE)
 _ROUNDING = re.compile(r"\d\.\de-0[7-9]")
 
@@ -27,8 +33,13 @@ def steps(page):
     return [step for block in blocks for step in _STEP.findall(block)]
 
 
-def prepare(folder):
+def prepare(folder, page):
     shutil.copytree(SAMPLES, folder / "samples")
+    text = page.read_text(encoding="utf-8")
+    for name in _HUB_MODEL.findall(text):
+        fetch_model(name)
+    for content, name in _FILE.findall(text):
+        (folder / name).write_text(content, encoding="utf-8")
 
 
 def output_of(command, folder):
@@ -52,7 +63,7 @@ def matches(shown, actual):
 
 def refresh(page):
     with tempfile.TemporaryDirectory() as scratch:
-        prepare(Path(scratch))
+        prepare(Path(scratch), page)
 
         def step(found):
             actual = output_of(found[1], scratch)

@@ -23,7 +23,7 @@ def text_of(page):
     "page", [*filter(examples.steps, examples.PAGES)], ids=lambda page: page.name
 )
 def test_each_example_prints_what_the_page_shows(page, tmp_path):
-    examples.prepare(tmp_path)
+    examples.prepare(tmp_path, page)
     for command, shown in examples.steps(page):
         actual = examples.output_of(command, tmp_path)
         assert examples.matches(shown, actual), f"$ {command}\n{actual}"
