@@ -50,7 +50,7 @@ def _reordered_diff(data):
     before, after, shuffled = _tables(data)
     ours = ["diff", before, shuffled, "--format", "json"]
     peer = [_EMBCLI, "diff", before, after, "--format", "json"]
-    return Race(ours, "in the same order", peer, _same_changes, 1 / 3, exit_codes=(1,))
+    return Race(ours, "in the same order", peer, _same_changes, 0.34, exit_codes=(1,))
 
 
 RACES = {"diff of 10 million tokens in another order": _reordered_diff}
