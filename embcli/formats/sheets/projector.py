@@ -19,8 +19,8 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats.sheets.column_choice import chosen_columns, wanted_columns
 from embcli.formats.sheets.column_names import role_of
+from embcli.formats.sheets.grid_detection import find_grid
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
-from embcli.formats.sheets.sheet_grid import find_grid
 from embcli.formats.sheets.sheet_layout import layout_of
 from embcli.formats.sheets.vector_sheet import read_sheet
 from embcli.formats.text.checks import raw_byte_places, refuse_binary

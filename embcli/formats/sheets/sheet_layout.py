@@ -14,8 +14,9 @@ from embcli.formats.sheets.column_names import (
     role_of,
     split_number,
 )
+from embcli.formats.sheets.grid_detection import DELIMITERS, find_grid
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
-from embcli.formats.sheets.sheet_grid import DELIMITERS, SheetGrid, find_grid
+from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.text.lines import Sample
 from embcli.formats.text.number_text import in_ascii
 

@@ -117,7 +117,7 @@ def _vectors(sample: Sample) -> str | None:
     has_cells = any(re.search(_BRACKET_OPENS_A_CELL, line[:400]) for line in first_lines)
     if not (has_names or counts_columns or has_cells):
         return found
-    from embcli.formats.sheets.sheet_grid import find_grid
+    from embcli.formats.sheets.grid_detection import find_grid
     from embcli.formats.sheets.sheet_layout import layout_of
 
     grid = find_grid(sample)
@@ -204,7 +204,7 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
         return None
     if _are_grouped_numbers(lines):
         return None
-    from embcli.formats.sheets.sheet_grid import one_column_grid
+    from embcli.formats.sheets.grid_detection import one_column_grid
     from embcli.formats.sheets.sheet_layout import choice_in, find_sheet, layout_of
 
     grid = find_sheet(sample, options)

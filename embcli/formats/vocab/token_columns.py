@@ -12,9 +12,10 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
+from embcli.formats.sheets.grid_detection import one_column_grid
 from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
-from embcli.formats.sheets.sheet_grid import SheetGrid, one_column_grid
+from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
 from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
 from embcli.formats.sheets.totals import names_a_total
