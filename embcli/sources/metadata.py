@@ -54,7 +54,8 @@ class _AttachedMetadata(RowMetadata):
 def with_metadata(table: Table, options: OpenOptions) -> Table:
     if isinstance(options.metadata, str):
         own = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
-        source, count = metadata_file.read(unpack(open_blob(options.metadata), own), own)
+        file = unpack(open_blob(options.metadata), own)
+        source, count = metadata_file.read(file, own, table.rows)
     else:
         source, count = _from_object(options.metadata)
     key, lines = MetadataLines(table, source, count, options).match()

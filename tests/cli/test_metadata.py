@@ -215,3 +215,33 @@ def test_a_shuffled_parquet_file_of_many_parts_follows_its_ids(file, id_type):
     with pytest.warns(embcli.EmbcliWarning, match="names 499 of the 500 rows"):
         rows = embcli.show_table(np.ones((500, 2)), **given, allow_partial=True)
     assert [row.double for row in rows] == [2 * row if row in ids else None for row in range(500)]
+
+
+PLAIN = "genre,year\ndrama,1995\nsci fi,2001\nnoir,\n,\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        "sep=;\r\n" + PLAIN.replace(",", ";").replace("\n", "\r\n"),
+        "Films,\n,\n" + PLAIN,
+        "Films\nMay 2020\n\n" + PLAIN,
+        "# Exported: today\n# Source: here\n" + PLAIN,
+        PLAIN + ",\n,\n",
+        PLAIN.replace("\n", ",,\n"),
+        PLAIN.replace(",", ", "),
+        PLAIN.replace("2001\n", "2001\n  \n"),
+    ],
+)
+def test_what_spreadsheets_and_people_add_around_the_columns(bare, file, text):
+    metadata = embcli.open_table(bare, metadata=file(text)).row_metadata
+    assert {name: metadata.cells(name, np.arange(4)) for name in metadata.names} == {
+        "genre": ["drama", "sci fi", "noir", None],
+        "year": [1995, 2001, None, None],
+    }
+
+
+def test_one_column_with_a_gap_has_no_title(bare, file):
+    metadata = embcli.open_table(bare, metadata=file('title\nA\n\n"B, The"\nC\n')).row_metadata
+    assert metadata.cells("title", np.arange(4)) == ["A", None, "B, The", "C"]

@@ -12,6 +12,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
 from embcli.core.metadata import RowMetadata
+from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.formats.frames.frame import Frame, from_numpy, plain_type
 from embcli.formats.text.decoding import as_utf8
@@ -23,6 +24,18 @@ _INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 _DECIMAL = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+][0-9]{1,2})?$"
 # A quote that opens a cell, with the rest of the cell if it is quoted rightly.
 _QUOTED_CELL = rb'"(?<![^%s\r\n]")([^"]*(?:""[^"]*)*"(?![^%s\r\n]))?'
+_LINE_END = rb"(?:\r\n|\n|\r(?!\n))"
+_EMPTY_CELLS = rb"[,;\t ]*" + _LINE_END
+_COMMENTS = rb"(?:# [^,;\t\r\n]*%s){1,20}(?:%s){0,5}" % (rb"[,;\t]*" + _LINE_END, _EMPTY_CELLS)
+# One cell on each line, and then an empty line.
+_TITLE = rb"(?:[^,;\t\r\n]+[,;\t]*%s){1,5}(?:%s){1,5}" % (_LINE_END, _EMPTY_CELLS)
+_TWO_NAMES = rb'(?:"[^"\r\n]*"|[^",;\t\r\n]*)[,;\t][^,;\t\r\n]'
+_PREAMBLE = rb'(?:"?sep=[,;\t]"?%s)?(?:(?P<text>%s|%s)(?=%s))?' % (
+    _EMPTY_CELLS,
+    _COMMENTS,
+    _TITLE,
+    _TWO_NAMES,
+)
 
 
 class ColumnsInMemory(RowMetadata):
@@ -44,7 +57,7 @@ class ColumnsInMemory(RowMetadata):
         return self._columns[name].take(from_numpy(ids))
 
 
-def read(file: Blob, options: OpenOptions) -> tuple[RowMetadata, int]:
+def read(file: Blob, options: OpenOptions, table_rows: int) -> tuple[RowMetadata, int]:
     """The columns, and how many rows they have. Parquet and Arrow are read only as needed."""
     from embcli.formats.frames import arrow_ipc, parquet
     from embcli.formats.frames.frame_columns import FrameMetadata
@@ -57,11 +70,42 @@ def read(file: Blob, options: OpenOptions) -> tuple[RowMetadata, int]:
         return FrameMetadata(frame, names), frame.rows
     limits.METADATA_BYTES.check(file.size, file.name, "Save it as Parquet, which has no limit.")
     text = as_utf8(file, options)
-    table = _parse(text.read(0, text.size), file.name)
+    table = _parse(_without_preamble(text.read(0, text.size), file.name), file.name)
+    table = _without_empty_edges(table, table_rows)
     return ColumnsInMemory.of_arrow(table, file.name), table.num_rows
 
 
+def _without_preamble(data: bytes, name: str) -> bytes:
+    """Skip what exports put above the header: Excel's `sep=;`, comments, or a title."""
+    found = re.match(_PREAMBLE, data[: 1 << 16])
+    if not found or not found.end():
+        return data
+    if found["text"]:
+        line = len(found[0].splitlines()) + 1
+        note(f"the header is on line {line}; the text above is skipped", name)
+    return data[found.end() :]
+
+
+def _without_empty_edges(table: Any, table_rows: int) -> Any:
+    """Spreadsheets save empty columns on the right and empty rows below.
+
+    A row whose values are all missing is kept as long as the table has a row for it.
+    """
+    import pyarrow.compute as pc
+
+    while table.num_columns > 1 and not table.column_names[-1]:
+        if table.columns[-1].null_count < table.num_rows:
+            break
+        table = table.remove_column(table.num_columns - 1)
+    if table.num_rows <= table_rows:
+        return table
+    surplus = table.slice(table_rows)
+    filled = [pc.indices_nonzero(column.is_valid()) for column in surplus.columns]
+    return table.slice(0, table_rows + max((at[-1].as_py() + 1 for at in filled if at), default=0))
+
+
 def _parse(data: bytes, name: str) -> Any:
+    import pyarrow.compute as pc
     from pyarrow import csv
 
     data = data.strip(b"\r\n") + b"\n"
@@ -76,6 +120,7 @@ def _parse(data: bytes, name: str) -> Any:
         newlines_in_values=True,
         # With a single column, an empty line is a row whose value is missing.
         ignore_empty_lines=delimiter in header,
+        invalid_row_handler=_skip_if_blank if re.search(rb"\n[ \t]+\r?\n", data) else None,
     )
     # One block, so that no line is too long, and one thread, so that errors name their row.
     # The header is read as a row, so that the columns' types can be set before they have names.
@@ -100,8 +145,16 @@ def _parse(data: bytes, name: str) -> Any:
             "Every line needs one cell for each name in the header. Put quotes around a cell that "
             "holds the separator.",
         ) from None
-    names = [(column[0].as_py() or "").strip() for column in columns]
+    names = [column[0].as_py() or "" for column in columns]
+    if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):  # as in `a, b, c`
+        columns = [pc.utf8_ltrim(column, " ") for column in columns]
+        columns = [pc.if_else(pc.equal(column, ""), None, column) for column in columns]
+    names = [name.strip() for name in names]
     return pa.Table.from_arrays([_with_numbers(column[1:]) for column in columns], names)
+
+
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _has_quoted_cells(data: bytes, delimiter: bytes, name: str) -> bool:
