@@ -52,6 +52,19 @@ def npy(height):
     return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header + bytes(16)
 
 
+def json_rows(token, count=2):
+    return b'{"token": "%s", "vector": [0.5, 1.5]}\n' % token * count
+
+
+def parquet(token, width):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = pa.BufferOutputStream()
+    pq.write_table(pa.table({"token": [token], "vector": [[0.5] * width]}), file)
+    return file.getvalue().to_pybytes()
+
+
 def png(side):
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
@@ -69,6 +82,10 @@ FILES = {
     "a token in JSON": (limits.TOKEN_BYTES, lambda: b'{"%s": 0}' % long_token()),
     "a token in GloVe": (limits.TOKEN_BYTES, lambda: rows(b" ") + long_token() + b" 1 2\n"),
     "a token in TSV": (limits.TOKEN_BYTES, lambda: rows(b"\t") + long_token() + b"\t1\t2\n"),
+    "a line of JSONL": (limits.LINE_BYTES, lambda: json_rows(b"a") + json_rows(long_line(), 1)),
+    "a token in JSONL": (limits.TOKEN_BYTES, lambda: json_rows(long_token())),
+    "a token in Parquet": (limits.TOKEN_BYTES, lambda: parquet(long_token(), 2)),
+    "the width of Parquet": (limits.WIDTH, lambda: parquet(b"a", limits.WIDTH.most + 1)),
     "nested JSON": (limits.JSON_DEPTH, lambda: b'{"a":' * 100_000),
     "a header": (limits.HEADER_BYTES, lambda: safetensors(2, TRILLION)),
     "a stated width": (limits.WIDTH, lambda: b"2 %d\na 1 2\n" % TRILLION),

@@ -58,6 +58,8 @@ def choose_layout(
         token = _named(free, "token")
     if token is None and not vectors:
         raise _nothing_to_read(names, file, as_vocabulary)
+    if not vectors and not as_vocabulary:
+        _check_no_vectors_missed({name: free[name] for name in free if name != token}, file)
     whole_numbers = {name: kind for name, kind in free.items() if kind == "integer"}
     obeys_ids = ids is not None or not vectors
     if ids is None and not choice.ignores_ids:
@@ -86,6 +88,23 @@ def _check_chosen(
                 if name in vectors
                 else f"Give {option(option_name)} another of {names_text(list(kinds))}.",
             )
+
+
+def _check_no_vectors_missed(kinds: Mapping[str, ColumnKind], file: str) -> None:
+    """A frame with no vectors gets random rows, which must not pass for its own."""
+    for name, kind in kinds.items():
+        if kind in ("text", "other") and names_vectors(name):
+            raise EmbcliError(
+                f"{file}: the column {quoted(name)} does not hold lists of numbers",
+                "If its vectors were saved as text or in nested lists, save each as one list of "
+                f"numbers. For the tokens alone, give this file as {option('vocab')}.",
+            )
+    if lists := [name for name, kind in kinds.items() if kind == "integer list"]:
+        note(
+            f"it is read as a vocabulary, with random rows; if {quoted(lists[0])} holds the "
+            f"vectors, pass {option('vector_column', visible(lists[0]))}",
+            file,
+        )
 
 
 def _named(kinds: Mapping[str, ColumnKind], role: str) -> str | None:

@@ -65,7 +65,7 @@ def find_grid(
 
 
 def _one_column_of_vectors(lines: Sequence[str], first: int) -> SheetGrid | None:
-    """As pandas saves a lone column of lists or arrays: its name, and then each in brackets."""
+    """One column of lists or arrays as pandas saves it: a name, then vectors in brackets."""
     if not any(line.startswith(("[", '"[')) for line in lines[1:2]):
         return None
     dialect = SheetDialect("\t", quoted=True)
@@ -115,14 +115,14 @@ def one_column_grid(sample: Sample) -> SheetGrid | None:
         return None
     if not rows or any(filled_width(row.cells) != 1 for row in rows):
         return None
-    # Where no row has an empty cell, a line of `,` is that token and no empty row.
+    # If no line ends in an empty cell, a line with only `,` is the comma token, not an empty row.
     if not any(len(line) > 1 and line[-1] == delimiter for line in lines):
         dialect = dialect._replace(around=(0, 0))
         rows = list(split_rows(sample.lines, dialect, sample.name))
     for place, (row, below) in enumerate(pairwise(rows[:MOST_TITLE_ROWS])):
         if role_of(row.cells[0]) == "token":
             return SheetGrid(dialect, row.cells[:1], rows[place + 1 :], row.line + 1)
-        # Only a phrase, or a line set apart, can be a title: `word` is also a word.
+        # A title has several words, or a blank line below. Otherwise a later `word` is a token.
         if " " not in row.cells[0].strip() and below.line == row.line + 1:
             break
     return SheetGrid(dialect, (), rows, rows[0].line) if any(marked) else None
@@ -163,7 +163,7 @@ def _dialect(lines: Sequence[str], delimiter: str) -> SheetDialect:
 
 
 def _sample_rows(lines: Sequence[str], dialect: SheetDialect, first: int) -> Iterator[Row]:
-    """Quotes that do not pair up are the reader's to judge, so the rest is split without them."""
+    """Split the sample even if its quotes do not pair up. The parser reports those later."""
     try:
         yield from list(split_rows(lines, dialect, "", first))
     except EmbcliError:

@@ -1,7 +1,7 @@
 """The TensorBoard projector's pair of files: vectors, and metadata that labels them.
 
-The projector skips blank lines, splits at tabs and has no quoting. So what would shift a label is
-written as `\\xNN`, and every other token exactly as it is.
+The projector skips blank lines, splits at tabs and has no quoting. So a character that would
+move a label to another row or column is written as `\\xNN`. Other tokens are written unchanged.
 """
 
 import re
@@ -25,7 +25,7 @@ from embcli.formats.sheets.sheet_layout import layout_of
 from embcli.formats.sheets.vector_sheet import read_sheet
 from embcli.formats.text.checks import raw_byte_places, refuse_binary
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
-from embcli.formats.text.lines import check_token_lengths, exact_lines, sample_of
+from embcli.formats.text.lines import check_token_lengths, exact_lines, line_end, sample_of
 from embcli.storage.blob import Blob
 from embcli.storage.outputs import Outputs, refuse_stale
 
@@ -54,7 +54,8 @@ def read_metadata(file: Blob, options: OpenOptions) -> Contents:
 
 
 def _labels(text: Blob, rows: int | None, options: OpenOptions) -> Vocab:
-    name, every = text.name, exact_lines(from_bytes(text.read(0, text.size)))
+    name, data = text.name, text.read(0, text.size)
+    every = exact_lines(from_bytes(data.replace(line_end(data), b"\n")))
     numbers = [number for number, line in enumerate(every, 1) if line.strip()]
     has_columns = bool(numbers) and "\t" in every[numbers[0] - 1]
     if rows is not None and len(numbers) < len(every) == rows + has_columns:
@@ -111,7 +112,7 @@ def _token(label: str) -> str | None:
     token = from_bytes(
         re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), to_bytes(label))
     )
-    # Other writers do not escape: `\x41` is no escape that embcli would write, so it stays.
+    # Other programs do not escape. Undo only escapes that embcli would write, so `\x41` stays.
     return token if _label(token) == label else label
 
 

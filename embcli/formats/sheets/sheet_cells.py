@@ -53,7 +53,7 @@ def is_integer(cell: str) -> bool:
 
 
 def unquote(cell: str) -> str:
-    """The text of a cell that is rightly quoted if it holds a quote at all."""
+    """The text of a cell. One that holds a quote must already be valid quoted CSV."""
     return cell[1:-1].replace('""', '"') if '"' in cell else cell
 
 
@@ -83,7 +83,7 @@ def filled_width(cells: Sequence[str]) -> int:
 def split_rows(
     lines: Iterable[str], dialect: SheetDialect, name: str, first: int = 1
 ) -> Iterator[Row]:
-    """The rows of lines that lack their LF, without the empty rows. `first` numbers the first."""
+    """Split lines, given without their LF, and skip empty rows. `first` is a line number."""
     remaining, number = iter(lines), first
     blank = " \t\r" if dialect.around == (0, 0) else f" \t\r{dialect.delimiter}"
     for line in remaining:

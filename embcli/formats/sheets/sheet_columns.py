@@ -61,7 +61,7 @@ def read_columns(lines: list[str], grid: SheetGrid, width: int, token: int, name
 
 
 def _split_at_once(lines: list[str], dialect: SheetDialect, width: int) -> list[str] | None:
-    """The cells, row after row, of lines that are all alike and need no care. Otherwise None."""
+    """The fast path: all cells in one list. None if a line is ragged, quoted or has a gap."""
     delimiter = dialect.delimiter
     if set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
         return None
@@ -95,7 +95,7 @@ def _split_each(
 
 
 def _leaves_tokens_bare(lines: list[str], dialect: SheetDialect, width: int, token: int) -> bool:
-    """Whether the delimiter or a quote stands as a token with no quotes, as print() leaves it."""
+    """Whether a comma or a quote is an unquoted token, as in a file written with print()."""
     mark = re.escape(dialect.delimiter)
     before = f"(?:[0-9.-]+{mark}){{{token}}}"
     after = f"(?:{mark}[0-9.eE+-]+){{{width - token - 1}}}"

@@ -45,7 +45,7 @@ class SheetGrid:
 
     @cached_property
     def is_padded(self) -> bool:
-        """Whether the writer put spaces around cells, as those that are not tokens show."""
+        """Whether cells are padded with spaces. Tokens may hold spaces, so other cells decide."""
         named = [at for at, name in enumerate(self.header[:5]) if role_of(name) == "token"]
         numbers = [at for at, kind in enumerate(self.kinds[:5]) if kind in ("integer", "number")]
         columns = [self.column(at)[:5] for at in numbers if at not in named]
@@ -54,7 +54,7 @@ class SheetGrid:
 
 
 def _kind(cells: list[str]) -> Kind:
-    """A rare odd cell among fractions is damage, for the reader to report with its line."""
+    """A few words among decimals still give "number", so that the parser reports their lines."""
     filled = [cell for cell in cells if cell.strip(" ")]
     numbers = list(filter(is_numeric, filled))
     integers, words = sum(map(is_integer, numbers)), len(filled) - len(numbers)

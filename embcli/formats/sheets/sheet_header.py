@@ -99,7 +99,7 @@ def _is_header(grid: SheetGrid) -> bool:
         return _numbers_its_columns(grid)
     has_numbers = bool({"integer", "number", "vector"} & set(grid.kinds))
     if names_a_table(names):
-        # In a list of phrases, `word count` is one more.
+        # In a list of phrases with no numbers, `word count` is just another phrase.
         return has_numbers or grid.dialect.delimiter != SPACE
     if any(map(is_vector, names)):
         return False
@@ -123,9 +123,10 @@ def _numbers_its_columns(grid: SheetGrid) -> bool:
 
 
 def _titles_above_vectors(rows: list[Row]) -> int:
-    """How many rows are titles, or the comments of numpy.savetxt: no vector can be so bare.
+    """How many leading rows are titles, or comments from numpy.savetxt.
 
-    Above tokens with counts, such a row could be a token that lacks its count.
+    Only rows above vectors are skipped. Above tokens with counts, a row with no number could be a
+    token whose count is missing.
     """
     usual = commonest(filled_width(row.cells) for row in reversed(rows))
     for place, row in enumerate(rows[:MOST_TITLE_ROWS]):

@@ -46,7 +46,7 @@ def choice_in(grid: SheetGrid, options: OpenOptions, name: str) -> ColumnChoice:
 
 
 def layout_of(grid: SheetGrid, choice: ColumnChoice = ColumnChoice()) -> SheetLayout:  # noqa: B008
-    """What the user chose stands, and the rest is told from the header or from the cells."""
+    """The columns that the user chose, with the rest inferred from the header or the cells."""
     layout = _by_names(grid, choice) if grid.header else _with_choice(grid, choice)
     if choice.vectors:
         token, ids = (None if at in choice.vectors else at for at in (layout.token, layout.ids))
@@ -188,19 +188,19 @@ def are_ranked_counts(first: list[int], second: list[int]) -> bool:
 
 def _starts_with_norm(grid: SheetGrid, first: int) -> bool:
     """Whether column `first` is the length of the rest, as `show-table --norm` prints it."""
-    rows = _telling_rows(grid, first)
+    rows = _finite_nonzero_rows(grid, first)
     is_norm = (math.isclose(row[0], math.hypot(*row[1:]), rel_tol=1e-6) for row in rows)
     # Among whole numbers, 5 3 4 can be chance.
     return all(is_norm) and any(value % 1 for row in rows for value in row[1:])
 
 
 def could_start_with_norm(grid: SheetGrid, layout: SheetLayout) -> bool:
-    """Beside only some of a table's columns, a norm shows only by always being the largest."""
-    rows = _telling_rows(grid, layout.values[0]) if len(layout.values) > 1 else []
+    """Whether the first value could be the norm of a longer vector, as with `--columns`."""
+    rows = _finite_nonzero_rows(grid, layout.values[0]) if len(layout.values) > 1 else []
     return len(rows) > 2 and all(row[0] >= math.hypot(*row[1:]) for row in rows)
 
 
-def _telling_rows(grid: SheetGrid, first: int) -> list[list[float]]:
+def _finite_nonzero_rows(grid: SheetGrid, first: int) -> list[list[float]]:
     rows = [row.cells[first : grid.width] for row in grid.body[:20]]
     numbers = [
         [float(in_ascii(cell)) for cell in cells]

@@ -185,7 +185,7 @@ class SheetParser:
         )
 
     def _add_cells(self, rows: list[Row], column: int, packer: TokenPacker) -> list[str]:
-        """Pack the cells of the token column, and return those that tell how it was written."""
+        """Pack the token cells, and return those that show how tokens were quoted or escaped."""
         cells, lines = [row.cells[column] for row in rows], [row.line for row in rows]
         raw_byte_places(cells, self._name, self._options, lines)
         if self._grid.is_padded:

@@ -13,14 +13,14 @@ _TELLING = re.compile(r"""[\\"\0\r\udc80-\udcff]|^['\s=+\-@\ufeff]""")
 
 
 def telling_cells(cells: Iterable[str]) -> list[str]:
-    """The few cells that any writer would treat specially."""
+    """The cells that a writer would quote or escape. They show which convention it used."""
     return list(filter(_TELLING.search, cells))
 
 
 def choose_undoing(
     telling: list[str], dialect: SheetDialect, is_own: bool
 ) -> Callable[[str], str] | None:
-    """What turns each cell into its token, or None if the cells are the tokens."""
+    """A function that unquotes or unescapes a cell. None if the cells need neither."""
     if is_own:
         is_csv = dialect.delimiter not in ("\t", SPACE)
         undo, redo = (unguard_csv, guard_csv) if is_csv else (unescape_tsv, escape_tsv)

@@ -1,4 +1,4 @@
-"""What passes for a list of tokens and is not one: binary data, another encoding, prose."""
+"""Refuse files that could be mistaken for a token list: binary data, other encodings, prose."""
 
 import re
 from collections.abc import Sequence
@@ -8,21 +8,22 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_names import names_a_table
+from embcli.formats.sheets.column_names import names_a_table, names_vectors
 from embcli.formats.text.lines import Sample
 
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"
 _RAW = "\udc80-\udcff"
-# What only a cut through UTF-8 leaves at a token's end: a lead byte after other multi-byte text,
-# a lead byte with part of its tail, or a lead byte that ends no word in a one-byte encoding.
+# Endings which show that a UTF-8 token was truncated, and is not in another encoding: a lead byte
+# after other multi-byte text, a lead byte with only some of its continuation bytes, or a lead byte
+# with which no Latin-1 word would end.
 _CUT_SHORT = (
     f"[^{_RAW}]*(?:[^\0-\x7f{_RAW}][\0-\x7f]*[\udcc2-\udcf4]"
     "|[\udce1-\udcf4][\udc80-\udcbf]{1,2}|[\udcc2\udcc3])"
 )
 _KANA = "[\u3041-\u30ff]"
 _SENTENCE = r"\w\S* +\S+ +\S*\w[.!?][\"')]?$|[^\x00-\x7f]{4}[。、，！？]"
-# Ways to write a list in which no line is just a token: what is added, characters that show it,
-# and a pattern whose group is the token.
+# Markup that lists put around each token. Each entry has a description for the error, characters
+# for a quick first test, and a pattern that captures the token.
 _MARKUPS = (
     ("Python's quotes", "'", r"(?!\"[^']*$)[\[{(]?['\"](.+)['\"](?:: ?[0-9]+)?[,\]})]*"),
     ("a bullet", " ", r"[-*•] +(.+)"),
@@ -51,6 +52,8 @@ def refuse_binary(head: bytes, name: str) -> None:
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
+    if head.count(b"\0") == 1 and not has_raw_bytes(from_bytes(head)):
+        return None  # A stray NUL in ASCII text. Pairs of its letters would decode as Chinese.
     for encoding in ("utf-16-le", "utf-16-be"):
         text = head[: len(head) & ~1].decode(encoding, "replace")[:4096]
         plain = sum(character.isascii() for character in text)
@@ -64,9 +67,10 @@ def _unmarked_utf16(head: bytes) -> str | None:
 def raw_byte_places(
     tokens: Sequence[str], name: str, options: OpenOptions, lines: Sequence[int] | None = None
 ) -> list[int]:
-    """Which tokens are not UTF-8. If that is the file's way and no accident, it is an error.
+    """The positions of tokens that are not UTF-8. Raises if the whole file has another encoding.
 
-    `lines` holds each token's line, where that is not its place. `--encoding utf-8` keeps all.
+    `lines` gives each token's line number, if they are not 1, 2, 3. With an explicit encoding,
+    this never raises.
     """
     with suppress(UnicodeEncodeError):
         "".join(tokens).encode()
@@ -110,14 +114,16 @@ def encoding_error(data: bytes, where: str) -> EmbcliError:
 
 
 def refuse_lookalike(sample: Sample) -> None:
-    """Text that is about a vocabulary, but whose lines are not its tokens."""
+    """Refuse merges.txt, a header with no rows, and a vocabulary wrapped in other text."""
     lines, name = sample.filled or [""], sample.name
     if lines[0].startswith("#version: 0."):
         raise EmbcliError(
             f"{name} holds the merge rules of a BPE tokenizer, not its vocabulary",
             "Give the vocab.json or tokenizer.json beside it.",
         )
-    if len(lines) == 1 and names_a_table(re.split("[,;\t]", lines[0][:200])):
+    cells = re.split("[,;\t]", lines[0][:200])
+    heads_vectors = name.endswith((".csv", ".tsv")) and any(map(names_vectors, cells[1:]))
+    if len(lines) == 1 and (names_a_table(cells) or heads_vectors):
         raise EmbcliError(f"{name} has a header and no rows", "Give a file with rows in it.")
     if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```":
         raise EmbcliError(f"{name} is inside a Markdown fence", "Remove the two ``` lines.")

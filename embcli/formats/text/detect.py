@@ -10,7 +10,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.formats.sheets.column_choice import has_choice
-from embcli.formats.sheets.column_names import names_a_table
+from embcli.formats.sheets.column_names import names_a_table, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     commonest,
@@ -42,7 +42,7 @@ _BRACKET_OPENS_A_CELL = r'(?:^"|.[,;\t|] ?"?)(?:\w+\()?\[+ *[-+.0-9]|^\[.*\]$'
 def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
     text = as_utf8(file, options)
     head = text.head(16 << 10)
-    if found := _printed_value(head) or json_format(head, options):
+    if found := _printed_value(head) or json_format(text, head, options):
         return found
     sample = sample_of(text)
     if not sample.filled and sample.is_whole and not as_vocabulary:
@@ -50,13 +50,29 @@ def detect_text(file: Blob, options: OpenOptions, as_vocabulary: bool) -> str:
             f"{file.name} is empty but for blank lines",
             "Give a vocabulary or a table with rows in it.",
         )
-    # Nothing inside a list of labels shows that it is the projector's, with escapes to undo.
+    # Only its name shows that a list of labels is the projector's, whose escapes must be undone.
     if file.name.endswith("metadata.tsv"):
-        return "projector-metadata"
+        return "token-columns" if _is_resaved_metadata(sample) else "projector-metadata"
     if b" #fairseq:overwrite" in sample.head:
         return "fairseq"
     found = _columns(sample, options, as_vocabulary) if has_choice(options) else None
     return found or _vectors(sample) or _vocabulary_or_sheet(sample, options, as_vocabulary)
+
+
+def _is_resaved_metadata(sample: Sample) -> bool:
+    """Whether a spreadsheet has added a title or quotes, or changed the delimiter."""
+    from embcli.formats.sheets.grid_detection import find_grid
+
+    if sample.filled[:1] and sample.filled[0].startswith("```"):
+        refuse_lookalike(sample)
+    grid = find_grid(sample, ("\t", ";", ","))
+    if grid is None or "token" not in map(role_of, grid.header):
+        return False
+    header_line = grid.first_line - 1
+    has_title = any(line.strip() for line in sample.lines[: header_line - 1])
+    is_tabbed = grid.dialect.delimiter == "\t"
+    # In a list of bare labels, `word,count` could be one of them.
+    return (is_tabbed or header_line == 1) and (has_title or grid.dialect.quoted)
 
 
 def _vocabulary_or_sheet(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str:
@@ -73,7 +89,7 @@ def _vocabulary_or_sheet(sample: Sample, options: OpenOptions, as_vocabulary: bo
 
 
 def _printed_value(head: bytes) -> str | None:
-    """Weights or a vocabulary as Python prints them. Quick tests spare most files the imports."""
+    """Weights or a vocabulary as Python prints them. Cheap tests come before the imports."""
     if b"[" in head[:200]:
         from embcli.formats.text import pasted
 
@@ -106,7 +122,7 @@ def _rarer_vocabulary(sample: Sample) -> str | None:
 
 
 def _vectors(sample: Sample) -> str | None:
-    """Word vectors, unless they turn out to be a sheet: under a header, or each in one cell."""
+    """The format of word vectors. With column names, or a vector in one cell, it is a sheet."""
     found = _word_vectors(sample)
     first_lines = sample.filled[:3]
     if not found:
@@ -145,7 +161,7 @@ def _word_vectors(sample: Sample) -> str | None:
 
 
 def _hold_id_and_count(rows: list[str]) -> bool:
-    """`the 0 500`: two whole numbers, of which one numbers the rows, are no vector."""
+    """Whether rows such as `the 0 500` hold an ID and a count, and not a vector of width two."""
     numbers = [line.split(maxsplit=3)[1:] for line in rows]
     if len(rows) < 3 or any(len(pair) != 2 or not all(map(str.isdigit, pair)) for pair in numbers):
         return False
@@ -175,13 +191,13 @@ def _heads_short_rows(header: re.Match[str], rows: list[str], numbers: int, samp
 
 
 def _ends_after_a_space(line: str) -> bool:
-    """Whether spaces alone come before the last field."""
+    """Whether the last field is separated by a space, and not by a tab."""
     rest = line.rstrip(" \t").rpartition("\t")[2]
     return " " in rest.lstrip(" ")
 
 
 def _start_with_tokens(rows: list[str]) -> bool:
-    """Spaced numbers may also be a bare matrix, have names above, or fill one cell of a CSV."""
+    """False for a bare matrix, for a header, and for vectors that fill one cell of a CSV."""
     starts = [fields(line.lstrip(" \t")[:400])[:8] for line in rows]
     if names_a_table(starts[0]) and not any(map(is_number, starts[0])):
         return False
@@ -232,7 +248,7 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
 
 
 def _are_grouped_numbers(lines: list[str]) -> bool:
-    """`1,000` is one token: no cell of a CSV is written 000."""
+    """Whether lines such as `1,000` are tokens. As CSV, they would have a cell written 000."""
     grouped = (re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})*", line) for line in lines)
     return all(grouped) and any(",0" in line for line in lines)
 
@@ -248,7 +264,7 @@ def _vocabulary_format(
 
 
 def _unrelated(sample: Sample, grid: SheetGrid, options: OpenOptions) -> EmbcliError:
-    """Raises a better reason why the columns make no sense, if there is one."""
+    """The error for columns with no clear roles. A more specific error is raised at once."""
     refuse_binary(sample.head, sample.name)
     raw_byte_places(sample.lines, sample.name, options)
     if grid.dialect.delimiter != "\t" and not grid.header:

@@ -4,6 +4,7 @@ import re
 
 from embcli.core.options import OpenOptions
 from embcli.formats.sheets.column_choice import has_choice
+from embcli.storage.blob import Blob
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'
 # More than the first bracket, because BERT's list starts with `[PAD]`.
@@ -17,11 +18,12 @@ _SECOND_OBJECT = rb"\s*\{[^\n]*\}\s*\n[ \t]*\{"
 _LIST_OF_NUMBERS = rb'"\s*:\s*\[\s*(?:-?[0-9]|"?NaN|"?-?Infinity)'
 # One row alone is too like a file of settings, unless its list has a vector's name.
 _NAMED_VECTOR = rb'\s*\{[^\n{}]*"\w*(?:vector|embedding)\w*%s' % _LIST_OF_NUMBERS
+_VECTOR_KEY = rb'"\w*(?:vector|embedding)\w*"\s*:\s*["\[]'
 _TOKEN_KEY = rb'"(?:token|word|piece)"\s*:'
 _NUMBERED_KEY = rb'[0-9]"\s*:\s*-?[0-9]'
 
 
-def json_format(head: bytes, options: OpenOptions) -> str | None:
+def json_format(text: Blob, head: bytes, options: OpenOptions) -> str | None:
     """The name of the format, or None if the text is not JSON."""
     start = head.lstrip()[:1]
     if re.match(rb'\s*"\{\\"', head):  # a JSON object that was saved as a JSON string
@@ -35,12 +37,26 @@ def json_format(head: bytes, options: OpenOptions) -> str | None:
     if start == b"{":
         is_one_line = b"\n" not in head.strip()
         is_row = has_choice(options) or re.match(_NAMED_VECTOR, head) or _is_a_cut_row(head)
-        return "jsonl" if is_one_line and is_row else "vocab-json"
+        return (
+            "jsonl" if is_one_line and (is_row or _has_second_object(text, head)) else "vocab-json"
+        )
     if not re.match(rb"\s*\[\s*\{", head):
         return "vocab-json"
     has_vectors = re.search(_LIST_OF_NUMBERS, head) or re.search(_NUMBERED_KEY, head)
+    has_vectors = has_vectors or re.search(_VECTOR_KEY, head)
     is_plain_vocabulary = re.search(_TOKEN_KEY, head) and not (has_vectors or has_choice(options))
     return "vocab-json" if is_plain_vocabulary else "json-rows"
+
+
+def _has_second_object(text: Blob, head: bytes) -> bool:
+    """For a first line that is longer than the head, as a row with a whole document is."""
+    offset = 0
+    for chunk in text.chunks() if len(head) < text.size else ():
+        if (end := chunk.find(b"\n")) >= 0:
+            around = text.head(200, max(0, offset + end - 100))
+            return re.search(rb"\}\s*\n[ \t]*\{", around) is not None
+        offset += len(chunk)
+    return False
 
 
 def _is_json(head: bytes) -> bool:

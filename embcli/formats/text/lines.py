@@ -18,7 +18,7 @@ _WRAPPED_CELL = rb'"[a-z(]{0,7}\[[-+.,0-9a-z \[]+\r?\n '
 
 
 class Sample(NamedTuple):
-    """The start of a file, from which its layout is told."""
+    """The start of a file, from which its layout is detected."""
 
     name: str
     head: bytes

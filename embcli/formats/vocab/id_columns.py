@@ -5,13 +5,13 @@ from itertools import pairwise
 from embcli.formats.sheets.sheet_cells import are_integers
 
 # With fewer rows than this, small counts fall into the patterns of IDs by chance.
-_FEWEST_TELLING_ROWS = 4
+_FEWEST_ROWS_TO_GUESS = 4
 # Programs reserve some IDs for special tokens. A run that starts later may be years, for example.
 _LATEST_FIRST_ID = 1000
 
 
 def as_ids(cells: list[str], stated_rows: int | None = None) -> tuple[list[int], str] | None:
-    """The IDs, and what shows that they are IDs. `stated_rows` is a count above the file's rows."""
+    """The IDs and the evidence for them, or None. `stated_rows` is a count above the rows."""
     if not cells or not are_integers(cells):
         return None
     numbers = list(map(int, cells))
@@ -26,7 +26,7 @@ def as_ids(cells: list[str], stated_rows: int | None = None) -> tuple[list[int],
     steps = [later - earlier for earlier, later in pairwise(numbers)]
     if set(steps) == {1} and lowest <= (_LATEST_FIRST_ID if count > 2 else 1):
         return numbers, f"counts up from {lowest}"
-    if count < _FEWEST_TELLING_ROWS:
+    if count < _FEWEST_ROWS_TO_GUESS:
         return None
     # A list that is sorted by its counts may well end 3, 2, 1.
     if has_no_gaps and lowest == 1 and set(steps) != {-1}:

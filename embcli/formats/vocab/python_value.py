@@ -36,14 +36,14 @@ _SHAPES = "A vocabulary in Python is {'fig': 0}, {0: 'fig'} or ['fig']."
 
 
 def recognise(head: str) -> bool:
-    """Whether the text starts as such a value does, in a way that JSON does not."""
+    """Whether the text starts like a printed list or dict, and is not JSON."""
     opening = re.match(_OPENING, head)
     if not opening:
         return False
     outline, values = _outline(head[opening.end() :])
     is_json = not opening[0].strip() and all(value[0] not in "'bu" for value in values)
     start = re.match(r"[\[({]\(?(?:S[,:S\])}]|0,|N[:,]S)", outline)
-    # In a list of tokens, the first may look like this. Then the next line is no value.
+    # A plain list may start with a token such as `["a"]`. Then text follows the bracket.
     has_more = re.match(r"[^\])}]*[\])}][^,()\]}]", outline) and not opening["call"]
     has_number_keys = outline.startswith("{N:")
     return bool(start) and not has_more and (has_number_keys or not is_json)

@@ -1,5 +1,6 @@
 """A token with a count, a score or an ID on each row: spaced, CSV or TSV."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
 from embcli.formats.sheets.grid_detection import one_column_grid
-from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers
+from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers, is_number
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
@@ -22,6 +23,7 @@ from embcli.formats.sheets.totals import names_a_total
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
 from embcli.formats.text.lines import check_token_lengths, line_end, sample_of
+from embcli.formats.text.number_text import in_ascii
 from embcli.formats.vocab import fairseq
 from embcli.formats.vocab.id_columns import as_ids
 from embcli.formats.vocab.token_ids import place_tokens
@@ -148,7 +150,7 @@ def _refuse_numbered_header(sheet: Columns, grid: SheetGrid) -> None:
 
 
 def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None:
-    """As `cat a.csv b.csv` leaves one."""
+    """`cat a.csv b.csv` leaves the second file's header among the rows."""
     other = int(not column)
     if grid.width > 1 and grid.header[other] in sheet.cells[other]:
         place = sheet.cells[other].index(grid.header[other])
@@ -158,8 +160,9 @@ def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None
 
 def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
     if len(tokens) > 2 and names_a_total(tokens[-1]):
-        counts = [list(map(int, cells)) for cells in sheet.cells if are_integers(cells)]
-        if any(sum(column[:-1]) == column[-1] for column in counts):
+        numbers = [cells for cells in sheet.cells if all(map(is_number, cells))]
+        counts = [[float(in_ascii(cell)) for cell in cells] for cells in numbers]
+        if any(math.isclose(sum(column[:-1]), column[-1], rel_tol=1e-6) for column in counts):
             cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
             warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
 
@@ -192,7 +195,7 @@ def _unwrapped(
         return cells
     if grid.is_padded:
         return [re.sub(r'^"(.+)"$', r"\1", token) for token in trimmed]
-    # Spaces are meant where they are quoted, or all that tells one token from another.
+    # Keep the spaces if they are inside quotes, or if two tokens would be equal without them.
     place = next(at for at, cell in enumerate(cells) if cell != trimmed[at])
     is_quoted = f'"{cells[place]}"' in lines[sheet.lines[place] - 1]
     if is_quoted or not all(trimmed) or len(set(trimmed)) < len(set(cells)):

@@ -18,6 +18,8 @@ from embcli.formats.text.lines import check_token_lengths
 from embcli.storage.blob import Blob
 
 _SEPARATORS = {"\t": "tabs", ",": "commas", ";": "semicolons", "、": "commas", "，": "commas"}
+# Text from a web page or an East Asian keyboard has other spaces after its commas.
+_SPACES = " \xa0\u3000"
 _MOST_WORDS_IN_A_TOKEN = 3
 _SAMPLE_CHARACTERS = 2000
 
@@ -68,6 +70,7 @@ def _split(text: str, separator: str) -> list[str]:
     cell = rf""" *(?:"((?:[^"\n]|"")+)"{ends}|'([^'\n]+)'{ends}|([^{separator}\r\n]+))"""
     cells = re.findall(cell, re.sub(" {100,}", " ", text))
     tokens = (
-        double.replace('""', '"') or single or bare.strip(" ") for double, single, bare in cells
+        double.replace('""', '"') or single or bare.strip(_SPACES) or bare.strip(" ")
+        for double, single, bare in cells
     )
     return list(filter(None, tokens))

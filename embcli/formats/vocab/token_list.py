@@ -24,7 +24,7 @@ _AROUND_A_TOKEN = " \t\r"
 
 
 def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
-    """Forgiving for a list that stands alone, and exact for one that belongs to a table."""
+    """Tidy a list that stands alone. Read one that labels a stored table exactly."""
     text = as_utf8(file, options)
 
     def choose(content: str, rows: int | None) -> list[str]:
@@ -131,7 +131,7 @@ def _as_lines(tokens: Sequence[str | None]) -> bytes | None:
     if "\r" in content or content.startswith("\ufeff") or has_raw_bytes(content):
         return None
     data = to_bytes(content)
-    # These mark bzip2, zip and tar, which are unpacked before any format is told.
+    # These mark bzip2, zip and tar, which are unpacked before the format is detected.
     if data.startswith((b"BZh", b"PK\x03", b"PK\x05")) or data[257:262] == b"ustar":
         return None
     try:

@@ -55,10 +55,10 @@ class LineBlock:
 
     def __init__(self, file: Blob, start: int, stop: int) -> None:
         size = stop - start
-        # Spaces to the end of a 64-bit word, and beyond for the last line's window.
+        # Pad to a multiple of 64 bytes, plus room to look ahead from the last line.
         padded = size + -size % 64 + _WINDOW
-        # One block for both, which the allocator keeps for the next run. It would hand two back
-        # to the system, and fresh pages cost more than the work.
+        # One allocation for both arrays, which malloc reuses for the next chunk. It would return
+        # two smaller ones to the system, and the page faults then cost more than the parsing.
         data, spare = np.empty((2, padded), np.uint8)
         self._data, separators = data, spare.view(np.bool_)
         file.read_into(data[:size].data, start)
@@ -105,13 +105,13 @@ def _true_places(flags: NDArray[np.bool_]) -> Ids:
 
 
 def _field_counts(separators: NDArray[np.bool_], ends: Ids) -> Ids:
-    """How many fields start in each line. As bits, that is about as quick as reading them."""
+    """How many fields start in each line. Packing the flags into bits makes counting fast."""
     gaps = _as_bits(separators)
     starts = gaps << 1
     starts[1:] |= gaps[:-1] >> 63
     starts[0] |= 1
     starts &= np.invert(gaps, out=gaps)
-    # The whole words from one line's end to the next, then the parts of words at both ends.
+    # Count the bits in whole 64-bit words, then correct for the partial words at each line's ends.
     words, bits = np.append(0, ends >> 6), (ends & 63).astype(np.uint64)
     whole = np.add.reduceat(np.bitwise_count(starts), words, dtype=np.int32)[:-1]
     whole[words[1:] == words[:-1]] = 0

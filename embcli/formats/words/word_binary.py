@@ -44,7 +44,7 @@ def recognise(file: Blob) -> bool:
     vectors = b" ".join(re.findall(b"(?s)[^ ]* (.{1,%d})|.+" % size, body))
     if _has_control(vectors):
         return True
-    # So few values that none has a control byte: they must fill the file exactly.
+    # A tiny binary file may have no control byte. Its rows must then fill it exactly.
     rows = re.fullmatch(b"(?s)(?:[^ ]* .{%d}){%d}\n?" % (size, min(header.rows, len(body))), body)
     return bool(rows) and has_raw_bytes(from_bytes(vectors))
 
@@ -92,7 +92,7 @@ class _BinaryMatrix(Matrix):
         offsets, size = self._index.places_between(start, stop)[:, 0], 4 * self.shape[1]
         first = int(offsets[0])
         span = self._file.array(first, int(offsets[-1]) - first + size, np.uint8)
-        # One item for a vector at every byte, so that taking a row is one copy.
+        # A view with a vector starting at every byte offset, so one indexing gathers the rows.
         vectors = np.ndarray(len(span) - size + 1, f"V{size}", span.data, strides=(1,))
         return vectors[offsets - first].view("<f4").reshape(stop - start, -1)
 
@@ -132,9 +132,9 @@ class _Indexer:
         index.finish(self._header.width)
 
     def _walk(self) -> Iterator[tuple[bytes, Ids]]:
-        """The tokens of each chunk of whole rows, spaced, and the offsets of their vectors."""
+        """For each chunk of whole rows: its tokens joined by spaces, and their vectors' offsets."""
         file, size, rows = self._file, self._vector_bytes, 0
-        # The engine steps over a vector at once. `.+` takes what is left of the chunk.
+        # The regex skips each vector in one step. `.+` matches a last, incomplete row.
         row = re.compile(b"([^ ]* ).{%d}|.+" % size, re.DOTALL)
         buffer = memoryview(bytearray(min(file.size, max(_CHUNK, 2 * size))))
         with progress("indexing", file.size, "B") as advance:
@@ -158,7 +158,7 @@ class _Indexer:
                 advance(walked)
 
     def _check(self, tokens: list[bytes], offsets: Ids, first_id: int) -> None:
-        """Look for bytes of a vector in a token: the only sign that the walk is out of step."""
+        """Look for vector bytes inside a token, the only sign that the reader is misaligned."""
         for place, token in enumerate(tokens):
             previous = tokens[place - 1] if place else self._previous
             if not token or b"\n" in token or b"\0" in token:
@@ -170,7 +170,7 @@ class _Indexer:
                     self._shifted.append((first_id + place, previous))
 
     def _follows_a_space(self, token: bytes, offset: int) -> bool:
-        """Whether the vector before begins with a word, as long as the junk on this token."""
+        """Whether the previous token held a space, which would explain this token's junk."""
         start = offset - 1 - len(token) - self._vector_bytes
         if self._file.read(start + self._vector_bytes - 1, 1) == b"\n":
             return False  # with a line feed after each vector, it would be inside this token

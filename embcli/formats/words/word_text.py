@@ -28,7 +28,7 @@ from embcli.formats.words.word_lines import LineIndexer
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
 
-# Rows share one read if little more than their tokens lies between them.
+# Rows that are about this many bytes apart, the room for a token, are fetched in one read.
 _TOKEN_ROOM = 64
 
 

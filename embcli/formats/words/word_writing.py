@@ -87,7 +87,7 @@ def _write(table: Table, path: Path, outputs: Outputs, form: _Form) -> None:
     for start, block in table.matrix.blocks("writing"):
         tokens = table.vocab.tokens.at(range(start, start + len(block)))
         rows = zip(tokens, form.render(block), strict=True)
-        # The line feed after a binary vector is the C tool's. It lets a reader check its step.
+        # Like the C tool, end each binary vector with a line feed, so readers can check alignment.
         data = b"".join([b"%b %b\n" % (to_bytes(token or ""), values) for token, values in rows])
         if not start:
             data = (b"%d %d\n" % table.shape if form.has_header else b"") + data
@@ -118,7 +118,7 @@ def _check_tokens(table: Table, form: _Form) -> None:
         if not all(batch) or forbidden.search(text) or 4 * longest > limits.TOKEN_BYTES.most:
             for token_id, token in enumerate(batch, start):
                 _check_token(table, token, token_id, forbidden, form.name)
-        # Of the bytes, because as strings "fk" and "武" have one hash.
+        # Hash the bytes: as strings, "fk" and "武" have the same hash.
         hashes[start : start + len(batch)] = list(map(hash, map(to_bytes, filter(None, batch))))
     _warn_of_repeats(table, hashes)
 
@@ -164,7 +164,7 @@ def _warn_of_repeats(table: Table, hashes: dtypes.Ids) -> None:
 
 
 def _warn_if_mistaken(start: MemoryBlob, format_name: str) -> None:
-    """With no signature, a file of one column, or with numbers for tokens, can pass for another."""
+    """Warn if the file may be detected as another format: one column, or numbers as tokens."""
     try:
         is_clear = detect(start, OpenOptions()) == format_name
     except EmbcliError:

@@ -268,3 +268,21 @@ def test_a_saved_padding_id_is_dropped_once_the_rows_are_moved(tmp_path):
 )
 def test_bad_json_lines_are_named(second, fault):
     run("info", "-", stdin=f'{{"vector": [0.5, 1]}}\n{second}\n').fails(fault)
+
+
+@pytest.mark.parametrize("vector", ["[0.5, 1.5]", ["0.5", "1.5"], [[0.5, 1.5]]])
+def test_vectors_that_cannot_be_read_never_give_way_to_random_rows(save, vector):
+    path = save(token=TOKENS, embedding=[vector] * len(TOKENS))
+    run("show-table", path).fails("'embedding' does not hold lists of numbers", "--vocab")
+    assert list(embcli.open_table(VALUES, vocab=path).vocab.tokens) == TOKENS
+
+
+def test_lists_of_whole_numbers_are_offered_as_vectors(save):
+    path = save(token=TOKENS, codes=[[row, 1] for row in range(len(TOKENS))])
+    assert "--vector-column codes" in run("show-table", path).ok().err
+    assert _all(path, vector_column="codes")[0][2].tolist() == [2, 1]
+
+
+def test_a_long_document_before_the_first_vector(save):
+    path = save(text=["word " * 5000] * len(TOKENS), embedding=VALUES.tolist())
+    assert same_bits(_all(path)[0], VALUES)

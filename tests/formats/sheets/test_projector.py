@@ -71,3 +71,18 @@ def test_labels_that_torch_left_unescaped():
     found = read("\\n\n \n\\x41\n\\\\\n", rows=4, name="metadata.tsv")
     assert found.tokens == ["\\n", " ", "\\x41", "\\\\"]
     assert "the projector skips them" in found.said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word\tcount\rfig\t9\rred yam\t4\r",
+        '"word"\t"count"\n"fig"\t"9"\n"red yam"\t"4"\n',
+        "word;count\nfig;9\nred yam;4\n",
+        "word,count\nfig,9\nred yam,4\n",
+        "Fruit report\t\n\t\nword\tcount\nfig\t9\nred yam\t4\n",
+        "# Exported: today\nword\tcount\nfig\t9\nred yam\t4\n",
+    ],
+)
+def test_metadata_that_a_spreadsheet_saved_again(text):
+    assert read(text, rows=2, name="metadata.tsv").tokens == ["fig", "red yam"]

@@ -43,6 +43,7 @@ saved = pytest.mark.parametrize("save", SAVINGS.values(), ids=SAVINGS)
         ("fig, yam, red oat\n", ["fig", "yam", "red oat"]),
         ('fig;"a;b";1990;\n', ["fig", "a;b", "1990"]),
         ("'fig', 'yam'", ["fig", "yam"]),
+        ("fig,\xa0yam,\u3000oat\n", ["fig", "yam", "oat"]),
         ("猫、犬、鳥\n", ["猫", "犬", "鳥"]),
         ("count\tid\nfig\t9\t1\nyam\t4\t0\n", ["yam", "fig"]),
         ('"word" "count"\n"1" "fig" 9\n"2" "yam" 4\n', ["fig", "yam"]),
@@ -256,3 +257,15 @@ def test_only_the_source_is_advised_to_use_member(tmp_path, option):
     result = run("check", "random:4", option, tmp_path / "x.zip").fails("'b.txt'", "Unpack")
     assert "--member" not in result.err
     run("check", tmp_path / "x.zip").fails("--member")
+
+
+def test_a_total_of_scores_gets_a_warning():
+    assert "holds the sum" in read("fig\t-3.25\nyam\t-7.5\nTotal\t-10.75\n").said
+
+
+def test_a_header_over_no_vectors_is_no_line_of_tokens():
+    assert "a header and no rows" in refusal("name,embedding\n", name="empty.csv")
+
+
+def test_one_stray_nul_is_not_called_utf16():
+    assert "UTF-16" not in refusal("the cat sat\nthe dog sat down\0\n")
