@@ -245,3 +245,8 @@ def test_what_spreadsheets_and_people_add_around_the_columns(bare, file, text):
 def test_one_column_with_a_gap_has_no_title(bare, file):
     metadata = embcli.open_table(bare, metadata=file('title\nA\n\n"B, The"\nC\n')).row_metadata
     assert metadata.cells("title", np.arange(4)) == ["A", None, "B, The", "C"]
+
+
+@pytest.mark.parametrize("flag", ["--metadata", "--vocab"])
+def test_a_piped_file_leaves_no_input_for_the_items(bare, flag):
+    run("neighbors", bare, flag, "-", stdin="n\n1\n2\n3\n4\n").fails(f"{flag} and the items")

@@ -41,6 +41,7 @@ class Written(tuple[str, ...]):
 class Items:
     given: ItemsLike
     options: ItemOptions
+    stdin_option: str | None = None  # an option whose file is standard input
 
     @classmethod
     def of(cls, items: ItemsLike, options: Mapping[str, Any]) -> "Items":
@@ -52,7 +53,8 @@ class Items:
                     f"there are items, and sentences in {option('text')} too", "Give one of them."
                 )
             items, own["text"] = own["text"], True
-        return cls(items, ItemOptions(**own))
+        piped = (name for name in ("vocab", "tokenizer", "metadata") if is_stdin(options.get(name)))
+        return cls(items, ItemOptions(**own), next(piped, None))
 
     @property
     def are_absent(self) -> bool:
@@ -69,9 +71,10 @@ class Items:
         """Call this before opening the source, which could drain standard input."""
         if self.are_absent and has_default:
             return
-        if self.come_from_stdin and is_stdin(source):
+        if self.come_from_stdin and (self.stdin_option or is_stdin(source)):
+            other = option(self.stdin_option) if self.stdin_option else "the source"
             raise EmbcliError(
-                "the source and the items cannot both be standard input",
+                f"{other} and the items cannot both be standard input",
                 "Give the items as arguments.",
             )
         if self.given is None:
