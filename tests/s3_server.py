@@ -1,13 +1,28 @@
 """moto's S3 server on loopback, counting the bytes that it sends."""
 
 import logging
+import mmap
 import threading
 
 import boto3
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import FakeKey, s3_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 
 KEY, SECRET = "dummy-key", "dummy-secret"
+
+
+class _KeyOnDisk(FakeKey):
+    value = property(lambda self: self.mapped)
+
+
+def _serve_from_disk(bucket, key, path):
+    """moto reads a whole object into memory for each request, so give it a mapped file."""
+    stored = s3_backends[DEFAULT_ACCOUNT_ID]["aws"].get_object(bucket, key)
+    with path.open("rb") as file:
+        stored.mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    stored.__class__, stored.contentsize = _KeyOnDisk, len(stored.mapped)
 
 
 class S3Server:
@@ -41,15 +56,21 @@ class S3Server:
         return self._client
 
     def put(self, files, top=None, **settings):
-        """Put files in a new bucket, or under an earlier `top`, and return their folder's URL."""
+        """Put files in a new bucket, or under an earlier `top`, and return their folder's URL.
+
+        Each is bytes, or the path of a file that is too large to upload.
+        """
         if top is None:
             self._buckets += 1
             top = f"s3://bucket-{self._buckets}/top"
             self.client.create_bucket(Bucket=top.split("/")[2])
         for name, data in files.items():
+            bucket, key, is_path = top.split("/")[2], f"top/{name}", not isinstance(data, bytes)
             self.client.put_object(
-                Bucket=top.split("/")[2], Key=f"top/{name}", Body=data, **settings
+                Bucket=bucket, Key=key, Body=b"" if is_path else data, **settings
             )
+            if is_path:
+                _serve_from_disk(bucket, key, data)
         return top
 
     def _serve(self, environ, start_response):

@@ -120,10 +120,9 @@ class Folder(ABC):
 
     def for_transformers(self) -> tuple[str, str | None]:
         """The name and the revision that make `from_pretrained` read these same files."""
-        raise EmbcliError(
-            f"transformers cannot load a model from {self.name}",
-            "Copy the folder to this machine, and name the copy.",
-        )
+        from embcli.sources.remote.local_copy import temporary_copy
+
+        return temporary_copy(self), None
 
 
 class LocalFolder(Folder):

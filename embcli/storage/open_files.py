@@ -7,13 +7,15 @@ import stat
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from embcli.storage.blob import FileBlob
+
+Resource = TypeVar("Resource")
 
 _collecting: ContextVar[tuple[OpenFiles, ...]] = ContextVar("open files", default=())
 
@@ -23,6 +25,7 @@ class OpenFiles:
         self.inputs: dict[Path, os.stat_result] = {}  # as each was when it was opened
         self.remote: dict[str, str | None] = {}  # each URL, with its version if it states one
         self._blobs: weakref.WeakSet[FileBlob] = weakref.WeakSet()
+        self._resources = ExitStack()
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -58,6 +61,11 @@ def add_remote(name: str, version: str | None) -> None:
         files.remote[name] = version
 
 
+def until_call_ends(resource: AbstractContextManager[Resource]) -> Resource:
+    """Enter a context now, and leave it when the outermost `tracking_inputs` block ends."""
+    return _collecting.get()[0]._resources.enter_context(resource)
+
+
 def is_input(status: os.stat_result) -> bool:
     inputs = (known for files in _collecting.get() for known in files.inputs.values())
     return any(os.path.samestat(status, known) for known in inputs)
@@ -66,7 +74,8 @@ def is_input(status: os.stat_result) -> bool:
 @contextmanager
 def tracking_inputs() -> Iterator[None]:
     """Remember standard input and the files opened inside the block, so no output replaces one."""
-    with OpenFiles().collecting():
+    files = OpenFiles()
+    with files.collecting(), files._resources:
         with suppress(AttributeError, OSError, ValueError):
             status = os.fstat(sys.stdin.fileno())
             if stat.S_ISREG(status.st_mode):

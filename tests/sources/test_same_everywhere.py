@@ -1,6 +1,8 @@
 """A source means the same wherever its folder is kept. `keep` tries each place."""
 
 import io
+import json
+import tempfile
 
 import numpy as np
 import pytest
@@ -93,3 +95,27 @@ def test_a_runs_folder_stands_for_its_checkpoints(keep):
     top = keep({f"{at}/{name}": files[name] for at, files in steps.items() for name in files})
     names = embcli.history(f"{top}/run").checkpoints
     assert names == [f"{top}/run/checkpoint-{step}" for step in (50, 100)]
+
+
+@pytest.fixture(scope="module")
+def whole_model(tmp_path_factory):
+    """A tiny BERT in shards, as transformers saves it."""
+    transformers = pytest.importorskip("transformers")
+    folder, tokens = tmp_path_factory.mktemp("bert"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "b"]
+    sizes = {"hidden_size": 48, "intermediate_size": 8, "num_hidden_layers": 1}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(tokens), **sizes))
+    model.save_pretrained(folder, max_shard_size="100KB")
+    transformers.BertTokenizer({token: n for n, token in enumerate(tokens)}).save_pretrained(folder)
+    return folder
+
+
+def test_a_whole_model_runs_and_leaves_no_copy(keep, whole_model, tmp_path, monkeypatch):
+    def context(model):
+        answer = run("context", model, "a", "a b", "b b a", "--format", "json").json()
+        return json.dumps(answer).replace(str(model), "")
+
+    expected = context(whole_model)
+    top = keep({f"sub/{path.name}": path.read_bytes() for path in whole_model.iterdir()})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert context(f"{top}/sub") == expected
+    assert not list(tmp_path.glob("embcli-*"))

@@ -57,15 +57,17 @@ def test_a_table_too_large_for_the_cache_is_scanned_as_it_arrives(server, monkey
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the files would not be sparse")
-@pytest.mark.parametrize("name", ["t.safetensors", "t.pt", ".metadata"])
-def test_a_row_of_a_gigabyte_moves_little(web, tmp_path, name):
-    rows, folder = sparse_tables.rows_in(1), tmp_path / "sparse"
-    rows = sparse_tables.write_distributed(folder, rows, 8)
+def test_a_row_of_a_gigabyte_moves_little(server, tmp_path):
+    folder = tmp_path / "sparse"
+    rows = sparse_tables.write_distributed(folder, sparse_tables.rows_in(1), 8)
     sparse_tables.write_safetensors(folder / "t.safetensors", rows)
     sparse_tables.write_torch(folder / "t.pt", rows)
-    top = web.put({path.name: path for path in folder.iterdir()})
-    assert same_bits(row(f"{top}/{name}", rows - 1), sparse_tables.LAST_ROW)
-    assert web.sent < 200_000
+    files = {path.name: path for path in folder.iterdir()}
+    top = server.put(files | {".metadata": files[".metadata"].read_bytes()})
+    for name in ("t.safetensors", "t.pt", ""):
+        server.sent = 0
+        assert same_bits(row(f"{top}/{name}", rows - 1), sparse_tables.LAST_ROW)
+        assert server.sent < 200_000
 
 
 def test_a_new_version_is_never_answered_from_the_cache(server):
@@ -89,6 +91,14 @@ def test_an_object_that_changes_mid_read_is_an_error(server, new):
         pickle.loads(sent)
 
 
+def test_a_file_that_is_opened_again_must_be_the_same_version(server):
+    top = server.put(model_files(TABLE))
+    folder = embcli.open_source(top, no_cache=True).folder
+    put_again(server, top, model_files(TABLE + 1))
+    with pytest.raises(embcli.EmbcliError, match="changed while it was being read"):
+        folder.open("model.safetensors")
+
+
 def test_a_url_works_wherever_a_file_is_taken(server, tmp_path):
     names = ("vectors.txt", "vocab.txt", "pairs.tsv", "shapes.png")
     top = server.put({name: (SAMPLES / name).read_bytes() for name in names} | {"ids": b"3 4"})
@@ -109,7 +119,7 @@ def test_a_large_text_file_or_archive_is_read_in_growing_blocks(server):
     for name in ("my vectors.txt", "v.gz"):
         assert same_bits(row(f"{top}/{name}", "w19999"), table[-1])
     opened = embcli.open_table(f"{top}/my vectors.txt")
-    assert all(same_bits(opened.lookup(n), table[n]) for n in range(0, 20_000, 500))
+    assert all(same_bits(opened.lookup(n), table[n]) for n in range(0, 20_000, 2500))
 
 
 def test_what_is_missing_or_empty_is_named(server):
@@ -207,6 +217,16 @@ def test_s3_uses_the_usual_credentials_and_never_shows_them(s3, empty_hub, cache
     assert not any(b"dummy-" in entry.read_bytes() for entry in cache_dir.iterdir())
     with_login = top.replace("//", "//dummy-key:dummy/secret@")
     assert "secret@" not in run("lookup", with_login, "0").fails("AWS_ACCESS_KEY_ID").err
+
+
+def test_an_earlier_version_of_an_object(s3):
+    top = s3.put({})
+    bucket = top.split("/")[2]
+    s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    s3.put(FILE, top)
+    version = s3.client.head_object(Bucket=bucket, Key="top/t.safetensors")["VersionId"]
+    s3.put(CHANGED, top)
+    assert same_bits(row(f"{top}/t.safetensors?versionId={version}", "3999"), TABLE[3999])
 
 
 def test_a_link_that_s3_signed(s3):

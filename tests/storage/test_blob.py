@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ from embcli.core.tokens import TokenList
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.dense import read_records
 from embcli.storage.packed_tokens import TokenPacker
-from tests.support import save_table
+from tests.support import EMBCLI, save_table
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 50, 5000])
@@ -88,3 +89,20 @@ def test_a_rewrite_that_keeps_the_size_and_the_time_is_an_error(tmp_path, first)
     shutil.copy2(other, path)
     with pytest.raises(embcli.EmbcliError, match="changed while"):
         table.lookup(1)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX keeps a change time")
+def test_show_table_stops_when_cp_rewrites_its_file(tmp_path):
+    path, other = (
+        save_table(tmp_path / f"{n}.safetensors", np.full((200_000, 16), n, "f")) for n in (1, 2)
+    )
+    for file in (path, other):
+        os.utime(file, (0, 0))
+    command = [*EMBCLI, "show-table", path, "--format", "tsv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(1)  # It now waits, because the pipe is full.
+        subprocess.run(["cp", "-p", other, path], check=True)
+        out, err = process.communicate()
+    assert process.returncode == 2
+    assert b"changed while it was being read" in err
+    assert b"\t2.0" not in out

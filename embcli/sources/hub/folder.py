@@ -120,10 +120,9 @@ class HubFolder(Folder):
             return self._repository.address.repository, self._repository.commit
         # A name and a revision cannot select a subfolder, so transformers gets a local copy.
         from embcli.sources.hub.client import download_files
+        from embcli.sources.remote.local_copy import files_to_load
 
-        wanted = [name for name in self.names if name.endswith((".json", ".txt", ".model"))]
-        safe = [name for name in self.names if name.endswith(".safetensors")]
-        wanted += safe or [name for name in self.names if name.endswith(".bin")]
+        wanted = files_to_load(self)
         paths = [self._prefix + name for name in wanted if not self._snapshot.has(name)]
         download_files(self._repository.address.repository, self._repository.commit, paths)
         return self._snapshot.for_transformers()

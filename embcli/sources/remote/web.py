@@ -175,6 +175,8 @@ class WebFolder(Folder):
         self._opener = opener or _new_opener()
         self.name = shown_name(self._url.geturl())
         self._exists: dict[str, bool] = {}
+        # Kept, so that a file which is opened again must still be the version that was first seen.
+        self._objects: dict[str, _WebObject] = {}
         self._spellings: dict[str, str] = {}  # a signature covers a name as the user spelled it
 
     @classmethod
@@ -223,7 +225,9 @@ class WebFolder(Folder):
         return self._object(name).open()
 
     def _object(self, name: str) -> _WebObject:
-        return _WebObject(self._url_of(name), self._opener, self._no_cache)
+        if name not in self._objects:
+            self._objects[name] = _WebObject(self._url_of(name), self._opener, self._no_cache)
+        return self._objects[name]
 
     def _url_of(self, name: str) -> SplitResult:
         spelling = self._spellings.get(name) or quote(name, errors="surrogateescape")
