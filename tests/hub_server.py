@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -83,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         fault = hub.faults.pop(0) if is_weights and hub.faults else None
         return self.send_file(files[unquote(file[2])], fault)
 
+    do_HEAD = do_GET  # noqa: N815 - http.server's name
+
     def send_file(self, data, fault):
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")
         if fault == "hang up":
@@ -105,7 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         if self.commit:
             self.send_header("X-Repo-Commit", self.commit)
+        self.send_header("ETag", f'"{zlib.crc32(body)}"')
         self.end_headers()
+        if self.command == "HEAD":
+            return
         body = body[: len(body) // 2] if cut else body
         self.server.hub.sent += len(body)
         self.wfile.write(body)

@@ -30,6 +30,7 @@ class Folder(ABC):
 
     name: str  # for messages
     revision: str | None = None  # the commit, for a folder on the hub
+    has_listing = True  # False where `has` costs a request for each name
 
     @property
     @abstractmethod

@@ -33,6 +33,7 @@ class Blob(ABC):
     open_sibling: "Callable[[str], Blob | None] | None" = None
     # Two ranges with a gap of up to this many bytes between them are fetched in one read.
     gap_worth_reading = 8 << 10
+    is_remote = False  # whether a read may cost a request over the network
 
     @abstractmethod
     def fill(self, buffer: memoryview, offset: int) -> None:
@@ -222,7 +223,7 @@ class _Part(Blob):
         whole.require(offset, size)
         self._whole, self._offset, self.size, self.name = whole, offset, size, name
         self.identity = whole.identity and f"{whole.identity}+{offset}+{size}"
-        self.gap_worth_reading = whole.gap_worth_reading
+        self.gap_worth_reading, self.is_remote = whole.gap_worth_reading, whole.is_remote
 
     def fill(self, buffer: memoryview, offset: int) -> None:
         self._whole.fill(buffer, self._offset + offset)

@@ -70,6 +70,18 @@ def test_a_row_of_a_gigabyte_moves_little(server, tmp_path):
         assert server.sent < 200_000
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the files would not be sparse")
+def test_a_lookup_asks_for_one_shard_of_many_and_a_missing_one_is_named(web, tmp_path):
+    rows = sparse_tables.write_distributed(tmp_path / "many", 4000, 40)
+    top = web.put({path.name: path for path in (tmp_path / "many").iterdir()})
+    del web.files["/top/__20_0.distcp"]
+    assert same_bits(row(f"{top}/", rows - 1), sparse_tables.LAST_ROW)
+    asked = {path for path, _ in web.requests if path.endswith(".distcp")}
+    assert asked - {"/top/__0_0.distcp"} == {"/top/__39_0.distcp"}
+    for command in (("lookup", f"{top}/", 2000), ("check", f"{top}/")):
+        run(*command).fails("__20_0.distcp was not found")
+
+
 def test_a_new_version_is_never_answered_from_the_cache(server):
     top = server.put(FILE)
     assert same_bits(row(f"{top}/t.safetensors", "3999"), TABLE[3999])
@@ -118,7 +130,9 @@ def test_a_large_text_file_or_archive_is_read_in_growing_blocks(server):
     top = server.put({"my vectors.txt": text, "v.gz": gzip.compress(text, 1)})
     for name in ("my vectors.txt", "v.gz"):
         assert same_bits(row(f"{top}/{name}", "w19999"), table[-1])
+    server.sent = 0
     opened = embcli.open_table(f"{top}/my vectors.txt")
+    assert server.sent < 70_000  # The index and the choice of dtype come from the cache.
     assert all(same_bits(opened.lookup(n), table[n]) for n in range(0, 20_000, 2500))
 
 

@@ -72,10 +72,23 @@ class _TextMatrix(Matrix):
     ) -> None:
         self._text, self._index, self._format, self._options = text, index, format_name, options
         self.shape = index.shape
-        ids = np.array(number_text.sample_ids(*self.shape), np.int64)
-        sample = map(_single_spaced, self._texts(index.places(ids)))
-        self.dtype = number_text.choose_dtype(sample, options.dtype)
+        self.dtype = self._cached_dtype() if text.is_remote else self._sampled_dtype()
         self._values_parsed = 0
+
+    def _sampled_dtype(self) -> str:
+        ids = np.array(number_text.sample_ids(*self.shape), np.int64)
+        sample = map(_single_spaced, self._texts(self._index.places(ids)))
+        return number_text.choose_dtype(sample, self._options.dtype)
+
+    def _cached_dtype(self) -> str:
+        """From a remote file, each sampled row costs a request."""
+
+        def build(out: IO[bytes]) -> None:
+            out.write(self._sampled_dtype().encode())
+
+        settings = (self._format, self._options.dtype)
+        kept = word_index.derived("word-dtype", self._text, self._options, settings, build)
+        return kept.read(0, kept.size).decode()
 
     def rows(self, ids: Ids) -> Values:
         distinct, order = np.unique(ids, return_inverse=True)

@@ -11,7 +11,6 @@ from embcli.sources.models.choose import token_candidates
 from embcli.sources.models.layouts import ROLES, Role
 from embcli.sources.models.model import weights_in
 from embcli.sources.models.roles import TensorRoles, has_part
-from embcli.storage.blob import Blob
 
 _EVERY_ROLE: tuple[Role, ...] = (*ROLES, "other")
 # The most that is downloaded to compare two tensors whole.
@@ -93,7 +92,7 @@ def _copies_of(checkpoint: TensorRoles, table: str | None, names: list[str]) -> 
 def _download_size(contents: Contents, *tensors: StoredTensor) -> int:
     def is_remote(tensor: StoredTensor) -> bool:
         if tensor.open_bytes:
-            return tensor.open_bytes().gap_worth_reading > Blob.gap_worth_reading
+            return tensor.open_bytes().is_remote
         folder = contents.folder
         return folder is not None and not all(map(folder.is_at_hand, weights_in(folder)))
 

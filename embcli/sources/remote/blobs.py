@@ -20,6 +20,7 @@ class RemoteFile(Blob):
     """Direct reads are fetched in blocks, which double in size while reading goes straight on."""
 
     gap_worth_reading = 128 << 10
+    is_remote = True
 
     def __init__(self, remote: RemoteObject, size: int, first_block: Blob) -> None:
         self.remote, self.name, self.size = remote, remote.name, size
@@ -73,6 +74,7 @@ class _RemoteTensor(Blob):
     """Rows come one request at a time, until the whole tensor would have been cheaper."""
 
     gap_worth_reading = RemoteFile.gap_worth_reading
+    is_remote = True
 
     def __init__(self, file: RemoteFile, offset: int, size: int, name: str) -> None:
         self._file, self._remote, self._span = file, file.remote, (offset, offset + size)

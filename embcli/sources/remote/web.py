@@ -9,7 +9,9 @@ import re
 import time
 import urllib.request
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from http.client import HTTPResponse
@@ -29,6 +31,8 @@ from embcli.storage import open_files
 from embcli.storage.blob import Blob, MemoryBlob
 
 _TIMEOUT_SECONDS = 30
+# Small servers queue only five connections.
+_REQUESTS_AT_ONCE = 4
 # A link is signed anew each time it is made, and still names the same file.
 _SIGNATURE_FIELDS = r"(?i)(?:^|&)(?:x-(?:amz|goog)-[\w-]+|signature|expires|sig|s[et])=[^&]*"
 _SAFE_IN_URLS = "%/:=&?~+!$,;'@()*[]"
@@ -170,6 +174,8 @@ def _new_opener() -> urllib.request.OpenerDirector:
 class WebFolder(Folder):
     """Its files are asked for with the same login and query as the URL that the user gave."""
 
+    has_listing = False
+
     def __init__(self, url: SplitResult, no_cache: bool, opener: Any = None) -> None:
         self._url, self._no_cache = url._replace(path=url.path.rstrip("/")), no_cache
         self._opener = opener or _new_opener()
@@ -199,7 +205,10 @@ class WebFolder(Folder):
 
     @cached_property
     def names(self) -> Collection[str]:
-        return sorted(filter(self.has, USUAL_FILES))
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            # The copied context carries the caller's listener to the worker.
+            asked = {name: pool.submit(copy_context().run, self.has, name) for name in USUAL_FILES}
+        return sorted(name for name, answer in asked.items() if answer.result())
 
     @property
     def subfolder_names(self) -> Collection[str]:

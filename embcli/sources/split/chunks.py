@@ -21,6 +21,7 @@ from embcli.storage.tiles import Tile, TiledMatrix
 GET_ALL = "Copy the whole checkpoint, once the run has finished saving it."
 # The chunks' edges cut a tensor into a grid, which has about one cell for each chunk.
 _MOST_CELLS = 1 << 22
+_MOST_FILES_TO_ASK_FOR = 16
 
 
 class Chunk(NamedTuple):
@@ -38,12 +39,15 @@ class PartFiles:
         self._identities: dict[str, str | None] = {}
 
     def require(self, names: Sequence[str], holding: str) -> None:
+        """With no listing, many files are not asked for. A missing one fails when it is read."""
         for name in names:
             if not stays_inside(name):
                 raise EmbcliError(
                     f"{self.folder.name} names the file {quoted(name)}, outside its folder",
                     "embcli reads only the folder it was given. Put the files together.",
                 )
+        if not self.folder.has_listing and len(names) > _MOST_FILES_TO_ASK_FOR:
+            return
         at_top = set(self.folder.names)
         missing = [name for name in names if name not in at_top and not self.folder.has(name)]
         if missing:
