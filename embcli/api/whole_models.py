@@ -17,6 +17,11 @@ _REDIRECTIONS = ("transformers_weights", "configuration_files")
 def checked_location(source: Source, otherwise: str) -> tuple[str, str | None]:
     """Where transformers can load the model, if that is safe. `otherwise` ends the advice."""
     config, name = source.config, source.name
+    if source.format in ("onnx", "keras"):
+        raise EmbcliError(
+            f"{name} is read as {source.format}, and transformers cannot run such a model",
+            f"Name the model that it was exported from. {otherwise}",
+        )
     if "model_type" not in config or source.format == "gguf" or not source.folder:
         raise EmbcliError(
             f"{name} is not a transformers model: it has no config.json with a model_type",

@@ -51,6 +51,8 @@ class StoredTensor:
     open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
     # The padding row, where the tensor has one of its own, as a live layer does.
     padding: Padding | None = None
+    # Its tokens, where the file gives each table a vocabulary of its own.
+    read_vocab: Callable[[], Vocab] | None = field(default=None, repr=False)
     undecoded: Undecoded | None = None
 
     @property
@@ -100,3 +102,5 @@ class Contents:
     folder: Folder | None = None
     # Columns that describe each row, such as the other columns of a Parquet file.
     row_metadata: RowMetadata | None = None
+    # For a format that describes its model's layers: the tables that tokens are seen to go into.
+    looked_up: tuple[str, ...] | None = None

@@ -12,6 +12,9 @@ from embcli.core.dtypes import Ids
 class Tokens(ABC):
     """Both questions come in batches, so that a store on disk can answer many at once."""
 
+    # How many tokens `find` knows and `at` never gives, because they share another token's ID.
+    alias_count = 0
+
     @abstractmethod
     def __len__(self) -> int:
         """The largest ID plus one."""

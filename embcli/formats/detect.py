@@ -18,6 +18,7 @@ _SIGNATURES = {
     b"GGUF\x03": "gguf",
     b"GGUF\x00": "gguf",
     b"\xba\x16\x4f\x2f": "fasttext-bin",
+    b"\x89HDF\r\n": "keras",
 }
 _TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 _IMPOSTORS = {
@@ -25,7 +26,6 @@ _IMPOSTORS = {
     b"\xff\xd8\xff": "a JPEG image",
     b"%PDF-": "a PDF document",
     b"\x7fELF": "a program",
-    b"\x89HDF\r\n": "an HDF5 file",
     b"SQLite format 3\0": "an SQLite database",
     b"\xd0\xcf\x11\xe0": "a Microsoft Office document",
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
@@ -53,9 +53,13 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
         return zip_format(file)
     if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
         return "torch"
-    refuse_impostor(file.name, head)
     if unsigned := _unsigned_binary_format(file, head):
         return unsigned
+    if min(head) < ord("\t"):  # not plain text
+        from embcli.formats.unread import refuse_file
+
+        refuse_file(file, head)
+    refuse_impostor(file.name, head)
     from embcli.formats.text.detect import detect_text
 
     return detect_text(file, options, as_vocabulary)
@@ -68,6 +72,9 @@ def is_safetensors(head: bytes) -> bool:
 
 
 def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
+    # ONNX begins with its IR version, 3 or more, and then with one of the fields that follow it.
+    if head[0] == 0x08 and re.match(rb".[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
+        return "onnx"
     # The first piece's text is followed by its score or, where that is left out, by its type.
     piece = re.match(rb"\n[\x05-\x7f]\n[\x01-\x7f]", head)
     if piece and head[4 + head[3] :][:1] in (b"\x15", b"\x18"):

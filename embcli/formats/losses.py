@@ -11,7 +11,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.table import Table
-from embcli.core.wording import listed
+from embcli.core.wording import counted, listed
 
 # These store what `saved.describe` gives.
 _COMPLETE = ("safetensors", "torch")
@@ -31,6 +31,9 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
     if table.row_metadata and format_name != "parquet":
         columns = listed(list(map(quoted, table.row_metadata.names)))
         note(f"only Parquet keeps metadata, so this file lacks {columns}", str(path))
+    if aliases := table.vocab.tokens.alias_count:
+        lost = counted(aliases, "other word")
+        note(f"each row is written with its first word only, which leaves out {lost}", str(path))
     if format_name in _COMPLETE:
         return
     if format_name != "parquet" and table.padding_idx != table.vocab.named_padding_id:

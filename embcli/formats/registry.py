@@ -78,6 +78,9 @@ FORMATS = (
     Format("npy", "arrays.npy.read", "arrays.npy.write"),
     Format("npz", "arrays.npy.read_npz"),
     Format("torch", "torch.torch_file.read", "torch.torch_file.write"),
+    Format("onnx", "onnx.reader.read"),
+    Format("keras", "keras.reader.read", aliases=("h5",)),
+    Format("spacy", "spacy.reader.read"),
     Format("gguf", "gguf.reader.read"),
     Format(
         "parquet",

@@ -66,6 +66,19 @@ FOLDER_KINDS = (
         parts=("model_optim_rng.pt", "model_rng.pt", "mp_rank_*_model_states.pt"),
     ),
     FolderKind("frame_folder.read", markers=("*.parquet", "*.arrow", "*.feather", "*=*/")),
+    FolderKind(
+        "frameworks.read_spacy",
+        markers=("key2row", "vocab/key2row"),
+        parts=("vectors", "key2row", "strings.json"),
+    ),
+    FolderKind(
+        "frameworks.read_exported",
+        markers=(
+            *("*.onnx", "onnx/", "*.keras", "*.h5"),
+            *("model.onnx", "onnx/model.onnx", "model.weights.h5", "tf_model.h5"),
+        ),
+    ),
+    FolderKind("frameworks.refuse_unread", markers=("*", "*/")),
 )
 
 

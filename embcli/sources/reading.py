@@ -42,6 +42,10 @@ def read_file(
     if not options.source_format and (whole := _read_whole(folder, name, options, as_vocabulary)):
         return whole
     contents = read_blob(file or folder.open(name), options, as_vocabulary)
+    if contents.format in ("onnx", "keras"):
+        from embcli.sources import frameworks
+
+        return frameworks.with_model_files(contents, folder, name, options)
     if contents.tensors and _is_model_weights(folder, name):
         return _as_model_weights(contents, folder, name, options)
     return with_companions(contents, folder, name, options, as_vocabulary)

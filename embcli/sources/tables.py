@@ -56,7 +56,10 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
         )
     limits.WIDTH.check(dim, name)
     by_token = role in ("token", "head")
-    vocab = _vocab(contents if by_token else Contents(contents.format), rows, options)
+    labelled = contents if by_token else Contents(contents.format)
+    if read_own := contents.tensors[tensor].read_vocab:
+        labelled = replace(contents, read_vocab=lambda rows: read_own())
+    vocab = _vocab(labelled, rows, options)
     declares_padding = role == "token" or (options.vocab is not None and not by_token)
     declared = contents.tensors[tensor].padding or (contents.padding if role == "token" else None)
     padding = _padding(declared, vocab if declares_padding else Vocab(), rows, options)

@@ -74,8 +74,11 @@ def targets(folder):
     def asking(source):
         return [[argument.format(source) for argument in question] for question in _QUESTIONS]
 
-    found = [Target(folder / name, asking(folder / name)) for name in specimens.SOURCES[:-1]]
-    found += [Target(path, asking(path.parent)) for path in sorted((folder / "model").iterdir())]
+    found = [
+        Target(path, asking(source))
+        for source in map(folder.joinpath, specimens.SOURCES)
+        for path in (sorted(source.iterdir()) if source.is_dir() else [source])
+    ]
     found += [Target(folder / "metadata.tsv", asking(folder / "tensors.tsv"))]
     table = folder / "saved.safetensors"
     train = ["--epochs", 1, "--held-out", 0, "-o", folder / "trained.safetensors", "--force"]

@@ -16,6 +16,7 @@ from safetensors.torch import save as safetensors_bytes
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.formats import pieces
+from tests.formats.frameworks import files as frameworks
 from tests.formats.test_fasttext import Model
 from tests.formats.test_gguf import save as save_gguf
 from tests.support import run, save_table
@@ -93,6 +94,7 @@ def make_all(folder):
     _converted(folder)
     _model_folder(folder / "model")
     _split_checkpoints(folder)
+    frameworks.spacy_vocab(VALUES, TOKENS).to_disk(folder / "spacy")
     text, weight = (folder / "word2vec.vec").read_bytes(), torch.tensor(VALUES)
     checkpoint = {
         "args": argparse.Namespace(lr=0.1),
@@ -117,6 +119,9 @@ def make_all(folder):
         "plain.safetensors": safetensors_bytes({"wte.weight": weight.half(), "bias": weight[0]}),
         "checkpoint.ckpt": _torch_bytes(checkpoint),
         "legacy.pth": _torch_bytes(checkpoint, _use_new_zipfile_serialization=False),
+        "lookup.onnx": frameworks.onnx_lookup(VALUES).SerializeToString(),
+        "layers.h5": frameworks.keras_h5(VALUES),
+        "text.keras": frameworks.zipped(frameworks.keras_members(VALUES, TOKENS)),
         "fasttext.bin": Model([token.encode() for token in TOKENS]).data,
         "fasttext-old.bin": Model([token.encode() for token in TOKENS], version=0).data,
     }
@@ -134,5 +139,5 @@ SOURCES = """
     word2vec.vec word2vec.bin glove.txt vectors.gz vectors.bz2 vectors.xz vectors.zip
     fasttext.bin fasttext-old.bin array.npy arrays.npz shown.tsv shown.csv tensors.tsv numbers.txt
     saved.safetensors plain.safetensors saved.pt checkpoint.ckpt legacy.pth quantised.gguf model
-    distributed consolidated
+    distributed consolidated lookup.onnx layers.h5 text.keras spacy
 """.split()  # noqa: SIM905

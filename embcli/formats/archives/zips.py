@@ -1,4 +1,4 @@
-"""Zip files that are one source, not an archive of sources: torch checkpoints and .npz."""
+"""Zip files that are one source, not an archive of sources: torch checkpoints, .npz and .keras."""
 
 import struct
 import zipfile
@@ -15,6 +15,7 @@ from embcli.core.notices import progress
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 
+KERAS_WEIGHTS = "model.weights.h5"
 _SIGNATURE = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, length of the name, length of the extras
 _RATIO_APPLIES_FROM = 256 << 20
@@ -33,7 +34,7 @@ _GET_AGAIN = "The download or copy is probably incomplete. Get the file again."
 
 
 def zip_format(file: Blob) -> str:
-    """The format of a zip file: "torch" or "npz"."""
+    """The format of a zip file: "torch", "npz" or "keras"."""
     if kind := Zip(file).kind():
         return kind
     raise EmbcliError(
@@ -74,6 +75,8 @@ class Zip:
     def kind(self) -> str | None:
         if self.torch_folder() is not None:
             return "torch"
+        if self.sizes.keys() >= {KERAS_WEIGHTS, "config.json"}:
+            return "keras"
         return "npz" if self.sizes and all(name.endswith(".npy") for name in self.sizes) else None
 
     def torch_folder(self) -> str | None:
@@ -99,8 +102,11 @@ class Zip:
             raise self._damaged(name, "it fails its checksum")
         return data
 
-    def member(self, name: str) -> Blob:
-        """A stored member is read in place. A compressed one is unpacked once, into the cache."""
+    def member(self, name: str, has_headers: bool = False) -> Blob:
+        """A stored member is read in place. A compressed one is unpacked once, into the cache.
+
+        `has_headers` is for a member that is a file of tensors itself: see `Blob.window`.
+        """
         file, info = self._file, self._archive.getinfo(name)
         if info.flag_bits & 1:
             raise EmbcliError(f"{file.name} is encrypted", "Unpack it with its password first.")
@@ -118,7 +124,7 @@ class Zip:
         if signature != _SIGNATURE or info.compress_size != info.file_size:
             raise self._damaged(name, "it is not where the list of members says")
         start = info.header_offset + _LOCAL_HEADER.size + name_length + extra_length
-        return file.part(start, info.file_size)
+        return (file.window if has_headers else file.part)(start, info.file_size)
 
     def _unpack(self, name: str, out: IO[bytes]) -> None:
         with self._blaming(name):

@@ -11,13 +11,13 @@ def fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
     """Each field's number with its integer or its bytes. Raises ValueError for bad data."""
     offset, end = 0, len(data)
     while offset < end:
-        key, offset = _read_varint(data, offset)
+        key, offset = read_varint(data, offset)
         if key & 7 == _VARINT:
-            number, offset = _read_varint(data, offset)
+            number, offset = read_varint(data, offset)
             yield key >> 3, number
             continue
         if key & 7 == _SIZED:
-            size, offset = _read_varint(data, offset)
+            size, offset = read_varint(data, offset)
         else:
             size = _FIXED_BYTES.get(key & 7, end)
         if offset + size > end:
@@ -26,7 +26,7 @@ def fields(data: bytes) -> Iterator[tuple[int, int | bytes]]:
         offset += size
 
 
-def _read_varint(data: bytes, offset: int) -> tuple[int, int]:
+def read_varint(data: bytes, offset: int) -> tuple[int, int]:
     if offset < len(data) and data[offset] < 0x80:
         return data[offset], offset + 1
     value = 0

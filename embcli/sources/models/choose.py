@@ -51,7 +51,11 @@ def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
     contents = checkpoint.contents
     if contents.token_tensor:
         return [contents.token_tensor], "the file says so"
+    if contents.looked_up:
+        return list(contents.looked_up), "the model looks its input up in it"
     named = [name for name in checkpoint.named("token") if not checkpoint.has_bias(name)]
+    if contents.looked_up is not None and not named:
+        return [], ""  # Its matrices belong to other layers, so their sizes are no evidence.
     if len(contents.tensors) == 1 and not any(map(checkpoint.named, ROLES[1:])):
         return list(contents.tensors), "the only tensor"
     stated = model_config.vocabulary_sizes(contents.config)

@@ -43,7 +43,9 @@ NAME_RULES = (
         (2, 3, 4),
         loose=True,
     ),
-    NameRule("type", rf"(?:token_type|type|segment|seg)_?{_EMBEDDING}|token_types", (2, 3)),
+    NameRule(
+        "type", rf"(?:token_type|type|segment|seg)_?{_EMBEDDING}{_INSIDE}|token_types", (2, 3)
+    ),
     NameRule(
         "head",
         r"\w*lm_head(?:\.(?:decoder|out_proj|linear))?|predictions\.decoder|embed_out|proj_out"

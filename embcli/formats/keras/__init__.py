@@ -1,0 +1,1 @@
+"""Keras models: `.keras`, `.weights.h5` and the older `.h5`."""

@@ -1,0 +1,1 @@
+"""The word vectors of a spaCy pipeline."""

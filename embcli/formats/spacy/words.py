@@ -1,0 +1,124 @@
+"""The words of a spaCy table. `key2row` gives each key's row, and `strings.json` its word."""
+
+import struct
+from collections.abc import Sequence
+from typing import IO
+
+import numpy as np
+
+from embcli.core import limits
+from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import to_bytes
+from embcli.core.notices import warn
+from embcli.core.tokens import Tokens
+from embcli.core.wording import counted
+from embcli.formats.detect import refuse_impostor
+from embcli.formats.spacy.string_keys import SYMBOLS, Keys, hashes
+from embcli.formats.text.decoding import WORTH_CACHING, parse_json
+from embcli.storage.blob import Blob
+from embcli.storage.cache import cached_from
+from embcli.storage.packed_tokens import PackedTokens, TokenPacker
+
+_COUNT = struct.Struct("<q")
+# MessagePack: the bytes that follow each marker of an unsigned integer, and of a map's length.
+_INTEGER_BYTES = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8}
+_LENGTH_BYTES = {0xDE: 2, 0xDF: 4}
+
+
+class SharedRows(Tokens):
+    """A row's token is the first word that was given it. Every other word for it finds it too."""
+
+    def __init__(self, words: Tokens, rows: int, alias_rows: Blob) -> None:
+        """`words` holds each row's word, and then the aliases, whose rows are in `alias_rows`."""
+        self._words, self._rows, self._alias_rows = words, rows, alias_rows
+        self.alias_count = len(words) - rows
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def at(self, ids: Sequence[int]) -> list[str | None]:
+        if isinstance(ids, range) and ids.step == 1 and ids.stop <= self._rows:
+            return self._words.at(ids)
+        return self._words.at([index if index < self._rows else -1 for index in ids])
+
+    def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
+        return [tuple(sorted(set(map(self._row_of, ids)))) for ids in self._words.find(tokens)]
+
+    def _row_of(self, place: int) -> int:
+        if place < self._rows:
+            return place
+        return int.from_bytes(self._alias_rows.read(8 * (place - self._rows), 8), "little")
+
+
+def read_words(key2row: Blob, strings: Blob, rows: int, no_cache: bool) -> SharedRows:
+    no_cache = no_cache or not strings.identity or strings.size + key2row.size < WORTH_CACHING
+    index = cached_from(
+        "spacy-words",
+        key2row,
+        (strings.identity, rows),
+        lambda out: _write_index(key2row, strings, rows, out),
+        no_cache,
+    )
+    alias_bytes = 8 * _COUNT.unpack(index.read(0, _COUNT.size))[0]
+    words = PackedTokens.read(index, _COUNT.size + alias_bytes)
+    return SharedRows(words, rows, index.part(_COUNT.size, alias_bytes))
+
+
+def _write_index(key2row: Blob, strings: Blob, rows: int, out: IO[bytes]) -> None:
+    keys, key_rows = _read_key2row(key2row, rows)
+    words = _read_strings(strings)
+    known = np.append(np.arange(len(SYMBOLS), dtype=np.uint64), hashes(list(map(to_bytes, words))))
+    words = [*SYMBOLS, *words]
+    order = np.argsort(known, kind="stable")
+    places = order[np.minimum(np.searchsorted(known, keys, sorter=order), len(known) - 1)]
+    has_word = known[places] == keys
+    if lost := int(np.count_nonzero(~has_word)):
+        warn(f"it has no word for {counted(lost, 'key')} of the vectors", strings.name)
+    places, key_rows = places[has_word], key_rows[has_word]
+    named_rows, firsts = np.unique(key_rows, return_index=True)
+    own = np.full(rows, -1)
+    own[named_rows] = places[firsts]
+    aliases = np.delete(np.arange(len(places)), firsts)
+    out.write(_COUNT.pack(len(aliases)) + key_rows[aliases].astype("<i8").tobytes())
+    in_order = [*own.tolist(), *places[aliases].tolist()]
+    TokenPacker().add_all(words[place] if place >= 0 else None for place in in_order).write(out)
+
+
+def _whole(file: Blob) -> bytes:
+    limits.JSON_BYTES.check(file.size, file.name)
+    refuse_impostor(file.name, file.head(1024))
+    return file.part(0, file.size).read(0, file.size)
+
+
+def _read_strings(file: Blob) -> list[str]:
+    strings = parse_json(_whole(file), file.name)
+    if not isinstance(strings, list) or not set(map(type, strings)) <= {str}:
+        raise EmbcliError(f"{file.name} is not spaCy's list of strings", "Get the file again.")
+    # The store holds every string that the pipeline has met, so a long one is no fault.
+    return [string for string in strings if len(string) <= limits.TOKEN_BYTES.most // 4]
+
+
+def _read_key2row(file: Blob, rows: int) -> tuple[Keys, Ids]:
+    """A MessagePack map of unsigned integers, which is too little to need a package."""
+    data, numbers = _whole(file), []
+    damaged = EmbcliError(f"{file.name} is not spaCy's map of keys to rows", "Get the file again.")
+    if not data or not (data[0] in _LENGTH_BYTES or 0x80 <= data[0] < 0x90):
+        raise damaged
+    offset = 1 + _LENGTH_BYTES.get(data[0], 0)
+    count = int.from_bytes(data[1:offset], "big") if offset > 1 else data[0] - 0x80
+    while offset < len(data):
+        marker = data[offset]
+        if marker >= 0x80 and marker not in _INTEGER_BYTES:
+            raise damaged
+        end = offset + 1 + _INTEGER_BYTES.get(marker, 0)
+        numbers.append(int.from_bytes(data[offset + 1 : end], "big") if marker >= 0x80 else marker)
+        offset = end
+    if offset != len(data) or len(numbers) != 2 * count:
+        raise damaged
+    if (last := max(numbers[1::2], default=-1)) >= rows:
+        raise EmbcliError(
+            f"{file.name} refers to row {last}, and the vectors have {counted(rows, 'row')}",
+            "The files come from different pipelines. Save the vocabulary again.",
+        )
+    return np.array(numbers[::2], np.uint64), np.array(numbers[1::2], np.int64)
