@@ -59,6 +59,7 @@ _PAIRS = "# word pairs\nthe\tcat\t1.5\ncat\tsat\t2\nsat\tthe\t0.1\n"
 _ANALOGIES = ": section\nthe cat sat 猫\ncat the 猫 sat\n"
 _TAGGED = "the\tDET\ncat\tNOUN\n\ncat\tNOUN\nsat\tVERB\n\nthe\tDET\n"
 _CONLLU = "# text\n1\tthe\t_\tDET\t_\t_\t0\t_\t_\t_\n2-3\tx\t_\t_\t_\t_\t_\t_\t_\t_\n\n" * 3
+_TITLES = 'id,title\n5,"a, ""b"""\n4,"c\nd"\n3,\n2,é\n1,1.5\n0,e\n'
 _DATA_SET = '{"input_ids": [1, 2, 9]}\n{"input_ids": [0]}\n'
 
 
@@ -85,6 +86,7 @@ def targets(folder):
     for name, text, before, after in [
         ("pairs.tsv", _PAIRS, ["evaluate", table], []),
         ("analogies.txt", _ANALOGIES, ["evaluate", table], []),
+        ("titles.csv", _TITLES, ["show-table", table, "--metadata"], []),
         ("ids.jsonl", _DATA_SET, ["check", table, "--input"], []),
         ("tagged.tsv", _TAGGED, ["train", table], train),
         ("tagged.conllu", _CONLLU, ["train", table], train),
