@@ -147,7 +147,7 @@ def array_tensor(
 
 
 def array_tokens(header: ArrayHeader, data: Blob) -> list[str]:
-    """The strings of an array that `is_token_list`."""
+    """The strings of an array. Call this only if `header.is_token_list` is true."""
     limits.TOKEN_BYTES.check(header.item_bytes // 4, data.name)
     tokens: list[str] = []
     for chunk in data.chunks(step=header.item_bytes * max(1, (1 << 20) // header.item_bytes)):

@@ -1,4 +1,4 @@
-"""A tensor whose values need not lie row by row: a column-major array, or a view saved by torch."""
+"""A tensor that may not be stored row by row: a column-major array, or a view saved by torch."""
 
 from functools import cached_property
 from math import prod

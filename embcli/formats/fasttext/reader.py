@@ -34,8 +34,8 @@ from embcli.storage.packed_tokens import PackedTokens, TokenPacker
 
 _MAGIC = b"\xba\x16\x4f\x2f"
 _OLD, _NEWEST = 0, 12
-# dim, six training settings, model, bucket, minn, maxn, two more settings; then the dictionary's
-# entries, words and labels, and the size of the corpus.
+# In order: dim, six training settings, model, bucket, minn, maxn, two more training settings, the
+# numbers of entries, words and labels in the dictionary, and the size of the corpus.
 _SETTINGS = struct.Struct("<i24x4i12x3i8x")
 _INT64 = struct.Struct("<q")
 _MODELS = {1: "cbow", 2: "skipgram", 3: "supervised"}
@@ -181,7 +181,7 @@ def _recode(words: Tokens, encoding: str, name: str, out: IO[bytes]) -> None:
 
 
 def _composer(file: Blob, header: _Header, offset: int) -> tuple[Composer, int]:
-    """Read what follows the dictionary. Also gives the bytes that the stored rows take."""
+    """Read the matrices after the dictionary. Also returns the input matrix's size in bytes."""
     kept = None
     if header.kept_buckets >= 0:
         pairs = file.array(offset, 2 * header.kept_buckets, "<i4").reshape(-1, 2)

@@ -1,7 +1,7 @@
-"""What makes a safetensors file a saved embcli table: its vocabulary, padding ID and version.
+"""What embcli adds to a safetensors file when it saves a table: vocabulary, padding ID, version.
 
-The tokens are tensors and not metadata, because a header is capped at 100 MB and must be parsed
-whole, while one token can be found in these tensors with a few small reads.
+The tokens are stored as tensors, so a lookup finds one with a few small reads. As metadata they
+would be in the header, which must be parsed whole and cannot exceed 100 MB.
 """
 
 import json
