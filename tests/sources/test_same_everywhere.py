@@ -6,6 +6,8 @@ import tempfile
 
 import numpy as np
 import pytest
+import torch
+from safetensors.torch import save as save_tensors
 
 import embcli
 from tests.support import run, same_bits
@@ -119,3 +121,11 @@ def test_a_whole_model_runs_and_leaves_no_copy(keep, whole_model, tmp_path, monk
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     assert context(f"{top}/sub") == expected
     assert not list(tmp_path.glob("embcli-*"))
+
+
+def test_a_quantised_table_is_decoded(keep):
+    codes = torch.tensor(INNER).to(torch.float8_e4m3fn)
+    scales = torch.arange(1.0, 6.0)[:, None]
+    weights = save_tensors({TABLE: codes, f"{TABLE}_scale": scales})
+    top = keep(INNER_FILES | {"model.safetensors": weights})
+    assert same_bits(embcli.open_table(top).lookup(["e", "a"]), (codes.float() * scales)[[4, 0]])

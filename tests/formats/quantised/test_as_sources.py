@@ -131,6 +131,7 @@ REFUSED = [
     ("with bitsandbytes", {"weight": weights(), "weight.absmax": torch.ones(32)}, {}),
     ("with GPTQ or AWQ", {"qweight": codes(torch.int32, 64, 4), "scales": SCALES}, {}),
     ("with quanto", {"weight._data": BYTES, "weight._scale": SCALES}, {}),
+    ("with torchao", {"_weight_qdata": codes(FP8, 64, 16), "_weight_scale": SCALES}, {}),
     ("with hqq", {"weight": BYTES}, method("hqq")),
     ("with fp8", {"weight": codes(FP8, 64, 16)}, method("fp8")),
     ("scale_weight", {"weight": codes(FP8, 64, 16), "scale_weight": torch.ones(1)}, {}),
