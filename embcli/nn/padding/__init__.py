@@ -17,12 +17,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
+from torch.optim.sgd import sgd
 
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.nn.devices import to_numpy
-
-_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 
 
 class Step(NamedTuple):
@@ -80,15 +79,35 @@ def train_one_step(
     weight: torch.Tensor, ids: torch.Tensor, step: Step, padding_idx: int | None
 ) -> Trained:
     layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, padding_idx=padding_idx)
-    optimizer = _OPTIMIZERS[step.optimizer](
-        layer.parameters(), lr=step.learning_rate, weight_decay=step.weight_decay
-    )
     # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
     layer(ids).sum().backward()
     gradient = to_numpy(layer.weight.grad)
     # The optimiser applies weight decay by itself, so padding_idx does not protect the row.
-    optimizer.step()
+    _take_step(layer.weight, step)
     return Trained(gradient, to_numpy(layer.weight))
+
+
+def _take_step(weight: torch.Tensor, step: Step) -> None:
+    lr, decay = step.learning_rate, step.weight_decay
+    if step.optimizer != "sgd":
+        kind = torch.optim.Adam if step.optimizer == "adam" else torch.optim.AdamW
+        kind([weight], lr=lr, weight_decay=decay).step()
+        return
+    # This is the function that SGD.step() calls. Making the optimiser itself imports torch's
+    # compiler, which doubles the time of the whole command.
+    assert weight.grad is not None
+    with torch.no_grad():
+        sgd(
+            [weight],
+            [weight.grad],
+            [None],
+            lr=lr,
+            weight_decay=decay,
+            momentum=0,
+            dampening=0,
+            nesterov=False,
+            maximize=False,
+        )
 
 
 def sparse_gradient(weight: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
