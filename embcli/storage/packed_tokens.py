@@ -29,6 +29,7 @@ _HASH_MASK, _ID_MASK = (1 << 31) - 1, (1 << 32) - 1
 _SIZES = struct.Struct("<3q")
 # After this many single reads, loading an array whole is the faster way to go on.
 _READS_BEFORE_LOADING = 5000
+_PAGE_BYTES = 8192
 
 
 class TokenPacker:
@@ -79,6 +80,7 @@ class PackedTokens(Tokens):
     def __init__(self, text: Blob, ends: Blob, keys: Blob) -> None:
         self._text, self._ends, self._keys = text, ends, keys
         self._token_reads = self._key_reads = 0
+        self._key_pages: dict[int, bytes] = {}
 
     @classmethod
     def read(cls, blob: Blob, offset: int = 0) -> "PackedTokens":
@@ -153,15 +155,35 @@ class PackedTokens(Tokens):
         return [from_bytes(text[start:end]) if end >= 0 else None for start, end in spans]
 
     def _search(self, token_hash: int) -> list[int]:
-        def key_at(place: int) -> int:
-            return int.from_bytes(self._keys.read(8 * place, 8), "little")
-
-        count = self._keys.size // 8
-        place, ids = bisect_left(range(count), token_hash << 32, key=key_at), []
-        while place < count and (key := key_at(place)) >> 32 == token_hash:
+        count, ids = self._keys.size // 8, []
+        place = self._first_key_from(token_hash << 32, count) if count else 0
+        while place < count and (key := self._key_at(place)) >> 32 == token_hash:
             ids.append(key & _ID_MASK)
             place += 1
         return ids
+
+    def _first_key_from(self, lowest: int, count: int) -> int:
+        """An interpolation search. Hashes are spread evenly, so it reads about two pages.
+
+        A plain binary search would make twenty requests for one token of a remote file.
+        """
+        place, key = 0, 0
+        for _ in range(3):
+            place = min(max(place + ((lowest - key) * count >> 63), 0), count - 1)
+            key = self._key_at(place)
+        # Widen the guess until it surely holds the answer, however the keys are spread.
+        low, high, step = place, place, 1
+        while low > 0 and self._key_at(low) >= lowest:
+            low, step = max(low - step, 0), 2 * step
+        while high < count and self._key_at(high) < lowest:
+            high, step = min(high + step, count), 2 * step
+        return bisect_left(range(count), lowest, low, high, key=self._key_at)
+
+    def _key_at(self, place: int) -> int:
+        page, offset = divmod(8 * place, _PAGE_BYTES)
+        if page not in self._key_pages:
+            self._key_pages[page] = self._keys.head(_PAGE_BYTES, page * _PAGE_BYTES)
+        return int.from_bytes(self._key_pages[page][offset : offset + 8], "little")
 
     def _search_all(self, hashes: list[int]) -> list[list[int]]:
         keys, lowest = self._loaded_keys, np.array(hashes, dtype=np.int64) << 32

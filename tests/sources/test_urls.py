@@ -15,7 +15,7 @@ import embcli
 from embcli.core.urls import shown_name
 from tests import sparse_tables
 from tests.hub_server import TOKEN
-from tests.support import SAMPLES, imported_by, run, same_bits, spawn
+from tests.support import SAMPLES, imported_by, run, same_bits, save_table, spawn
 from tests.tiny_models import model_files, save, values
 from tests.web_server import WebServer
 
@@ -80,6 +80,16 @@ def test_a_lookup_asks_for_one_shard_of_many_and_a_missing_one_is_named(web, tmp
     assert asked - {"/top/__0_0.distcp"} == {"/top/__39_0.distcp"}
     for command in (("lookup", f"{top}/", 2000), ("check", f"{top}/")):
         run(*command).fails("__20_0.distcp was not found")
+
+
+def test_tokens_are_found_without_fetching_a_large_vocabulary(web, tmp_path):
+    count = 300_000
+    table = np.arange(count, dtype=np.float32)[:, None]
+    path = save_table(tmp_path / "t.safetensors", table, [f"w{n}" for n in range(count)])
+    source, wanted = f"{web.put({path.name: path})}/{path.name}", [299_999, 7, 123_456, 200_000]
+    found = run("lookup", source, *(f"w{n}" for n in wanted), "--format", "json").ok().json()
+    assert [line["vector"] for line in found] == [[n] for n in wanted]
+    assert web.sent < 250_000
 
 
 def test_a_new_version_is_never_answered_from_the_cache(server):

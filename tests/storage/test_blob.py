@@ -106,3 +106,11 @@ def test_show_table_stops_when_cp_rewrites_its_file(tmp_path):
     assert process.returncode == 2
     assert b"changed while it was being read" in err
     assert b"\t2.0" not in out
+
+
+@pytest.mark.parametrize("tokens", [[], ["a"], [*"abc" * 1500], [f"w{n}" for n in range(5000)]])
+def test_one_token_is_found_however_the_hashes_are_spread(tokens):
+    packer = TokenPacker().add_all(tokens)
+    for wanted in [*tokens[::401], *tokens[-3:], "", "absent"]:
+        expected = tuple(place for place, token in enumerate(tokens) if token == wanted)
+        assert packer.tokens("a test").find([wanted]) == [expected]
