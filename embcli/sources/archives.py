@@ -14,7 +14,7 @@ from embcli.storage.blob import Blob
 
 _MOST_LAYERS = 4
 _SYSTEM_FILE = r"(?:^|/)(?:__MACOSX/|\._[^/]*$|\.DS_Store$|Thumbs\.db$)"
-_PAPERWORK = r"(?i)(?:^|/)(?:readme|licen[cs]e|copying|notice)(?:[-_.][^/]*)?$"
+_README_OR_LICENCE = r"(?i)(?:^|/)(?:readme|licen[cs]e|copying|notice)(?:[-_.][^/]*)?$"
 
 
 class Member(NamedTuple):
@@ -23,7 +23,7 @@ class Member(NamedTuple):
 
 
 def unpack(file: Blob, options: OpenOptions, is_source: bool = False) -> Blob:
-    """The file inside an archive, or the file itself if it is none.
+    """The file inside an archive, or the file itself if it is not an archive.
 
     The `member` option applies only to the source, so errors about other inputs do not suggest it.
     """
@@ -66,7 +66,7 @@ def _packing(file: Blob) -> str | None:
 
 
 def _named(members: list[Member], wanted: str | None) -> Member | None:
-    """The member with that name, or the only one with it after the folders."""
+    """The member with that name, or the only one whose path ends in it."""
     found = [member for member in members if member.name == wanted]
     if wanted and not found:
         found = [member for member in members if member.name.endswith(f"/{wanted}")]
@@ -77,7 +77,7 @@ def _named(members: list[Member], wanted: str | None) -> Member | None:
 
 def _candidates(members: list[Member]) -> list[Member]:
     files = [member for member in members if not re.search(_SYSTEM_FILE, member.name)]
-    return [member for member in files if not re.search(_PAPERWORK, member.name)] or files
+    return [member for member in files if not re.search(_README_OR_LICENCE, member.name)] or files
 
 
 def _only(members: list[Member], name: str, wanted: str | None, is_source: bool) -> Member:

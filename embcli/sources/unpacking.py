@@ -31,7 +31,7 @@ _UNPACK_FIRST = "If you trust it, unpack it first and name the file inside."
 
 
 class Unpacker:
-    """`outermost_size` is that of the user's file, against which every layer's size is judged."""
+    """`outermost_size` is the size of the user's file. Each layer's ratio is measured from it."""
 
     def __init__(self, file: Blob, kind: str, outermost_size: int, no_cache: bool) -> None:
         self._file, self._kind = file, kind
@@ -93,7 +93,7 @@ class Unpacker:
             for piece in decode(stream):
                 before, used = used, min(max(used, stream.tell() - start), packed_size)
                 size += len(piece)
-                # Against the bytes used so far, so that even a large bomb is refused early.
+                # Compare with the packed bytes read so far, to refuse a zip bomb early.
                 self._check_size(size, used)
                 advance(used - before)
                 yield piece

@@ -147,7 +147,7 @@ class FileBlob(Blob):
         while len(buffer):
             count = self._read_some(buffer, offset)
             if not count:
-                raise self._disturbed("cut short")
+                raise self._changed_error("cut short")
             buffer, offset = buffer[count:], offset + count
         self._require_unchanged()
 
@@ -173,13 +173,13 @@ class FileBlob(Blob):
             return
         now = os.fstat(self._file.fileno())
         if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size:
-            raise self._disturbed("cut short" if now.st_size < self.size else "changed")
+            raise self._changed_error("cut short" if now.st_size < self.size else "changed")
         # `cp -p` puts the modification time back, but no program can put back the change time.
         if now.st_ctime_ns != before.st_ctime_ns:
             with self._lock:
                 if self._status is before:
                     if now.st_nlink == before.st_nlink and not self._was_just_moved(now):
-                        raise self._disturbed("changed")
+                        raise self._changed_error("changed")
                     self._status = now
 
     def _was_just_moved(self, now: os.stat_result) -> bool:
@@ -191,7 +191,7 @@ class FileBlob(Blob):
                 return False
         return path is not None
 
-    def _disturbed(self, how: str) -> EmbcliError:
+    def _changed_error(self, how: str) -> EmbcliError:
         return EmbcliError(
             f"{self.name} was {how} while it was being read",
             "Wait until nothing is writing to it, and try again.",

@@ -1,6 +1,6 @@
-"""Bytes that last as long as the process: in memory while they are few, then in a temporary file.
+"""Temporary bytes: kept in memory up to 8 MiB, and beyond that in a temporary file.
 
-So small work needs no disk at all, and goes on where the disk is full or read-only.
+Small jobs then need no disk, and still work when the disk is full or read-only.
 """
 
 import io
@@ -27,7 +27,7 @@ def scratch(name: str, build: Callable[[IO[bytes]], None]) -> Blob:
 
 
 class _Spool(io.IOBase):
-    """Unlike `SpooledTemporaryFile`, it tells its own failures from those of the build's reads."""
+    """Unlike `SpooledTemporaryFile`, it reports a failed write as such, not as a failed read."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -1,8 +1,8 @@
 """The layout of a cache entry: data, a checksum for each page, and a description.
 
 A page is checked the first time that it is read, so a lookup in a gigabyte checks kilobytes.
-The checksum is a 64-bit sum: it catches damage at memory speed, and does not resist forgery,
-which is no concern in the user's own cache folder.
+The checksum is a 64-bit sum: fast, and enough to catch accidental damage. It would not detect
+tampering, which is no concern in the user's own cache folder.
 """
 
 import json

@@ -361,3 +361,11 @@ def test_counting_ahead_agrees_with_pickletools(protocol):
     before_stop = sum(1 for _ in pickletools.genops(data)) - 1
     assert has_more_instructions(data + b"N" * 50, before_stop - 1)
     assert not has_more_instructions(data + b"N" * 50, before_stop)
+
+
+def test_a_pickle_past_the_limit_is_refused_before_much_of_it_is_carried_out():
+    step, carried_out = pickle.NONE + pickle.BINPERSID + pickle.POP, []
+    data = step * (limits.PICKLE_STEPS.most // 3 + 1) + pickle.NONE + pickle.STOP
+    with pytest.raises(EmbcliError, match="10,000,000 instructions"):
+        pickles.load(MemoryBlob(data, "a"), persistent=carried_out.append)
+    assert len(carried_out) < 100_000

@@ -24,7 +24,7 @@ _LONGEST_NAME = 500
 
 
 class CheckpointSearch:
-    """Each container is visited once, so cycles and shared parts cost no more than their bytes."""
+    """Each container is visited once, so a cycle or a shared object cannot slow the search."""
 
     def __init__(self, reader: TensorReader) -> None:
         self.tensors: dict[str, StoredTensor] = {}
@@ -38,7 +38,7 @@ class CheckpointSearch:
 
     @property
     def padding(self) -> Padding | None:
-        """Known only if every nn.Embedding agrees, for any of them may be the token table."""
+        """Known only if every nn.Embedding agrees, because any one may be the token table."""
         if len(self._padding_ids) != 1 or None in self._padding_ids:
             return None
         return Padding(next(iter(self._padding_ids)), "the saved nn.Embedding")
@@ -63,10 +63,11 @@ class CheckpointSearch:
         if id(value) in self._seen:
             return False
         self._seen[id(value)] = value
-        self._notice(path, value)
+        self._collect_settings(path, value)
         return True
 
-    def _notice(self, path: str, value: Any) -> None:
+    def _collect_settings(self, path: str, value: Any) -> None:
+        """Keep what is not a tensor: a padding ID, hyper-parameters or a vocabulary."""
         if isinstance(value, Instance) and type(value.state) is dict:
             if value.name.endswith((".Embedding", ".EmbeddingBag")):
                 row = value.state.get("padding_idx")
@@ -107,7 +108,8 @@ def _parts(value: Instance) -> Iterator[Any]:
     state = value.state
     yield from state if type(state) is tuple and len(state) == 2 else [state]
     if value.name.endswith(_DICTIONARIES) and len(value.args) == 1:
-        # Python 2 pickled an OrderedDict as a call on a list of pairs, which is used up here.
+        # Python 2 pickled an OrderedDict as a call on a list of pairs. The list is emptied, so
+        # that its values are not found a second time under other names.
         if type(pairs := value.args[0]) is list:
             yield {as_key(pair[0]): pair[1] for pair in pairs if _is_pair(pair)}
             pairs.clear()
@@ -131,7 +133,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
-    """A list of tokens, or a dictionary either way between tokens and the IDs 0 to n-1."""
+    """A list of tokens, or a dictionary from tokens to the IDs 0 to n-1, or the reverse."""
     if isinstance(value, Instance):
         if not (array := numpy_array(value)) or not array[0].is_token_list:
             return None
@@ -148,7 +150,7 @@ def _as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
             by_id = value
         value = [by_id.get(token_id) for token_id in range(len(value))]
     elif isinstance(value, tuple):
-        return None  # the arguments of some call, far more often than a vocabulary
+        return None  # A tuple of strings is nearly always the arguments of a call.
     if not all(isinstance(token, str) for token in value):
         return None
     return Candidate(name, len(value), lambda: value)

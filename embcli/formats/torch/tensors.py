@@ -17,7 +17,7 @@ from embcli.formats.arrays.strided import StridedLayout, tensor_matrix
 from embcli.formats.torch.pickles import Global, Instance
 from embcli.storage.blob import Blob, MemoryBlob
 
-# torch.FloatStorage and its kin, with the type and the size in bytes of one value.
+# The classes such as torch.FloatStorage, each with its dtype and the bytes of one value.
 _STORAGES = {
     "Double": ("float64", 8),
     "Float": ("float32", 4),
@@ -39,7 +39,7 @@ _STORAGES = {
     "QUInt2x4": ("quint2x4", 1),
 }
 # Each function that rebuilds a plain tensor, with the place of its flags among the arguments.
-_PLAIN = {"_rebuild_tensor": 4, "_rebuild_tensor_v2": 6, "_rebuild_tensor_v3": 7}
+_FLAGS_PLACE = {"_rebuild_tensor": 4, "_rebuild_tensor_v2": 6, "_rebuild_tensor_v3": 7}
 _WRAPPERS = (
     "_rebuild_parameter",
     "_rebuild_parameter_with_state",
@@ -100,7 +100,7 @@ class TensorReader:
                 return None
             return array_tensor(header, lambda: MemoryBlob(data(), where), where, self.options)
         function, args = value.name.removeprefix("torch._utils."), value.args
-        if function in _PLAIN:
+        if function in _FLAGS_PLACE:
             return self._plain(where, function, args)
         if function == "_rebuild_qtensor":
             return _unreadable(where, args[2], args[0].dtype, "is quantised", "dequantize()")
@@ -123,7 +123,7 @@ class TensorReader:
         dtype = args[6].name.removeprefix("torch.") if function.endswith("v3") else storage.dtype
         if not dtype.isidentifier():
             raise ValueError
-        if any(flags and flags.get("neg") for flags in args[_PLAIN[function] :][:1]):
+        if any(flags and flags.get("neg") for flags in args[_FLAGS_PLACE[function] :][:1]):
             return _unreadable(where, shape, dtype, "is a negated view", "resolve_neg()")
         layout = StridedLayout(dtype, shape, strides, self.big_endian)
         item_bytes = (
@@ -140,10 +140,10 @@ class TensorReader:
             dtypes.storage_type(dtype, where)
             return tensor_matrix(open_bytes(), layout, self.options.no_cache)
 
-        is_one_run = layout.is_row_major and not self.big_endian
+        is_contiguous = layout.is_row_major and not self.big_endian
         stored_bytes = prod(shape) * item_bytes
         return StoredTensor(
-            shape, dtype, stored_bytes, open_matrix, open_bytes if is_one_run else None
+            shape, dtype, stored_bytes, open_matrix, open_bytes if is_contiguous else None
         )
 
 
@@ -199,9 +199,9 @@ def checked_sizes(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _unreadable(where: str, shape: Any, dtype: str, fault: str, cure: str | None) -> StoredTensor:
+def _unreadable(where: str, shape: Any, dtype: str, fault: str, method: str | None) -> StoredTensor:
     def refuse() -> NoReturn:
-        hint = f"Save its .{cure} instead." if cure else "Save the model once it has weights."
+        hint = f"Save its .{method} instead." if method else "Save the model once it has weights."
         raise EmbcliError(f"{where} {fault}, which embcli cannot read", hint)
 
     return StoredTensor(checked_sizes(shape), dtype, 0, refuse)

@@ -34,7 +34,7 @@ from embcli.storage.dense import dense_matrix
 from embcli.storage.outputs import Outputs
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-# Records of embcli's own, which torch passes over. They hold what a saved table does.
+# Extra files in the zip, for embcli's vocabulary and padding ID. torch ignores them.
 _OWN_METADATA = "embcli.json"
 _OWN_PREFIX = "embcli."
 _STORAGE_NAMES = {
@@ -207,7 +207,7 @@ def _aligned(name: str, offset: int) -> ZipInfo:
 
 
 def _state_dict_pickle(shape: tuple[int, int], dtype: str) -> bytes:
-    """By instruction, because the pickle module writes only names that it can import."""
+    """Built opcode by opcode, because `pickle.dumps` would need torch to be imported."""
 
     def text(value: str) -> bytes:
         return pickle.BINUNICODE + struct.pack("<I", len(value)) + value.encode()

@@ -180,7 +180,7 @@ def _token_origin() -> str:
 
 
 def _host() -> str:
-    """The endpoint's host, less any password in front of it."""
+    """The endpoint's host, without any login in front of it."""
     return endpoint().rpartition("@")[2].split("//")[-1].partition("/")[0]
 
 

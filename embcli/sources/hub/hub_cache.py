@@ -1,4 +1,4 @@
-"""The local Hugging Face cache, read directly: importing huggingface_hub would double a lookup.
+"""The local Hugging Face cache, read directly: huggingface_hub is slow to import.
 
 The layout is the documented one: `refs/REVISION` holds a commit, and `snapshots/COMMIT/` its files.
 """

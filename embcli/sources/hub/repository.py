@@ -97,7 +97,7 @@ class Repository:
         return self._listing
 
     def _has_what_is_wanted(self, commit: str) -> bool:
-        """If the cached commit lacks it, using that commit saves no request and may be outdated."""
+        """Whether the cached commit has the files needed. If not, the newest commit is better."""
         snapshot = LocalFolder(self._cache.snapshot(commit))
         if snapshot.has(self.address.path):
             return True
@@ -110,19 +110,20 @@ class Repository:
         """Older clients record no listing, so check for the files that the cached ones need."""
         folder = self.snapshot.subfolder(path)
 
-        def is_settled(name: str) -> bool:
+        def is_known(name: str) -> bool:
+            """Whether the cache has the file, or records that the commit has no such file."""
             return folder.has(name) or self._cache.is_known_absent(self.commit, f"{path}/{name}")
 
-        if not is_settled(model.CONFIG) and not self._as_vocabulary:
+        if not is_known(model.CONFIG) and not self._as_vocabulary:
             weights = model.weights_in(folder)
             return bool(weights) and all(_is_whole_gguf(folder, name) for name in weights)
         if folder.has("tokenizer.json"):
             return True
         if model_vocab.has_vocabulary(folder):
-            has_merges = is_settled("merges.txt") or not folder.has("vocab.json")
-            return has_merges and is_settled("tokenizer_config.json")
+            has_merges = is_known("merges.txt") or not folder.has("vocab.json")
+            return has_merges and is_known("tokenizer_config.json")
         has_tokens = model_config.vocabulary_sizes(folder.read_settings(model.CONFIG))
-        return is_settled("tokenizer.json") or not has_tokens
+        return is_known("tokenizer.json") or not has_tokens
 
 
 def _is_whole_gguf(folder: LocalFolder, name: str) -> bool:
