@@ -88,6 +88,7 @@ def _root(
       a table file   word2vec, GloVe, fastText, npy, safetensors, torch, GGUF, ...
       a folder       a saved model
       hf:ORG/NAME    a Hugging Face model, without the download
+      a URL          a file or folder at https:// or s3://
       vocab.txt      a vocabulary, for a new random table (--dim, --seed)
       random:4x5     a new random table, as nn.Embedding(4, 5)
       sample:NAME    a small file that comes with embcli, such as sample:tiny

@@ -93,7 +93,7 @@ def test_damage_never_passes_for_other_data(pack):
 @pytest.mark.parametrize("archive", [zipped, tarred])
 def test_several_members_are_listed_and_chosen(write, archive):
     path = write("a", archive({"d/": b"", "d/a.txt": TEXT, "d/b.txt": OTHER, "README.md": b"Hi"}))
-    with pytest.raises(EmbcliError, match=r"2 files: 'd/a\.txt' and 'd/b\.txt'\n.*--member"):
+    with pytest.raises(EmbcliError, match=r"2 files: 'd/a\.txt' and 'd/b\.txt'\n.*member="):
         load(path)
     assert load(path, member="d/a.txt") == FIG_YAM
     assert load(path, member="b.txt")[0] == ["nut"]
@@ -110,7 +110,7 @@ def test_paperwork_is_passed_over_and_names_are_not_paths(write, tmp_path, archi
 
 
 def test_a_member_must_exist():
-    with pytest.raises(EmbcliError, match="--member can have no effect"):
+    with pytest.raises(EmbcliError, match="member= can have no effect"):
         unpacked(gzip.compress(TEXT), member="v.txt")
     with pytest.raises(EmbcliError, match=r"no single member 'w'; it holds 1 file: 'v\.txt'"):
         unpacked(zip_of_one(TEXT), member="w")
