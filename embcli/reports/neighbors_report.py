@@ -30,9 +30,11 @@ def rows(
     """`places` says which of the queries each row answers."""
     chosen = places.tolist()
     query_ids = queries.ids and [queries.ids[at] for at in chosen]
+    # With an empty vocabulary and no answers, the column would be hidden as one of blank tokens.
+    vocab = table.vocab if chosen or len(table.vocab) else None
     return Grid(
         {
-            "query": TokenColumn([queries.stored[at] for at in chosen], table.vocab, query_ids),
+            "query": TokenColumn([queries.stored[at] for at in chosen], vocab, query_ids),
             "rank": ranks,
             "id": ids,
             "token": TokenColumn.of(table.vocab, ids),
