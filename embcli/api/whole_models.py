@@ -51,4 +51,5 @@ def check_device_of_live(model: Any, name: str, wanted: "torch.device | None") -
 
 def _is_quantised(config: Mapping[str, Any]) -> bool:
     sections = (section for section in config.values() if isinstance(section, dict))
-    return bool(config.get("quantization_config")) or any(map(_is_quantised, sections))
+    has_settings = config.get("quantization_config") or config.get("quantization")  # MLX's key
+    return bool(has_settings) or any(map(_is_quantised, sections))

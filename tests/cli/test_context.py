@@ -139,6 +139,7 @@ def test_mistakes(bert):
         ({"num_hidden_layers": 3}, "lacks 16 weights"),
         ({"hidden_size": 16}, "cannot load"),
         ({"quantization_config": {"quant_method": "fp8"}}, "quantised"),
+        ({"quantization": {"bits": 4, "group_size": 64}}, "quantised"),
         ({"transformers_weights": "other.safetensors.index.json"}, "has not checked"),
         ({"configuration_files": ["config.4.0.0.json"]}, "has not checked"),
         ({"text_config": {"quantization_config": {"quant_method": "fp8"}}}, "quantised"),
