@@ -75,6 +75,12 @@ def _model_folder(folder):
     (folder / "tokenizer_config.json").write_text('{"pad_token": "<pad>", "eos_token": "<unk>"}')
 
 
+def _three_bit_parts(weight):
+    """Laid out as MLX does it: the bits of any three words are the codes of 32 values."""
+    scales, biases = weight[:, :1].half(), weight[:, 1:2].half()
+    return {"wte.weight": weight.view(torch.uint32), "wte.scales": scales, "wte.biases": biases}
+
+
 def _split_checkpoints(folder):
     import torch.distributed.checkpoint as dcp
 
@@ -117,6 +123,7 @@ def make_all(folder):
         "vectors.zip": _written(_zipped, "vectors.txt", text),
         "arrays.npz": _written(np.savez, vectors=np.asfortranarray(VALUES), words=np.array(TOKENS)),
         "plain.safetensors": safetensors_bytes({"wte.weight": weight.half(), "bias": weight[0]}),
+        "mlx.safetensors": safetensors_bytes(_three_bit_parts(weight)),
         "checkpoint.ckpt": _torch_bytes(checkpoint),
         "legacy.pth": _torch_bytes(checkpoint, _use_new_zipfile_serialization=False),
         "lookup.onnx": frameworks.onnx_lookup(VALUES).SerializeToString(),
@@ -139,5 +146,5 @@ SOURCES = """
     word2vec.vec word2vec.bin glove.txt vectors.gz vectors.bz2 vectors.xz vectors.zip
     fasttext.bin fasttext-old.bin array.npy arrays.npz shown.tsv shown.csv tensors.tsv numbers.txt
     saved.safetensors plain.safetensors saved.pt checkpoint.ckpt legacy.pth quantised.gguf model
-    distributed consolidated lookup.onnx layers.h5 text.keras spacy
+    distributed consolidated lookup.onnx layers.h5 text.keras spacy mlx.safetensors
 """.split()  # noqa: SIM905
