@@ -243,6 +243,18 @@ def test_s3_uses_the_usual_credentials_and_never_shows_them(s3, empty_hub, cache
     assert "secret@" not in run("lookup", with_login, "0").fails("AWS_ACCESS_KEY_ID").err
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks its workers")
+def test_a_forked_worker_reads_from_its_parents_table(s3):
+    script = (
+        "import embcli, os, sys; table = embcli.open_table(sys.argv[1])\n"
+        "if not os.fork(): print(float(table.lookup(3000)[0]), flush=True); os._exit(0)\n"
+        "os.wait(); print(float(table.lookup(3999)[0]))"
+    )
+    command = [sys.executable, "-c", script, f"{s3.put(FILE)}/t.safetensors"]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=120).stdout
+    assert same_bits([*map(float, printed.split())], TABLE[[3000, 3999], 0])
+
+
 def test_an_earlier_version_of_an_object(s3):
     top = s3.put({})
     bucket = top.split("/")[2]

@@ -121,7 +121,9 @@ class Download(ABC):
                     f"cannot fetch {self._name}: the certificate of {self.host} is not trusted",
                     "If your network has its own authority, set SSL_CERT_FILE to its certificate.",
                 ) from None
-            raise AttemptError(f"the connection failed ({type(error).__name__})") from None
+            reason = getattr(error, "reason", None)  # urllib wraps the error that says more
+            kind = type(reason if isinstance(reason, OSError) else error).__name__
+            raise AttemptError(f"the connection failed ({kind})") from None
 
     def _first_offset(self, response: Response) -> int:
         """Check that the answer is the part that was asked for, and return where it starts."""

@@ -3,6 +3,7 @@
 No message here quotes a library's error, since it may hold a credential.
 """
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -44,7 +45,8 @@ class _Store:
         self._fsspec = require_extra("fsspec", "s3", f"reading {self._scheme}://")
         self._connect()
 
-    def _connect(self, **settings: bool) -> None:
+    def _connect(self) -> None:
+        settings = {"anon": True} if self._is_anonymous else {}
         name = shown_name(self.url)
         if "::" in self.url or self._scheme not in self._fsspec.available_protocols():
             raise EmbcliError(
@@ -64,9 +66,12 @@ class _Store:
                 use_listings_cache=False,
                 **settings,
             )
+        self._process = os.getpid()
 
     def call(self, method: str, path: str, name: str, **arguments: Any) -> Any:
         """Raises FileNotFoundError, or an EmbcliError about `name`."""
+        if self._process != os.getpid():
+            self._connect()  # A forked worker cannot use its parent's connection.
         with self._explaining(name):
             try:
                 return getattr(self._system, method)(path, **arguments)
@@ -75,7 +80,7 @@ class _Store:
                     raise
         # A public bucket needs no credentials.
         self._is_anonymous = True
-        self._connect(anon=True)
+        self._connect()
         return self.call(method, path, name, **arguments)
 
     @contextmanager
