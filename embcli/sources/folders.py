@@ -88,6 +88,11 @@ class Folder(ABC):
             )
         return self.open(prefix + name) if self.has(prefix + name) else None
 
+    @property
+    def is_offline(self) -> bool:
+        """Whether the server may not be asked, so that a file can exist and yet seem absent."""
+        return False
+
     def is_at_hand(self, name: str) -> bool:
         """Whether the file can be read without the network."""
         return self.has(name)

@@ -49,6 +49,15 @@ def test_an_index_in_a_subfolder_finds_its_shards_there(keep):
         assert_is_inner(f"{top}/a/b{name}")
 
 
+def test_check_fails_a_model_that_lacks_a_shard(keep):
+    files = sharded(INNER_FILES, SHARDS)
+    del files["model-00001-of-00002.safetensors"]
+    result = run("check", keep(files), "--format", "json")
+    # A cached model with no listing is found to lack it only when the shard is fetched.
+    said = {1: result.out, 2: result.err}[result.code]
+    assert "model-00001-of-00002.safetensors" in said
+
+
 def test_weights_under_another_name_take_the_settings_unless_the_model_has_its_own(keep):
     files = dict(INNER_FILES)
     files["best.safetensors"] = files["last.safetensors"] = files.pop("model.safetensors")

@@ -85,6 +85,10 @@ class HubFolder(Folder):
     def has(self, name: str) -> bool:
         return self._repository.has(self._prefix + name)
 
+    @property
+    def is_offline(self) -> bool:
+        return hub_cache.is_offline()
+
     def is_at_hand(self, name: str) -> bool:
         if self._snapshot.has(name):
             return True

@@ -18,13 +18,14 @@ from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
-from embcli.sources.folders import LocalFolder, UnavailableError
+from embcli.sources.folders import UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
 from embcli.sources.models import choose, comparing, declared, layouts, model_config
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
 from embcli.sources.models.inventory import table_roles
 from embcli.sources.models.model_config import Config
 from embcli.sources.models.roles import TensorRoles, has_part, module_path
+from embcli.sources.models.shards import MissingShardError
 from embcli.sources.models.weight_sets import stale_weights
 from embcli.sources.source import Source
 
@@ -147,12 +148,11 @@ class _Gatherer:
         return self._roles.get(name) in roles and not is_spare_copy
 
     def _readable(self, name: str) -> StoredTensor | None:
-        folder = self._contents.folder
         try:
             tensor = self._contents.tensors[name]
             choose.check_not_quantised(self._source.name, self._contents, name)
         except (UnavailableError, IncompleteTableError) as error:
-            if isinstance(error, UnavailableError) and not isinstance(folder, LocalFolder):
+            if isinstance(error, UnavailableError) and not isinstance(error, MissingShardError):
                 # An adapter without its base, or a model that is only partly cached, is not broken.
                 self._skip(name, f"{error.cause}. {error.fix}".rstrip("."))
                 return None

@@ -8,6 +8,10 @@ from embcli.core.escapes import quoted
 from embcli.sources.folders import Folder, UnavailableError, stays_inside
 
 
+class MissingShardError(UnavailableError):
+    """The index names a shard that the folder does not have."""
+
+
 def read_index(folder: Folder, index: str) -> dict[str, str]:
     return shard_homes(folder.read_settings(index), folder.path_of(index))
 
@@ -46,7 +50,7 @@ class ShardedTensors(Mapping[str, StoredTensor]):
         path = self._folder.path_of(shard)
         if shard not in self._opened:
             if not self._folder.has(shard):
-                raise UnavailableError(
+                raise (UnavailableError if self._folder.is_offline else MissingShardError)(
                     f"{path} is missing, and it holds {quoted(name, 200)}",
                     "Get that shard. The others are not needed.",
                 )
