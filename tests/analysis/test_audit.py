@@ -160,6 +160,12 @@ def test_faults_in_the_vocabulary():
     assert found(clean(), words(597)) == {"rows-without-token": [597, 598, 599]}
 
 
+def test_a_row_with_no_token_may_be_short_but_not_long():
+    values = clean()
+    values[[5, 598, 599]] *= np.array([[0.05], [0.05], [20]], np.float32)
+    assert found(values, words(598))["norm-outliers"] == [5, 599]
+
+
 def test_padding_notes():
     assert found(clean(), words(600), 2, end_id=2) == {
         "padding-not-zero": [2],

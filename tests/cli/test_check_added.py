@@ -73,6 +73,16 @@ def test_a_lone_token_that_training_never_saw(tmp_path, tied):
     assert untrained(saved(tmp_path, model, tokenizer))[TABLE] == [ROWS]
 
 
+def test_a_token_that_began_to_train_is_no_undertrained_candidate():
+    model, tokenizer = resized(NEW[:1], tied=True)
+    table = model.lm_head.weight.data
+    table[50:62] = 1.5 * table.mean(dim=0) + 0.01 * torch.randn(12, table.shape[1])
+    train(model, [1, 7, ROWS, 8, ROWS, 2])
+    (finding,) = embcli.check(model, vocab=tokenizer).findings
+    assert (finding.code, finding.ids.tolist()) == ("undertrained", list(range(50, 62)))
+    assert [row.id for row in finding.special] == [ROWS]
+
+
 def test_a_frozen_head_stays_untrained(tmp_path):
     model, tokenizer = resized(NEW[:1])
     model.lm_head.requires_grad_(False)

@@ -90,6 +90,13 @@ def test_other_kinds_of_model_are_refused_by_name(folder, kind):
     run("check", folder, "--verify").fails("only causal language models", kind)
 
 
+def test_the_weights_that_run_are_the_ones_audited(folder):
+    weights = {name: 2 * each for name, each in with_candidates().state_dict().items()}
+    torch.save(weights, folder / "pytorch_model.bin")
+    run("check", folder / "pytorch_model.bin", "--verify").fails("loads other weights")
+    run("check", folder, "--verify", "--dtype", "bfloat16").ok()
+
+
 def test_what_cannot_be_run_is_refused(folder):
     run("check", "sample:tiny", "--verify").fails("a table with no model around it")
     run("check", folder, "--verify", "--device", "abacus").fails("abacus")

@@ -74,7 +74,7 @@ def undertrained(subject: Subject) -> Iterator[Finding]:
         close = close[~_are_only_short(survey, reference, scored, close)]
         if len(close) and (reference.kind == "unused" or not _are_copies(table, close)):
             borderline = np.flatnonzero(ordinary & (scores < _BORDERLINE * threshold))
-            finding = _finding(table, reference, close, scores, threshold)
+            finding = _finding(subject, reference, close, scores, threshold)
             yield replace(finding, borderline_ids=borderline)
             return
 
@@ -196,13 +196,14 @@ def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> _Sc
 
 
 def _finding(
-    table: Table, reference: _Reference, close: Ids, scores: Floats, threshold: float
+    subject: Subject, reference: _Reference, close: Ids, scores: Floats, threshold: float
 ) -> Finding:
     def ranked(ids: Ids) -> Scored:
         ids = ids[np.argsort(scores[ids], kind="stable")]
         return Scored(ids, scores[ids])
 
-    is_special = np.isin(close, list(table.vocab.special_ids))
+    # An added token starts at the mean, and still scores low long after it began to train.
+    is_special = np.isin(close, [*subject.table.vocab.special_ids, *subject.added.ids])
     ids, special = close[~is_special], close[is_special]
     where = "close to rows that no text reaches"
     if reference.kind == "clump":

@@ -75,6 +75,9 @@ def norm_outliers(subject: Subject) -> Iterator[Finding]:
         return
     low, high = (median * ratio for ratio in _usual_ratios(norms[survey.live], median, width))
     found = np.flatnonzero(survey.live & ((norms < low) | (norms > high)))
+    if len(found) and len(subject.table.vocab):
+        # Rows that only round a table up are often short by design. A long one may be generated.
+        found = found[subject.census.has_token[found] | (norms[found] > high)]
     if not len(found):
         return
 
