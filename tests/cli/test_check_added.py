@@ -1,5 +1,7 @@
 """Whether added tokens were trained, in models that transformers resized and torch trained."""
 
+import warnings
+
 import pytest
 import torch
 import transformers
@@ -133,3 +135,16 @@ def test_new_tokens_hide_no_other_candidate(hub_model):
     after = {each.code: each.ids.tolist() for each in embcli.check(model, vocab=tokenizer).findings}
     assert after[CODE] == [49152, 49153, 49154]
     assert after["undertrained"] == before["undertrained"]
+
+
+def test_an_adapter_that_saves_only_the_table_leaves_the_head_untrained(tmp_path):
+    peft = pytest.importorskip("peft")
+    model, tokenizer = resized(NEW[:1], tied=True)
+    base = saved(tmp_path / "base", model, tokenizer)
+    config = peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["embed_tokens"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # peft warns of this very fault.
+        model = peft.get_peft_model(model, config)
+        train(model, [1, 7, ROWS, 8, ROWS, 2])
+        model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    assert untrained(tmp_path / "adapter", "--base", base) == {HEAD: [ROWS]}
