@@ -151,6 +151,8 @@ class Resolver:
                 if ids:
                     stored = quoted(vocab.token(ids[0]) or "")
                     note(f"{quoted(token)} matched {stored} after Unicode normalisation")
+            if ids and vocab.tokens.alias_count and vocab.token(ids[0]) != token:
+                note("some of these words share a row, and are shown as that row's first word")
             if len(ids) > 1:
                 warn(f"{quoted(token)} is repeated, at IDs {listed(ids)}; using {ids[0]}")
             found[token] = ids[0] if ids else NO_ROW

@@ -17,6 +17,7 @@ from embcli.sources.models.model_vocab import has_vocabulary
 
 # In order of preference. Each holds the whole model, whatever variants lie beside it.
 _USUAL_NAMES = ("model.onnx", "onnx/model.onnx", "model.weights.h5", "tf_model.h5")
+USUAL_FILES = (*_USUAL_NAMES, "vocab/vectors")
 _SUFFIXES = (".onnx", ".keras", ".h5")
 
 
@@ -58,7 +59,7 @@ def with_model_files(
 
     A repository keeps them at its top, and the exports in a folder called `onnx`.
     """
-    if weights.format == "keras" and weights.looked_up:  # It has tokens of its own.
+    if weights.format == "keras" and name != "tf_model.h5":
         return weights
     is_apart = folder.own_name == "onnx" and not has_vocabulary(folder)
     home = (folder.parent() if is_apart else None) or folder

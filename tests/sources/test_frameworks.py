@@ -40,6 +40,15 @@ def test_every_format_opens_wherever_it_is_kept(keep, tmp_path):
     assert embcli.open_table(top).padding_idx == 3
 
 
+@pytest.mark.parametrize("keep", ["hub", "hub cache"], indirect=True)
+def test_a_cached_export_opens_offline(keep, request, monkeypatch):
+    top = keep({"onnx/model.onnx": ONNX} | TOKENIZER | CONFIG)
+    if "cache" not in request.node.callspec.params["keep"]:
+        run("lookup", top, "fig").ok()
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert same_bits(embcli.open_table(top).lookup("fig"), TABLE[1])
+
+
 @pytest.mark.parametrize(
     ("name", "beside", "token", "is_noted"),
     [
@@ -47,7 +56,7 @@ def test_every_format_opens_wherever_it_is_kept(keep, tmp_path):
         ("model.onnx", {}, "fig", True),
         ("other.onnx", {}, "", False),
         ("tf_model.h5", CONFIG, "fig", False),
-        ("other.h5", {}, "", False),
+        ("other.h5", CONFIG, "", False),
     ],
 )
 def test_whether_the_tokenizer_beside_a_file_is_used(tmp_path, name, beside, token, is_noted):

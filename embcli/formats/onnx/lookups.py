@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from embcli.formats.onnx.graph import Graph, Node, Tensor
 
-# The inputs that each operator hands on as IDs. `Where` and `Clip` mend IDs that are out of range.
+# The inputs that each operator hands on as IDs, whether it moves, selects, offsets or bounds them.
 _HANDS_ON_IDS = {
     **dict.fromkeys(("Identity", "Cast", "CastLike", "Clip", "Slice", "Split", "Pad"), (0,)),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), (0,)),
+    **dict.fromkeys(("Gather", "Mod"), (0,)),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Min", "Max", "Concat"), (0, 1)),
     "Where": (1, 2),
 }
 

@@ -15,7 +15,10 @@ from embcli.formats.onnx.values import TensorStore, dtype_of, stored_size
 from embcli.storage.blob import Blob
 
 # Inputs that go with the tokens, such as `token_type_ids`, `position_ids` and a speaker's `sid`.
-_SIDE_INPUT = r"(?i)type|pos(?:ition|_|$)|segment|mask|speaker|^sid$|^lid$|^lang"
+_SIDE_INPUT = (
+    r"(?i)(?:\w+_)?(?:type|position|segment|mask|speaker|sid|lang|language)"
+    r"(?:_?ids?|s)?(?:[:.]\d+)?"
+)
 _CODES = r"u?int[248]|float[48]\w+"
 
 
@@ -41,7 +44,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
         raise _no_weights(file.name)
 
     by_input = [each for each in lookups if each.model_input and each.table in names]
-    by_tokens = [each for each in by_input if not re.search(_SIDE_INPUT, str(each.model_input))]
+    by_tokens = [each for each in by_input if not re.fullmatch(_SIDE_INPUT, str(each.model_input))]
     looked_up = tuple(dict.fromkeys(names[each.table] for each in by_tokens))
     token_tensor = looked_up[0] if len(looked_up) == 1 else None
     return Contents("onnx", tensors, token_tensor=token_tensor, looked_up=looked_up)

@@ -9,7 +9,6 @@ import numpy as np
 from embcli.core import limits
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import to_bytes
 from embcli.core.notices import warn
 from embcli.core.tokens import Tokens
 from embcli.core.wording import counted
@@ -68,8 +67,8 @@ def read_words(key2row: Blob, strings: Blob, rows: int, no_cache: bool) -> Share
 def _write_index(key2row: Blob, strings: Blob, rows: int, out: IO[bytes]) -> None:
     keys, key_rows = _read_key2row(key2row, rows)
     words = _read_strings(strings)
-    known = np.append(np.arange(len(SYMBOLS), dtype=np.uint64), hashes(list(map(to_bytes, words))))
-    words = [*SYMBOLS, *words]
+    known = np.append(np.arange(len(SYMBOLS), dtype=np.uint64), hashes(words))
+    words = [*map(str.encode, SYMBOLS), *words]
     order = np.argsort(known, kind="stable")
     places = order[np.minimum(np.searchsorted(known, keys, sorter=order), len(known) - 1)]
     has_word = known[places] == keys
@@ -82,7 +81,9 @@ def _write_index(key2row: Blob, strings: Blob, rows: int, out: IO[bytes]) -> Non
     aliases = np.delete(np.arange(len(places)), firsts)
     out.write(_COUNT.pack(len(aliases)) + key_rows[aliases].astype("<i8").tobytes())
     in_order = [*own.tolist(), *places[aliases].tolist()]
-    TokenPacker().add_all(words[place] if place >= 0 else None for place in in_order).write(out)
+    packer = TokenPacker()
+    packer.add([words[max(place, 0)] for place in in_order], np.flatnonzero(own < 0).tolist())
+    packer.write(out)
 
 
 def _whole(file: Blob) -> bytes:
@@ -91,12 +92,13 @@ def _whole(file: Blob) -> bytes:
     return file.part(0, file.size).read(0, file.size)
 
 
-def _read_strings(file: Blob) -> list[str]:
+def _read_strings(file: Blob) -> list[bytes]:
     strings = parse_json(_whole(file), file.name)
     if not isinstance(strings, list) or not set(map(type, strings)) <= {str}:
         raise EmbcliError(f"{file.name} is not spaCy's list of strings", "Get the file again.")
     # The store holds every string that the pipeline has met, so a long one is no fault.
-    return [string for string in strings if len(string) <= limits.TOKEN_BYTES.most // 4]
+    encoded = (string.encode("utf-8", "surrogatepass") for string in strings)
+    return [string for string in encoded if len(string) <= limits.TOKEN_BYTES.most]
 
 
 def _read_key2row(file: Blob, rows: int) -> tuple[Keys, Ids]:

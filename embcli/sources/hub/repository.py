@@ -8,7 +8,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.notices import warn
 from embcli.sources.folders import LocalFolder, stays_inside
-from embcli.sources.hub.hub_cache import CachedRepository
+from embcli.sources.hub.hub_cache import CachedRepository, is_offline
 from embcli.sources.models import model, model_config, model_vocab
 
 if TYPE_CHECKING:
@@ -104,7 +104,12 @@ class Repository:
         folder = snapshot.subfolder(self.address.path)
         if self._as_vocabulary and model_vocab.has_vocabulary(folder):
             return True
-        return bool(model.weights_in(folder))
+        if model.weights_in(folder):
+            return True
+        from embcli.sources.frameworks import USUAL_FILES
+
+        # Online, the model's own weights are better than an export that happens to be cached.
+        return is_offline() and any(map(folder.has, USUAL_FILES))
 
     def _looks_complete(self, path: str) -> bool:
         """Older clients record no listing, so check for the files that the cached ones need."""

@@ -52,7 +52,10 @@ def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
     if contents.token_tensor:
         return [contents.token_tensor], "the file says so"
     if contents.looked_up:
-        return list(contents.looked_up), "the model looks its input up in it"
+        of_tokens = [
+            n for n in contents.looked_up if checkpoint.role_of(n) not in ("position", "type")
+        ]
+        return of_tokens or list(contents.looked_up), "the model looks its input up in it"
     named = [name for name in checkpoint.named("token") if not checkpoint.has_bias(name)]
     if contents.looked_up is not None and not named:
         return [], ""  # Its matrices belong to other layers, so their sizes are no evidence.

@@ -134,6 +134,6 @@ def _weights_name(folder: Folder) -> str:
     if has_vocabulary(folder):
         hint = f"To use its vocabulary, pass it as {option('vocab')}, or name the vocabulary file."
     raise EmbcliError(
-        f"{folder.name} holds no weights: no safetensors, torch or GGUF file",
+        f"{folder.name} holds no weights: no safetensors, torch, GGUF, ONNX or Keras file",
         hint,
     )

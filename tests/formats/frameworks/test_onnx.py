@@ -103,6 +103,25 @@ def test_two_inputs_with_a_table_each_call_for_a_choice(saved):
     assert same_bits(table_in(path, tensor="a"), TABLE)
 
 
+def test_columns_of_one_input_with_an_offset_are_followed(saved):
+    nodes = [
+        ("Gather", "input_ids one", "column", {"axis": 1}),
+        ("Add", "one column", "shifted"),
+        ("Gather", "a shifted", "u"),
+        ("Gather", "b pos_item", "y"),
+    ]
+    tensors = {"a": TABLE, "b": SCALES, "one": np.array(1)}
+    path = saved(onnx_model(nodes, tensors, ("input_ids", "pos_item")))
+    run("lookup", path, 0).fails("a [7, 6] and b [7, 6]")
+
+
+def test_where_inputs_have_no_telling_names_the_tables_names_decide(saved):
+    nodes = [("Gather", "token_type_embeddings.weight x1", "u"), ("Gather", "a x0", "y")]
+    tensors = {"token_type_embeddings.weight": SCALES, "a": TABLE}
+    result = run("lookup", saved(onnx_model(nodes, tensors, ("x0", "x1"))), 2, "--format", "json")
+    assert same_bits(result.json()[0]["vector"], TABLE[2])
+
+
 def test_a_model_that_looks_nothing_up_has_no_token_table(saved):
     path = saved(onnx_model([("MatMul", "input_ids w", "y")], {"w": TABLE}))
     run("lookup", path, 0).fails("has no token table", "--tensor")

@@ -50,6 +50,16 @@ def test_strings_json_as_a_vocabulary_is_in_the_order_of_the_rows(folder, tmp_pa
         assert [row[1] for row in rows[1:]] == WORDS
 
 
+def test_a_lookup_says_why_a_word_is_shown_as_another(pruned):
+    assert "share a row" in run("lookup", pruned[0], "oat").ok().err
+    assert "share a row" not in run("lookup", pruned[0], "yam").ok().err
+
+
+def test_a_string_that_is_not_unicode_does_no_harm(folder):
+    (folder / "strings.json").write_text(json.dumps(["\ud800", *WORDS]))
+    assert list(embcli.open_table(folder).vocab.tokens) == WORDS
+
+
 def test_converting_says_that_words_which_share_a_row_are_left_out(pruned, tmp_path):
     result = run("convert", pruned[0], "-o", tmp_path / "t.safetensors").ok()
     assert "leaves out 3 other words" in result.err
