@@ -49,7 +49,8 @@ def refusals(source, scratch, token="cat"):
 
 def test_the_lists_are_complete(folder, tmp_path):
     commands = {arguments[0] for arguments in command_lines("-", tmp_path).values()}
-    assert set(COMMANDS) - commands == {"context", "patches", "cache", "edit"}  # need other sources
+    need_other_inputs = {"context", "patches", "cache", "edit", "browse"}
+    assert set(COMMANDS) - commands == need_other_inputs
     formats = {embcli.open_table(folder / name).contents.format for name in specimens.SOURCES}
     by_option_only = {"lines", "fairseq", "projector-metadata"}
     assert {format_.name for format_ in registry.FORMATS} - formats == by_option_only
