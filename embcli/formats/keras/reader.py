@@ -71,13 +71,18 @@ def read(file: Blob, options: OpenOptions) -> Contents:
 
     def read_vocab(rows: int | None) -> Vocab:
         only = tensors[of_tokens[0]] if len(of_tokens) == 1 else None
-        return (
-            only.read_vocab()
-            if only and only.read_vocab and rows in (None, only.shape[0])
-            else Vocab()
-        )
+        if only and only.read_vocab and rows in (None, only.shape[0]):
+            return only.read_vocab()
+        return Vocab()
 
-    return Contents("keras", tensors, read_vocab, looked_up=of_tokens)
+    return Contents("keras", tensors, read_vocab, looked_up=_candidates(weights))
+
+
+def _candidates(weights: list[_Weight]) -> tuple[str, ...]:
+    """A table of text comes first. One of a StringLookup's categories has no such claim."""
+    fed = {weight.name: weight.lookup.kind for weight in weights if weight.lookup}
+    of_text = tuple(name for name, kind in fed.items() if kind == "TextVectorization")
+    return of_text or tuple(weight.name for weight in weights if fed and weight.is_table)
 
 
 def _open_parts(file: Blob, options: OpenOptions) -> tuple[Blob, ReadMember]:

@@ -68,6 +68,12 @@ def members_of(name):
         return {member: archive.read(member) for member in archive.namelist()}
 
 
+def test_a_table_of_categories_is_not_preferred_to_one_of_ids(write):
+    members = members_of("3-nested.keras")
+    members["config.json"] = members["config.json"].replace(b"TextVectorization", b"StringLookup")
+    run("lookup", write("m.keras", zipped(members)), 0).fails("tags/embeddings", "words/embeddings")
+
+
 @pytest.mark.parametrize(
     ("change", "fault"),
     [
