@@ -82,9 +82,11 @@ def count_corpus(vocab: Vocab, batches: Iterable[list[str]], count_words: bool) 
 
 def _count_words(documents: list[str], counts: CorpusCounts) -> None:
     # A line's first word has no space before it, so a token that starts with one would miss it.
-    lines = [line for document in documents for line in document.split("\n")]
-    words = " ".join([line.partition(" ")[2] for line in lines]).split()
-    counts.words += len(" ".join([line.partition(" ")[0] for line in lines]).split()) + len(words)
+    firsts, _, rests = zip(
+        *(line.partition(" ") for line in "\n".join(documents).split("\n")), strict=True
+    )
+    words = " ".join(rests).split()
+    counts.words += len(" ".join(firsts).split()) + len(words)
     counts.after_space.update(words)
     if len(counts.after_space) > _MOST_WORDS:
         counts.after_space = Counter(dict(counts.after_space.most_common(_MOST_WORDS // 2)))

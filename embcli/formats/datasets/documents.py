@@ -81,8 +81,15 @@ def _numbered_lines(text: Blob) -> Iterator[list[tuple[int, bytes]]]:
 
 
 def _from_lines(text: Blob) -> Iterator[list[str]]:
-    for lines in _numbered_lines(text):
-        yield [_decoded(line.removesuffix(b"\r"), number, text.name) for number, line in lines]
+    first = 1
+    for lines in line_batches(text, "reading the corpus"):
+        try:
+            yield [line.removesuffix(b"\r").decode() for line in lines if line.strip()]
+        except UnicodeDecodeError:
+            for number, line in enumerate(lines, first):
+                _decoded(line, number, text.name)
+            raise
+        first += len(lines)
 
 
 def _decoded(line: bytes, number: int, name: str) -> str:
