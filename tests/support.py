@@ -184,7 +184,8 @@ def _download(name):
 
     wanted = ["*.json", "*.txt", "*.model", "model.safetensors"]
     try:
-        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))
+        # Of subfolders, only sentence-transformers' numbered ones belong to the model.
+        return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["[!0-9]*/*"]))
     except Exception as error:  # noqa: BLE001 - each HTTP client raises its own kinds
         return error
 
