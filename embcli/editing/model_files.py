@@ -26,6 +26,7 @@ _SAVED_WITH_A_MODEL = (
     r"|tokenizer\.model(?:\.v\w+)?|\w+\.tiktoken|(?:source|target)\.spm"
     r"|(?:modeling|configuration|tokenization|processing)_\w+\.py|additional_chat_templates"
 )
+_DOCUMENTATION = r"(?:.*/)?(?:readme|licen[cs]e|notice).*|.*\.(?:md|pdf|png|jpe?g|gif|svg|ipynb)"
 _DEEPEST_SUBFOLDER = 4  # A link can make a folder hold itself.
 
 
@@ -38,6 +39,10 @@ def names_to_copy(folder: Folder) -> list[str]:
         is_a_copy = any(_is_weights(each) or _is_tokenizer(each) for each in inside)
         names += inside if name in modules or not is_a_copy else []
     return names
+
+
+def is_documentation(name: str) -> bool:
+    return re.fullmatch(_DOCUMENTATION, name, re.IGNORECASE) is not None
 
 
 def names_left_behind(folder: Folder) -> list[str]:

@@ -40,7 +40,12 @@ def new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
         if (renamed := rename_in_template(template, plan.renames)) != template:
             files.append(OutputFile.of_bytes(name, renamed.encode(errors="surrogateescape")))
     settled = {*dropped, *(file.name for file in files)}
-    others = {name: folder.open(name) for name in model_files.names_to_copy(folder)}
+    # Offline, the hub's cache holds only what transformers needed, which is not the README.
+    others = {
+        name: folder.open(name)
+        for name in model_files.names_to_copy(folder)
+        if not model_files.is_documentation(name) or folder.can_read(name)
+    }
     files += [OutputFile.copy_of(n, file) for n, file in others.items() if n not in settled]
     read = [*model.weights, *filter(None, [model.index])]
     old_size = sum(file.size for file in (*others.values(), *map(folder.open, read)))

@@ -48,10 +48,12 @@ def _words(result: UsageResult, most: int | None) -> Iterator[Section]:
         yield Heading("Words that would save most as one token")
         yield _word_grid(words[:most])
         saved = sum(word.saved for word in words)
+        gain = f"save about {counted(saved, 'token')} ({saved / result.tokens:.1%})"
+        if not saved:
+            gain = f"replace {counted(sum(word.count for word in words), 'unknown token')}"
         yield (
-            f"Adding {counted(len(words), 'word')} would save about {counted(saved, 'token')} "
-            f"({saved / result.tokens:.1%}). As TSV, this report is the list that `embcli edit` "
-            f"takes with {option('add_file')}."
+            f"Adding {counted(len(words), 'word')} would {gain}. As TSV, this report is the list "
+            f"that `embcli edit` takes with {option('add_file')}."
         )
 
 

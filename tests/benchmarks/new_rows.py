@@ -2,9 +2,9 @@
 
 python -m tests.benchmarks.new_rows [MODEL...]
 
-The text is the start of Python's language reference, as the standard library holds it. The words
-are those that `usage` suggests for that text. Nothing is trained, and every model reads the same
-documents after the same first token, in float32.
+The words are those that `usage` suggests for Python's language reference, as the standard library
+holds it. The text is 10 kB of its paragraphs that use them. Nothing is trained, and each paragraph
+is read after the end token, in float32.
 """
 
 import math
@@ -21,14 +21,19 @@ import embcli
 MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
-def documents(size=40_000):
-    """Paragraphs of prose, without the code and the tables."""
+def paragraphs():
+    """The prose, without the code and the tables."""
     parts = (part for name in sorted(topics) for part in topics[name].split("\n\n"))
-    prose = (" ".join(part.split()) for part in parts if part[:1].isalpha() and len(part) > 200)
-    for text in dict.fromkeys(prose):
-        yield text
-        if (size := size - len(text.encode())) <= 0:
-            return
+    prose = (" ".join(part.split()) for part in parts if part.lstrip()[:1].isalpha())
+    return [*dict.fromkeys(text for text in prose if len(text) > 80 and text.endswith("."))]
+
+
+def _using(words, size):
+    """The first paragraphs that use at least three of the words."""
+    for text in paragraphs():
+        if size > 0 and sum(word in text for word in words) >= 3:
+            size -= len(text.encode())
+            yield text
 
 
 def _load(name):
@@ -46,11 +51,12 @@ def _bits_per_byte(tokenizer, model, texts):
     return nats / math.log(2) / sum(len(text.encode()) for text in texts)
 
 
-def compare(name, texts, folder):
+def compare(name, folder, size=10_000):
     """The number of words added, and the bits per byte with none, by resizing and by `edit`."""
     corpus = folder / "corpus.txt"
-    corpus.write_text("\n".join(texts), "utf-8")
+    corpus.write_text("\n".join(paragraphs()), "utf-8")
     words = [word.token for word in embcli.usage(f"hf:{name}", corpus, words=100).words_to_add]
+    texts = list(_using(words, size))
     embcli.edit(f"hf:{name}", folder / "edited", add=words)
     tokenizer, model = _load(name)
     untouched = _bits_per_byte(tokenizer, model, texts)
@@ -64,13 +70,11 @@ def compare(name, texts, folder):
 
 def main():
     transformers.logging.set_verbosity_error()
-    texts = list(documents())
-    print(f"{len(texts)} documents, {sum(len(text.encode()) for text in texts):,} bytes\n")
     print("| Model | Words added | None added | resize_token_embeddings | embcli edit |")
     print("| --- | --- | --- | --- | --- |")
     for name in sys.argv[1:] or MODELS:
         with tempfile.TemporaryDirectory() as folder:
-            added, *bits = compare(name, texts, Path(folder))
+            added, *bits = compare(name, Path(folder))
         print(f"| {name} | {added} | {' | '.join(f'{each:.3f}' for each in bits)} |", flush=True)
 
 

@@ -9,6 +9,7 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
+from tests.benchmarks import new_rows
 from tests.editing import models
 from tests.editing.models import (
     BART,
@@ -237,3 +238,10 @@ def test_a_hub_model_is_edited_like_a_folder(hub_model, out):
     assert (out / "vocab.txt").read_bytes() == (source / "vocab.txt").read_bytes()
     assert (out / "1_Pooling" / "config.json").exists()
     assert not any(path.is_symlink() for path in out.iterdir())
+
+
+def test_new_words_cost_less_than_after_resizing(hub_model, tmp_path):
+    hub_model(new_rows.MODELS[0])
+    added, untouched, resized, edited = new_rows.compare(new_rows.MODELS[0], tmp_path, size=1000)
+    assert added == 100
+    assert edited - untouched < (resized - untouched) / 2
