@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import run
-from tests.trust import specimens
+from tests.trust import frame_specimens, specimens
 
 _SECONDS = 20
 _NUMBERS = [
@@ -82,6 +82,10 @@ def targets(folder):
     ]
     found += [Target(folder / "metadata.tsv", asking(folder / "tensors.tsv"))]
     table = folder / "saved.safetensors"
+    frame_specimens.make_all(folder, specimens.TOKENS, specimens.VALUES)
+    found += [Target(folder / name, asking(folder / name)) for name in frame_specimens.SOURCES]
+    years = folder / "years.csv"
+    found.append(Target(years, [["show-table", table, "--metadata", years]]))
     train = ["--epochs", 1, "--held-out", 0, "-o", folder / "trained.safetensors", "--force"]
     for name, text, before, after in [
         ("pairs.tsv", _PAIRS, ["evaluate", table], []),

@@ -46,6 +46,8 @@ def read_as_vocabulary(file: Blob, options: OpenOptions) -> Contents:
 def open_file(file: Blob) -> FrameFile:
     """Read the schema, and the header of each record batch."""
     is_file = file.head(6) == arrow_messages.FILE_MAGIC
+    if not is_file:
+        ArrowMessage(file, 0)  # Checks the stated sizes, which pyarrow would allocate unchecked.
     with reporting_damage(file.name):
         schema = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(file.stream()).schema
     messages = arrow_messages.file_messages if is_file else arrow_messages.stream_messages

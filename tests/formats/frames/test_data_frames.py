@@ -286,3 +286,8 @@ def test_lists_of_whole_numbers_are_offered_as_vectors(save):
 def test_a_long_document_before_the_first_vector(save):
     path = save(text=["word " * 5000] * len(TOKENS), embedding=VALUES.tolist())
     assert same_bits(_all(path)[0], VALUES)
+
+
+def test_an_arrow_stream_that_states_a_huge_schema(tmp_path):
+    (tmp_path / "frame").write_bytes(b"\xff\xff\xff\xff\xff\xff\xff\x7f" + bytes(100))
+    run("info", tmp_path / "frame").fails("past the limit on header size")
