@@ -3,6 +3,8 @@
 python -m tests.benchmarks speed     each race: medians, their ratio, and peak memory
 python -m tests.benchmarks memory    each whole-table command on each table, cache empty
 python -m tests.benchmarks scale     the same at ten times the rows, capped at 2 GB (needs 25 GB)
+python -m tests.benchmarks NAME      one topic: overheads, auditing, editing, sharding, frameworks
+                                     or browsing
 """
 
 import argparse
@@ -12,6 +14,7 @@ import re
 import shutil
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
@@ -21,6 +24,8 @@ from tests.benchmarks.data import Data
 from tests.benchmarks.measure import measure, warm
 
 RACES = races.RACES | printing.RACES | reordering.RACES | searches.RACES
+# Each is a module here, with a HEADER and a function that yields the rows under it.
+TOPICS = ("overheads", "auditing", "editing", "sharding", "frameworks", "browsing")
 EMBCLI = str(Path(sys.executable).with_name("embcli"))
 MEMORY_CAP = 2 * 10**9
 # A peer that takes longer than this runs once.
@@ -101,7 +106,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["speed", "memory", "scale"], nargs="?", default="speed")
+    parser.add_argument(
+        "part", choices=["speed", "memory", "scale", *TOPICS], nargs="?", default="speed"
+    )
     parser.add_argument("--only", default="", metavar="REGEX", help="only the rows that match")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--size", type=float, default=1.0, help="a factor on every table's rows")
@@ -117,6 +124,11 @@ def main():
     compileall.compile_dir(Path(embcli.__file__).parent, quiet=1)
     if options.part == "speed":
         speed(data, wanted, options.rounds)
+    elif options.part in TOPICS:
+        topic = import_module(f"tests.benchmarks.{options.part}")
+        print_header(*topic.HEADER)
+        for row in topic.rows(data, wanted, options.rounds):
+            print_row(*row)
     elif options.part == "memory":
         memory({kind: (data, kind) for kind in ("TEXT", "BIN", "LLM", "FT")}, wanted)
     else:
