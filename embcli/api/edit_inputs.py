@@ -9,6 +9,7 @@ from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, unescape_tsv
 from embcli.core.messages import option
+from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.formats.text.checks import refuse_binary
 from embcli.formats.text.decoding import as_utf8
@@ -79,6 +80,8 @@ def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
             tokens.append(unescape_tsv(token))
     if not tokens and lines[:1] != [_USAGE_HEADER]:
         raise EmbcliError(f"{text.name} lists no tokens", "Write one token on each line.")
+    if padded := [token for token in tokens if token.endswith(" ")]:
+        warn(f"spaces at the end of a line are part of its token: {quoted(padded[0])}", text.name)
     return tokens
 
 

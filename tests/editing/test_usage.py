@@ -90,6 +90,11 @@ def test_the_readable_report_is_not_taken_for_a_list_of_tokens(saved, text, out)
     run("edit", saved(GPT2), "--add-file", report, "-o", out).fails("--format tsv")
 
 
+def test_a_space_after_a_listed_token_gets_a_warning(saved, write):
+    result = run("edit", saved(GPT2), "--add-file", write("new", "<tool> \n"), "--dry-run").ok()
+    assert "part of its token: '<tool> '" in result.err
+
+
 def test_it_names_the_under_trained_rows_that_the_corpus_uses(copy_of, write):
     source = copy_of(GPT2)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
