@@ -136,7 +136,9 @@ def _follow(
         "distances": followed.distances(),
     }
     rows = Records[FollowedRow](Grid(columns), FollowedRow)
-    return HistoryResult(names, steps, rows, settings.remove_drift, None, summary)
+    return HistoryResult(
+        names, steps, rows, settings.remove_drift, None, summary, followed.may_hide_drift
+    )
 
 
 def _is_head(table: Table) -> bool:

@@ -55,8 +55,9 @@ class HistoryResult(ReportResult):
     remove_drift: bool
     plot: str | None
     _table_summary: str = field(repr=False)
+    _may_hide_drift: bool = field(repr=False)
 
     def render(self, view: View) -> Report:
         from embcli.reports import history_report
 
-        return history_report.report(self, self._table_summary)
+        return history_report.report(self, self._table_summary, self._may_hide_drift)

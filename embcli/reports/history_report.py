@@ -24,7 +24,7 @@ _MOST_STEPS_AS_NUMBERS, _MOST_LINES, _NAMED_ROWS, _LONGEST_TOKEN = 5, 8, 3, 16
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def report(result: HistoryResult, table_summary: str) -> Report:
+def report(result: HistoryResult, table_summary: str, may_hide_drift: bool) -> Report:
     names = _short_names(result.checkpoints)
     facts = {"checkpoints": f"{len(names):,}, from {names[0]} to {names[-1]}"}
     facts["table"] = table_summary
@@ -33,7 +33,7 @@ def report(result: HistoryResult, table_summary: str) -> Report:
     sections: list[Section] = [Facts(facts), _steps_for_people(result, names)]
     if len(result.rows):
         sections += [Heading("How far each row went in each step"), _lines(result, names)]
-    return Report(sections, _verdict(result, names), _for_programs(result))
+    return Report(sections, _verdict(result, names, may_hide_drift), _for_programs(result))
 
 
 def picture(result: HistoryResult) -> Scatter:
@@ -153,7 +153,7 @@ def _for_programs(result: HistoryResult) -> Grid:
     )
 
 
-def _verdict(result: HistoryResult, names: list[str]) -> str:
+def _verdict(result: HistoryResult, names: list[str], may_hide_drift: bool) -> str:
     steps = result.steps
     moving = sum(not step.equal for step in steps)
     subject = "The chosen rows" if len(result.rows) else "The table"
@@ -161,6 +161,11 @@ def _verdict(result: HistoryResult, names: list[str]) -> str:
     if untrained := [row for row in result.rows if row.began is None]:
         shown = some_of([_row_name(row) for row in untrained[:_NAMED_ROWS]], len(untrained))
         said.append(f"No training shows in {shown}.")
+    if may_hide_drift:
+        said.append(
+            "Most rows stood still, so drift cannot be measured: a head also moves a trainable "
+            "token that the data never held, and that can pass for training."
+        )
     if apart := [name for name, step in zip(names[1:], steps, strict=True) if not step.same_space]:
         said.append(f"{apart[0]} shares no coordinates with the checkpoint before it.")
     shares = [step.drift_share or 0 for step in steps if step.drift_dominates]

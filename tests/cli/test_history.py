@@ -117,6 +117,7 @@ def test_it_shows_when_a_token_began_to_train(training_run, remove_drift):
     began = {row.token: row.began for row in result.rows}
     assert began == {"<early>": names[1], "<late>": names[2], "<unused>": None}
     assert "No training shows in <unused>" in str(result)
+    assert "cannot be measured" not in " ".join(str(result).split())
 
 
 def test_unused_trainable_tokens_move_together_and_have_not_begun(training_run, tmp_path):
@@ -135,6 +136,7 @@ def test_unused_trainable_tokens_move_together_and_have_not_begun(training_run, 
     result = embcli.history(tmp_path, rows=[used, *unused])
     assert all(min(row.distances) > 0 for row in result.rows)
     assert [row.began for row in result.rows] == [result.checkpoints[1], None, None]
+    assert "drift cannot be measured" in " ".join(str(result).split())
 
 
 def test_a_picture(training_run, tmp_path):

@@ -22,6 +22,8 @@ class Followed:
     def __init__(self, ids: Ids) -> None:
         self.ids = ids  # in the last checkpoint
         self._current = ids  # in the checkpoint reached so far, or NO_ROW
+        # Whether rows of a head moved while the rest stood still, so that drift has no measure.
+        self.may_hide_drift = False
         # One array for each step so far, the earliest first.
         self._distances: list[Scores] = []
         self._measured: list[NDArray[np.bool_]] = []
@@ -44,6 +46,8 @@ class Followed:
             distances[paired] = changes.distances[places]
             changed = changes.states == State.CHANGED
             trained[paired] = _beyond_drift(found, pairs, changed, is_head)[places]
+        if is_head and trained.any() and found.drift and not found.drift.typical_distance:
+            self.may_hide_drift |= not found.drift.share
         self._distances.insert(0, distances)
         self._measured.insert(0, paired & found.same_space)
         self._trained.insert(0, trained & found.same_space)
