@@ -9,12 +9,16 @@ Python gets the same clear errors that the command line's parser gives.
 
 import inspect
 import math
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from functools import wraps
 from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+
+import numpy as np
 
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
@@ -60,8 +64,9 @@ def library_function(
                 if name not in signature.parameters:
                     raise _unknown_keyword(function.__name__, name, signature)
                 if value is not signature.parameters[name].default:
-                    _check(name, value, signature.parameters[name].annotation)
-            with tracking_inputs():
+                    keywords[name] = _as_plain_value(name, value)
+                    _check(name, keywords[name], signature.parameters[name].annotation)
+            with tracking_inputs(), _default_torch_modes():
                 return function(*arguments, **keywords)
 
         call.__signature__ = signature  # type: ignore[attr-defined]
@@ -73,6 +78,27 @@ def library_function(
 def pick(group: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a call's options that belong to one group."""
     return {field.name: options[field.name] for field in fields(group) if field.name in options}
+
+
+def _default_torch_modes() -> AbstractContextManager[None]:
+    """An answer must not depend on the caller's `torch.no_grad()`, or on a block like it."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from embcli.nn.devices import default_modes
+
+    return default_modes()
+
+
+def _as_plain_value(name: str, value: object) -> object:
+    """numpy's and torch's own objects, as the command line would give them."""
+    if isinstance(value, np.bool_):
+        return bool(value)
+    is_from_torch = type(value).__module__ == "torch"
+    if is_from_torch and name.startswith(("dtype", "device")):
+        return str(value).removeprefix("torch.")
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.number)):
+        return np.dtype(value).name
+    return value
 
 
 def _with_groups(signature: inspect.Signature, groups: tuple[Any, ...]) -> inspect.Signature:

@@ -47,6 +47,6 @@ def _empty_blocks(values: int) -> Iterator[torch.Tensor]:
     with progress("drawing", values, "values") as advance:
         while values:
             count = values if values < 2 * _BLOCK else _BLOCK
-            yield torch.empty(count, dtype=torch.float32)
+            yield torch.empty(count, dtype=torch.float32, device="cpu")
             values -= count
             advance(count)

@@ -1,8 +1,9 @@
 """Where torch runs."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -10,6 +11,9 @@ from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
+
+# torch's layers draw their first weights from one generator, which all threads share.
+_GENERATOR_LOCK = threading.RLock()
 
 
 def resolve_device(name: str) -> torch.device:
@@ -52,7 +56,26 @@ def to_numpy(tensor: torch.Tensor) -> Values:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch's CPU generator inside the block, and then give the caller back its own state."""
-    with torch.random.fork_rng(devices=[]):
+    """Draw as a new script would after `torch.manual_seed(seed)`. The caller's state is kept."""
+    with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
+        # The same seed gives other numbers in another type.
+        callers_dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(callers_dtype)
+
+
+@contextmanager
+def default_modes() -> Iterator[None]:
+    """Suspend the caller's `no_grad`, `inference_mode`, `autocast` and default device."""
+    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+        on_cpu,
+    ):
         yield
