@@ -86,7 +86,7 @@ def _root(
     \b
     A SOURCE is recognised by its content:
       a table file   word2vec, GloVe, fastText, npy, safetensors, torch, GGUF, ...
-      a folder       a saved model
+      a folder       a saved model, a checkpoint or an adapter
       hf:ORG/NAME    a Hugging Face model, without the download
       a URL          a file or folder at https:// or s3://
       vocab.txt      a vocabulary, for a new random table (--dim, --seed)
@@ -94,7 +94,7 @@ def _root(
       sample:NAME    a small file that comes with embcli, such as sample:tiny
     """
     if context.invoked_subcommand is None:
-        typer.echo(context.get_help())
+        typer.echo(context.command.short_help_page(context))  # type: ignore[attr-defined]
 
 
 def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:

@@ -1,7 +1,7 @@
 """Help in plain text: `-h` fits on one screen, and `--help` has every option."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typer.core import TyperCommand, TyperGroup
 
@@ -12,6 +12,9 @@ TYPED_ARGUMENTS = "embcli.arguments"
 _SHORT_HELP_LINES = 30
 _FEWEST_OPTIONS = 6  # even on a terminal so narrow that they need more lines
 _EXAMPLES = r"^Examples?:\n.*"
+_EXAMPLE_LINE = r" +(.*\| )?embcli "
+_SHELL_WORD = r"""#.*|(?:"[^"]*"|'[^']*'|\S)+"""
+_NARROWEST = 40
 _SHARED_SECTIONS = ("Items", "Source", "Output")
 # The shared options that -h adds to a command's own, as far as there is room.
 _USUAL_OPTIONS = ("--text", "--format", "--output", "--tensor")
@@ -19,19 +22,22 @@ _USUAL_OPTIONS = ("--text", "--format", "--output", "--tensor")
 _NEW_TABLE_OPTIONS = ("--dim", "--padding-idx", "--seed")
 
 
-class HelpfulCommand(TyperCommand):
+class _FitsTheTerminal(TyperCommand if TYPE_CHECKING else object):  # type: ignore[misc]
+    def format_usage(self, ctx: Any, formatter: Any) -> None:
+        # Every page starts here. Left alone, the formatter is never narrower than 50 columns.
+        formatter.width = min(formatter.width, _terminal_width())
+        super().format_usage(ctx, formatter)
+
+    def get_help(self, ctx: Any) -> str:
+        return _fitted(super().get_help(ctx))
+
+
+class HelpfulCommand(_FitsTheTerminal, TyperCommand):
     """Groups its options under headings, and has a short help too."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta[TYPED_ARGUMENTS] = list(args)
         return super().parse_args(ctx, args)
-
-    def format_usage(self, ctx: Any, formatter: Any) -> None:
-        # Every page starts here. Left alone, the formatter is never narrower than 50 columns.
-        import shutil
-
-        formatter.width = min(formatter.width, max(shutil.get_terminal_size().columns, 40))
-        super().format_usage(ctx, formatter)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         # typer writes {SOURCE}, which reads as a choice.
@@ -84,24 +90,43 @@ class HelpfulCommand(TyperCommand):
             _write_options(formatter, [each.get_help_record(ctx) for each in shown])
         formatter.write_paragraph()
         formatter.write_text(f"`{ctx.command_path} --help` explains more, and has every option.")
-        return str(formatter.getvalue().rstrip())
+        return _fitted(formatter.getvalue())
 
 
 def grouped_by_job(jobs: dict[str, tuple[str, ...]]) -> type[TyperGroup]:
     """The class of a main command whose help lists each job, with its commands."""
 
-    class GroupedCommands(TyperGroup):
+    class GroupedCommands(_FitsTheTerminal, TyperGroup):
+        def short_help_page(self, ctx: Any) -> str:
+            """The purpose, the examples and the first job. The other commands are only named."""
+            purpose, examples, *_ = (self.help or "").split("\n\n")
+            (first_job, first_commands), *others = jobs.items()
+            formatter = ctx.make_formatter()
+            self.format_usage(ctx, formatter)
+            formatter.write_paragraph()
+            formatter.write_text(f"{purpose}\n\n{examples}")
+            self._write_job(formatter, first_job, first_commands)
+            with formatter.section("Other commands"):
+                rows = [(job, ", ".join(names)) for job, names in others]
+                formatter.write_dl(rows, col_max=36 if formatter.width >= 60 else 2)
+            formatter.write_paragraph()
+            formatter.write_text(
+                "`embcli COMMAND -h` has examples and options. `embcli --help` describes every "
+                "command, and the kinds of source."
+            )
+            return _fitted(formatter.getvalue())
+
         def format_commands(self, ctx: Any, formatter: Any) -> None:
-            width = max(map(len, self.commands), default=0)
             for job, names in jobs.items():
-                commands = [self.commands[name] for name in names if name in self.commands]
-                with formatter.section(job):
-                    formatter.write_dl(
-                        [
-                            (f"{each.name:{width}}", each.get_short_help_str(200))
-                            for each in commands
-                        ]
-                    )
+                self._write_job(formatter, job, names)
+
+        def _write_job(self, formatter: Any, job: str, names: tuple[str, ...]) -> None:
+            width = max(map(len, self.commands), default=0)
+            commands = [self.commands[name] for name in names if name in self.commands]
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands]
+                )
 
         def format_options(self, ctx: Any, formatter: Any) -> None:
             self.format_commands(ctx, formatter)
@@ -110,6 +135,45 @@ def grouped_by_job(jobs: dict[str, tuple[str, ...]]) -> type[TyperGroup]:
                 _write_options(formatter, [record for record in records if record])
 
     return GroupedCommands
+
+
+def _terminal_width() -> int:
+    import shutil
+
+    return max(shutil.get_terminal_size().columns, _NARROWEST)
+
+
+def _fitted(page: str) -> str:
+    """Wrap the lines that the formatter leaves as written. An example can still be pasted."""
+    import textwrap
+
+    width, lines, is_continued = _terminal_width(), [], False
+    for line in page.rstrip().splitlines():
+        is_example = is_continued or bool(re.match(_EXAMPLE_LINE, line))
+        is_continued = line.endswith("\\")
+        indent = " " * (len(line) - len(line.lstrip()))
+        if len(line) <= width:
+            lines.append(line)
+        elif is_example:
+            lines.append(_continued(line.strip(" \\"), indent, width) + " \\" * is_continued)
+        else:
+            text = indent + " ".join(re.sub(r"  +", ": ", line.strip()).split())
+            lines.append(textwrap.fill(text, width, subsequent_indent=f"{indent}  "))
+    return "\n".join(lines)
+
+
+def _continued(command: str, indent: str, width: int) -> str:
+    """Break a shell command between its words, with a backslash at each break."""
+    first, *words = re.findall(_SHELL_WORD, command)
+    lines = [indent + first]
+    for word in words:
+        if len(f"{lines[-1]} {word} \\") <= width:
+            lines[-1] += f" {word}"
+        else:
+            # A word that is too long to indent starts at the margin.
+            room = max(0, width - len(f"{word} \\"))
+            lines.append(f"{indent}  "[:room] + word)
+    return " \\\n".join(lines)
 
 
 def _write_options(formatter: Any, records: list[Any]) -> None:

@@ -76,6 +76,12 @@ def test_a_mistyped_path_is_not_taken_for_text(arguments, tmp_path):
     run("lookup", *arguments).fails("no such file")
 
 
+@pytest.mark.parametrize("command", ["lookup", "show-table", "padding", "compare-onehot"])
+def test_text_that_looks_like_a_path_can_be_piped_in(command):
+    run(command, "--text", "use node.js").fails(f"echo 'use node.js' | embcli {command} --text")
+    assert "node.js" in run(command, "--text", "--format", "table", stdin="use node.js\n").ok().out
+
+
 @pytest.mark.parametrize("text", ["hello", "It sat on the mat.", "and/or not", "Note: a cat"])
 def test_ordinary_text_is_not_taken_for_a_path(text):
     assert column(run("lookup", "--text", text), "token") == text.split()

@@ -25,9 +25,28 @@ def test_the_short_help_fits_on_a_screen(command, monkeypatch):
 
 
 def test_the_main_help_starts_with_the_core_commands():
-    listed = re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", run("-h").ok().out, re.MULTILINE)
+    listed = re.findall(r"^  ([a-z][a-z-]+)  +[A-Z]", run("--help").ok().out, re.MULTILINE)
     assert listed[:4] == ["lookup", "show-table", "padding", "compare-onehot"]
     assert sorted(listed) == sorted(COMMANDS)
+
+
+def test_the_short_main_help_fits_on_a_screen_and_names_every_command(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    short = run("-h").ok().out
+    assert short == run().ok().out
+    assert len(short.splitlines()) <= 30
+    assert set(COMMANDS) <= set(re.findall(r"[a-z-]+", short))
+
+
+@pytest.mark.parametrize("command", [(), *([name] for name in COMMANDS)], ids="".join)
+def test_help_fits_in_40_columns_and_keeps_its_examples(command, monkeypatch):
+    wide = examples_of(*command)
+    monkeypatch.setenv("COLUMNS", "40")
+    assert [*map(shlex.split, examples_of(*command))] == [*map(shlex.split, wide)]
+    lines = (run(*command, "-h").ok().out + run(*command, "--help").ok().out).splitlines()
+    too_long = [line for line in lines if len(line) > 40]
+    # One argument of an example cannot be broken.
+    assert [line for line in too_long if len(shlex.split(line.rstrip("\\"))) > 1] == []
 
 
 def examples_of(*command):

@@ -92,8 +92,7 @@ class Suffix(NamedTuple):
 
 def _print_short_help(context: typer.Context, wanted: bool) -> None:
     if wanted and not context.resilient_parsing:
-        page = getattr(context.command, "short_help_page", None)
-        typer.echo(page(context) if page else context.get_help())
+        typer.echo(context.command.short_help_page(context))  # type: ignore[attr-defined]
         raise typer.Exit
 
 

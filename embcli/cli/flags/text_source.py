@@ -1,6 +1,7 @@
 """With --text, the source may be left out: the vocabulary is then made from the text."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +33,15 @@ def source_and_items(
         context.fail('Missing argument SOURCE. Try sample:tiny, or --text "a sentence".')
     if first and not is_text and not names_a_source(first):
         _reject_if_not_meant_as_a_path(first, items or [], context.command_path)
-    if first is None or not is_text or names_a_source(first) or _looks_like_a_path(first):
+    if first is None or not is_text or names_a_source(first):
+        return first, Written.of(items)
+    if _looks_like_a_path(first):
+        if not items:
+            raise EmbcliError(
+                f"{first}: no such file or folder",
+                "It looks like a path, so it was taken as the source. If it is the text, pipe it "
+                f"in: echo {shlex.quote(first)} | {context.command_path} --text",
+            )
         return first, Written.of(items)
     typed = context.meta[TYPED_ARGUMENTS]
     is_before_flag = typed.index(first) < typed.index("--text")
