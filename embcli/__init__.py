@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from embcli.api.patches import patches as patches
     from embcli.api.plot import PlotResult as PlotResult
     from embcli.api.plot import plot as plot
+    from embcli.api.program import Program as Program
     from embcli.api.show_table import ShowTableResult as ShowTableResult
     from embcli.api.show_table import show_table as show_table
     from embcli.api.similarity import PairsResult as PairsResult
@@ -83,6 +84,7 @@ _EXPORTS = {
     "api.padding_result": ("PaddingResult",),
     "api.patches": ("patches", "PatchesResult"),
     "api.plot": ("plot", "PlotResult"),
+    "api.program": ("Program",),
     "api.show_table": ("show_table", "ShowTableResult"),
     "api.similarity": ("similarity", "PairsResult", "SimilarityResult"),
     "api.trace": ("trace", "TraceResult"),

@@ -28,8 +28,9 @@ class Rows(NamedTuple):
     counts: Ids | None = None  # of the items that were pooled
 
     def at(self, span: slice) -> "Rows":
+        """A copy of the vectors, so that writing to them leaves these rows as they are."""
         counts = None if self.counts is None else self.counts[span]
-        return Rows(self.vectors[span], self.shortened[span], counts)
+        return Rows(self.vectors[span].copy(), self.shortened[span], counts)
 
 
 def read_items(

@@ -16,7 +16,7 @@ from embcli.api.onehot_result import (
     RowGradient,
     WorkedExample,
 )
-from embcli.api.opening import SourceLike
+from embcli.api.opening import SourceLike, warn_of_layer_settings
 from embcli.api.program import Program, offers_code
 from embcli.api.torch_work import start_torch
 from embcli.core import limits
@@ -59,6 +59,7 @@ def compare_onehot(
     `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
+    warn_of_layer_settings(source, max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq)
     batch = batch_or_example(given, table, source, _example)
     ids = batch.ids
     _check_size(table, len(ids))

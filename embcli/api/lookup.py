@@ -19,7 +19,7 @@ from embcli.analysis.lookup import (
 from embcli.api.calls import Count, NonNegative, library_function
 from embcli.api.items.given import Items, ItemsLike, Written
 from embcli.api.items.written import ItemOptions
-from embcli.api.opening import SourceLike
+from embcli.api.opening import SourceLike, warn_of_layer_settings
 from embcli.api.program import Program, offers_code
 from embcli.api.results import RowsResult
 from embcli.api.selecting import Columns, RangesLike
@@ -194,6 +194,7 @@ def lookup(
     if pool:
         reject_unused({"side": side, "length": length}, f"{option('pool')} leaves padding out")
     table, given = Items.of(items, options).with_table(source, options)
+    warn_of_layer_settings(source, max_norm=max_norm)
     shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else _ITEM_FIELDS)
     is_padded = bool(pad or side or length) and not pool
     if given.come_from_stdin and not (is_padded or code):

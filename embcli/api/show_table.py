@@ -126,7 +126,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
         if not self._columns.need_values:
             vectors = None
         elif self._snapshot is not None:
-            vectors = self._snapshot[span]
+            vectors = self._snapshot[span].copy()  # The caller may write to it.
         else:
             vectors = matrix.read(wanted[0], wanted[-1] + 1) if in_a_run else matrix.rows(ids)
         grid = Grid(

@@ -15,7 +15,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
 from embcli.core.messages import option
-from embcli.core.notices import note, warn
+from embcli.core.notices import note, note_guess, warn
 from embcli.core.segment import Splitting, has_unspaced_script, lowercased, split_text
 from embcli.core.wording import counted, listed
 
@@ -49,6 +49,7 @@ class Resolver:
                 f"Use {option('missing', 'zero')} or {option('missing', 'skip')}.",
             )
         self._table, self._missing = table, missing
+        self._was_chosen = missing is not None
         self._splitting = splitting or Splitting()
         self._lines: Sequence[int] = ()
         self._sequences_seen = 0
@@ -106,7 +107,8 @@ class Resolver:
         examples = ", ".join(list(self._examples)[:5]) + (", …" if len(self._examples) > 5 else "")
         ways = self._options_that_find(self._unknown_words)
         advice = f"; try {' and '.join(ways)}" if ways else ""
-        note(f"{counted(self._missed, 'unknown item')} {fate}: {examples}{advice}")
+        say = note if self._was_chosen else note_guess
+        say(f"{counted(self._missed, 'unknown item')} {fate}: {examples}{advice}")
 
     @property
     def _carry_on(self) -> str:

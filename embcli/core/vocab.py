@@ -1,7 +1,7 @@
 """Tokens, with what is known about them: spelling, special IDs and a tokenizer."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -39,6 +39,12 @@ class Vocab:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def __iter__(self) -> Iterator[str | None]:
+        return iter(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocab of {len(self):,} tokens>"
 
     def token(self, token_id: int) -> str | None:
         return self.tokens.at([token_id])[0]

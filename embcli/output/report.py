@@ -37,6 +37,13 @@ class TokenColumn:
     def __getitem__(self, span: slice) -> "TokenColumn":
         return TokenColumn(self.stored[span], self.vocab, self.ids and self.ids[span])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The vocabulary may be in an open file, and only its spelling is needed.
+        vocab = self.vocab
+        if vocab is not None:
+            vocab = Vocab(literal_ids=vocab.literal_ids, declared_spelling=vocab.spelling)
+        return TokenColumn, (self.stored, vocab, self.ids)
+
     def readable(self) -> Sequence[str | None]:
         vocab = self.vocab
         if vocab is None or self.ids is None or vocab.spelling == "plain":

@@ -40,7 +40,7 @@ def test_indexing_reads_only_those_rows(monkeypatch):
             return super().rows(ids)
 
     table = Table(Watched(VALUES), contents=embcli.open_table("random:1").contents)
-    monkeypatch.setattr("embcli.api.items.given.table_of", lambda source, options: table)
+    monkeypatch.setattr("embcli.api.items.given.table_of", lambda *given, **named: table)
     result = embcli.show_table("watched")
     assert (len(result), result[-1].id, result[7:9][1].vector.tolist()) == (1000, 999, [24, 25, 26])
     assert read == [999, 7, 8]

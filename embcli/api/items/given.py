@@ -47,7 +47,9 @@ class Items:
     def of(cls, items: ItemsLike, options: Mapping[str, Any]) -> "Items":
         """`text=` may hold the sentences themselves, in place of True."""
         own = pick(ItemOptions, options)
-        if not isinstance(own.get("text", False), bool):
+        if own.get("text") is None:
+            own["text"] = False
+        if not isinstance(own["text"], bool):
             if items is not None:
                 raise EmbcliError(
                     f"there are items, and sentences in {option('text')} too", "Give one of them."
@@ -195,5 +197,7 @@ def _unpacked(value: Any) -> Any:
     """A list for any container, and a plain Python value for a scalar."""
     if hasattr(value, "tolist"):
         return value.tolist()
+    if hasattr(value, "__array__"):  # Iterating over a data frame would give its column names.
+        return np.asarray(value).tolist()
     is_container = hasattr(value, "__iter__") and not isinstance(value, str | bytes | Mapping)
     return list(value) if is_container else value

@@ -27,8 +27,9 @@ def read_object(source: Any) -> tuple[str, Contents]:
         return _one_matrix("the tensor", arrays.of_tensor(source, "the tensor"))
     if isinstance(source, np.ndarray):
         return _one_matrix("the array", arrays.of_array(source, "the array"))
+    kind = type(source).__name__
     raise EmbcliError(
-        f"a {type(source).__name__} is not a source",
+        f"{'an' if kind[0] in 'AEIOaeio' else 'a'} {kind} is not a source",
         "Pass a name, a path, a Table, a numpy array, a tensor or an nn.Module.",
     )
 
