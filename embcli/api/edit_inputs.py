@@ -57,7 +57,7 @@ def as_pairs(given: Any, keyword: str, is_token: Callable[[str], bool]) -> dict[
 
 
 def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
-    """One token a line, with its leading space and TSV's escapes. Later columns are ignored."""
+    """One token a line, exactly as written. Or TSV, whose first column is read with its escapes."""
     try:
         text = as_utf8(unpack(open_blob(name), OpenOptions(no_cache=options.no_cache)), options)
     except EmbcliError as error:
@@ -77,7 +77,7 @@ def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
                 "Write one token on each line, as `embcli usage --format tsv` does.",
             )
         if token and not (number == 1 and line == _USAGE_HEADER):
-            tokens.append(unescape_tsv(token))
+            tokens.append(unescape_tsv(token) if "\t" in line else token)
     if not tokens and lines[:1] != [_USAGE_HEADER]:
         raise EmbcliError(f"{text.name} lists no tokens", "Write one token on each line.")
     if padded := [token for token in tokens if token.endswith(" ")]:

@@ -92,6 +92,12 @@ def test_a_token_that_exists_is_not_added_again(saved, out):
     assert len(tokenizer_of(out)) == len(tokenizer_of(saved(GPT2))) + 1
 
 
+def test_a_backslash_in_a_file_of_tokens_is_an_escape_only_in_tsv(saved, write):
+    tokens = write("tokens.txt", "\\textbf\r\n\n catbird\n\\n\\n\t3\n")
+    report = run("edit", saved(GPT2), "--add-file", tokens, "--dry-run", "--format", "json").json()
+    assert [row["token"] for row in report["changes"]] == ["\\textbf", " catbird", "\n\n"]
+
+
 def test_like_starts_a_row_from_other_text(saved, out):
     edit(saved(GPT2), out, "--add-special", "<a=b>", "--like", "<a=b>= the cat")
     table = tensors_in(out)["transformer.wte.weight"]
