@@ -115,8 +115,10 @@ def _trim(
     min_count: int,
     keep: Items,
 ) -> Trim:
-    model.require_rewritable_tokens()  # before the corpus is read, which may take hours
-    counts = count_corpora(model.vocabulary.as_run, corpora, field, reading)
+    with model.explaining_damage():
+        model.require_rewritable_tokens()  # before the corpus is read, which may take hours
+        vocab = model.vocabulary.as_run
+    counts = count_corpora(vocab, corpora, field, reading)
     return Trim(counts.by_id, min_count, as_items(keep), counts.sample)
 
 

@@ -4,6 +4,8 @@ Only plain safetensors or torch weights are accepted. Everything else is refused
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -62,6 +64,20 @@ class EditableModel:
     @cached_property
     def settings(self) -> Settings:
         return Settings(self.folder, self.token_tensors.sizes)
+
+    @contextmanager
+    def explaining_damage(self) -> Iterator[None]:
+        """An edit reads far more of the JSON files than opening the model has checked."""
+        try:
+            yield
+        except EmbcliError:
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise EmbcliError(
+                f"the tokenizer or the settings of {self.name} hold a value of an unexpected form: "
+                f"{quoted(str(error), 200)}",
+                "If transformers can load the model, save it again and edit that copy.",
+            ) from error
 
     def require_known_tensors(self, tokens: int) -> None:
         """Call this before changing any row."""

@@ -22,6 +22,11 @@ class NewModel(NamedTuple):
 
 
 def new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
+    with model.explaining_damage():
+        return _new_model(model, plan, trim)
+
+
+def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
     document, folder = _new_tokenizer(model, plan, trim), model.folder
     if folder is None:
         old_size = sum(status.st_size for status in model.source.open_files.inputs.values())

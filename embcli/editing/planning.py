@@ -28,7 +28,8 @@ _EARLY_IDS = 256
 
 
 def make_plan(model: EditableModel, request: Request) -> Plan:
-    return _Planner(model, request).plan()
+    with model.explaining_damage():
+        return _Planner(model, request).plan()
 
 
 class _Planner:

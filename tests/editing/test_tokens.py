@@ -248,6 +248,6 @@ def test_a_hub_model_is_edited_like_a_folder(hub_model, out):
 
 def test_new_words_cost_less_than_after_resizing(hub_model, tmp_path):
     hub_model(new_rows.MODELS[0])
-    added, untouched, resized, edited = new_rows.compare(new_rows.MODELS[0], tmp_path, size=1000)
+    added, untouched, resized, edited = new_rows.compare(new_rows.MODELS[0], tmp_path, size=500)
     assert added == 100
     assert edited - untouched < (resized - untouched) / 2
