@@ -14,7 +14,9 @@ def close_tokens(text: str, vocab: Vocab, most: int = 3) -> list[str]:
     bare = text.strip()
     cases = (bare, bare.lower(), bare.capitalize(), bare.upper())
     variants = [prefix + case for case in cases for prefix in ("", " ", "##")]
-    close = _known(variants, vocab) + _known(_one_slip_away(text), vocab)
+    close, slips = _known(variants, vocab), _one_slip_away(text)
+    if not vocab.tokens.would_download(len(slips)):
+        close += _known(slips, vocab)
     if len(close) < most and len(text) <= 40:
         tokens = vocab.tokens.at(range(min(len(vocab), _COMPARED)))
         common = [vocab.readable(token) for token in tokens if token]
@@ -23,6 +25,7 @@ def close_tokens(text: str, vocab: Vocab, most: int = 3) -> list[str]:
 
 
 def _known(texts: list[str], vocab: Vocab) -> list[str]:
+    texts = list(dict.fromkeys(texts))
     found = {ids[0]: text for text, ids in zip(texts, vocab.match(texts), strict=True) if ids}
     return [found[token_id] for token_id in sorted(found)]
 

@@ -1,7 +1,7 @@
 """Where a vocabulary keeps its tokens. ID is position; a position may have no token."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,8 @@ class Tokens(ABC):
 
     # How many tokens `find` knows and `at` never gives, because they share another token's ID.
     alias_count = 0
+    # Gives `Vocab.normal_forms` for plain spelling, where a file has stored them with the tokens.
+    read_normal_forms: Callable[[], dict[str, int]] | None = None
 
     @abstractmethod
     def __len__(self) -> int:
@@ -26,6 +28,10 @@ class Tokens(ABC):
     @abstractmethod
     def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
         """Every ID of each token, ascending. Matching is exact."""
+
+    def would_download(self, finds: int) -> bool:
+        """Whether finding that many tokens would fetch a large vocabulary. A hint must not."""
+        return False
 
     def __iter__(self) -> Iterator[str | None]:
         step = 1 << 14

@@ -71,7 +71,8 @@ class Vocab:
             forms = [form for form in normal if form != text]
             if found := next(filter(None, self.match(forms, self.spelling == "byte-level")), ()):
                 return found
-        return self._by_normal_form.get(unicodedata.normalize("NFKC", text), ())
+        token_id = self.normal_forms.get(unicodedata.normalize("NFKC", text))
+        return () if token_id is None else (token_id,)
 
     def find_any_case(self, *names: str) -> int | None:
         """The lowest ID of a token that is one of `names` in any letter case."""
@@ -103,12 +104,14 @@ class Vocab:
         return self.find_any_case("<unk>", "[unk]")
 
     @cached_property
-    def _by_normal_form(self) -> dict[str, tuple[int, ...]]:
-        """Only the few tokens that normalisation changes."""
-        changed: dict[str, tuple[int, ...]] = {}
+    def normal_forms(self) -> dict[str, int]:
+        """The few tokens that normalisation changes: each one's NFKC form, and its ID."""
+        if self.tokens.read_normal_forms and self.spelling == "plain":
+            return self.tokens.read_normal_forms()
+        changed: dict[str, int] = {}
         for token_id, token in enumerate(self.tokens):
             if token and not token.isascii():
                 text = self.readable(token, token_id)
                 if not unicodedata.is_normalized("NFKC", text):
-                    changed.setdefault(unicodedata.normalize("NFKC", text), (token_id,))
+                    changed.setdefault(unicodedata.normalize("NFKC", text), token_id)
         return changed

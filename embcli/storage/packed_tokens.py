@@ -30,6 +30,11 @@ _SIZES = struct.Struct("<3q")
 # After this many single reads, loading an array whole is the faster way to go on.
 _READS_BEFORE_LOADING = 5000
 _PAGE_BYTES = 8192
+_READS_TO_FIND_ONE = 20
+# A vocabulary of up to this many tokens is cheap to read whole, even over the network.
+FEW_TOKENS = 50_000
+# Finding a token in a remote file takes about two requests, and many requests fetch all the keys.
+_FEW_REMOTE_FINDS = 12
 
 
 class TokenPacker:
@@ -108,7 +113,7 @@ class PackedTokens(Tokens):
 
     def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
         hashes = [crc32(to_bytes(token)) & _HASH_MASK for token in tokens]
-        self._key_reads += 20 * len(tokens)
+        self._key_reads += _READS_TO_FIND_ONE * len(tokens)
         few = self._key_reads < _READS_BEFORE_LOADING
         candidates = list(map(self._search, hashes)) if few else self._search_all(hashes)
         stored = iter(self.at([index for ids in candidates for index in ids]))
@@ -116,6 +121,9 @@ class PackedTokens(Tokens):
             tuple([index for index in ids if next(stored) == token]) if ids else ()
             for token, ids in zip(tokens, candidates, strict=True)
         ]
+
+    def would_download(self, finds: int) -> bool:
+        return self._keys.is_remote and len(self) > FEW_TOKENS and finds > _FEW_REMOTE_FINDS
 
     def read_keys(self) -> Ids:
         """All of `keys`, for work on every token at once."""

@@ -92,6 +92,34 @@ def test_tokens_are_found_without_fetching_a_large_vocabulary(web, tmp_path):
     assert web.sent < 250_000
 
 
+@pytest.mark.parametrize("suffix", [".safetensors", ".pt"])
+def test_an_unknown_token_is_settled_without_fetching_a_large_vocabulary(web, tmp_path, suffix):
+    tokens = [*(f"word{n}" for n in range(200_000)), "\N{LATIN SMALL LIGATURE FI}g"]
+    table, path = np.arange(len(tokens), dtype=np.float32)[:, None], tmp_path / f"t{suffix}"
+    embcli.convert(save_table(tmp_path / "first.safetensors", table, tokens), output=path)
+    source = f"{web.put({path.name: path})}/{path.name}"
+    run("lookup", source, "wrod123").fails("unknown token", "Did you mean 'word123'")
+    assert row(source, "fig") == [200_000]
+    assert web.sent < 1_000_000
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_row_of_parquet_that_convert_wrote_moves_one_small_group(web, tmp_path, dtype):
+    table, path = values(60_000, 30).astype(dtype), tmp_path / "t.parquet"
+    tokens = [f"{n * 2654435761 % 2**32:x}g" for n in range(len(table))]
+    embcli.convert(save_table(tmp_path / "t.safetensors", table, tokens), output=path)
+    source = f"{web.put({path.name: path})}/{path.name}"
+    assert (dtype(row(source, 34_900)) == table[34_900]).all()
+    assert web.sent < 1_600_000
+    assert len(web.requests) < 9
+
+
+def test_an_id_that_is_also_a_token_of_a_remote_frame_gets_its_warning(web, tmp_path):
+    tokens, path = [str(n + 1) for n in range(60_000)], tmp_path / "t.parquet"
+    embcli.convert(save_table(tmp_path / "t.safetensors", values(60_000, 1), tokens), output=path)
+    assert "also a token" in run("lookup", f"{web.put({path.name: path})}/{path.name}", 7).ok().err
+
+
 def test_a_new_version_is_never_answered_from_the_cache(server):
     top = server.put(FILE)
     assert same_bits(row(f"{top}/t.safetensors", "3999"), TABLE[3999])

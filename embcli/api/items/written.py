@@ -153,7 +153,13 @@ class WrittenItemReader:
         if not self._may_warn:
             return
         vocab = self._table.vocab
-        texts = [*written, *map(str, dict.fromkeys(chain.from_iterable(sequences)))]
+        given = list(dict.fromkeys(chain.from_iterable(sequences)))
+        texts = [*written, *map(str, given)]
+        # Where the tokens are numbers, a mix-up is likely enough to be worth a download.
+        if vocab.tokens.would_download(1) and not any(
+            token and id_syntax.is_id(token) for token in vocab.tokens.at(given)
+        ):
+            return
         for text, ids in zip(texts, vocab.tokens.find(texts), strict=True):
             if not ids or text == str(ids[0]) or not any(id_syntax.parse_ids(text) or ()):
                 continue

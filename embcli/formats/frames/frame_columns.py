@@ -17,7 +17,7 @@ from embcli.core.notices import progress
 from embcli.core.tokens import Tokens
 from embcli.formats.frames.frame import Frame, from_numpy, reporting_damage, to_numpy
 from embcli.formats.frames.frame_matrix import cached_from_frame
-from embcli.storage.packed_tokens import PackedTokens, TokenPacker
+from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker
 
 # After reading this many parts for single tokens, the index of all tokens is the better way.
 _PARTS_BEFORE_INDEXING = 8
@@ -76,6 +76,10 @@ class FrameTokens(Tokens):
             return []
         self._parts_read = _PARTS_BEFORE_INDEXING
         return self._index.find(tokens)
+
+    def would_download(self, finds: int) -> bool:
+        is_remote = any(part.file.is_remote for part in self._frame.parts)
+        return is_remote and len(self) > FEW_TOKENS and "_index" not in vars(self)
 
     def _read_from(
         self, ranges: list[tuple[int, int]], wanted: Ids

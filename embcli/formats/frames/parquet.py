@@ -21,6 +21,8 @@ from embcli.storage.blob import Blob
 
 # With a buffer, pyarrow reads a column page by page. Without one it reads a row group's worth.
 _BUFFER_BYTES = 1 << 16
+# A small remote group is fetched in one request: reading on in blocks could fetch twice its size.
+_SMALL_GROUP_BYTES = 4 << 20
 _MOST_BATCH_ROWS = 1 << 14
 # Each column of each batch has a fixed cost, which adds up in a frame with hundreds of columns.
 _FEWEST_SCALAR_ROWS = 1 << 12
@@ -54,11 +56,12 @@ class _RowGroup(FramePart):
         self._footer, self._index = footer, index
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Iterator[Columns]:
+        size = self._footer.row_group(self._index).total_byte_size
         # A reader has a position in the file, so each read makes its own, for the sake of threads.
         reader = pq.ParquetFile(
             self.file.stream().detach(),
             metadata=self._footer,
-            buffer_size=_BUFFER_BYTES,
+            buffer_size=0 if self.file.is_remote and size <= _SMALL_GROUP_BYTES else _BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
         )

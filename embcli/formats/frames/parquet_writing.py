@@ -18,10 +18,10 @@ from embcli.formats.frames.frame_reading import PADDING_KEY, ROWS_KEY, SPELLING_
 from embcli.formats.losses import blocks_as
 from embcli.storage.outputs import Outputs
 
-# A lookup reads the footer and one row group. Smaller groups make the footer larger, so a group
-# is one block of rows until that would give more than this many.
-_USUAL_MOST_GROUPS = 1024
-_MOST_GROUP_BYTES = 32 << 20
+# A lookup reads the footer and one row group. Smaller groups make the footer larger, so groups
+# are of the smallest size until that would give more than this many.
+_USUAL_MOST_GROUPS = 2048
+_FEWEST_GROUP_BYTES, _MOST_GROUP_BYTES = 1 << 20, 32 << 20
 _OWN_COLUMNS = ("id", "token", "vector")
 
 
@@ -43,8 +43,7 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     schema = rows_from(0, np.empty((0, table.dim), dtype)).schema.with_metadata(_own_keys(table))
-    table_bytes = table.rows * table.dim * np.dtype(dtype).itemsize
-    group_bytes = min(_MOST_GROUP_BYTES, table_bytes // _USUAL_MOST_GROUPS)
+    group_rows = _group_rows(table.rows, table.dim * np.dtype(dtype).itemsize)
     with pq.ParquetWriter(
         outputs.create(path),
         schema,
@@ -56,9 +55,14 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
         for block in blocks_as(table, dtype):
             group.append(block)
             rows = sum(map(len, group))
-            if rows * block[0].nbytes >= group_bytes or start + rows == table.rows:
-                writer.write_table(rows_from(start, np.concatenate(group)))
+            if rows + len(block) > group_rows or start + rows == table.rows:
+                writer.write_table(rows_from(start, np.concatenate(group)), group_rows)
                 start, group = start + rows, []
+
+
+def _group_rows(rows: int, row_bytes: int) -> int:
+    wanted_bytes = max(_FEWEST_GROUP_BYTES, rows * row_bytes // _USUAL_MOST_GROUPS)
+    return -(-min(wanted_bytes, _MOST_GROUP_BYTES) // max(1, row_bytes))
 
 
 def _token_type(table: Table, path: Path) -> Any:

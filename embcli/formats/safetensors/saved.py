@@ -7,11 +7,13 @@ would be in the header, which must be parsed whole and cannot exceed 100 MB.
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from embcli.core import limits
 from embcli.core.contents import Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
@@ -21,7 +23,7 @@ from embcli.core.vocab import Vocab
 from embcli.formats.text.decoding import parse_json
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
-from embcli.storage.packed_tokens import PackedTokens, TokenPacker
+from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker
 
 VERSION = 1
 WEIGHT = "weight"
@@ -34,6 +36,8 @@ _TOKEN_TENSORS = {
     "embcli.tokens.keys": "<i8",
 }
 _TOKENIZER = "embcli.tokenizer"
+# Without these, every token must be read before one can be called unknown.
+_NORMAL_FORMS = "embcli.tokens.normal_forms"
 
 
 def describe(table: Table) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
@@ -49,6 +53,10 @@ def describe(table: Table) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     arrays = {name: np.frombuffer(data, dtype) for (name, dtype), data in packed}
     if vocab.tokenizer and (tokenizer := vocab.tokenizer.to_json()):
         arrays[_TOKENIZER] = np.frombuffer(tokenizer.encode(), np.uint8)
+    if len(vocab) > FEW_TOKENS and vocab.spelling == "plain":
+        is_ascii = arrays["embcli.tokens.text"].max(initial=0) < 128
+        forms = json.dumps({} if is_ascii else vocab.normal_forms)
+        arrays[_NORMAL_FORMS] = np.frombuffer(forms.encode(), np.uint8)
     metadata[_VOCAB_KEY] = json.dumps(
         {
             "spelling": vocab.spelling,
@@ -74,10 +82,7 @@ def restore(contents: Contents, bytes_of: Callable[[str], Blob], name: str) -> C
         padding_idx = None if padding == "none" else _checked_id(int(padding), rows)
         vocab = _vocab(contents, bytes_of, name) if _VOCAB_KEY in contents.metadata else Vocab()
     except (KeyError, TypeError, ValueError):
-        raise EmbcliError(
-            f"{name} is a damaged embcli table: its vocabulary or padding ID cannot be read",
-            "Build it again, or restore it from a copy.",
-        ) from None
+        raise _damaged(name) from None
     return replace(
         contents,
         tensors={
@@ -102,6 +107,8 @@ def _vocab(contents: Contents, bytes_of: Callable[[str], Blob], name: str) -> Vo
         stored = bytes_of(_TOKENIZER)
         return stored.read(0, stored.size).decode(errors="replace")
 
+    if _NORMAL_FORMS in contents.tensors:
+        tokens.read_normal_forms = partial(_normal_forms, bytes_of(_NORMAL_FORMS), len(tokens))
     return Vocab(
         tokens,
         name,
@@ -111,6 +118,22 @@ def _vocab(contents: Contents, bytes_of: Callable[[str], Blob], name: str) -> Vo
         end_id=optional_id("end_id"),
         declared_unknown_id=optional_id("unknown_id"),
         declared_spelling=facts["spelling"],
+    )
+
+
+def _normal_forms(stored: Blob, count: int) -> dict[str, int]:
+    limits.JSON_BYTES.check(stored.size, stored.name)
+    forms = parse_json(stored.read(0, stored.size), stored.name)
+    try:
+        return {form: _checked_id(token_id, count) for form, token_id in forms.items()}
+    except (AttributeError, ValueError):
+        raise _damaged(stored.name) from None
+
+
+def _damaged(name: str) -> EmbcliError:
+    return EmbcliError(
+        f"{name} is a damaged embcli table: its vocabulary or padding ID cannot be read",
+        "Build it again, or restore it from a copy.",
     )
 
 
