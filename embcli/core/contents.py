@@ -104,3 +104,6 @@ class Contents:
     row_metadata: RowMetadata | None = None
     # For a format that describes its model's layers: the tables that tokens are seen to go into.
     looked_up: tuple[str, ...] | None = None
+    # For such a format: the output heads that its reader found. No other tensor is taken for one,
+    # because these formats store a linear layer with a column, not a row, for each output.
+    heads: tuple[str, ...] | None = None

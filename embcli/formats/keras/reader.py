@@ -75,7 +75,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
             return only.read_vocab()
         return Vocab()
 
-    return Contents("keras", tensors, read_vocab, looked_up=_candidates(weights))
+    return Contents("keras", tensors, read_vocab, looked_up=_candidates(weights), heads=())
 
 
 def _candidates(weights: list[_Weight]) -> tuple[str, ...]:

@@ -62,6 +62,7 @@ class Graph:
     parent: Graph | None = None
     nodes: list[Node] = field(default_factory=list)
     inputs: set[str] = field(default_factory=set)
+    outputs: set[str] = field(default_factory=set)
     tensors: list[Tensor] = field(default_factory=list)
     subgraphs: list[Graph] = field(default_factory=list)
     makers: dict[str, Node | Tensor] = field(default_factory=dict)
@@ -102,6 +103,8 @@ class _Parser:
                     self._add_tensor(self._tensor(span), graph)
                 case 11, Span() as span:
                     graph.inputs.add(self._texts(span).get(1, ""))
+                case 12, Span() as span:
+                    graph.outputs.add(self._texts(span).get(1, ""))
         return graph
 
     def _add_tensor(self, tensor: Tensor, graph: Graph) -> None:

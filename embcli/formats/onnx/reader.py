@@ -1,6 +1,7 @@
 """An ONNX model as a source. Its token table is the one that a Gather on its input reads."""
 
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import NoReturn
 
@@ -9,7 +10,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix
 from embcli.core.options import OpenOptions
 from embcli.formats.onnx import scaled
-from embcli.formats.onnx.graph import Tensor, read_graph
+from embcli.formats.onnx.graph import Graph, Tensor, read_graph
+from embcli.formats.onnx.heads import OutputLayer, find_output_layers
 from embcli.formats.onnx.lookups import Lookup, Scaling, find_lookups, find_scalings
 from embcli.formats.onnx.values import TensorStore, dtype_of, stored_size
 from embcli.storage.blob import Blob
@@ -29,6 +31,11 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     scalings = {tensor: each for tensor, each in scalings.items() if len(tensor.shape) == 2}
     factors = {part for each in scalings.values() for part in (each.scale, each.zero_point)}
     tables = {lookup.table: lookup for lookup in lookups}
+    by_input = [each for each in lookups if each.model_input]
+    by_tokens = [each for each in by_input if not re.fullmatch(_SIDE_INPUT, str(each.model_input))]
+    heads = _heads(model, by_tokens)
+    transposed = {each.table for each in tables.values() if each.transposed_as}
+    transposed |= {each.weights for each in heads if each.is_transposed} - tables.keys()
 
     tensors: dict[str, StoredTensor] = {}
     names: dict[Tensor, str] = {}
@@ -39,15 +46,31 @@ def read(file: Blob, options: OpenOptions) -> Contents:
         name = _name(tensor, lookup, scaling)
         # The two branches of an If may use one name for different tensors.
         names[tensor] = name = f"{name}#{len(tensors)}" if name in tensors else name
-        tensors[name] = _stored_tensor(store, tensor, lookup, scaling, options)
+        tensors[name] = _stored_tensor(
+            store, tensor, lookup, scaling, tensor in transposed, options
+        )
     if not tensors:
         raise _no_weights(file.name)
 
-    by_input = [each for each in lookups if each.model_input and each.table in names]
-    by_tokens = [each for each in by_input if not re.fullmatch(_SIDE_INPUT, str(each.model_input))]
-    looked_up = tuple(dict.fromkeys(names[each.table] for each in by_tokens))
-    token_tensor = looked_up[0] if len(looked_up) == 1 else None
-    return Contents("onnx", tensors, token_tensor=token_tensor, looked_up=looked_up)
+    def names_of(found: Iterable[Tensor]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(names[tensor] for tensor in found if tensor in names))
+
+    looked_up = names_of(each.table for each in by_tokens)
+    return Contents(
+        "onnx",
+        tensors,
+        token_tensor=looked_up[0] if len(looked_up) == 1 else None,
+        looked_up=looked_up,
+        heads=names_of(each.weights for each in heads),
+    )
+
+
+def _heads(model: Graph, by_tokens: list[Lookup]) -> list[OutputLayer]:
+    """The last layers that have an output for each row of a token table."""
+    shapes = [each.table.shape[:: -1 if each.transposed_as else 1] for each in by_tokens]
+    # Where a table is square, a layer that only gives hidden states has that many outputs too.
+    sizes = {rows for rows, width in shapes if rows != width}
+    return [layer for layer in find_output_layers(model) if layer.outputs in sizes]
 
 
 def _no_weights(name: str) -> EmbcliError:
@@ -69,10 +92,10 @@ def _stored_tensor(
     tensor: Tensor,
     lookup: Lookup | None,
     scaling: Scaling | None,
+    is_transposed: bool,
     options: OpenOptions,
 ) -> StoredTensor:
     shape, dtype, size = tensor.shape, dtype_of(tensor), stored_size(tensor)
-    is_transposed = bool(lookup and lookup.transposed_as)
     if scaling and not is_transposed:
         parts = filter(None, (scaling.scale, scaling.zero_point))
         return StoredTensor(

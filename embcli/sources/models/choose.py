@@ -15,6 +15,10 @@ from embcli.sources.models.layouts import ROLES, Role
 from embcli.sources.models.roles import TensorRoles, has_part, rule_for
 
 _BY_SIZE = "it has a row for each token"
+_WHY_NO_HEAD = {
+    "onnx": "no output comes from an unquantised linear layer with a value for each token",
+    "keras": "Keras does not mark one among its Dense layers",
+}
 
 
 class Choice(NamedTuple):
@@ -158,9 +162,22 @@ def _by_role(source: str, checkpoint: TensorRoles, role: Role) -> Choice:
     if candidates:
         return _single(source, checkpoint, candidates, role, option("tensor", role))
     if tables and model_config.ties_head(checkpoint.contents.config):
-        note("no output head is stored: the configuration ties it to the token table", source)
+        note(
+            f"{no_head(checkpoint.contents)}: the configuration ties it to the token table", source
+        )
         return _single(source, checkpoint, tables, role, "the head is tied to the token table")
+    if role == "head" and (why := _WHY_NO_HEAD.get(checkpoint.contents.format)):
+        raise NoChoiceError(
+            f"found no output head in {source}: {why}",
+            "Open the model that it was exported from, or name the layer's weights with "
+            f"{option('tensor')}. They may have a column, not a row, for each token.",
+        )
     raise _nothing_for(source, checkpoint, role)
+
+
+def no_head(contents: Contents) -> str:
+    """In a format whose heads embcli may miss, finding none does not show that there is none."""
+    return f"no output head {'is stored' if contents.heads is None else 'was found'}"
 
 
 def _by_name(source: str, checkpoint: TensorRoles, wanted: str) -> Choice:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.wording import byte_size
 from embcli.sources.models import comparing, layouts, model_config
-from embcli.sources.models.choose import token_candidates
+from embcli.sources.models.choose import no_head, token_candidates
 from embcli.sources.models.layouts import ROLES, Role
 from embcli.sources.models.model import weights_in
 from embcli.sources.models.roles import TensorRoles, has_part
@@ -121,7 +121,7 @@ def _tying(
         if stated and checkpoint.contents.format == "gguf":
             return Tying(True, "a GGUF decoder that stores no head uses its token table")
         by = "" if stated is None else "by the configuration; "
-        return Tying(stated, f"{by}no output head is stored")
+        return Tying(stated, by + no_head(checkpoint.contents))
     stored_heads = [head for head in map(checkpoint.tensor, heads) if head]
     if len(stored_heads) < len(heads):
         return Tying(None, "the head's shard is not here")

@@ -74,6 +74,8 @@ class TensorRoles:
 
     def heads(self, tables: Iterable[str]) -> list[str]:
         """Output heads for those token tables: by name, or else by having a row for each token."""
+        if self.contents.heads is not None:
+            return list(self.contents.heads)
         tables = set(tables)
         sizes = {rows for name in tables if (rows := self.rows(name)) is not None}
         named = [

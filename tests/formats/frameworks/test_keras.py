@@ -45,6 +45,10 @@ def test_the_optimisers_state_is_passed_over(name):
     assert len(shapes) == 3
 
 
+def test_asking_for_the_head_says_why_there_is_none():
+    run("lookup", KERAS_FILES / "3-text.keras", 0, "--tensor", "head").fails("does not mark one")
+
+
 def test_text_with_an_unknown_word():
     result = run("lookup", KERAS_FILES / "3-text.keras", "--text", "the dog 猫", "--format", "json")
     assert [row["id"] for row in result.json()] == [2, 1, 5]

@@ -68,6 +68,38 @@ def test_the_table_of_a_torch_export_is_the_one_that_reads_the_input(tmp_path):
     assert run("check", path).ok().err == ""
 
 
+class LanguageModel(torch.nn.Module):
+    """Two of its other layers also have 7 rows or 7 columns."""
+
+    def __init__(self, is_tied):
+        super().__init__()
+        self.table = torch.nn.Embedding(7, 4)
+        self.layers = torch.nn.Sequential(*(torch.nn.Linear(*n) for n in ((4, 7), (7, 4), (4, 7))))
+        if is_tied:
+            self.layers[2].weight = self.table.weight
+
+    def forward(self, ids):
+        return self.layers(self.table(ids)).log_softmax(-1)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(("shape", "folds"), [((2, 3), True), ((2, 3), False), ((3,), True)])
+def test_the_head_has_a_row_for_each_token_however_it_is_stored(tmp_path, is_tied, shape, folds):
+    model, ids, path = LanguageModel(is_tied), torch.zeros(shape, dtype=int), tmp_path / "m.onnx"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(model, (ids,), path, dynamo=False, do_constant_folding=folds)
+    assert same_bits(table_in(path, tensor="head"), model.layers[2].weight.detach())
+    assert same_bits(table_in(path), model.table.weight.detach())
+    assert f"tied head {'yes' if is_tied else 'no'}:" in " ".join(run("info", path).out.split())
+
+
+def test_an_inner_layer_with_a_row_for_each_token_is_no_head(saved):
+    nodes = [("Gather", "table input_ids", "x"), ("MatMul", "x a", "h"), ("MatMul", "h b", "y")]
+    path = saved(onnx_model(nodes, {"table": TABLE, "a": values(6, 7), "b": SCALES}))
+    run("lookup", path, 0, "--tensor", "head").fails("found no output head", "linear layer")
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64, ml_dtypes.bfloat16])
 @pytest.mark.parametrize("form", ["raw", "typed", "constant"])
 def test_every_way_to_store_values(saved, dtype, form):
