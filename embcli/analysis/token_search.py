@@ -18,16 +18,33 @@ _MOST_RANKED = 100_000
 def exact_matches(table: Table, query: str) -> list[int]:
     """The ID that the query spells, its token, then that token in another case or spacing."""
     is_id = re.fullmatch("0|[1-9][0-9]{0,17}", query) is not None
-    bare = query.strip()
-    cases = (bare, bare.lower(), bare.capitalize(), bare.upper())
-    forms = [query, *(space + case for case in cases for space in ("", " "))]
+    forms = [query, *(space + case for case in _cases(query) for space in ("", " "))]
     found = [int(query)] if is_id else []
     found += [row for ids in table.vocab.match(forms) for row in ids]
     return [row for row in dict.fromkeys(found) if row < table.rows]
 
 
-def pattern_of(query: str) -> str:
+def equivalent_pattern(table: Table, query: str) -> str:
+    """One regular expression for the tokens that `all_matches` finds, other cases included."""
+    pattern = _pattern_of(table, query)
+    missed = [
+        re.escape(case)
+        for case in _cases(query)
+        if not re.search(pattern, case) and any(table.vocab.match([case, f" {case}"]))
+    ]
+    return f"{pattern}|^ ?({'|'.join(missed)})$" if missed else pattern
+
+
+def _cases(query: str) -> list[str]:
+    bare = query.strip()
+    return list(dict.fromkeys((bare, bare.lower(), bare.capitalize(), bare.upper())))
+
+
+def _pattern_of(table: Table, query: str) -> str:
     """The query as a regular expression. One that is not valid stands for its own text."""
+    # `[PAD]` or `.` is a token first. As a pattern it would match most of the vocabulary.
+    if table.vocab.match([query])[0]:
+        return re.escape(query)
     try:
         re.compile(query)
     except (re.error, OverflowError, RecursionError):
@@ -40,18 +57,14 @@ def all_matches(table: Table, query: str, title_column: str | None = None) -> Id
 
     With `title_column`, that column of metadata is searched instead, in any letter case.
     """
-    exact = exact_matches(table, query)
-    # `[PAD]` or `.` is a token first. As a pattern it would match most of the vocabulary.
-    is_literal = bool(table.vocab.match([query])[0])
-    pattern = re.compile(
-        re.escape(query) if is_literal else pattern_of(query), re.IGNORECASE if title_column else 0
-    )
-    columns = table.row_metadata
-    chunks = (
-        _matching_titles(columns, title_column, table.rows, pattern)
-        if columns and title_column
-        else _matching_tokens(table, pattern)
-    )
+    exact, columns = exact_matches(table, query), table.row_metadata
+    if columns and title_column:
+        # A title such as "Price (USD)" is a valid pattern, but one that does not match the title.
+        pattern = re.compile(f"{_pattern_of(table, query)}|{re.escape(query)}", re.IGNORECASE)
+        chunks = _matching_titles(columns, title_column, table.rows, pattern)
+    else:
+        pattern = re.compile(_pattern_of(table, query))
+        chunks = _matching_tokens(table, pattern)
     ids, ranks = [np.empty(0, np.int32)], list[tuple[bool, int]]()
     for found in chunks:
         found = [(row, text) for row, text in found if row not in exact]

@@ -1,6 +1,7 @@
 """The questions that the terminal browser asks of a table. This is not public API."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,13 +15,17 @@ from embcli.api.items.given import Items
 from embcli.api.opening import SourceLike, source_of
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.matrix import LazyMatrix, Matrix
 from embcli.core.messages import option
+from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.source import Source
 
 NEIGHBORS_SHOWN = 10
+_METADATA_OPTIONS = ("metadata", "metadata_key")
+# These describe the rows of the table that was opened first, and not those of a position table.
+_ROW_OPTIONS = ("vocab", "tokenizer", "padding_idx", *_METADATA_OPTIONS)
 
 
 class RowDetails(NamedTuple):
@@ -44,8 +49,14 @@ class FindingRows(NamedTuple):
     code: str
     severity: str
     message: str
+    advice: str
     tensor: str | None
     ids: Ids  # those of its IDs that are rows
+
+
+class CheckedRows(NamedTuple):
+    findings: list[FindingRows]
+    not_checked: list[str]  # each tensor that was skipped, with the reason
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +66,7 @@ class Explorer:
     source: Source
     table: Table
     against: Source | None = None
+    other: Table | None = None  # the same table in `against`, if it has one
 
     @classmethod
     def open(
@@ -66,9 +78,26 @@ class Explorer:
             return cls(opened, table)
         from embcli.api.two_sources import Side
 
-        other = Side(against, options).open()
+        other = Side(against, {**options, **dict.fromkeys(_METADATA_OPTIONS)}).open()
         _require_same_width(table, other)
-        return cls(opened, table, other.source and replace(other.source, options=other.opened_with))  # type: ignore[arg-type]
+        return cls(opened, table, other.source, other)
+
+    @property
+    def options(self) -> OpenOptions:
+        """The options that open this table."""
+        return self.table.opened_with or self.source.options
+
+    @cached_property
+    def options_without_metadata(self) -> OpenOptions:
+        """For the commands that have no use for metadata."""
+        return _without_metadata(replace(self.source, options=self.options))
+
+    @cached_property
+    def check_options(self) -> OpenOptions:
+        """A model is checked whole, unless it was opened with `tensor`. Then only this table is."""
+        if self.source.options.tensor is None:
+            return _without_metadata(self.source)
+        return self.options_without_metadata
 
     @cached_property
     def title_column(self) -> str | None:
@@ -86,26 +115,21 @@ class Explorer:
         return self.source.tables
 
     def switched_to(self, tensor: str) -> "Explorer":
-        """Another table of the same source. `against` is dropped if it has no such table."""
-        table, against = self._table_named(tensor), None
-        for name in (tensor, table.origin.role) if self.against else ():
-            try:
-                _require_same_width(table, self.against.table(name, seed_is_used=True))  # type: ignore[union-attr]
-            except EmbcliError:
-                continue
-            against = replace(self.against, options=replace(self.against.options, tensor=name))  # type: ignore[type-var, union-attr]
-            break
-        return Explorer(self.source, table, against)
+        """Another table of the same source, beside the table of that name or role in `against`."""
+        table = _sibling_table(self.source, tensor)
+        if self.against:
+            for name in (tensor, table.origin.role):
+                with suppress(EmbcliError):
+                    if (other := _sibling_table(self.against, name)).dim == table.dim:
+                        return replace(self, table=table, other=other)
+        return replace(self, table=table, other=None)
 
-    def _table_named(self, tensor: str) -> Table:
-        """The metadata describes the first table's rows, and not those of a position table."""
-        source = self.source
-        if source.options.metadata is None:
-            return source.table(tensor)
-        bare = replace(source, options=replace(source.options, metadata=None, metadata_key=None))
-        described, table = source.table(), bare.table(tensor)
-        has_same_rows = table.rows == described.rows
-        return replace(table, row_metadata=described.row_metadata) if has_same_rows else table
+    def for_finding(self, finding: FindingRows) -> "Explorer":
+        """The table that the finding's IDs are rows of. Those of a head's bias are tokens."""
+        tensor, current = finding.tensor, self.table.origin.tensor
+        if tensor not in (None, current, *self.tables()):
+            tensor = self.source.table().origin.tensor
+        return self if tensor is None or tensor == current else self.switched_to(tensor)
 
     def rows(self, ids: Ids) -> list[RowDetails]:
         table = self.table
@@ -146,10 +170,7 @@ class Explorer:
 
     def pattern_for(self, query: str) -> str:
         """The `match=` that finds the same tokens as a search."""
-        import re
-
-        is_token = self.table.vocab.match([query])[0]
-        return re.escape(query) if is_token else token_search.pattern_of(query)
+        return token_search.equivalent_pattern(self.table, query)
 
     def ids_of_sentence(self, sentence: str) -> Ids:
         ids = Items.of(None, {"text": sentence}).batch(self.table).ids
@@ -161,20 +182,23 @@ class Explorer:
         """Every ID, the shortest row first."""
         return _compact(np.argsort(all_norms(self._scanned.matrix), kind="stable"))
 
-    def findings(self) -> list[FindingRows]:
+    def check(self) -> CheckedRows:
         from embcli.analysis.audit import CODES
         from embcli.api.check import check
 
-        return [
+        result = check(replace(self.source, options=self.check_options))
+        findings = [
             FindingRows(
                 each.code,
                 each.severity,
                 each.message,
+                each.advice,
                 each.tensor,
                 np.asarray(each.ids if CODES[each.code].ids_are_rows else [], np.int64),
             )
-            for each in check(self.source).findings
+            for each in result.findings
         ]
+        return CheckedRows(findings, result.not_checked)
 
     @property
     def is_matched(self) -> bool:
@@ -239,13 +263,15 @@ class Explorer:
             self.table, matrix=LazyMatrix(matrix.shape, matrix.dtype, matrix.for_scanning)
         )
 
-    @cached_property
+    @property
     def _other(self) -> Table:
         if self.against is None:
             raise EmbcliError(
                 f"there is no table to compare with: pass {option('against', 'OTHER')}"
             )
-        return self.against.table(seed_is_used=True)
+        if self.other is None:
+            raise EmbcliError(f"{self.against.name} has no table like this one to compare with")
+        return self.other
 
     @cached_property
     def _partners(self) -> NDArray[Any]:
@@ -258,6 +284,36 @@ class Explorer:
         )
         partners[matching.ids_b] = matching.ids_a
         return partners
+
+
+def _sibling_table(source: Source, tensor: str) -> Table:
+    """Another table of the source. Only a head and its token table share their `_ROW_OPTIONS`."""
+    if not source.options.stated().keys() & _ROW_OPTIONS:
+        return source.table(tensor, seed_is_used=True)
+    first = source.table(seed_is_used=True)
+    table = _table_without(replace(source, options=replace(source.options, tensor=tensor)))
+    roles = {first.origin.role, table.origin.role}
+    is_same_tensor = first.origin.tensor == table.origin.tensor
+    if is_same_tensor or (roles == {"token", "head"} and first.rows == table.rows):
+        return source.table(tensor, seed_is_used=True)
+    return table
+
+
+def _without_metadata(source: Source) -> OpenOptions:
+    if source.options.metadata is None:
+        return source.options
+    return _table_without(source, _METADATA_OPTIONS).opened_with or source.options
+
+
+def _table_without(source: Source, names: Sequence[str] = _ROW_OPTIONS) -> Table:
+    """Also leaves out the options that then have no use, such as the encoding of the metadata."""
+    kept = {name: value for name, value in source.options.stated().items() if name not in names}
+    try:
+        return replace(source, options=OpenOptions(**kept)).table(seed_is_used=True)
+    except UnusedOptionError as error:
+        if error.name not in kept:
+            raise
+        return _table_without(source, [*names, error.name])
 
 
 def _require_same_width(table: Table, other: Table) -> None:

@@ -4,20 +4,20 @@ import re
 from collections.abc import Callable
 from typing import Literal
 
-from rich.cells import chop_cells
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
 from textual.containers import Horizontal
 from textual.message import Message
 
-from embcli.api.browsing import NEIGHBORS_SHOWN, Explorer, FindingRows
-from embcli.browser import drawing
+from embcli.api.browsing import NEIGHBORS_SHOWN, CheckedRows, Explorer
+from embcli.browser import drawing, shell
 from embcli.browser.listings import Invocation, Listing
 from embcli.browser.menus import Entry, Menu, keys_menu
 from embcli.browser.panes import ListPane, Pane
 from embcli.browser.session import Session
 from embcli.core.escapes import visible
+from embcli.core.messages import as_flags
 
 _HINTS = "/ search  Enter follow  Tab neighbours  Esc back  s sort  ? keys  q quit"
 _LINES_ABOVE_ROWS = 2
@@ -82,10 +82,9 @@ class Browser(App[None]):
         }
         self._typed = ""
         self._prompt: Literal["search", "sentence"] | None = None
-        self._findings: list[FindingRows] | None = None
         self._finding_place = 0
         self.session = Session(
-            Listing(explorer, started.tensor),
+            Listing(explorer),
             lambda action: self.post_message(_FromWorker(action)),
             self.redraw,
         )
@@ -103,7 +102,7 @@ class Browser(App[None]):
         self.session.close()
 
     def on_resize(self) -> None:
-        self.redraw()
+        self.call_after_refresh(self.redraw)  # Until then, `size` is the old one.
 
     def on__from_worker(self, message: _FromWorker) -> None:
         message.action()
@@ -126,14 +125,15 @@ class Browser(App[None]):
             await super().on_event(event)
 
     def redraw(self) -> None:
-        self._panes["command"].styles.height = min(len(self._command_lines(self.size.width, 0)), 4)
-        self._panes["status"].styles.height = min(len(self._status_lines(self.size.width, 0)), 3)
+        width, height = self.size
+        for name, lines in (("command", self._command_lines), ("status", self._status_lines)):
+            self._panes[name].styles.height = len(lines(width, max(height // 4, 1)))
         for pane in self._panes.values():
             pane.redraw()
 
     @property
-    def command(self) -> str:
-        """The command that prints what is on the screen."""
+    def command(self) -> list[str]:
+        """The words after `embcli` in the command that prints what is on the screen."""
         session, row = self.session, self.session.selected_id
         if session.is_among_neighbors and row in session.rows:
             return session.listing.neighbors_command(self._started, row, session.rows[row].text)
@@ -218,15 +218,12 @@ class Browser(App[None]):
         self.session.go_to_match(step, is_relative=True)
 
     def action_sort_by_norm(self) -> None:
-        self.session.is_among_neighbors = False
         self.session.sort_by_norm()
 
     def action_sort_by_distance(self) -> None:
-        self.session.is_among_neighbors = False
         self.session.sort_by_distance()
 
     def action_all_rows(self) -> None:
-        self.session.is_among_neighbors = False
         self.session.go_to_row(self.session.selected_id or 0)
 
     def action_keys(self) -> None:
@@ -245,25 +242,32 @@ class Browser(App[None]):
         self.session.list_tables(offer)
 
     def action_findings(self) -> None:
-        def offer(findings: list[FindingRows]) -> None:
+        explorer = self.session.explorer
+        subject = "this table" if explorer.source.options.tensor else explorer.source.name
+
+        def offer(checked: CheckedRows) -> None:
+            findings = checked.findings
+
             def choose(place: int) -> None:
                 self._finding_place = place
-                self.session.show_finding(findings[place])
+                if place < len(findings):
+                    self.session.show_finding(findings[place])
 
-            self._findings = findings
             entries = [
-                Entry(f"{each.severity:<8}{each.code}  {each.tensor or ''}", each.message)
+                Entry(
+                    f"{each.severity:<8}{each.code}  {each.tensor or ''}",
+                    f"{as_flags(each.message)}. {as_flags(each.advice)}",
+                )
                 for each in findings
             ]
+            entries += [Entry("not checked", as_flags(why)) for why in checked.not_checked]
             if entries:
-                self._ask(Menu("Findings", entries, self._finding_place), choose)
+                place = min(self._finding_place, len(entries) - 1)
+                self._ask(Menu(f"Findings in {subject}", entries, place), choose)
             else:
-                self.session.say("The audit found nothing.")
+                self.session.say(f"The audit found nothing in {subject}.")
 
-        if self._findings is None:
-            self.session.list_findings(offer)
-        else:
-            offer(self._findings)
+        self.session.check(offer)
 
     def _ask(self, menu: Menu, chosen: Callable[[int], None]) -> None:
         self.session.is_among_neighbors = False
@@ -300,8 +304,9 @@ class Browser(App[None]):
         if session.scan_status:
             return [Text(visible(f"{session.scan_status}  (Esc stops it)"), "yellow")]
         if session.message:
-            return drawing.wrapped(session.message, width, "yellow")
+            return drawing.cut_to(drawing.wrapped(session.message, width, "yellow"), height, width)
         return [Text(_HINTS, "dim")]
 
     def _command_lines(self, width: int, height: int) -> list[Text]:
-        return [Text(line, "bold") for line in chop_cells(f"$ {self.command}", max(width, 2))]
+        lines = shell.command_lines(["embcli", *self.command], width)
+        return drawing.cut_to([Text(line, "bold") for line in lines], height, width)

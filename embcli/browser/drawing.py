@@ -35,6 +35,14 @@ def wrapped(text: str, width: int, style: str = "") -> list[Text]:
     return [Text(line, style) for line in lines]
 
 
+def cut_to(lines: list[Text], height: int, width: int) -> list[Text]:
+    """No more lines than that. An ellipsis shows that some are missing."""
+    if len(lines) <= height or height < 1:
+        return lines
+    last = lines[height - 1]
+    return [*lines[: height - 1], Text(fitted(f"{last.plain} …", width), last.style)]
+
+
 def token_label(text: str | None) -> str:
     return "" if text is None else display(text)
 
@@ -62,7 +70,7 @@ class RowColumns(NamedTuple):
     def fitting(
         cls, explorer: Explorer, width: int, scale: float, has_colour: bool
     ) -> "RowColumns":
-        table, has_distance = explorer.table, explorer.against is not None
+        table, has_distance = explorer.table, explorer.other is not None
         id_width = max(2, len(str(table.rows - 1)))
         room = width - id_width - 4 - (_NUMBER_WIDTH + 1) * (1 + has_distance)
         token = min(max(room // 2, 8), 30) if len(table.vocab) else _MARK_WIDTH
@@ -173,7 +181,7 @@ def header(explorer: Explorer, width: int) -> Text:
     parts = [f"{table.rows:,} x {table.dim:,} {table.dtype}"]
     parts += ["random and untrained"] * table.is_fresh
     parts += [str(origin.tensor)] * (len(explorer.source.tensors) > 1) + [origin.source]
-    parts += [f"against {explorer.against.name}"] if explorer.against else []
+    parts += [f"against {explorer.against.name}"] if explorer.against and explorer.other else []
     return Text(fitted(visible(" " + "  ".join(parts)), width), "reverse")
 
 

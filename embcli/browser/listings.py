@@ -1,26 +1,22 @@
 """What the list on the screen holds, and the embcli command that prints the same."""
 
-import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from embcli.api.browsing import Explorer, FindingRows
+from embcli.browser.shell import option_words, path_word, source_option_words
 from embcli.core.dtypes import Ids
-from embcli.core.escapes import hex_escape
 
 Kind = Literal["all", "norm", "distance", "matches", "sentence", "finding"]
 
 
 class Invocation(NamedTuple):
-    """How the browser was started, as words of a command line."""
+    """The sources that the browser was started with, as they were typed."""
 
     source: str
-    options: Sequence[str] = ()  # those that open the source, except --tensor
-    tensor: str | None = None
     against: str | None = None
 
 
@@ -29,11 +25,11 @@ class Listing:
     """Some rows of one table, in some order."""
 
     explorer: Explorer
-    tensor: str | None  # the value of --tensor that gives this table
     kind: Kind = "all"
     order: NDArray[Any] | None = field(default=None, repr=False)  # None is every row, by ID
     is_reversed: bool = False
-    query: str = ""  # a search's pattern, or the sentence
+    query: str = ""  # what was typed: a search, or a sentence
+    pattern: str = ""  # the value of --match that finds what the search does
     finding: FindingRows | None = None
 
     def __len__(self) -> int:
@@ -57,63 +53,43 @@ class Listing:
             "sentence": f"Tokens of: {self.query}",
         }[self.kind]
 
-    def command(self, started: Invocation, top: int, height: int) -> str:
-        stop = min(top + height, len(self))
+    def command(self, started: Invocation, top: int, height: int) -> list[str]:
+        """The words after `embcli`."""
+        explorer, source = self.explorer, path_word(started.source)
+        stop, options = min(top + height, len(self)), source_option_words(explorer.options)
         if self.kind == "distance" and started.against:
-            sources = [_argument(started.against), _argument(started.source)]
-            return self._line(started, "diff", [*sources, "--top", str(stop)])
-        source, limit = _argument(started.source), ["--limit", str(stop)]
+            sources = [path_word(started.against), source]
+            return ["diff", *sources, "--top", str(stop), *self._diff_options()]
         if self.kind == "sentence":
-            return self._line(started, "lookup", [source, "--text"], last=self.query)
+            if self.query.startswith("-"):
+                return ["lookup", source, "--text", *options, "--", self.query]
+            return ["lookup", source, "--text", self.query, *options]
         if self.kind == "finding":
-            return command_line("check", source, *started.options, *_tensor(started.tensor))
-        if self.kind == "matches" and (self.query.isdigit() or self.explorer.title_column):
+            return ["check", source, *source_option_words(explorer.check_options)]
+        if self.kind == "norm":
+            choice = ["--sort", "norm", *["--reverse"] * self.is_reversed, "--limit", str(stop)]
+        elif self.kind != "matches":
+            choice = ["--rows", f"{top}:{stop}"]
+        elif self.query.isdigit() or not len(explorer.table.vocab):
             # --match finds neither IDs nor titles.
-            rows = ",".join(map(str, self.ids(top, stop).tolist())) or "0"
-            return self._line(started, "show-table", [source, "--rows", rows, "--norm"])
-        choice = {
-            "norm": ["--sort", "norm", *["--reverse"] * self.is_reversed, *limit],
-            "matches": option_words("--match", self.query),
-        }.get(self.kind, ["--rows", f"{top}:{stop}"])
-        return self._line(started, "show-table", [source, *choice, "--norm"])
+            rows = ",".join(map(str, self.ids(top, stop).tolist()))
+            choice = ["--rows", rows] if rows else ["--limit", "0"]
+        else:
+            choice = option_words("--match", self.pattern or self.query)
+        return ["show-table", source, *choice, "--norm", *options]
 
-    def neighbors_command(self, started: Invocation, row: int, text: str | None) -> str:
-        source, vocab = _argument(started.source), self.explorer.table.vocab
+    def neighbors_command(self, started: Invocation, row: int, text: str | None) -> list[str]:
+        vocab, query = self.explorer.table.vocab, ["--ids", str(row)]
         # A word is easier to learn from than an ID, but only if it can mean no other row.
         if text and text.strip().isalpha() and vocab.match([text])[0] == (row,):
-            return self._line(started, "neighbors", [source, text])
-        return self._line(started, "neighbors", [source, "--ids", str(row)])
+            query = [text]
+        options = source_option_words(self.explorer.options)
+        return ["neighbors", path_word(started.source), *query, *options]
 
-    def _line(
-        self, started: Invocation, command: str, words: list[str], last: str | None = None
-    ) -> str:
-        options = [*started.options, *_tensor(self.tensor)]
-        if last is not None and last.startswith("-"):
-            return command_line(command, *words, *options, "--", last)
-        return command_line(command, *words, *([] if last is None else [last]), *options)
-
-
-def option_words(flag: str, value: str) -> list[str]:
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
-
-
-def command_line(*words: str) -> str:
-    return " ".join(["embcli", *map(_quoted, words)])
-
-
-def _tensor(name: str | None) -> list[str]:
-    return option_words("--tensor", name) if name else []
-
-
-def _argument(path: str) -> str:
-    return f"./{path}" if path.startswith("-") else path
-
-
-def _quoted(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    # The $'...' form of bash and zsh writes a control character without sending it to the screen.
-    escaped = (
-        each if each.isprintable() and each not in "\\'" else hex_escape(each) for each in word
-    )
-    return f"$'{''.join(escaped)}'"
+    def _diff_options(self) -> list[str]:
+        options, other = self.explorer.options_without_metadata, self.explorer.other
+        theirs = other.opened_with.tensor if other and other.opened_with else None
+        if theirs is None or options.tensor is None or options.tensor == theirs:
+            return source_option_words(options)
+        tensors = [*option_words("--tensor-a", theirs), *option_words("--tensor-b", options.tensor)]
+        return [*tensors, *source_option_words(replace(options, tensor=None))]

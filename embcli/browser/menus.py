@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
-from embcli.browser.drawing import fitted, selected, wrapped
+from embcli.browser.drawing import cut_to, fitted, selected, wrapped
 from embcli.browser.panes import Cursor, Pane
 from embcli.core.escapes import visible
 
@@ -52,7 +52,7 @@ class Menu(ModalScreen[int | None]):
         Binding("escape,question_mark", "dismiss(None)"),
         Binding("q", "app.quit"),
     ]
-    _DETAIL_LINES = 4
+    _DETAIL_LINES = 7
 
     def __init__(self, title: str, entries: Sequence[Entry], place: int | None = 0) -> None:
         """With no `place` there is nothing to choose, and the entries are only read."""
@@ -80,7 +80,8 @@ class Menu(ModalScreen[int | None]):
         for place in self._cursor.window(len(self._entries), max(1, height - 1 - self._below)):
             line = Text(fitted(visible(self._entries[place].line), width - 1))
             lines.append(selected(line, self._is_a_choice and place == chosen))
-        return [*lines, Text(), *wrapped(self._entries[chosen].details, width, "dim")]
+        details = wrapped(self._entries[chosen].details, width, "dim")
+        return [*lines, Text(), *cut_to(details, height - len(lines) - 1, width)]
 
 
 def keys_menu() -> Menu:

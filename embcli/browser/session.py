@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.api.browsing import Explorer, FindingRows, NearRow, RowDetails
-from embcli.browser.listings import Listing
+from embcli.api.browsing import CheckedRows, Explorer, FindingRows, NearRow, RowDetails
+from embcli.browser.listings import Kind, Listing
 from embcli.browser.panes import Cursor
 from embcli.browser.workers import Job, Post, Worker
 from embcli.core.dtypes import Ids
@@ -21,6 +21,15 @@ _MOST_STEPS_BACK = 200
 _MOST_NEIGHBOR_LISTS = 1000
 
 
+class _Place(NamedTuple):
+    """What Esc goes back to."""
+
+    listing: Listing
+    cursor: Cursor
+    neighbor_cursor: Cursor
+    is_among_neighbors: bool = False
+
+
 class Session:
     def __init__(self, listing: Listing, post: Post, redraw: Callable[[], None]) -> None:
         self.listing, self.cursor = listing, Cursor()
@@ -31,11 +40,12 @@ class Session:
         self.matches: Listing | None = None  # of the last search
         self._match_place = 0
         self._redraw = redraw
-        self._history: list[tuple[Listing, Cursor]] = []
+        self._history: list[_Place] = []
         self._neighbors: dict[tuple[Explorer, int], list[NearRow]] = {}
         self._neighbors_asked_for: tuple[Explorer, int] | None = None
         self._rows_asked_for: set[int] = set()
         self._sorted: dict[tuple[Explorer, str], Listing] = {}
+        self._checked: dict[str | None, CheckedRows] = {}  # by tensor; None is the whole model
         self._reader, self._searcher, self.scanner, self._matcher = (
             Worker(post, self.say) for _ in range(4)
         )
@@ -83,17 +93,21 @@ class Session:
 
     def show(self, listing: Listing, place: int = 0, remember: bool = True) -> None:
         if remember:
-            self._history = [*self._history[-_MOST_STEPS_BACK:], (self.listing, self.cursor)]
+            here = _Place(self.listing, self.cursor, self.neighbor_cursor, self.is_among_neighbors)
+            self._history = [*self._history[-_MOST_STEPS_BACK:], here]
         cursor = Cursor(place)
         cursor.top = max(0, place - 5)
-        self._enter(listing, cursor)
+        self._enter(_Place(listing, cursor, Cursor()))
 
     def go_back(self) -> None:
         if self._history:
-            self._enter(*self._history.pop())
+            self._enter(self._history.pop())
+        else:
+            self.is_among_neighbors = False
+            self._redraw()
 
     def go_to_row(self, row: int, remember: bool = True) -> None:
-        self.show(Listing(self.explorer, self.listing.tensor), row, remember)
+        self.show(Listing(self.explorer), row, remember)
 
     def move_to(self, place: int) -> None:
         self.cursor.move_to(place, len(self.listing))
@@ -147,10 +161,10 @@ class Session:
 
     def search(self, query: str, then: Callable[[], None] | None = None) -> None:
         """List the matches of a query: the exact ones at once, and the others later."""
-        explorer, tensor = self.explorer, self.listing.tensor
+        explorer = self.explorer
 
         def list_them(pattern: str, ids: Ids) -> None:
-            self.matches = Listing(explorer, tensor, "matches", ids, query=pattern)
+            self.matches = Listing(explorer, "matches", ids, query=query, pattern=pattern)
             if self.listing.kind == "matches":
                 self.show(self.matches, min(self.cursor.place, max(len(ids) - 1, 0)), False)
 
@@ -168,9 +182,7 @@ class Session:
             self.scanner.start("searching", lambda job: explorer.matches(query), have_all)
 
         self.matches, self._match_place = None, 0
-        self.show(
-            Listing(explorer, tensor, "matches", np.empty(0, np.int64), query=query), 0, False
-        )
+        self.show(Listing(explorer, "matches", np.empty(0, np.int64), query=query), 0, False)
         self.scanner.start(
             "searching",
             lambda job: (explorer.pattern_for(query), explorer.exact_matches(query)),
@@ -189,11 +201,11 @@ class Session:
         self.say(f"Match {self._match_place + 1:,}; n goes to the next, and N back.")
 
     def show_sentence(self, sentence: str) -> None:
-        explorer, tensor = self.explorer, self.listing.tensor
+        explorer = self.explorer
         self._scan(
             "splitting",
             lambda: Listing(
-                explorer, tensor, "sentence", explorer.ids_of_sentence(sentence), query=sentence
+                explorer, "sentence", explorer.ids_of_sentence(sentence), query=sentence
             ),
             self.show,
         )
@@ -212,23 +224,28 @@ class Session:
 
     def switch_to(self, tensor: str) -> None:
         explorer = self.explorer
-        self._scan("opening", lambda: Listing(explorer.switched_to(tensor), tensor), self.show)
+        self._scan("opening", lambda: Listing(explorer.switched_to(tensor)), self.show)
 
-    def list_findings(self, choose: Callable[[list[FindingRows]], None]) -> None:
-        self._scan("checking", self.explorer.findings, choose)
+    def check(self, then: Callable[[CheckedRows], None]) -> None:
+        explorer = self.explorer
+        tensor = explorer.source.options.tensor and explorer.table.origin.tensor
+
+        def keep(checked: CheckedRows) -> None:
+            self._checked[tensor] = checked
+            then(checked)
+
+        if tensor in self._checked:
+            then(self._checked[tensor])
+        else:
+            self._scan("checking", explorer.check, keep)
 
     def show_finding(self, finding: FindingRows) -> None:
-        here = self.listing
+        here = self.explorer
 
         def rows_of_finding() -> Listing:
-            explorer, tensor = here.explorer, here.tensor
-            if (
-                finding.tensor != explorer.table.origin.tensor
-                and finding.tensor in explorer.tables()
-            ):
-                explorer, tensor = explorer.switched_to(str(finding.tensor)), finding.tensor
+            explorer = here.for_finding(finding) if len(finding.ids) else here
             ids = finding.ids[(finding.ids >= 0) & (finding.ids < explorer.table.rows)]
-            return Listing(explorer, tensor, "finding", ids, finding=finding)
+            return Listing(explorer, "finding", ids, finding=finding)
 
         def show_if_any(listing: Listing) -> None:
             if len(listing):
@@ -238,8 +255,8 @@ class Session:
 
         self._scan("opening", rows_of_finding, show_if_any)
 
-    def _sort(self, kind: Any, order: Callable[[], Any]) -> None:
-        explorer, tensor = self.explorer, self.listing.tensor
+    def _sort(self, kind: Kind, order: Callable[[], Any]) -> None:
+        explorer = self.explorer
 
         def keep(listing: Listing) -> None:
             self._sorted[explorer, kind] = listing
@@ -248,15 +265,15 @@ class Session:
         if (explorer, kind) in self._sorted:
             self.show(self._sorted[explorer, kind])
         else:
-            self._scan("sorting", lambda: Listing(explorer, tensor, kind, order()), keep)
+            self._scan("sorting", lambda: Listing(explorer, kind, order()), keep)
 
     def _scan(self, title: str, work: Callable[[], Any], done: Callable[[Any], None]) -> None:
         self.scanner.start(title, lambda job: work(), done)
         self._redraw()
 
-    def _enter(self, listing: Listing, cursor: Cursor) -> None:
-        is_another_table = listing.explorer is not self.explorer
-        self.listing, self.cursor, self.neighbor_cursor = listing, cursor, Cursor()
+    def _enter(self, place: _Place) -> None:
+        is_another_table = place.listing.explorer is not self.explorer
+        self.listing, self.cursor, self.neighbor_cursor, self.is_among_neighbors = place
         if is_another_table:
             self.scale = None
             self._forget_rows()
@@ -265,7 +282,7 @@ class Session:
 
     def _start_matching(self) -> None:
         explorer = self.explorer
-        if explorer.against and not explorer.is_matched:
+        if explorer.other is not None and not explorer.is_matched:
             self._matcher.start(
                 "matching rows", lambda job: explorer.match_rows(), lambda _: self._forget_rows()
             )

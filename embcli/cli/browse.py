@@ -6,7 +6,6 @@ from typing import Annotated
 from embcli.cli.flags.declare import keywords, value
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.core.errors import EmbcliError, require_extra
-from embcli.core.messages import flag_of
 from embcli.core.urls import shown_name
 
 
@@ -36,23 +35,10 @@ def command(
     require_extra("textual", "browse", "browse")
     from embcli.api.browsing import Explorer
     from embcli.browser.app import Browser
-    from embcli.browser.listings import Invocation, option_words
+    from embcli.browser.listings import Invocation
 
-    options = keywords(source_flags)
-    explorer = Explorer.open(source, options, against)
-    words = [
-        word
-        for name, given in options.items()
-        if name != "tensor" and given is not None and given is not False
-        for word in (
-            [flag_of(name)]
-            if given is True
-            else option_words(flag_of(name), shown_name(str(given)))
-        )
-    ]
-    started = Invocation(
-        shown_name(source), words, source_flags.tensor, against and shown_name(against)
-    )
+    explorer = Explorer.open(source, keywords(source_flags), against)
+    started = Invocation(shown_name(source), against and shown_name(against))
     # A search runs Python code on another thread. With this, a key waits 0.5 ms for it, not 5.
     sys.setswitchinterval(0.0005)
     browser = Browser(explorer, started)

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shlex
 import subprocess
 import threading
 
@@ -13,7 +12,8 @@ from rich.cells import cell_len
 
 from embcli.api.browsing import Explorer
 from embcli.browser.app import Browser
-from embcli.browser.listings import Invocation, command_line
+from embcli.browser.listings import Invocation
+from embcli.browser.shell import command_lines
 from embcli.core.matrix import Matrix
 from embcli.core.table import Table
 from embcli.sources.source import Source
@@ -56,7 +56,7 @@ class User:
         return self.session.listing.ids(0, count).tolist()
 
     def ids_from_the_footer(self):
-        header, *rows = run(*shlex.split(self.browser.command)[1:], "--format", "tsv").tsv()
+        header, *rows = run(*self.browser.command, "--format", "tsv").tsv()
         return [int(row[header.index("id")]) for row in rows]
 
 
@@ -84,10 +84,11 @@ def test_the_first_screen_and_moving(path):
             await user.press(*keys)
             assert user.session.selected_id == row
             assert row in user.ids_from_the_footer()
-        for width, height in ((120, 40), (40, 12), (80, 24)):
+        for width, height in ((40, 12), (200, 40), (80, 24)):
             await user.pilot.resize_terminal(width, height)
             await user.press()
             assert {cell_len(line) for line in user.lines} == {width}
+            assert user.lines[-1].strip()
         await user.press("?")
         assert "sort by norm" in user.screen
 
@@ -103,6 +104,10 @@ def test_search_puts_an_exact_match_first(path):
         assert (user.session.selected_id, len(user.session.listing)) == (8, 300)
         await user.press("n")
         assert user.session.selected_id == 7
+        for query in ("King", "299", "999"):
+            await user.press("/", *query)
+            assert sorted(user.listed(300)) == sorted(user.ids_from_the_footer()), query
+            await user.press("escape")
         for query, row in (("7", 7), ("^w28.$", 290), ("[bold", 2), ("KING", 8)):
             await user.press("/", *query, "enter")
             assert user.session.selected_id == row, query
@@ -122,12 +127,14 @@ def test_walking_to_neighbours_and_back(path):
         await user.press("/", *"king", "enter")
         await user.press("tab", "j")
         assert [row.id for row in user.session.neighbors] == nearest
-        assert user.browser.command.endswith("table.safetensors' king")
+        assert user.lines[-1].rstrip().endswith(" king")
         assert user.ids_from_the_footer() == nearest
         await user.press("enter")
         assert user.session.selected_id == nearest[1]
         await user.press("escape")
-        assert user.session.selected_id == 8
+        assert (user.session.selected_id, user.session.neighbor_cursor.place) == (8, 1)
+        await user.press("escape")
+        assert user.browser.command[0] == "show-table"
 
     browse(path, script)
 
@@ -157,7 +164,7 @@ def test_findings_lead_to_their_rows_in_any_table(tmp_path):
         await user.press("m")
         await user.press("j", "enter")
         assert "lm_head.weight" in user.lines[0]
-        assert user.browser.command.endswith("--tensor lm_head.weight")
+        assert user.browser.command[-2:] == ["--tensor", "lm_head.weight"]
         await user.press("escape")
         assert "embed_tokens.weight" in user.lines[0]
         await user.press("c")
@@ -166,6 +173,63 @@ def test_findings_lead_to_their_rows_in_any_table(tmp_path):
         assert (user.listed(), "lm_head.weight" in user.lines[0]) == ([12], True)
 
     browse(tmp_path / "model.pt", script)
+
+
+def test_with_a_tensor_named_the_findings_are_those_of_the_table_on_the_screen(tmp_path, write):
+    path, items = tmp_path / "model.pt", torch.tensor(VALUES + 1)
+    items[12] = torch.nan
+    users = torch.tensor(np.random.default_rng(1).normal(size=VALUES.shape))
+    torch.save({"user.weight": users, "item.weight": items}, path)
+    options = {
+        "tensor": "user.weight",
+        "vocab": str(write("users.txt", "\n".join([*TOKENS[1:], "z"]))),
+    }
+
+    async def script(user):
+        await user.press("c")
+        assert "found nothing in this table" in user.screen
+        await user.press("m")
+        await user.press("j", "enter")
+        assert "kingdom" not in user.screen  # The vocabulary is that of the users.
+        await user.press("c")
+        await user.press("enter")
+        assert user.listed() == [12]
+        assert user.browser.command == ["check", str(path), "--tensor", "item.weight"]
+
+    browse(path, script, explorer=Explorer.open(path, options))
+
+
+def test_each_table_gets_the_options_that_fit_it(tmp_path, write):
+    old, new, bias = tmp_path / "old.pt", tmp_path / "new.pt", torch.zeros(300)
+    table, positions, bias[250] = torch.tensor(VALUES + 1), torch.tensor(VALUES[1:9]), torch.nan
+    torch.save({"wte.weight": table[:299] + 1}, old)
+    head = {"lm_head.weight": -table, "lm_head.bias": bias}
+    torch.save({"wte.weight": table, "wpe.weight": positions, **head}, new)
+    titles = write("titles.csv", "title\n" + "doc\n" * 300)
+    options = {"padding_idx": 200, "metadata": str(titles), "encoding": "latin-1"}
+
+    async def switch_to(user, tensor):
+        await user.press("m")
+        await user.press(*"g" + "j" * list(user.session.explorer.tables()).index(tensor), "enter")
+        assert tensor in user.lines[0]
+
+    async def script(user):
+        await switch_to(user, "wpe.weight")
+        assert user.ids_from_the_footer() == list(range(8))
+        assert "moved" not in user.screen
+        await user.press("c")
+        await user.press("enter")
+        assert (user.listed(), "wte.weight" in user.lines[0]) == ([250], True)
+        assert "lm_head.bias" in run(*user.browser.command).out
+        await user.press("d")
+        assert "Rows that went furthest" in run(*user.browser.command).out
+
+    browse(new, script, against=old, explorer=Explorer.open(new, options, old))
+
+
+def test_a_title_is_found_even_if_it_reads_as_a_pattern():
+    explorer = Explorer.open(VALUES[:3], {"metadata": {"title": ["a", "Price (USD)", "c++"]}})
+    assert explorer.matches("price (usd)").tolist() == [1]
 
 
 def test_against_shows_how_far_each_row_moved(path, tmp_path):
@@ -179,7 +243,7 @@ def test_against_shows_how_far_each_row_moved(path, tmp_path):
         await user.press("d")
         assert user.listed(2) == [269, 279]
         assert ["5.0000" in user.lines[3], "3.0000" in user.lines[4]] == [True, True]
-        assert shlex.split(user.browser.command)[1:4] == ["diff", str(path), str(after)]
+        assert user.browser.command[:3] == ["diff", str(path), str(after)]
 
     browse(after, script, against=path)
 
@@ -205,7 +269,7 @@ def test_documents_go_by_their_titles():
         await user.press("slash", *"REFUND")
         assert "How do I get a refund" in user.screen
         assert "I forgot my password" not in user.screen
-        assert {"13", "16"} <= set(shlex.split(user.browser.command)[4].split(","))
+        assert {"13", "16"} <= set(user.browser.command[3].split(","))
 
     explorer = Explorer.open("sample:documents", {"metadata": "sample:titles"})
     browse("sample:documents", script, explorer=explorer)
@@ -253,9 +317,11 @@ def test_keys_never_wait_for_a_scan_and_esc_stops_it(monkeypatch):
 
 
 @pytest.mark.parametrize("word", ["it's", "a b", "$(touch x)", "\x1b[31m'\\", "猫\n", "!x", ""])
-def test_the_shell_reads_the_footer_back_as_it_was(word, tmp_path):
-    line = command_line(word)
-    assert line.isprintable()
-    script = f'embcli() {{ printf %s "$1"; }}; {line}'
+@pytest.mark.parametrize(("repeats", "width"), [(1, 200), (1, 20), (30, 41)])
+def test_the_shell_reads_the_footer_back_as_it_was(word, repeats, width, tmp_path):
+    words = [word * repeats, "--rows", "x" * 45, word]
+    lines = command_lines(["embcli", *words], width)
+    assert all(line.isprintable() and cell_len(line) <= width for line in lines)
+    script = 'embcli() { printf "%s|" "$@"; };' + "\n".join(lines).removeprefix("$")
     echoed = subprocess.run(["bash", "-c", script], capture_output=True, check=True, cwd=tmp_path)
-    assert echoed.stdout.decode() == word
+    assert echoed.stdout.decode().split("|")[:-1] == words
