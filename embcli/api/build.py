@@ -68,7 +68,7 @@ class BuildResult(ReportResult):
         return save_report.built(self)
 
 
-@library_function(OpenOptions)
+@library_function(OpenOptions, uses_metadata=True)
 def build(
     source: SourceLike,
     output: PathName,

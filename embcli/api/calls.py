@@ -20,7 +20,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args,
 
 import numpy as np
 
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.wording import listed
 from embcli.storage.open_files import tracking_inputs
@@ -51,9 +51,13 @@ _PLAIN_TYPES = {
 
 
 def library_function(
-    *groups: Any,
+    *groups: Any, uses_metadata: bool = False
 ) -> Callable[[Callable[Parameters, Answer]], Callable[Parameters, Answer]]:
-    """`groups` are dataclasses, whose fields the function takes as `**options`."""
+    """`groups` are dataclasses, whose fields the function takes as `**options`.
+
+    Any source can be opened with metadata, but only some functions show or keep it. The others
+    refuse those options.
+    """
 
     def decorate(function: Callable[Parameters, Answer]) -> Callable[Parameters, Answer]:
         signature = _with_groups(inspect.signature(function), groups)
@@ -66,6 +70,8 @@ def library_function(
                 if value is not signature.parameters[name].default:
                     keywords[name] = _as_plain_value(name, value)
                     _check(name, keywords[name], signature.parameters[name].annotation)
+                if name.startswith("metadata") and not uses_metadata:
+                    reject_unused({name: value}, "the answer has no place for its columns")
             with tracking_inputs(), _default_torch_modes():
                 return function(*arguments, **keywords)
 

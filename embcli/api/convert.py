@@ -48,7 +48,7 @@ class ConvertResult(ReportResult):
         return save_report.converted(self)
 
 
-@library_function(OpenOptions)
+@library_function(OpenOptions, uses_metadata=True)
 def convert(
     source: SourceLike,
     output: PathName,

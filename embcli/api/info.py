@@ -75,7 +75,7 @@ class InfoResult(ReportResult):
         return info_report.report(self, view.precision)
 
 
-@library_function(OpenOptions)
+@library_function(OpenOptions, uses_metadata=True)
 def info(
     source: SourceLike, *, stats: bool = False, **options: "Unpack[SourceKeywords]"
 ) -> InfoResult:

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from embcli.api.keywords import ItemKeywords
+    from embcli.api.metadata_fields import MetadataFields
 
 __all__ = ["LookupResult", "LookupRow", "Pooling", "lookup"]
 
@@ -57,6 +58,12 @@ class LookupRow(NamedTuple):
     count: int | None  # type: ignore[assignment]  # of the items in a pooled row
     norm: float | None
     vector: Values
+    metadata: dict[str, Any] | None  # each is an attribute too
+
+    def __getattr__(self, name: str) -> Any:
+        from embcli.api.metadata_fields import metadata_value
+
+        return metadata_value(self, name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -141,6 +148,7 @@ class LookupResult(RowsResult[LookupRow]):
 
     def _rows(self, batches: Iterable[Batch], view: View) -> Iterator[Grid]:
         table, seen, columns = self._table, 0, self._columns
+        metadata = None if self._pooling else _metadata_fields(table)
         # A screenful is read as it is. Anything longer may be worth preparing a scan for.
         may_scan = view.format != "table" and columns.need_values and self._snapshot is None
         for batch in _at_least_one(batches):
@@ -154,8 +162,10 @@ class LookupResult(RowsResult[LookupRow]):
                 rows = self._snapshot.at(span) if self._snapshot else self._read(table, batch, span)
                 if rows.shortened.any() and not view.is_for_people:
                     note(lookup_report.max_norm_lesson(self._max_norm))
-                grid = self._grid(batch, span, rows, view)
-                yield columns.applied_to(grid)
+                grid = columns.applied_to(self._grid(batch, span, rows, view))
+                if metadata:
+                    grid = metadata.added_to(grid, grid.columns["id"], columns.fields, view)
+                yield grid
 
     def _grid(self, batch: Batch, span: slice, rows: Rows, view: View) -> Grid:
         if not self._pooling:
@@ -166,7 +176,7 @@ class LookupResult(RowsResult[LookupRow]):
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions)
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def lookup(
     source: "SourceLike | None" = None,
     items: ItemsLike = None,
@@ -190,12 +200,16 @@ def lookup(
     `code=True` returns a PyTorch program that gives the same numbers.
     """
     if code:
-        reject_unused({"fields": fields}, f"{option('code', True)} prints a program")
+        unused = {"fields": fields, "metadata": options.get("metadata")}
+        reject_unused(unused, f"{option('code', True)} prints a program")
     if pool:
         reject_unused({"side": side, "length": length}, f"{option('pool')} leaves padding out")
+        reject_unused({"metadata": options.get("metadata")}, f"{option('pool')} merges the rows")
     table, given = Items.of(items, options).with_table(source, options)
     warn_of_layer_settings(source, max_norm=max_norm)
-    shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else _ITEM_FIELDS)
+    metadata = _metadata_fields(table)
+    item_fields = [*_ITEM_FIELDS, *(metadata.names if metadata else ())]
+    shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else item_fields)
     is_padded = bool(pad or side or length) and not pool
     if given.come_from_stdin and not (is_padded or code):
         return LookupResult(table, given.batches(table), shown, pool, max_norm)
@@ -213,6 +227,14 @@ def lookup(
     # A layer may be trained, or a file closed, before the caller looks at the result.
     empty_length = length or (int(shape[1]) if len(shape) == 2 else 0)
     return replace(result, _snapshot=result._read(table, batch), _length_if_empty=empty_length)
+
+
+def _metadata_fields(table: Table) -> "MetadataFields | None":
+    if table.row_metadata is None:
+        return None
+    from embcli.api.metadata_fields import MetadataFields
+
+    return MetadataFields.of(table, [*_ITEM_FIELDS, "count"])
 
 
 def _program(

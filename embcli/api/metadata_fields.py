@@ -9,7 +9,7 @@ import numpy as np
 
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import visible
-from embcli.core.metadata import RowMetadata
+from embcli.core.metadata import UNNAMED_COLUMN, RowMetadata
 from embcli.core.table import Table
 from embcli.output.fields import Fields
 from embcli.output.report import Column, Grid, View
@@ -28,7 +28,7 @@ class MetadataFields:
             taken = [name for name in taken if name != f"{prefix}text"]
         columns: dict[str, str] = {}
         for column in table.row_metadata.names if table.row_metadata else ():
-            name = visible(column) or "index"
+            name = visible(column) or UNNAMED_COLUMN
             while prefix + name in (*taken, *columns, "metadata") or re.fullmatch("d[0-9]+", name):
                 name = f"metadata_{name}"
             columns[prefix + name] = column

@@ -138,7 +138,7 @@ class NeighborsResult(RowsResult[Neighbor]):
         below += neighbors_report.if_random(table, "these neighbours mean nothing")
 
 
-@library_function(ItemOptions, OpenOptions)
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def neighbors(
     source: SourceLike,
     items: ItemsLike = None,

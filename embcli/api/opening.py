@@ -31,7 +31,7 @@ SourceLike: TypeAlias = (
 _FOR_READING_FILES = ("source_format", "member", "base", "allow_partial", "spaces_in_tokens")
 
 
-@library_function(OpenOptions)
+@library_function(OpenOptions, uses_metadata=True)
 def open_source(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Source:
     """Open a file, a model or an object in memory, to see its files, configuration and tables.
 
@@ -40,7 +40,7 @@ def open_source(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Sour
     return source_of(source, options)
 
 
-@library_function(OpenOptions)
+@library_function(OpenOptions, uses_metadata=True)
 def open_table(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Table:
     """Open the token table of a source, or the table that `tensor=` names.
 

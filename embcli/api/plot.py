@@ -67,7 +67,7 @@ class PlotResult(ReportResult):
         return f'<img src="{address}" width="800">\n{super()._repr_html_()}'
 
 
-@library_function(ItemOptions, OpenOptions)
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def plot(
     source: SourceLike,
     items: ItemsLike = None,

@@ -138,7 +138,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions)
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def show_table(
     source: "SourceLike | None" = None,
     items: ItemsLike = None,

@@ -151,7 +151,7 @@ class PairsResult(RowsResult[ScoredPair]):
             yield grid
 
 
-@library_function(ItemOptions, OpenOptions)
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def similarity(
     source: SourceLike,
     items: ItemsLike = None,

@@ -11,6 +11,9 @@ from embcli.core.dtypes import Ids
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# What a column without a name is called. pandas saves its index in one.
+UNNAMED_COLUMN = "index"
+
 
 class RowMetadata(ABC):
     """Columns with one value for each row. A value is read only when it is asked for."""

@@ -18,7 +18,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, unescape_tsv
 from embcli.core.messages import option
-from embcli.core.metadata import RowMetadata
+from embcli.core.metadata import UNNAMED_COLUMN, RowMetadata
 from embcli.core.notices import note, note_guess, warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
@@ -59,6 +59,8 @@ class MetadataLines:
     def match(self) -> tuple[str | None, Ids | None]:
         """The key column, and the line of each row. None for the lines means "in order"."""
         key = self.options.metadata_key
+        if key == UNNAMED_COLUMN and key not in self.columns.names and "" in self.columns.names:
+            key = ""
         if key in self.columns.names:
             finders = self._finders(str(key))
             finder = max(finders, key=partial(self._share_found, str(key)))
@@ -71,7 +73,23 @@ class MetadataLines:
         if key is None and (likely := self._likely_key()):
             return self._by_likely_key(*likely)
         self._require_equal_counts()
+        if key is None and self.columns.names:
+            self._warn_if_shuffled(self.columns.names[0])
         return None, None
+
+    def _warn_if_shuffled(self, name: str) -> None:
+        """Such as the index of a sorted data frame. Only the user knows if the rows moved too."""
+        if self._share_found(name, self._by_id) < 1:
+            return
+        found = self._by_id(name, np.arange(self.count))
+        is_each_id_once = np.count_nonzero(np.bincount(found.rows)) == self.count
+        if is_each_id_once and (found.rows != found.lines).any():
+            warn(
+                "taken in order, though its first column holds the row IDs in another order. To "
+                f"match by that column, pass {option('metadata_key', name or UNNAMED_COLUMN)}; "
+                f"if the order is right, pass {option('metadata_key', 'none')}",
+                self.columns.origin,
+            )
 
     def _likely_key(self) -> tuple[str, Finder] | None:
         """The first column, or one with a key's usual name, if its values name most of its rows."""

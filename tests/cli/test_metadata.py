@@ -250,3 +250,29 @@ def test_one_column_with_a_gap_has_no_title(bare, file):
 @pytest.mark.parametrize("flag", ["--metadata", "--vocab"])
 def test_a_piped_file_leaves_no_input_for_the_items(bare, flag):
     run("neighbors", bare, flag, "-", stdin="n\n1\n2\n3\n4\n").fails(f"{flag} and the items")
+
+
+def test_lookup_shows_the_columns_of_each_item(words, file):
+    given = ("--metadata", file(FRAME.to_csv(index=False)))
+    shown = run("lookup", words, "c", "zz", "a", "--missing", "zero", *given, "--fields", "id,year")
+    assert shown.tsv() == [["id", "year"], ["2", "2003"], ["", ""], ["0", "2001"]]
+    assert embcli.lookup(words, ["b"], metadata=FRAME)[0].zip == "99999"
+    assert "--metadata" in run("lookup", words, "a", "--pool", "mean", *given).err
+
+
+@pytest.mark.parametrize("command", ["check @", "diff @ @", "padding @ a"])
+def test_a_command_that_cannot_show_the_columns_refuses_them(command, words, file):
+    arguments = [words if word == "@" else word for word in command.split()]
+    result = run(*arguments, "--metadata", file(FRAME.to_csv(index=False)))
+    assert (result.code, "no place for its columns" in result.err) == (2, True)
+
+
+def test_the_index_of_a_sorted_frame_gets_a_warning_whose_advice_works(bare, file):
+    path = file(FRAME[["year"]][::-1].to_csv())
+    asked = ("show-table", bare, "--metadata", path, "--fields", "year", "--no-header")
+    assert "--metadata-key index" in run(*asked).ok().err
+    for key, first in (("index", "2001"), ("none", "2004")):
+        result = run(*asked, "--metadata-key", key).ok()
+        assert (result.out.split()[0], result.err) == (first, "")
+    file(FRAME[["year"]].to_csv())
+    assert not run(*asked).ok().err
