@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, Padding, StoredTensor, matrix_shape
@@ -63,6 +63,12 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     uses = Counter(weight.name for weight in weights)
     weights = [each if uses[each.name] == 1 else _with_full_name(each) for each in weights]
     tensors = {weight.name: _tensor(weight, stored) for weight in weights}
+    # The newer layout merges LoRA into the table as it saves. The older one keeps it apart.
+    paths = {array.path for array in listing.arrays}
+    for each in weights:
+        if f"{each.array.path.removesuffix('embeddings')}lora_embeddings_a" in paths:
+            refuse = partial(_refuse_lora, each.name, file.name)
+            tensors[each.name] = replace(tensors[each.name], open=refuse, open_bytes=None)
     of_tokens = tuple(weight.name for weight in weights if weight.lookup)
     # Each table gets the tokens of the layer that feeds it, and never those of another table.
     for table in (weight for weight in weights if of_tokens and weight.is_table):
@@ -76,6 +82,13 @@ def read(file: Blob, options: OpenOptions) -> Contents:
         return Vocab()
 
     return Contents("keras", tensors, read_vocab, looked_up=_candidates(weights), heads=())
+
+
+def _refuse_lora(table_name: str, file_name: str) -> NoReturn:
+    raise EmbcliError(
+        f"{quoted(table_name, 200)} in {file_name} has LoRA weights that are not merged into it",
+        "Save the model as a .keras file, which merges them.",
+    )
 
 
 def _candidates(weights: list[_Weight]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from embcli.formats.onnx.wire import Span, Wire, damaged
 from embcli.storage.blob import Blob
 
 _EXTERNAL = 1
+_INT64 = 7
 _MOST_DIMENSIONS = 32
 _MOST_CASTS = 16  # in a row; a damaged graph may have a cycle
 
@@ -146,8 +147,8 @@ class _Parser:
         node.attributes[name] = integers
 
     def _add_constant(self, tensor: Tensor, graph: Graph) -> None:
-        """Most Constant nodes hold an axis or a shape, and are not worth listing as tensors."""
-        if len(tensor.shape) > 1:
+        """Most Constant nodes hold an axis, a shape or indices, and are not worth listing."""
+        if len(tensor.shape) > 1 and tensor.type_code != _INT64:
             self._add_tensor(tensor, graph)
         else:
             graph.makers[tensor.name] = tensor

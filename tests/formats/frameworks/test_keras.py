@@ -149,3 +149,11 @@ def test_a_heap_of_strings_that_would_make_hdf5_hang(write, size):
     entry = data.index(b"GCOL") + 16
     data[entry : entry + 16] = struct.pack("<H6xQ", bool(size), size)
     run("lookup", write("m.h5", bytes(data)), 0).fails("its strings cannot be read")
+
+
+def test_a_table_with_lora_weights_beside_it_is_refused(tmp_path):
+    path = shutil.copy(KERAS_FILES / "3-ids.h5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        table = file["model_weights"].visit(lambda at: at if at.endswith("/embeddings") else None)
+        file["model_weights"][table].parent["lora_embeddings_a"] = np.ones((3, 2))
+    run("lookup", path, 1).fails("LoRA", ".keras")

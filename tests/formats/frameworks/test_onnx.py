@@ -289,3 +289,13 @@ def test_a_real_export_holds_the_table_of_its_model(hub_model, cache_dir):
     step = np.abs(original.matrix.to_array()).max() / 127
     error = np.abs([row["vector"] for row in rows] - original.lookup(words)).max()
     assert 0 < error < 0.51 * step
+
+
+def test_constant_indices_are_not_audited_as_a_table(saved):
+    indices = (
+        "Constant",
+        "",
+        "/embeddings/Constant",
+        {"value": numpy_helper.from_array(IDS[None])},
+    )
+    assert run("check", saved(onnx_model([indices, GATHER], {"table": TABLE}))).ok().err == ""
