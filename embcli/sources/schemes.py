@@ -62,7 +62,18 @@ def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) 
     module, function = reader.rsplit(".", 1)
     read = getattr(import_module(f"embcli.sources.{module}"), function)
     contents: Contents = read(name, options, as_vocabulary)
+    if _may_be_one_part(contents):
+        from embcli.sources.split.lone_part import refuse_if_alone
+
+        refuse_if_alone(contents, name, options)
     return with_decoded_weights(contents)
+
+
+def _may_be_one_part(contents: Contents) -> bool:
+    """A quick test, so that other lookups do not import the readers of split checkpoints."""
+    if contents.format == "torch":
+        return "padded_vocab_size" in contents.config or "tok_embeddings.weight" in contents.tensors
+    return contents.format == "safetensors" and "DCP_SHARDING_INFO" in contents.metadata
 
 
 def with_decoded_weights(contents: Contents) -> Contents:

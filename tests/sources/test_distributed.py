@@ -94,6 +94,8 @@ def test_a_missing_last_shard_shows_only_against_the_configuration(saved, tmp_pa
 def test_a_file_of_chunks_under_another_name_is_refused(saved):
     data = (saved / "fsdp/__0_0.distcp").read_bytes()
     run("check", "-", stdin=data).fails("several torch files end to end")
+    shard = next((saved / "hugging_face").glob("shard-00002-*")).read_bytes()
+    run("check", "-", stdin=shard).fails("standard input is one part of a checkpoint")
 
 
 def test_a_cut_file_or_one_from_another_save_is_an_error(saved, tmp_path):

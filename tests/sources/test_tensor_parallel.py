@@ -1,6 +1,7 @@
 """Meta's and Megatron's parts, written with torch.save in the layouts that their code uses."""
 
 import argparse
+import shutil
 
 import pytest
 import torch
@@ -39,7 +40,10 @@ def megatron_files(ranks=2, stages=1):
         if stage == stages - 1:
             model["output_layer"] = {"weight": HEAD.chunk(ranks)[rank].clone()}
         arguments = argparse.Namespace(
-            tensor_model_parallel_size=ranks, pipeline_model_parallel_size=stages, hidden_size=8
+            tensor_model_parallel_size=ranks,
+            pipeline_model_parallel_size=stages,
+            hidden_size=8,
+            padded_vocab_size=len(TABLE),
         )
         state = {"state": {0: {"exp_avg": TABLE + rank}}}
         return {"args": arguments, "model": {"language_model": model}, "optimizer": state}
@@ -148,3 +152,18 @@ def test_history_takes_parts_for_one_checkpoint_and_not_for_steps(tmp_path):
         for given in (steps, tmp_path / layout):
             assert embcli.history(given).checkpoints == steps
         run("history", steps[0]).fails("found 1")
+
+
+@pytest.mark.parametrize(
+    ("files", "member"),
+    [
+        (meta_files(0), "consolidated.00.pth"),
+        (meta_files(1), "consolidated.03.pth"),
+        (megatron_files(), "iter_0000020/mp_rank_01/model_optim_rng.pt"),
+    ],
+)
+def test_a_part_in_an_archive_is_not_taken_for_the_whole(tmp_path, files, member):
+    archive = shutil.make_archive(tmp_path / "all", "zip", write_folder(tmp_path / "run", files))
+    command = ("lookup", archive, 0, "--member", member)
+    run(*command).fails("one part of a checkpoint", "--source-format torch")
+    assert "only a slice" in run(*command, "--source-format", "torch").ok().err

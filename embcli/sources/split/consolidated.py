@@ -52,6 +52,11 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
     return _with_tokenizer(Contents(FORMAT, whole, config=params), folder, options)
 
 
+def is_part(contents: Contents) -> bool:
+    """Whether the shapes in one file show that there are others."""
+    return (_split_of(contents.tensors, {}, "the checkpoint")[1] or 1) > 1
+
+
 def _part_name(rank: int) -> str:
     return f"consolidated.{rank:02}.pth"
 

@@ -56,6 +56,13 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
     return contents
 
 
+def is_part(shard: Contents, path: str) -> bool:
+    """The first shard's offsets are all 0, as are a whole model's, so only its name shows it."""
+    if _OFFSETS_KEY not in shard.metadata:
+        return False
+    return bool(re.search(_NAME, path)) or any(map(any, _offsets(shard, path).values()))
+
+
 def _read_shard(files: PartFiles, name: str, options: OpenOptions) -> Contents:
     return registry.by_name("safetensors").read(files.open(name), options)
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from embcli.core.contents import Contents, StoredTensor
+from embcli.core.contents import Contents, StoredTensor, matrix_shape
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.notices import note, note_guess
@@ -75,6 +75,15 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
         prefix = f"stage{stage}." if stage else ""
         tensors |= {prefix + name: whole for name, whole in parts.join(names, _AXES).items()}
     return with_model_files(replace(contents, format=FORMAT, tensors=tensors), top, options)
+
+
+def is_part(contents: Contents) -> bool:
+    """A merged checkpoint may keep the arguments of its parts, so the table must be short too."""
+    ranks, rows = map(contents.config.get, ("tensor_model_parallel_size", "padded_vocab_size"))
+    if type(ranks) is not int or ranks < 2:
+        return False
+    tables = (name for name in contents.tensors if name.endswith("word_embeddings.weight"))
+    return any(matrix_shape(contents.tensors[name].shape)[0] * ranks == rows for name in tables)
 
 
 def _parts_in(top: Folder, named: str) -> list[re.Match[str]]:
