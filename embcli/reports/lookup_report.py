@@ -86,5 +86,5 @@ def lessons(table: Table, repeat: tuple[int, int] | None, max_norm: float | None
 def max_norm_lesson(max_norm: float | None) -> str:
     return (
         f"{option('max_norm', f'{max_norm:g}')} scales each longer row down to that norm. torch "
-        "would also rewrite the row in its table, where embcli leaves the source unchanged"
+        "would also rewrite the row in its table, but embcli leaves the source unchanged"
     )

@@ -109,7 +109,7 @@ def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
     }
     caption = (
         "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row's "
-        "gradient. padding_idx keeps the padding row's at 0."
+        "gradient. With padding_idx, the padding row's gradient stays 0."
     )
     return [
         Heading("3. Each row's gradient after backward()"),
@@ -162,13 +162,15 @@ def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> l
         "padding. Entries with the same ID are added up."
     )
     columns = {"entry": range(len(sparse.ids)), **row_labels(table, sparse.ids)}
+    # In a toy table the two sizes are alike, and would not show the point.
+    larger = f", and with 50,000 rows it would have {50_000 * table.dim:,}" * (table.rows < 1000)
     return [
         Heading(f"{number}. The same gradient with sparse=True"),
         Grid({**columns, "each number": sparse.values}, caption=caption),
         f"A sparse gradient grows with the batch: here it has "
         f"{counted(sparse.stored_values, 'number')}. A dense one grows with the table: here it has "
-        f"{sparse.dense_values:,}. SGD, Adagrad and SparseAdam accept a sparse gradient. Adam and "
-        "AdamW do not.",
+        f"{sparse.dense_values:,}{larger}. SGD, Adagrad and SparseAdam accept a sparse gradient. "
+        "Adam and AdamW do not.",
     ]
 
 
