@@ -99,11 +99,13 @@ _HOMES = {name: f"embcli.{module}" for module, names in _EXPORTS.items() for nam
 __all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> object:
-    # Lazy, so that the command can configure numpy before it loads.
-    if name not in _HOMES:
-        raise AttributeError(f"module 'embcli' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        # Lazy, so that the command can configure numpy before it loads.
+        if name not in _HOMES:
+            raise AttributeError(f"module 'embcli' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -16,7 +16,7 @@ class SourceKeywords(TypedDict, total=False):
     seed: int | None
     init: InitName | None
     padding_idx: int | Literal["none"] | None
-    dtype: CastName | None
+    dtype: CastName | Any  # or a type of torch's or numpy's
     tensor: str | None
     vocab: Any
     tokenizer: Any

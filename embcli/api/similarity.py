@@ -1,15 +1,15 @@
 """The scores of items against each other: as a matrix, or pair by pair."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast, overload
 
 import numpy as np
 
 from embcli.analysis.lookup import spans
 from embcli.analysis.scores import Prepared, Scores, centred, mean_row, scores_against
-from embcli.api.calls import NonNegative, library_function
+from embcli.api.calls import NonNegative, Parameters, library_function
 from embcli.api.items.given import Items, ItemsLike
 from embcli.api.items.pairs import read_pairs
 from embcli.api.items.subjects import (
@@ -151,6 +151,24 @@ class PairsResult(RowsResult[ScoredPair]):
             yield grid
 
 
+class _MatrixOrPairs(Protocol[Parameters]):
+    """For type checkers: the result is a matrix, unless the call has `pairs` or `all=True`."""
+
+    @overload
+    def __call__(self, *arguments: Any, pairs: Any, **keywords: Any) -> PairsResult: ...
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, *arguments: Any, all: Literal[True], **keywords: Any
+    ) -> PairsResult: ...
+    @overload
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> SimilarityResult: ...
+
+
+def _matrix_or_pairs(function: Callable[Parameters, object]) -> _MatrixOrPairs[Parameters]:
+    return cast("_MatrixOrPairs[Parameters]", function)
+
+
+@_matrix_or_pairs
 @library_function(ItemOptions, OpenOptions, uses_metadata=True)
 def similarity(
     source: SourceLike,

@@ -128,6 +128,11 @@ def _refuse_other_formats(source: Source) -> None:
             f"{source.name} is an adapter, which fits only the vocabulary of its base model",
             "Merge it into its base with peft's merge_and_unload(), save that, and edit it.",
         )
+    if source.format == "memory":
+        raise EmbcliError(
+            f"{source.name} is in memory, and edit works on files",
+            "Save a model with save_pretrained(), or a table with convert(), and edit that.",
+        )
     if source.format not in ("safetensors", "torch"):
         raise EmbcliError(
             f"{source.name} is read as {source.format}, which embcli cannot edit",

@@ -1,5 +1,6 @@
 """A file or a folder on this machine."""
 
+import os
 from pathlib import Path
 
 from embcli.core.contents import Contents
@@ -11,7 +12,8 @@ from embcli.sources.reading import read_file, read_folder
 
 def read_path(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     path = Path(source)
-    if source != STDIN and path.is_dir():
+    # Not Path.is_dir, which raises for a name that is too long.
+    if source != STDIN and os.path.isdir(source):  # noqa: PTH112
         return read_folder(LocalFolder(path), options, as_vocabulary)
     file = open_blob(source)
     if file.path is None:  # a pipe, which has no neighbours

@@ -27,7 +27,8 @@ _NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf
 # What may stand before the first bracket: a prompt's label, a state dict's key, and a call.
 _OPENING = (
     r"\s*(?:Out ?\[[0-9]+\]:\s*)?(?:(?:OrderedDict)?[\[({]*'[\w.]+'[:,]\s*)?"
-    r"(?:Parameter containing:\s*)?(?:(?:\w+\.)*(?:\w*[Tt]ensor|Parameter|[Aa]rray|matrix)\(\s*)*"
+    r"(?:\[?Parameter containing:\s*)?"
+    r"(?:(?:\w+\.)*(?:\w*[Tt]ensor|Parameter|[Aa]rray|matrix)\(\s*)*"
 )
 _WRAPPED_NUMBER = r"(?:(?:np|numpy)\.(?:float|u?int)[0-9]+|tensor)\(([^()]*)\)"
 _STATED_TYPE = r"dtype=(?:\w+\.)?['\"]?(float64|double|float32|float16|half|bfloat16)\b"
