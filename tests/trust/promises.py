@@ -17,7 +17,8 @@ from tests.support import SAMPLES, TINY, run, save_table
 from tests.trust.commands import command_lines
 
 RECORD = Path(__file__).with_name("promises.txt")
-_TABLE_MEMBERS = ("lookup", "to_torch", "shape", "rows", "dim", "dtype", "padding_idx")
+_TABLE_MEMBERS = ("lookup", "to_torch", "shape", "rows", "dim", "dtype", "padding_idx", "close")
+_SOURCE_MEMBERS = ("table", "tables", "tensors", "format", "files", "config", "vocab", "close")
 
 
 def _options():
@@ -67,6 +68,9 @@ def _outputs(folder):
         "context": ["context", _tiny_model(folder / "model"), "a", "a b", "b a"],
         "patches": ["patches", SAMPLES / "shapes.png"],
         "cache": ["cache"],
+        "edit": ["edit", faulty, "--fix", "--add", "new", "--dry-run"],
+        "padding --lstm": ["padding", source, "--lstm", "--sparse"],
+        "similarity --all": ["similarity", source, "--all", "--min-score", 0.9999],
     }
     run("lookup", TINY, 0).ok()  # So that the cache has an entry to list.
     for name, arguments in lines.items():
@@ -79,7 +83,9 @@ def _outputs(folder):
 def _library():
     yield "python", embcli.__all__
     yield "python Table", [name for name in _TABLE_MEMBERS if hasattr(embcli.Table, name)]
-    for function in (embcli.open_table, embcli.Table.lookup, embcli.Table.to_torch):
+    yield "python Source", [name for name in _SOURCE_MEMBERS if hasattr(embcli.Source, name)]
+    functions = [getattr(embcli, name) for name in embcli.__all__ if name.islower()]
+    for function in (*functions, embcli.Table.lookup, embcli.Table.to_torch):
         yield f"python {function.__qualname__}", list(inspect.signature(function).parameters)
     yield "formats", [name for kind in registry.FORMATS for name in (kind.name, *kind.aliases)]
 

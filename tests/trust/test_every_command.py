@@ -9,7 +9,7 @@ import embcli
 from embcli.cli.app import COMMANDS
 from embcli.formats import registry
 from tests.support import run, same_bits, save_table
-from tests.trust import specimens
+from tests.trust import frame_specimens, specimens
 from tests.trust.commands import command_lines
 
 pytestmark = pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
@@ -29,6 +29,7 @@ EDGES = {
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("specimens")
     specimens.make_all(folder)
+    frame_specimens.make_all(folder, specimens.TOKENS, specimens.VALUES)
     return folder
 
 
@@ -51,12 +52,15 @@ def test_the_lists_are_complete(folder, tmp_path):
     commands = {arguments[0] for arguments in command_lines("-", tmp_path).values()}
     need_other_inputs = {"context", "patches", "cache", "edit", "browse"}
     assert set(COMMANDS) - commands == need_other_inputs
-    formats = {embcli.open_table(folder / name).contents.format for name in specimens.SOURCES}
+    names = [*specimens.SOURCES, *frame_specimens.SOURCES]
+    formats = {embcli.open_table(folder / name).contents.format for name in names}
     by_option_only = {"lines", "fairseq", "projector-metadata"}
     assert {format_.name for format_ in registry.FORMATS} - formats == by_option_only
 
 
-@pytest.mark.parametrize("name", specimens.SOURCES)
+@pytest.mark.parametrize(
+    "name", [*specimens.SOURCES, "frame.parquet", "frame.arrow", "frame.jsonl"]
+)
 def test_every_command_works_on(folder, tmp_path, name):
     table = embcli.open_table(folder / name)
     expected = set() if len(table.vocab) else set(NEED_TOKENS)

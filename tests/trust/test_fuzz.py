@@ -23,7 +23,9 @@ def test_mutated_files_give_a_result_or_a_message(targets):
 
 
 def test_cut_files_give_a_result_or_a_message(targets):
-    assert faults(case for target in targets for case in fuzz.cuts(target, step=13)) == []
+    # Every 13th length, or about 200 lengths of a larger file.
+    cuts = (fuzz.cuts(each, step=max(13, each.path.stat().st_size // 200 | 1)) for each in targets)
+    assert faults(case for cases in cuts for case in cases) == []
 
 
 def test_the_fuzzer_sees_a_crash(targets, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -113,6 +113,7 @@ def test_any_table_survives_the_formats_that_hold_any_token(to, data):
 @pytest.mark.parametrize("to", ["word2vec-text", "glove-text", "word2vec-binary"])
 @seeded
 @given(st.one_of(tables(), tables(word, ["float32"])))
+@example((["\f", "0"], np.zeros((2, 1), np.float32)))
 def test_word_vectors_survive_or_are_refused_aloud(to, table):
     with saved(table) as source:
         result = run("convert", source, "--to", to, "-o", source.with_name("out"))

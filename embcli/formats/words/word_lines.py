@@ -32,10 +32,9 @@ _FIRST_ROWS = 100
 _FIELD = re.compile(rb"[^ \t]+")
 
 
-def guess_width(file: Blob) -> int:
+def _guess_width(file: Blob, first_lines: bytes) -> int:
     """The commonest count of trailing numbers in the first rows. A tie takes the first row's."""
-    start, stop = next(line_chunks(file, 0), (0, 0))
-    lines = file.read(start, stop - start).lstrip(LINE_END).split(b"\n", _FIRST_ROWS)[:_FIRST_ROWS]
+    lines = first_lines.lstrip(LINE_END).split(b"\n", _FIRST_ROWS)[:_FIRST_ROWS]
     rows = [fields for fields in map(fields_of, lines) if fields]
     limits.WIDTH.check(max(map(len, rows), default=0) - 1, file.name)
     widths = Counter(filter(None, map(_trailing_numbers, rows)))
@@ -47,9 +46,9 @@ def guess_width(file: Blob) -> int:
     return widths.most_common(1)[0][0]
 
 
-def _skip_column_names(file: Blob, width: int) -> int:
+def _skip_column_names(file: Blob, first_lines: bytes, width: int) -> int:
     """Where the rows start. A first line that has no values is a header or a title, not a row."""
-    first = re.match(rb"\s*([^\n]*)\n", file.head(1 << 20))
+    first = re.match(rb"[ \t\r\n]*([^\n]*)\n", first_lines)
     names = fields_of(first[1]) if first else []
     counts_columns = [[b"%d" % (start + at) for at in range(width)] for start in (0, 1)]
     if not first or (any(map(is_number, names[1:])) and names not in counts_columns):
@@ -84,8 +83,12 @@ class LineIndexer:
     def __init__(self, file: Blob, header: CountHeader | None, options: OpenOptions) -> None:
         self._file, self._options = file, options
         self._promised = header.rows if header else None
-        self._width = header.width if header else guess_width(file)
-        self._start = header.size if header else _skip_column_names(file, self._width)
+        if header:
+            self._width, self._start = header.width, header.size
+        else:
+            first_lines = file.head(next(line_chunks(file, 0), (0, 0))[1])
+            self._width = _guess_width(file, first_lines)
+            self._start = _skip_column_names(file, first_lines, self._width)
         self._counts: Counter[str] = Counter()
         self._first: dict[str, tuple[bytes, int, int]] = {}
 
