@@ -97,6 +97,7 @@ def _shown_columns(grid: Grid) -> list[str]:
         or column.vocab is None
         or len(column.vocab)
         or any(column.stored)
+        or not column.stored  # With no rows, the header is all there is to show.
     ]
     return names or list(grid.columns)
 
