@@ -11,7 +11,7 @@ from embcli.core.options import OpenOptions
 from embcli.sources.folders import Folder, stays_inside
 from embcli.sources.models import model
 from embcli.sources.models.model_vocab import has_vocabulary
-from embcli.storage.blob import Blob
+from embcli.storage.blob import Blob, changed_error
 
 _MOST_PARTITION_LEVELS = 8
 # Some systems let a process hold only 256 files open, and Spark often writes more than that.
@@ -106,8 +106,5 @@ class _ReopenedFile(Blob):
     def fill(self, buffer: memoryview, offset: int) -> None:
         file = self._folder.open(self._name_in_folder)
         if file.size != self.size or self.identity not in (None, file.identity):
-            raise EmbcliError(
-                f"{self.name} was changed while it was being read",
-                "Wait until nothing is writing to it, and try again.",
-            )
+            raise changed_error(self.name)
         file.fill(buffer, offset)

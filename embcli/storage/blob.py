@@ -147,7 +147,7 @@ class FileBlob(Blob):
         while len(buffer):
             count = self._read_some(buffer, offset)
             if not count:
-                raise self._changed_error("cut short")
+                raise changed_error(self.name, "cut short")
             buffer, offset = buffer[count:], offset + count
         self._require_unchanged()
 
@@ -173,13 +173,13 @@ class FileBlob(Blob):
             return
         now = os.fstat(self._file.fileno())
         if now.st_mtime_ns != before.st_mtime_ns or now.st_size != before.st_size:
-            raise self._changed_error("cut short" if now.st_size < self.size else "changed")
+            raise changed_error(self.name, "cut short" if now.st_size < self.size else "changed")
         # `cp -p` puts the modification time back, but no program can put back the change time.
         if now.st_ctime_ns != before.st_ctime_ns:
             with self._lock:
                 if self._status is before:
                     if now.st_nlink == before.st_nlink and not self._was_just_moved(now):
-                        raise self._changed_error("changed")
+                        raise changed_error(self.name)
                     self._status = now
 
     def _was_just_moved(self, now: os.stat_result) -> bool:
@@ -191,12 +191,6 @@ class FileBlob(Blob):
                 return False
         return path is not None
 
-    def _changed_error(self, how: str) -> EmbcliError:
-        return EmbcliError(
-            f"{self.name} was {how} while it was being read",
-            "Wait until nothing is writing to it, and try again.",
-        )
-
     def _read_some(self, buffer: memoryview, offset: int) -> int:
         if hasattr(os, "preadv"):
             return os.preadv(self._descriptor(), [buffer[: 1 << 30]], offset)
@@ -205,6 +199,13 @@ class FileBlob(Blob):
             data = self._file.read(min(len(buffer), 1 << 24))
         buffer[: len(data)] = data
         return len(data)
+
+
+def changed_error(name: str, how: str = "changed") -> EmbcliError:
+    return EmbcliError(
+        f"{name} was {how} while it was being read",
+        "Wait until nothing is writing to it, and try again.",
+    )
 
 
 def _identity(status: os.stat_result) -> str | None:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import IO
 
-from embcli.core.errors import EmbcliError
 from embcli.core.limits import Limit
 from embcli.core.notices import progress
 from embcli.storage.blob import Blob
@@ -56,10 +55,3 @@ class RemoteObject(ABC):
                 advance(out.write(chunk))
                 if limit:
                     limit.check(total or out.tell(), self.name)
-
-
-def changed_error(name: str) -> EmbcliError:
-    return EmbcliError(
-        f"{name} was changed while it was being read",
-        "Wait until nothing is writing to it, and try again.",
-    )

@@ -14,9 +14,9 @@ from embcli.core.urls import shown_name
 from embcli.sources.folders import Folder, stays_inside
 from embcli.sources.models.model import USUAL_FILES
 from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
-from embcli.sources.remote.objects import RemoteObject, changed_error
+from embcli.sources.remote.objects import RemoteObject
 from embcli.storage import open_files
-from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.blob import Blob, MemoryBlob, changed_error
 
 _S3 = ("s3", "s3a")
 _MOST_BYTES_A_REQUEST = 16 << 20

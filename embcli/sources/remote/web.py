@@ -26,9 +26,9 @@ from embcli.sources.folders import Folder
 from embcli.sources.models.model import USUAL_FILES
 from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
 from embcli.sources.remote.download import Download, NoRangesError, Response
-from embcli.sources.remote.objects import RemoteObject, changed_error
+from embcli.sources.remote.objects import RemoteObject
 from embcli.storage import open_files
-from embcli.storage.blob import Blob, MemoryBlob
+from embcli.storage.blob import Blob, MemoryBlob, changed_error
 
 _TIMEOUT_SECONDS = 30
 # Small servers queue only five connections.

@@ -15,7 +15,7 @@ from embcli.core.escapes import quoted, visible
 from embcli.core.matrix import Matrix
 from embcli.core.wording import counted, listed, shape_text
 from embcli.sources.folders import Folder, stays_inside
-from embcli.storage.blob import Blob
+from embcli.storage.blob import Blob, changed_error
 from embcli.storage.tiles import Tile, TiledMatrix
 
 GET_ALL = "Copy the whole checkpoint, once the run has finished saving it."
@@ -60,10 +60,7 @@ class PartFiles:
     def open(self, name: str) -> Blob:
         file = self.folder.open(name)
         if self._identities.get(name) not in (None, file.identity):
-            raise EmbcliError(
-                f"{file.name} was changed while it was being read",
-                "Wait until nothing is writing to it, and try again.",
-            )
+            raise changed_error(file.name)
         self._identities[name] = file.identity
         return file
 
