@@ -52,7 +52,7 @@ class AddedToken(NamedTuple):
 class CheckedTensor(NamedTuple):
     tensor: str | None
     role: str
-    checks: str  # "all", "non-finite", or "none" for a copy
+    checks: str  # "all", "non-finite", or "none" for a copy or a large fresh table
     same_as: str | None  # the audited tensor that it equals in every value
 
 
@@ -133,7 +133,7 @@ class CheckResult(ReportResult):
             table.rows if table else None,
             table.dim if table else None,
             table.dtype if table else None,
-            summary_of(table, audit.survey) if table else Summary(),
+            summary_of(audit),
             tally.total if tally else None,
             ignored,
             [_finding(found, audit, tally, added, most) for found in audit.findings],
@@ -215,10 +215,8 @@ def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedToken]:
 
 def _checked_tensors(audit: Audit) -> list[CheckedTensor]:
     audited = [
-        CheckedTensor(
-            table.origin.tensor, table.origin.role, "all" if fully else "non-finite", None
-        )
-        for table, fully in audit.model.tables
+        CheckedTensor(table.origin.tensor, table.origin.role, checks, None)
+        for table, checks in audit.model.tables
     ]
     copies = audit.model.copies.items()
     return audited + [CheckedTensor(name, copy.role, "none", copy.of) for name, copy in copies]

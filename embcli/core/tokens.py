@@ -1,12 +1,17 @@
 """Where a vocabulary keeps its tokens. ID is position; a position may have no token."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
+from typing import overload
 
 import numpy as np
 
 from embcli.core.dtypes import Ids
+
+_CHUNK = 1 << 14
 
 
 class Tokens(ABC):
@@ -29,14 +34,17 @@ class Tokens(ABC):
     def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
         """Every ID of each token, ascending. Matching is exact."""
 
+    def same_at(self, other: "Tokens", ids: range) -> bool:
+        """Whether both give each of these consecutive IDs the same token, or none."""
+        return self.at(ids) == other.at(ids)
+
     def would_download(self, finds: int) -> bool:
         """Whether finding that many tokens would fetch a large vocabulary. A hint must not."""
         return False
 
     def __iter__(self) -> Iterator[str | None]:
-        step = 1 << 14
-        for start in range(0, len(self), step):
-            yield from self.at(range(start, min(start + step, len(self))))
+        for start in range(0, len(self), _CHUNK):
+            yield from self.at(range(start, min(start + _CHUNK, len(self))))
 
 
 class TokenList(Tokens):
@@ -50,6 +58,8 @@ class TokenList(Tokens):
 
     def at(self, ids: Sequence[int]) -> list[str | None]:
         tokens, count = self._tokens, len(self._tokens)
+        if isinstance(ids, range) and ids.step == 1 and 0 <= ids.start <= ids.stop <= count:
+            return list(tokens[ids.start : ids.stop])
         return [tokens[index] if 0 <= index < count else None for index in ids]
 
     def find(self, tokens: Sequence[str]) -> list[tuple[int, ...]]:
@@ -58,13 +68,49 @@ class TokenList(Tokens):
 
     @cached_property
     def _index(self) -> tuple[dict[str | None, int], dict[str, tuple[int, ...]]]:
-        last = {token: index for index, token in enumerate(self._tokens)}
+        tokens = self._tokens
+        numbered = tokens.numbered if isinstance(tokens, SparseList) else lambda: enumerate(tokens)
+        last = {token: index for index, token in numbered()}
         earlier: dict[str, list[int]] = {}
-        if len(last) < len(self._tokens):
-            for index, token in enumerate(self._tokens):
+        if len(last) < len(tokens):
+            for index, token in numbered():
                 if token is not None and last[token] != index:
                     earlier.setdefault(token, []).append(index)
         return last, {token: (*ids, last[token]) for token, ids in earlier.items()}
+
+
+class SparseList(Sequence[str | None]):
+    """A list of tokens by ID that is mostly gaps. The gaps take no memory."""
+
+    def __init__(self, by_id: Mapping[int, str | None]) -> None:
+        self._by_id, self._ids = by_id, sorted(by_id)
+
+    def __len__(self) -> int:
+        return self._ids[-1] + 1
+
+    @overload
+    def __getitem__(self, index: int) -> str | None: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str | None]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str | None] | None:
+        if not isinstance(index, slice):
+            return self._by_id.get(range(len(self))[index])
+        wanted = range(len(self))[index]
+        if wanted.step != 1:
+            return [self._by_id.get(each) for each in wanted]
+        tokens: list[str | None] = [None] * len(wanted)
+        first, last = (bisect_left(self._ids, end) for end in (wanted.start, wanted.stop))
+        for each in self._ids[first:last]:
+            tokens[each - wanted.start] = self._by_id[each]
+        return tokens
+
+    def numbered(self) -> Iterator[tuple[int, str | None]]:
+        """As `enumerate`, without the gaps."""
+        return ((each, self._by_id[each]) for each in self._ids)
+
+    def __iter__(self) -> Iterator[str | None]:
+        starts = range(0, len(self), _CHUNK)
+        return chain.from_iterable(self[start : start + _CHUNK] for start in starts)
 
 
 class SelectedTokens(Tokens):

@@ -54,7 +54,7 @@ def _other_tensors(result: CheckResult, full: bool) -> dict[str, str]:
     lines: dict[str, list[str]] = {"also audited": [], "NaN test only": [], "exact copies": []}
     labels = dict(zip(("all", "non-finite", "none"), lines, strict=True))
     for place, each in enumerate(result.tensors):
-        if place or each.checks != "all":
+        if place or each.checks == "non-finite":
             lines[labels[each.checks]].append(visible(str(each.tensor)))
     lines["not checked"] = [getattr(text, "template", text) for text in result.not_checked]
     return {

@@ -122,6 +122,14 @@ class PackedTokens(Tokens):
             for token, ids in zip(tokens, candidates, strict=True)
         ]
 
+    def same_at(self, other: Tokens, ids: range) -> bool:
+        """Equal bytes settle it without making a string of each token."""
+        if isinstance(other, PackedTokens) and ids and ids.stop <= min(len(self), len(other)):
+            ours, theirs = (each._stored_run(ids.start, ids.stop) for each in (self, other))
+            if ours[0] == theirs[0] and np.array_equal(ours[1], theirs[1]):
+                return True
+        return super().same_at(other, ids)
+
     def would_download(self, finds: int) -> bool:
         return self._keys.is_remote and len(self) > FEW_TOKENS and finds > _FEW_REMOTE_FINDS
 
@@ -147,11 +155,16 @@ class PackedTokens(Tokens):
         return EmbcliError(f"{self._text.name} has a damaged vocabulary", "Get the file again.")
 
     def _run(self, start: int, stop: int) -> list[str | None]:
+        text, edges, low = self._stored_run(start, stop)
+        return self._cut(text, edges[:-1], edges[1:], low)
+
+    def _stored_run(self, start: int, stop: int) -> tuple[bytes, Ids, int]:
+        """The text of those IDs, their `ends` with the one before, and where that text starts."""
         first = max(start - 1, 0)
         edges = self._ends.array(8 * first, stop - first, _INT64)
         edges = edges if start else np.append(0, edges)
         low, high = (int(max(edge, ~edge)) for edge in (edges[0], edges[-1]))
-        return self._cut(self._text.read(low, high - low), edges[:-1], edges[1:], low)
+        return self._text.read(low, high - low), edges, low
 
     def _cut(self, text: bytes, starts: Ids, ends: Ids, base: int) -> list[str | None]:
         starts = np.maximum(starts, ~starts) - base

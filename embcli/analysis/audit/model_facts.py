@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 
+# The checks that a table's values get: every one, the search for NaN and infinity, or none.
+ValueChecks = Literal["all", "non-finite", "none"]
+
 
 @dataclass(frozen=True)
 class Declared:
@@ -21,7 +24,7 @@ class Declared:
 
 class AuditedTable(NamedTuple):
     table: Table  # its role may also be "bias": a head's bias, as one column
-    is_fully_audited: bool = True  # if not, it is only searched for NaN and infinity
+    checks: ValueChecks = "all"
 
 
 class Copy(NamedTuple):

@@ -6,10 +6,9 @@ import numpy as np
 
 from embcli.analysis.audit.added_rows import UNTRAINED, template_ids
 from embcli.analysis.audit.run import Audit
-from embcli.analysis.audit.survey import Floats, TableStatistics
+from embcli.analysis.audit.survey import Floats
 from embcli.analysis.scores import typical_cosine
 from embcli.core.dtypes import Ids
-from embcli.core.table import Table
 
 _MOST_BINS = 8
 
@@ -31,7 +30,11 @@ class Summary(NamedTuple):
     norm_histogram: NormHistogram | None = None
 
 
-def summary_of(table: Table, survey: TableStatistics) -> Summary:
+def summary_of(audit: Audit) -> Summary:
+    """Of the main table."""
+    if not audit.subjects or audit.model.tables[0].checks == "none":
+        return Summary()
+    table, survey = audit.subjects[0].table, audit.survey
     low, high = survey.value_range or (None, None)
     cosine = typical_cosine(table.matrix)
     norms = survey.norms[~np.isnan(survey.norms)]
@@ -48,7 +51,7 @@ def summary_of(table: Table, survey: TableStatistics) -> Summary:
 def added_token_verdicts(audit: Audit) -> tuple[Ids, dict[str, list[Any]]]:
     """The IDs, those with an untrained row first, and a column for each thing known of them."""
     columns: dict[str, list[Any]] = {"table": [], "head": [], "in_chat_template": [], "reason": []}
-    if not audit.subjects or not audit.model.tables[0].is_fully_audited:
+    if not audit.subjects or audit.model.tables[0].checks != "all":
         return np.empty(0, np.int64), columns
     main, *others = audit.subjects
     heads = [each for each in others if each.table.origin.role == "head" and each.shares_tokens]

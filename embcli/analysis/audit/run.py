@@ -58,11 +58,11 @@ def _run(check: Check, model: Model, subjects: list[Subject]) -> Iterator[Findin
     if check.scope == "model":
         yield from check.run(model, subjects[0].table.origin.tensor if subjects else None)
         return
-    for subject, (table, is_fully_audited) in zip(subjects, model.tables, strict=True):
+    for subject, (table, checks) in zip(subjects, model.tables, strict=True):
         is_in_scope = {
             "main table": subject.main is None,
-            "tables": is_fully_audited,
-            "all tensors": True,
+            "tables": checks == "all",
+            "all tensors": checks != "none",
         }
         if is_in_scope[check.scope]:
             yield from check.run(subject, table.origin.tensor)

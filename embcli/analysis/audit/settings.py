@@ -19,7 +19,9 @@ from embcli.core.wording import listed
 )
 def padding_not_zero(subject: Subject) -> Iterator[Finding]:
     row = subject.table.padding_idx
-    if row is not None and (norm := subject.survey.norms[row]) > 0:
+    if row is None or subject.table.is_fresh:  # A fresh table's padding row is always zero.
+        return
+    if (norm := subject.survey.norms[row]) > 0:
         yield Finding(np.array([row]), f"the padding row has norm {norm:.4g}")
 
 

@@ -112,11 +112,11 @@ def match_rows(a: Table, b: Table, by: By | None) -> Matching:
 
 
 def _by_stored_form(a: Table, b: Table) -> Ids:
-    shared = min(a.rows, b.rows)
+    shared, ours, theirs = min(a.rows, b.rows), a.vocab.tokens, b.vocab.tokens
     with progress("matching", shared, "tokens") as advance:
         for start in range(0, shared, _CHUNK):
             ids = range(start, min(start + _CHUNK, shared))
-            if a.vocab.tokens.at(ids) != b.vocab.tokens.at(ids):
+            if not ours.same_at(theirs, ids):
                 return partners_by_token(a, b)
             advance(len(ids))
     # One vocabulary is the start of the other.

@@ -20,6 +20,8 @@ _LIST_OF_NUMBERS = rb'"\s*:\s*\[\s*(?:-?[0-9]|"?NaN|"?-?Infinity)'
 _NAMED_VECTOR = rb'\s*\{[^\n{}]*"\w*(?:vector|embedding)\w*%s' % _LIST_OF_NUMBERS
 _VECTOR_KEY = rb'"\w*(?:vector|embedding)\w*"\s*:\s*["\[]'
 _TOKEN_KEY = rb'"(?:token|word|piece)"\s*:'
+# How pandas' `to_json` starts when it does not write a list of rows.
+_WHOLE_FRAME = rb'\{"(?:columns":\[[^\]]*\],"index":\[|schema":\{"fields":\[|\w+":\{"0":|0":\{")'
 _NUMBERED_KEY = rb'[0-9]"\s*:\s*-?[0-9]'
 
 
@@ -34,6 +36,8 @@ def json_format(text: Blob, head: bytes, options: OpenOptions) -> str | None:
         return "jsonl"
     if re.search(_TOKENIZER_KEY, head):
         return "tokenizer-json"
+    if re.match(_WHOLE_FRAME, head) and not _has_second_object(text, head):
+        return "vocab-json"  # That reader explains how to save it again.
     if start == b"{":
         is_one_line = b"\n" not in head.strip()
         is_row = has_choice(options) or re.match(_NAMED_VECTOR, head) or _is_a_cut_row(head)

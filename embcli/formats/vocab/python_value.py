@@ -6,6 +6,7 @@ such as `{S:N,S:N}`, says what the values mean.
 
 import re
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from embcli.core import limits
@@ -73,7 +74,7 @@ def _outline(text: str) -> tuple[str, list[str]]:
     return outline, values
 
 
-def _tokens(text: str, rows: int | None, name: str) -> list[str | None]:
+def _tokens(text: str, rows: int | None, name: str) -> Sequence[str | None]:
     opening = re.match(_OPENING, text)
     outline, written = _outline(text[opening.end() :] if opening else "")
     if "..." in outline:

@@ -99,7 +99,7 @@ def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) 
 
 def _by_guessed_ids(
     tokens: list[str], sheet: Columns, grid: SheetGrid, numbers: list[int], rows: int | None
-) -> list[str | None] | None:
+) -> Sequence[str | None] | None:
     """The tokens at their IDs, if one of the unnamed columns of numbers looks like IDs."""
     for at in numbers:
         sheet.check_counts(at)

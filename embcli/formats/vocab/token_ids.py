@@ -10,12 +10,15 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note
+from embcli.core.tokens import SparseList
 from embcli.core.wording import counted
+
+_MOST_LISTED_GAPS = 1 << 16
 
 
 def place_tokens(
     tokens: Sequence[str | None], ids: list[int], name: str, lines: Sequence[int] | None = None
-) -> list[str | None]:
+) -> Sequence[str | None]:
     """Each token at its ID, and None in the gaps. `lines` holds each token's line, for errors."""
     if ids == list(range(len(ids))):
         return list(tokens)
@@ -31,22 +34,24 @@ def place_tokens(
             "IDs count from 0.",
         )
     limits.TOKEN_ID.check(highest, where(ids.index(highest)))
-    placed: list[str | None] = [None] * (highest + 1)
+    placed: dict[int, str | None] = {}
     for place, (token, token_id) in enumerate(zip(tokens, ids, strict=True)):
-        if (earlier := placed[token_id]) not in (None, token):
+        if (earlier := placed.get(token_id)) not in (None, token):
             raise EmbcliError(
                 f"{where(place)}: {quoted(earlier or '')} and {quoted(token or '')} "
                 f"both have ID {token_id}",
                 "Give each token its own ID. If the numbers are counts, list the tokens alone.",
             )
         placed[token_id] = token
-    distinct = len(set(ids))
+    distinct, size = len(placed), highest + 1
     if distinct < len(ids):
         note(f"{counted(len(ids) - distinct, 'entry repeats', 'entries repeat')} another", name)
-    if distinct < len(placed):
-        gaps = counted(len(placed) - distinct, "ID has", "IDs have")
-        note(f"{gaps} no token, starting at ID {placed.index(None)}", name)
-    return placed
+    is_sparse = size - distinct > max(_MOST_LISTED_GAPS, distinct)
+    by_id = SparseList(placed) if is_sparse else list(map(placed.get, range(size)))
+    if distinct < size:
+        gaps = counted(size - distinct, "ID has", "IDs have")
+        note(f"{gaps} no token, starting at ID {by_id.index(None)}", name)
+    return by_id
 
 
 def rows_in_id_order(ids: Ids, name: str, column: str) -> Ids:

@@ -101,12 +101,13 @@ def _keras_vocab(settings: dict[str, Any], rows: int | None, name: str) -> Vocab
     )
 
 
-def tokens_in(value: Any, rows: int | None, name: str) -> list[str | None]:
+def tokens_in(value: Any, rows: int | None, name: str) -> Sequence[str | None]:
     """The tokens by ID. Each object in `value` is a tuple of its pairs."""
     if isinstance(value, list):
         return _from_list(value, name)
     if not isinstance(value, tuple):
         raise _not_a_vocabulary(name, "it holds a single value")
+    _refuse_data_frame(value, name)
     keys, values = [key for key, _ in value], [item for _, item in value]
     kinds = set(map(type, values))
     if kinds == {float} and all(map(float.is_integer, values)):
@@ -125,7 +126,7 @@ def tokens_in(value: Any, rows: int | None, name: str) -> list[str | None]:
     raise _not_a_vocabulary(name, f"the value of {quoted(odd)} is not an ID")
 
 
-def _from_list(items: list[Any], name: str) -> list[str | None]:
+def _from_list(items: list[Any], name: str) -> Sequence[str | None]:
     kinds = set(map(type, items))
     if kinds <= {str, type(None)}:
         return items
@@ -140,7 +141,7 @@ def _from_list(items: list[Any], name: str) -> list[str | None]:
     raise _not_a_vocabulary(name, f"item {odd} of its list is not a string")
 
 
-def _from_records(records: list[dict[str, Any]], name: str) -> list[str | None]:
+def _from_records(records: list[dict[str, Any]], name: str) -> Sequence[str | None]:
     key = next((key for key in ("token", "word", "piece") if key in records[0]), "token")
     tokens: list[Any] = [record.get(key, 0) for record in records]
     ids: list[Any] = [record.get("id", place) for place, record in enumerate(records)]
@@ -151,6 +152,32 @@ def _from_records(records: list[dict[str, Any]], name: str) -> list[str | None]:
 
 def _is_id(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) < 19
+
+
+def _refuse_data_frame(pairs: tuple[tuple[str, Any], ...], name: str) -> None:
+    """pandas' `to_json` writes an object for each column, or for each row, or lists under `data`.
+
+    One column may pass for a vocabulary, and then the vectors beside it would be lost in silence.
+    """
+    if not pairs or not all(isinstance(item, tuple | list) for _, item in pairs):
+        return
+    parts = dict(pairs)
+    is_frame = "data" in parts and not parts.keys().isdisjoint(("columns", "schema"))
+    if not is_frame and all(isinstance(item, tuple) and item for item in parts.values()):
+        labels = [key for key, _ in pairs[0][1]]
+        cells = [item[0][1] for item in parts.values()]
+        has_vectors = list in map(type, cells) or list(map(type, cells)).count(float) > 1
+        has_vocabulary = any(re.fullmatch(_WRAPPERS, key, re.IGNORECASE) for key in parts)
+        is_frame = (has_vectors or (len(parts) > 1 and not has_vocabulary)) and all(
+            [key for key, _ in item] == labels for item in parts.values()
+        )
+    if is_frame:
+        raise EmbcliError(
+            f"{name} looks like a data frame, in a layout of JSON that embcli does not read",
+            'Save it with to_parquet("table.parquet"), or with to_json(orient="records"), which '
+            "keeps only 10 decimals. If the tokens are its index, call "
+            'reset_index(names="token") first.',
+        )
 
 
 def _refuse_settings(numbers: list[int], rows: int | None, name: str) -> None:
@@ -166,7 +193,7 @@ def _not_a_vocabulary(name: str, why: str) -> EmbcliError:
     return EmbcliError(f"{name} is JSON, but not a vocabulary: {why}", _SHAPES)
 
 
-def checked_tokens(tokens: list[str | None], name: str) -> list[str | None]:
+def checked_tokens(tokens: Sequence[str | None], name: str) -> Sequence[str | None]:
     try:
         "".join(filter(None, tokens)).encode()
     except UnicodeEncodeError:

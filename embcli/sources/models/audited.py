@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.analysis.audit.model_facts import AuditedTable, Copy, IncompleteTable, Model, TieFault
+from embcli.analysis.audit.model_facts import (
+    AuditedTable,
+    Copy,
+    IncompleteTable,
+    Model,
+    TieFault,
+    ValueChecks,
+)
 from embcli.core import limits
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
@@ -29,6 +36,9 @@ from embcli.sources.models.shards import MissingShardError
 from embcli.sources.models.weight_sets import stale_weights
 from embcli.sources.source import Source
 
+# Fresh values hold no faults. Those of a small table are still summarised, for a learner to see.
+_MOST_FRESH_ROWS = 1_000_000
+
 
 class LiveSettings(NamedTuple):
     """What a model and a tokenizer in memory hold in place of files."""
@@ -39,11 +49,13 @@ class LiveSettings(NamedTuple):
 
 def one_table(table: Table, live: LiveSettings) -> Model:
     """A table by itself, with no look at the rest of its model."""
+    skips_values = table.is_fresh and table.rows > _MOST_FRESH_ROWS
     return Model(
         table.origin.source,
-        [AuditedTable(table)],
+        [AuditedTable(table, "none" if skips_values else "all")],
         declared.declared_in(table.contents),
         chat_template=declared.chat_template(table.contents, live.chat_template),
+        not_checked=["the values: they are random, and no file holds them"] * skips_values,
     )
 
 
@@ -129,7 +141,7 @@ class _Gatherer:
         )
 
     def _tables(self) -> list[AuditedTable]:
-        tables = [AuditedTable(self._main, self._is_fully_audited(self._name))]
+        tables = [AuditedTable(self._main, self._checks_for(self._name))]
         biases = dict.fromkeys(self._checkpoint.head_biases(self._with_role("head")), "bias")
         for name, role in (self._roles | biases).items():
             if name != self._name and (tensor := self._readable(name)):
@@ -138,14 +150,14 @@ class _Gatherer:
                 if original:
                     self._copies[name] = Copy(role, original)
                 elif table := self._open(name, role, tensor):
-                    tables.append(AuditedTable(table, self._is_fully_audited(name)))
+                    tables.append(AuditedTable(table, self._checks_for(name)))
         return tables
 
-    def _is_fully_audited(self, name: str) -> bool:
+    def _checks_for(self, name: str) -> ValueChecks:
         """Positions, patches and biases hold zeros and repeats by design. NaN is still a fault."""
         roles = ("token", "head") if self._is_transformers_model else ("token", "head", "other")
         is_spare_copy = name != self._name and has_part(name, layouts.AVERAGED_COPY)
-        return self._roles.get(name) in roles and not is_spare_copy
+        return "all" if self._roles.get(name) in roles and not is_spare_copy else "non-finite"
 
     def _readable(self, name: str) -> StoredTensor | None:
         try:

@@ -72,3 +72,21 @@ def test_gpt2(hub_model):
     expected, found = json.loads(data), read(data)
     assert (found.tokens, found.said) == (sorted(expected, key=expected.get), "")
     assert found.vocab.match([" king"]) == [(expected["Ġking"],)]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+@pytest.mark.parametrize("width", [2, 9000])
+def test_other_layouts_of_a_data_frame_are_refused(orient, width):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"tokens": ["fig", "yam"], "embedding": [[0.5] * width] * 2})
+    assert 'orient="records"' in refusal(frame.to_json(orient=orient))
+
+
+def test_scores_beside_a_vocabulary_do_not_make_it_a_data_frame():
+    assert read('{"vocab": {"fig": 0}, "scores": {"fig": 0.5}}').tokens == ["fig"]
+
+
+def test_ids_far_apart_keep_their_places():
+    tokens = read('{"yam": 99999, "fig": 0, "pea": 16384}').tokens
+    placed = {row: token for row, token in enumerate(tokens) if token}
+    assert (len(tokens), placed) == (100_000, {0: "fig", 16384: "pea", 99999: "yam"})
