@@ -15,6 +15,7 @@ from embcli.api.two_sources import SideOptions, open_both
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
+from embcli.core.notices import note
 from embcli.core.options import OpenOptions, seed_or_default
 from embcli.core.table import Table
 from embcli.core.wording import listed
@@ -51,7 +52,17 @@ def diff(
     whole, choice = match_rows(before, after, by), RowChoice(rows, match, added)
     chosen = choice.of(before, after, whole) if choice.is_given else whole
     found = compare(before, after, whole, chosen, settings)
+    if not found.differs and not any(options.get(f"tensor{side}") for side in ("", "_a", "_b")):
+        _note_stored_head(before, after)
     return result_of(before, after, found, settings, top, choice.is_given)
+
+
+def _note_stored_head(*tables: Table) -> None:
+    """An adapter may change the head alone, and "the same" must not pass for the whole model."""
+    for table in tables:
+        if table.source and table.origin.role != "head" and "head" in table.source.tables.values():
+            note(f"the output head was not compared; {option('tensor', 'head')} compares it")
+            return
 
 
 class RowChoice(NamedTuple):

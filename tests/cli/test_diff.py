@@ -337,10 +337,57 @@ class TestLargeIntegers:
             assert not embcli.diff(table, exact.astype(np.float64)).equal
             assert embcli.diff(table, exact, rows=0).equal
 
+    @pytest.mark.parametrize("exact", [2**24, 2**53])
+    @pytest.mark.parametrize(
+        ("name", "text"),
+        [
+            ("t.csv", "token,x,y\na,1,2\nb,-%d,3\n"),
+            ("t.txt", "a 1 2\nb %d 3\n"),
+            ("t.jsonl", '{"token": "a", "key": 123456789012345, "vector": [%d, 2]}\n'),
+        ],
+    )
+    def test_text_says_when_it_rounds(self, tmp_path, name, text, exact):
+        paths = tmp_path / f"a{name}", tmp_path / f"b{name}"
+        paths[0].write_text(text % exact)
+        paths[1].write_text(text % (exact + 1))
+        assert "rounded" not in run("diff", paths[0], paths[0]).ok().err
+        assert f"b{name}: some whole numbers beyond" in run("diff", *paths).err
+        if exact == 2**24:
+            assert run("diff", *paths, "--dtype", "float64").code == 1
+
     def test_lookup_says_when_it_rounds(self, tmp_path):
         np.save(tmp_path / "t.npy", np.array([[2**60], [2**53 + 1]]))
         assert not run("lookup", tmp_path / "t.npy", 0).ok().err
         assert "rounded" in run("lookup", tmp_path / "t.npy", 1).ok().err
+
+
+def test_weight_decay_is_not_drift(compare):
+    a = clean() + 3  # As in a trained table, the rows share a mean.
+    b = a * np.float32(0.999)
+    b[7] += 0.1
+    report = compare(a, b, "--remove-drift")
+    assert (counts(report), report["drift_share"]) == ({"scaled": 299, "changed": 1}, 0)
+
+
+def test_the_same_token_tables_say_nothing_of_the_heads(tmp_path):
+    paths = tmp_path / "a.npz", tmp_path / "b.npz"
+    for seed, path in enumerate(paths, 1):
+        np.savez(path, **{"embed_tokens.weight": clean(), "lm_head.weight": clean(seed=seed)})
+    assert "--tensor head" in run("diff", *paths).ok().err
+    assert not run("diff", *paths, "--tensor", "token").ok().err
+    assert run("diff", *paths, "--tensor", "head").code == 1
+
+
+@pytest.mark.parametrize(
+    ("tokens", "same"),
+    [(["ab", "c", None], True), (["a", "bc", None], False), (["ab", "c", ""], False)],
+)
+def test_packed_tokens_with_the_same_text_may_still_differ(tokens, same):
+    ours, theirs = (
+        packed_tokens.TokenPacker().add_all(each).tokens("t")
+        for each in (["ab", "c", None], tokens)
+    )
+    assert ours.same_at(theirs, range(3)) == same
 
 
 class TestChosenRows:

@@ -57,6 +57,7 @@ def test_both_paths_take_exactly_what_is_a_number():
 
 @both_paths
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.filterwarnings("ignore:.*some whole numbers")
 def test_long_numbers_round_as_python_rounds_them(dtype, bulk):
     generator = np.random.default_rng(0)
     values = generator.normal(size=2000) * 10.0 ** generator.integers(-46, 37, 2000)

@@ -19,6 +19,8 @@ from embcli.analysis.scores import Scores, unit_rows
 DOMINANT_SHARE = 0.5
 # Directions are looked for only if the common step explains this much of a typical row's change.
 _SOME_SHARE = 0.1
+# A row was only scaled if less than this share of its change is at right angles to it.
+_SIDEWAYS_SHARE = 0.1
 _FEWEST_ROWS, _FEWEST_FOR_DIRECTIONS, _FITTED_ROWS = 8, 64, 512
 _MOST_DIRECTIONS, _COLUMNS_A_DIRECTION = 64, 8
 # A direction is common if the median row moves along it by twice an even share of its squared
@@ -46,11 +48,12 @@ def shared_drift(sample: Pairs) -> Drift:
     a, b = (side.read(0, sample.rows).astype(np.float64) for side in sample)
     with np.errstate(all="ignore"):
         changes = b - a
-        changes = changes[np.isfinite(row_norms(changes))]
+        is_finite = np.isfinite(row_norms(changes))
+    a, changes = a[is_finite], changes[is_finite]
     none = np.zeros((0, a.shape[1]))
     typical = float(np.median(row_norms(changes))) if len(changes) >= _FEWEST_ROWS else 0
-    if not typical:
-        return Drift(np.zeros(a.shape[1]), none)
+    if not typical or _is_weight_decay(a, changes, typical):
+        return Drift(np.zeros(a.shape[1]), none, typical_distance=typical)
 
     def measured(drift: Drift) -> Drift:
         own = float(np.median(drift.own_distances(changes)))
@@ -60,6 +63,13 @@ def shared_drift(sample: Pairs) -> Drift:
     if drift.share < _SOME_SHARE or len(changes) < _FEWEST_FOR_DIRECTIONS:
         return drift
     return measured(Drift(drift.step, _common_directions(changes - drift.step)))
+
+
+def _is_weight_decay(rows: Scores, changes: Scores, typical: float) -> bool:
+    """Whether a typical row only shrank. As rows share a mean, that looks like a common step."""
+    units = np.nan_to_num(unit_rows(rows))
+    sideways = changes - np.einsum("ij,ij->i", changes, units)[:, None] * units
+    return rows.shape[1] > 1 and float(np.median(row_norms(sideways))) < _SIDEWAYS_SHARE * typical
 
 
 def _common_directions(changes: Scores) -> Scores:

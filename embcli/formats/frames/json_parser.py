@@ -19,7 +19,11 @@ from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.frames.frame_layout import MEND_THE_ROW, FrameLayout
 from embcli.formats.frames.json_records import JsonRecord, JsonRecords
-from embcli.formats.text.number_text import choose_dtype
+from embcli.formats.text.number_text import (
+    choose_dtype,
+    rows_with_large_values,
+    warn_of_rounded_integers,
+)
 from embcli.formats.vocab.token_ids import note_unused_ids
 from embcli.formats.vocab.vocab_json import as_stored
 from embcli.storage.packed_tokens import TokenPacker
@@ -54,7 +58,10 @@ class RowParser:
         for records, values in self._batches():
             if dtype == "float32" and self._options.dtype != dtype and _needs_float64(values):
                 return None
-            out.write(dtypes.encode(values, dtype).tobytes())
+            stored = dtypes.encode(values, dtype)
+            out.write(stored.tobytes())
+            large = ((self._text(records[at]), stored[at]) for at in rows_with_large_values(stored))
+            warn_of_rounded_integers(large, self._records.text.name)
             for row, record in enumerate(records, len(spans) // 2):
                 spans.extend((record.start, record.stop))
                 if layout.ids is not None and layout.obeys_ids:
@@ -98,6 +105,9 @@ class RowParser:
                 records, values = [], array("d")
         if records:
             yield records, np.array(values).reshape(len(records), -1)
+
+    def _text(self, record: JsonRecord) -> bytes:
+        return self._records.text.read(record.start, record.stop - record.start)
 
     def _add_vector(self, record: JsonRecord, values: "array[float]") -> None:
         names = self._layout.vectors

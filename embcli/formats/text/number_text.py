@@ -27,6 +27,9 @@ _NUMBER = re.compile(NUMBER_PATTERN.encode())
 _NUMBER_BYTES = b"0123456789+-.eEnNaAiIfFtTyY"
 # Nine significant digits tell any two float32 values apart.
 _TEN_DIGITS = re.compile(rb"[1-9](?:\.?[0-9]){8,}\.?[1-9]")
+# float32 holds every whole number up to 2^24, which has eight digits.
+_EXACT_IN_FLOAT32 = 1 << 24
+_LONG_INTEGER = rb"(?<![0-9.eE])(?<![eE][+-])[0-9]{8,308}(?![0-9.eE])"
 _DECIMAL_COMMA = re.compile(rb"[+-]?[0-9]+,[0-9]+")
 # Below this many values, `float` has finished before pyarrow would have been imported.
 BULK_VALUES = 1 << 18
@@ -94,8 +97,39 @@ def try_rows(
         return None
     with np.errstate(over="ignore"):
         values: Values = wide.astype(dtype).reshape(len(rows), width)
-    _warn_of_overflow(values, rows, name)
+    if len(large := rows_with_large_values(values)):
+        _warn_of_overflow(values, rows, name)
+        warn_of_rounded_integers(((rows[at], values[at]) for at in large), name)
     return values
+
+
+def rows_with_large_values(values: Values) -> list[int]:
+    """Those that may hold a whole number that was rounded, or a number that overflowed."""
+    return list(np.flatnonzero((np.abs(values) >= _EXACT_IN_FLOAT32).any(axis=1)))
+
+
+def _rounds_an_integer(text: bytes, values: Values) -> bool:
+    """`text` may hold other numbers too, such as an ID, so each must be among the values."""
+    sizes, as_read = set(np.abs(values).tolist()), values.dtype.type
+    with np.errstate(over="ignore"):
+        integers = map(int, re.findall(_LONG_INTEGER, _bytes_in_ascii(text)))
+        pairs = ((exact, float(as_read(float(exact)))) for exact in integers)
+        return any(read != exact and read in sizes and read != np.inf for exact, read in pairs)
+
+
+def warn_of_rounded_integers(rows: Iterable[tuple[bytes, Values]], name: str) -> None:
+    """Each row is its text, and the values that were read from it."""
+    for text, values in rows:
+        if _rounds_an_integer(text, values):
+            limit, fix = "2^53", "save the table as .npy to keep them"
+            if values.dtype == np.float32:
+                limit, fix = "2^24", f"{option('dtype', 'float64')} keeps more digits"
+            warn(
+                f"some whole numbers beyond {limit} are rounded to {values.dtype}, so values that "
+                f"differ may compare as equal; {fix}",
+                name,
+            )
+            return
 
 
 def row_fault(fields: Sequence[bytes], width: int) -> tuple[str, str] | None:
