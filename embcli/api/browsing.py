@@ -125,7 +125,7 @@ class Explorer:
         return replace(self, table=table, other=None)
 
     def for_finding(self, finding: FindingRows) -> "Explorer":
-        """The table that the finding's IDs are rows of. Those of a head's bias are tokens."""
+        """The table that the finding's IDs refer to. For a head's bias, that is the token table."""
         tensor, current = finding.tensor, self.table.origin.tensor
         if tensor not in (None, current, *self.tables()):
             tensor = self.source.table().origin.tensor
@@ -306,7 +306,7 @@ def _without_metadata(source: Source) -> OpenOptions:
 
 
 def _table_without(source: Source, names: Sequence[str] = _ROW_OPTIONS) -> Table:
-    """Also leaves out the options that then have no use, such as the encoding of the metadata."""
+    """Open the table without those options, or any that then have no effect."""
     kept = {name: value for name, value in source.options.stated().items() if name not in names}
     try:
         return replace(source, options=OpenOptions(**kept)).table(seed_is_used=True)
@@ -326,5 +326,5 @@ def _require_same_width(table: Table, other: Table) -> None:
 
 
 def _compact(ids: Sequence[int] | NDArray[Any]) -> NDArray[Any]:
-    """In half the memory, since the browser keeps each order for going back to it."""
+    """The IDs as int32 where they fit, since the browser keeps earlier orders to go back to."""
     return np.asarray(ids, np.int32 if len(ids) < 2**31 else np.int64)

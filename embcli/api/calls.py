@@ -132,7 +132,10 @@ def _unknown_keyword(function: str, name: str, signature: inspect.Signature) -> 
 
 def _check(name: str, value: object, annotation: Any) -> None:
     is_union = get_origin(annotation) in (Union, UnionType)
-    wanted = [_unmet(value, kind) for kind in (get_args(annotation) if is_union else [annotation])]
+    wanted = [
+        _unmet_requirement(value, kind)
+        for kind in (get_args(annotation) if is_union else [annotation])
+    ]
     if None not in wanted:
         raise EmbcliError(
             f"{option(name)} cannot be {value!r:.60}",
@@ -140,8 +143,8 @@ def _check(name: str, value: object, annotation: Any) -> None:
         )
 
 
-def _unmet(value: Any, kind: Any) -> str | None:
-    """What a value of this kind has to be. None if the value fits, or the kind is not checked."""
+def _unmet_requirement(value: Any, kind: Any) -> str | None:
+    """The requirement that the value fails, in words. None if it fits, or is not checked."""
     if kind is NoneType:
         return None if value is None else ""
     if get_origin(kind) is Literal:
@@ -150,7 +153,7 @@ def _unmet(value: Any, kind: Any) -> str | None:
         return None if fits else listed([f'"{choice}"' for choice in choices], 20, "or")
     if get_origin(kind) is Annotated:
         kind, bounds = get_args(kind)
-        if not _unmet(value, kind) and bounds.least <= value <= bounds.most:
+        if not _unmet_requirement(value, kind) and bounds.least <= value <= bounds.most:
             return None
         upper = "or more" if bounds.most == math.inf else f"to {bounds.most:,}"
         return f"{_PLAIN_TYPES[kind][1]}, {bounds.least:,} {upper}"

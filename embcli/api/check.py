@@ -99,7 +99,7 @@ def _model_of(source: Any, options: Mapping[str, Any], needs_one_table: bool = F
 
 
 def _audit_of_baseline(baseline: SourceLike, options: Mapping[str, Any], ours: Audit) -> Audit:
-    """It takes those source options that apply to it, and only the checks that found something."""
+    """Audit the baseline with the source options that apply to it, for the codes in `ours`."""
     shared = pick(OpenOptions, options) | {"base": None}
     needless = dict.fromkeys(CODES.keys() - {finding.code for finding in ours.findings})
     while True:

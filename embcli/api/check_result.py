@@ -24,7 +24,7 @@ _MOST_LISTED = 50_000
 
 
 class ScoredRow(NamedTuple):
-    """A row with a number or two. Those that its list lacks are None."""
+    """A row in a finding's list, with its scores. Fields that the list does not use are None."""
 
     id: int
     token: str | None
@@ -58,7 +58,7 @@ class CheckedTensor(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CheckFinding:
-    """One fault in one tensor. What only its code has, such as `groups`, is an attribute too."""
+    """One fault in one tensor. Details of its code, such as `groups`, are attributes too."""
 
     code: str
     severity: Severity
@@ -68,7 +68,7 @@ class CheckFinding:
     ids: Ids
     tokens: Sequence[str | None] = field(repr=False)
     tensor: str | None  # None for a fresh table
-    inherited: bool  # whether the baseline has all of it
+    inherited: bool  # whether the baseline has the whole finding too
     _found: Finding = field(repr=False)
     _table: Table | None = field(repr=False)
     _details: Mapping[str, Any] = field(repr=False)

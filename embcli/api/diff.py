@@ -87,7 +87,7 @@ class RowChoice(NamedTuple):
             ids = matching(with_tokens(a, b), ids, self.match)
             removed = matching(a, removed, self.match) if len(a.vocab) else removed[:0]
         if not len(ids) + len(removed):
-            # Comparing nothing would say "the same".
+            # With no rows to compare, the tables would be reported as the same.
             given = [option(name) for name in ("rows", "match") if getattr(self, name) is not None]
             given += [option("added", True)] if self.added else []
             raise EmbcliError(f"no row is chosen by {listed(given)}", "Choose more widely.")

@@ -32,7 +32,7 @@ class ChangedRow(NamedTuple):
     token: str | None
     text: str | None  # the token as it reads
     token_hex: str | None  # only where the token's bytes are not UTF-8
-    distance: float  # with `remove_drift`, less the drift
+    distance: float  # with `remove_drift`, the drift is subtracted first
     cosine: float | None  # None if either row is zero or not finite
     change: str  # "scaled" or "changed"
     id_a: int
@@ -68,7 +68,7 @@ class Sampling(NamedTuple):
 class Examples(NamedTuple):
     """The first few rows of each kind, which the readable report names whatever `top` is."""
 
-    identical: list[int]  # only of chosen rows, where the reader wants to know which
+    identical: list[int]  # listed only when rows were chosen
     added: list[int]
     removed: list[int]
     moved: list[tuple[int, int]]  # the ID in A, and the ID in B
@@ -124,7 +124,7 @@ def result_of(
     a: Table, b: Table, found: Diff, settings: Settings, top: int, selected: bool
 ) -> DiffResult:
     matching, changes = found.matching, found.changes
-    moved, padding = matching.moved, _padding_fate(a, b, found)
+    moved, padding = matching.moved, _padding_row_change(a, b, found)
     cosine, overlap, rotation = found.likeness or (None, None, None)
     return DiffResult(
         a=_described(a),
@@ -201,8 +201,8 @@ def furthest_rows(a: Table, b: Table, found: Diff, top: int) -> Grid:
     )
 
 
-def _padding_fate(a: Table, b: Table, found: Diff) -> str | None:
-    """What became of A's padding row, or of B's if A has none."""
+def _padding_row_change(a: Table, b: Table, found: Diff) -> str | None:
+    """What became of the padding row: A's, or B's if A has none."""
     matching, changes = found.matching, found.changes
     sides = (
         (a, matching.ids_a, matching.removed, "removed"),

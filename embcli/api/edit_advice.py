@@ -35,7 +35,11 @@ def with_edit_commands(
     result: CheckResult, source: object, options: Mapping[str, Any], ignored: Ignored
 ) -> CheckResult:
     """`source` and `options` are those that `check` was given."""
-    if not isinstance(source, str | os.PathLike) or is_stdin(source) or _reads_otherwise(options):
+    if (
+        not isinstance(source, str | os.PathLike)
+        or is_stdin(source)
+        or _has_source_options(options)
+    ):
         return result
     name = os.fspath(source)
     # `edit` would also change the rows of a finding that the user asked to leave out.
@@ -71,8 +75,11 @@ def with_edit_commands(
     return replace(result, findings=[advised.get(each, each) for each in result.findings])
 
 
-def _reads_otherwise(options: Mapping[str, Any]) -> bool:
-    """`edit` takes no source options, so it would see another model than `check` did."""
+def _has_source_options(options: Mapping[str, Any]) -> bool:
+    """Whether `check` was given source options.
+
+    `edit` takes none, so it would see another model.
+    """
     usual = OpenOptions()
     return any(
         value is not None and (type(value) is not type(default) or value != default)
@@ -122,7 +129,7 @@ def _can_mend(
 
 
 def _start_from_their_pieces(ids: Sequence[int], result: CheckResult) -> bool:
-    """Such rows are where `edit` would put them, and only training helps."""
+    """Whether the rows are already made of their pieces, as `edit` would make them."""
     reasons = {token.id: token.reason for token in result.added_tokens}
     return all(reasons.get(each) == "made of its old pieces" for each in ids)
 

@@ -69,7 +69,8 @@ def history(
     run = in_order(sources, options.get("no_cache", False))
     if len(run) < 2:
         for only in run:
-            Side(only.source, options).open()  # If it is no source at all, say that.
+            # Raise the error for a name that is not a source at all.
+            Side(only.source, options).open()
         raise EmbcliError(
             f"history needs two checkpoints or more, and found {len(run)}",
             "Name a folder that holds checkpoint-50, checkpoint-100 and so on, or list them.",
@@ -148,7 +149,7 @@ def _is_head(table: Table) -> bool:
 def _chosen_rows(
     first: Table, last: Table, by: By | None, choice: RowChoice
 ) -> tuple[Followed, TokenColumn]:
-    """Against the first checkpoint, so that rows added at any step count as added."""
+    """Compares with the first checkpoint, so that rows added at any step count as added."""
     chosen = choice.of(first, last, match_rows(first, last, by))
     ids = np.union1d(chosen.ids_b, chosen.added)
     if not len(ids):
@@ -189,7 +190,7 @@ def _step(
 
 
 def _detached(tokens: Any) -> TokenColumn:
-    """The same tokens without their whole vocabulary, which would be kept for each checkpoint."""
+    """The tokens without their vocabulary, so that each checkpoint's can be freed."""
     vocab: Vocab = tokens.vocab
     literal = vocab.literal_ids.intersection(tokens.ids)
     spelling = Vocab(TokenList(), literal_ids=literal, declared_spelling=vocab.spelling)

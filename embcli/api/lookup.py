@@ -149,7 +149,7 @@ class LookupResult(RowsResult[LookupRow]):
     def _rows(self, batches: Iterable[Batch], view: View) -> Iterator[Grid]:
         table, seen, columns = self._table, 0, self._columns
         metadata = None if self._pooling else _metadata_fields(table)
-        # A screenful is read as it is. Anything longer may be worth preparing a scan for.
+        # A readable table shows few rows. Other formats may read enough to justify `for_scanning`.
         may_scan = view.format != "table" and columns.need_values and self._snapshot is None
         for batch in _at_least_one(batches):
             seen += len(batch.ids)
@@ -224,7 +224,7 @@ def lookup(
     result = LookupResult(table, [batch], shown, pool, max_norm)
     if isinstance(items, Written):
         return result
-    # A layer may be trained, or a file closed, before the caller looks at the result.
+    # Read the rows now: a live layer may be trained, or a file closed, before they are used.
     empty_length = length or (int(shape[1]) if len(shape) == 2 else 0)
     return replace(result, _snapshot=result._read(table, batch), _length_if_empty=empty_length)
 
@@ -252,7 +252,7 @@ def _program(
     rest = (max_norm, shown.indexes, shown.norm)
     if not pooling:
         return Program(str(rows.lookup(start, batch, ids, *rest)))
-    # Where the padding ID also ends a text, it is pooled like any other item.
+    # If the padding ID is also the end token, it is pooled like any other item.
     skipped = None if table.padding_idx == table.vocab.end_id else table.padding_idx
     return Program(str(rows.pooled_lookup(start, batch, ids, pooling, skipped, *rest)))
 

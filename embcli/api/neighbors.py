@@ -117,7 +117,7 @@ class NeighborsResult(RowsResult[Neighbor]):
                 yield of_query.added_to(grid, query_ids, fields, view, usually=False)
 
     def _with_remarks(self, view: View, below: list[Section]) -> Iterator[_Answers]:
-        """Pass the answers on, and then fill `below` with what helps people to read them."""
+        """Yield the answers, and then add the explanatory lines to `below`."""
         table, search = self._table, self._search
         hints: dict[str, None] = {}
         isolated = MostIsolated(search.metric)
@@ -125,7 +125,7 @@ class NeighborsResult(RowsResult[Neighbor]):
             if self._is_every_row:
                 isolated.add(np.array(part.query_ids), part.found)
             elif table.vocab.spelling != "plain" and len(hints) < _MOST_HINTS:
-                twins = _twins_with_a_space(table, part.queries)
+                twins = _variants_with_a_space(table, part.queries)
                 hints |= dict.fromkeys(neighbors_report.space_hint(*twin) for twin in twins)
             yield part
         if len(isolated.ids):
@@ -172,7 +172,7 @@ def neighbors(
     table = table_of(source, options)
     available = [*_FIELDS, *(name for each in _metadata_fields(table) for name in each.names)]
     chosen = Fields.of(fields, available)
-    # Prepared once for all passes, but only after a mistake in the first items has been reported.
+    # Prepare the matrix once for all passes, but only after the first items have been checked.
     matrix = LazyMatrix(table.shape, table.dtype, table.matrix.for_scanning)
     mean = mean_row(matrix) if center else None
     search = Search(matrix, k, metric, mean, within, None if all else "searching")
@@ -193,10 +193,10 @@ def neighbors(
     if all:
         queries = _counting_unusable(queries, metric)
     else:
-        # A stream carries on past a query with no answer, and so does missing="zero".
+        # A query with no answer is an error, except from standard input or with missing="zero".
         is_stream = given.come_from_stdin and not terms_alone
         must_answer = not is_stream and given.options.missing != "zero"
-        queries = _naming_unusable(table, queries, metric, terms, must_answer)
+        queries = _reporting_unusable(table, queries, metric, terms, must_answer)
     answers = stored_for_python(given, (_answer(table, search, part) for part in queries))
     return NeighborsResult(table, search, scoring, terms, all, chosen, answers)
 
@@ -213,10 +213,10 @@ def _metadata_fields(table: Table) -> tuple[MetadataFields, MetadataFields]:
     return of_row, MetadataFields.of(table, [*_FIELDS, *of_row.names], "query_")
 
 
-def _naming_unusable(
+def _reporting_unusable(
     table: Table, queries: Iterable[Subjects], metric: Metric, terms: str, must_answer: bool
 ) -> Iterator[Subjects]:
-    """Pass the queries on, and name those that can have no neighbours."""
+    """Yield the queries, and report those that are zero or not finite."""
     for part in queries:
         usable = Prepared.of(part.vectors, metric).usable
         if not usable.all():
@@ -236,7 +236,7 @@ def _counting_unusable(queries: Iterable[Subjects], metric: Metric) -> Iterator[
     warn_of_unusable_rows(count, metric)
 
 
-def _twins_with_a_space(table: Table, queries: TokenColumn) -> Iterator[tuple[str, int, int]]:
+def _variants_with_a_space(table: Table, queries: TokenColumn) -> Iterator[tuple[str, int, int]]:
     """The text and ID of each query such as `king`, and the ID of `" king"` if there is one."""
     for row, text in zip(queries.ids or (), queries.readable(), strict=True):
         if row is not None and text and text[0].isalpha():

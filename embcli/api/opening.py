@@ -71,7 +71,7 @@ def source_of(source: SourceLike, options: Mapping[str, Any]) -> Source:
 
 
 def table_of(source: SourceLike, options: Mapping[str, Any], seed_is_used: bool = False) -> Table:
-    """`seed_is_used` says that the caller is random too, so a stored table may be given a seed."""
+    """The source's table. With `seed_is_used` the caller needs the seed, so it is never refused."""
     if isinstance(source, Table):
         options = {**options, "seed": None} if seed_is_used else options
         if not open_options(options).stated():

@@ -28,12 +28,16 @@ def program_start(source: object, table: Table, batch: Batch) -> tuple[Start, Id
         extra = used.weight[len(used.ids) :]
         ids[has_no_row] = table.rows + used.places[has_no_row] - len(used.ids)
     # A Table that was passed in may have been cut or changed since its source was opened.
-    weights = None if isinstance(source, Table) and not source.opened_with else _reproduced(table)
+    weights = (
+        None
+        if isinstance(source, Table) and not source.opened_with
+        else _reproducible_weights(table)
+    )
     return Start(table, weights or _inlined(table, batch.ids[~has_no_row]), extra), ids
 
 
-def _reproduced(table: Table) -> Weights | None:
-    """A way to draw or load the whole table in a few lines, if there is one."""
+def _reproducible_weights(table: Table) -> Weights | None:
+    """How a short program can generate or load the whole table, or None if it cannot."""
     if table.is_fresh:
         return Drawn(table.source.options.init or "normal") if table.source else None
     name = str(table.origin.tensor)

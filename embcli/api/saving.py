@@ -38,7 +38,10 @@ class OutputFile(NamedTuple):
 
     @classmethod
     def checked(cls, output: PathName, to: str | None, force: bool) -> "OutputFile":
-        """Call this after opening the inputs, so that it can refuse to replace one of them."""
+        """Validate the output path.
+
+        Call this after opening the inputs, so that none is replaced.
+        """
         path = Path(name_of_file(output, option("output")))
         if str(path) == "-":
             raise EmbcliError(

@@ -110,7 +110,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
 
     def _read(self, screenful: int) -> Iterator[Grid]:
         matrix, dim = self._table.matrix, self._table.dim
-        # The first rows come before any preparation, as a terminal or `head` may want no more.
+        # Yield the first rows before `for_scanning`, since a terminal or `head` may stop there.
         for span in spans(min(screenful, len(self._ids)), dim):
             yield self._grid(span, matrix)
         if (rest := len(self._ids) - screenful) > 0:
@@ -126,7 +126,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
         if not self._columns.need_values:
             vectors = None
         elif self._snapshot is not None:
-            vectors = self._snapshot[span].copy()  # The caller may write to it.
+            vectors = self._snapshot[span].copy()  # the caller may write to it
         else:
             vectors = matrix.read(wanted[0], wanted[-1] + 1) if in_a_run else matrix.rows(ids)
         grid = Grid(
@@ -180,7 +180,7 @@ def show_table(
         reject_unused(unused, f"{option('code', True)} prints a program")
         start, _ = program_start(source, table, Batch.of([ids.tolist()]))
         return Program(str(program(start, ids, shown.indexes, shown.norm)))
-    # A layer in memory may be trained, or a file closed, before the caller looks at the result.
+    # Read the rows now: a live layer may be trained, or a file closed, before they are used.
     is_small = len(ids) <= _FEW_ROWS
     read_now = shown.need_values and (is_small or table.contents.format == "memory")
     snapshot = table.matrix.rows(ids) if read_now else None

@@ -36,10 +36,10 @@ def open_both(a: SourceLike, b: SourceLike, options: Mapping[str, Any]) -> tuple
 
 
 class Side:
-    """One source of several.
+    """One source of a comparison.
 
-    Only a source knows which options it takes. So each shared option is offered to it, and
-    withdrawn if it is refused. An option with the side's suffix is never withdrawn.
+    Which options a source takes is known only when it is opened. So each shared option is tried,
+    and dropped if the source refuses it. An option with this side's suffix is never dropped.
     """
 
     def __init__(self, source: SourceLike, options: Mapping[str, Any], suffix: str = "") -> None:
@@ -67,7 +67,8 @@ class Side:
             try:
                 return table_with(options)
             except EmbcliError as error:
-                # A source with one tensor has no use for a name that is meant for another source.
+                # If this source has only one tensor, the shared `tensor` is meant for another
+                # source.
                 if (
                     "tensor" not in self.shared
                     or len((opened or source_of(source, {})).tensors) != 1

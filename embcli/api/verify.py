@@ -1,4 +1,4 @@
-"""`check --verify`: run the model on the under-trained candidates, beside tokens as controls."""
+"""`check --verify`: run the model on the under-trained candidates, and on control tokens."""
 
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,7 @@ from embcli.core.table import Table
 from embcli.sources.models import model_config
 
 ORDINARY_CONTROLS, _UNUSED_CONTROLS = 32, 4
-# A model that cannot repeat more of the ordinary tokens than this proves nothing by failing.
+# If the model fails to repeat more than this share of ordinary tokens, the test proves nothing.
 _MOST_FAILED_CONTROLS = 0.1
 _VERIFY = option("verify", True)
 
@@ -66,7 +66,7 @@ class Verifier:
         if not tested:
             note(f"there are no under-trained candidates, so {_VERIFY} did not run the model")
             return audit
-        # An ID that only the table or only the head has cannot be both read and written.
+        # A token can be repeated only if both the table and the head have a row for it.
         rows = min(each.table.rows for each in audit.subjects if each.shares_tokens)
         candidates = np.unique(np.concatenate([finding.ids for finding in tested]))
         ordinary, unused = _controls(audit.subjects[0], candidates, rows)
@@ -123,7 +123,7 @@ class Verifier:
 
 
 def _controls(subject: Subject, candidates: Ids, rows: int) -> tuple[Ids, Ids]:
-    """Ordinary tokens, chosen at random but alike in every run, and rows that no text reaches."""
+    """The control IDs: a fixed random sample of ordinary tokens, and a few unused rows."""
     vocab, unused = subject.table.vocab, subject.census.unused
     is_ordinary = subject.survey.live & ~unused
     others = np.array([*vocab.special_ids, *vocab.literal_ids, *candidates], np.int64)

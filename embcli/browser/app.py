@@ -102,7 +102,7 @@ class Browser(App[None]):
         self.session.close()
 
     def on_resize(self) -> None:
-        self.call_after_refresh(self.redraw)  # Until then, `size` is the old one.
+        self.call_after_refresh(self.redraw)  # `size` is updated only after the refresh
 
     def on__from_worker(self, message: _FromWorker) -> None:
         message.action()

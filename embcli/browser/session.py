@@ -16,7 +16,7 @@ from embcli.output.heat import heat_scale
 
 # Up to this size a search for neighbours starts by itself. A larger table waits for Tab or Enter.
 _MOST_VALUES_SCANNED_UNASKED = 1 << 30
-_SECONDS_BEFORE_A_SCAN = 0.12  # so that holding a key down starts none
+_SECONDS_BEFORE_A_SCAN = 0.12  # so that holding a key down starts no scan
 _MOST_STEPS_BACK = 200
 _MOST_NEIGHBOR_LISTS = 1000
 
@@ -125,7 +125,7 @@ class Session:
         return was_busy
 
     def load(self, places: range) -> None:
-        """Read the rows on the screen, and a screen on either side, unless they are here."""
+        """Read the rows on the screen, and a screen on either side, unless they are loaded."""
         needed = set(self.listing.ids(places.start, places.stop).tolist()) - self.rows.keys()
         if not needed <= self._rows_asked_for:
             explorer, margin = self.explorer, len(places)

@@ -17,11 +17,11 @@ Post = Callable[[Callable[[], None]], Any]
 
 
 class _Cancelled(BaseException):
-    """Not an Exception, so that no reader takes it for a damaged file."""
+    """Not an Exception, so that a reader does not catch it and report a damaged file."""
 
 
 class Job(Listener):
-    """One piece of work. It hears the library's progress, and that is also where it is stopped."""
+    """One background task. It receives the library's progress calls, and is cancelled in those."""
 
     def __init__(
         self, title: str, work: Callable[["Job"], Any], done: Callable[[Any], None]
@@ -40,7 +40,10 @@ class Job(Listener):
 
     @contextmanager
     def needed_anyway(self) -> Iterator[None]:
-        """For a step that the next job would have to repeat. Only the user can stop it."""
+        """A step that the next job would need too.
+
+        A new job does not stop it; only the user can.
+        """
         self._is_needed_anyway = True
         try:
             yield
@@ -79,7 +82,7 @@ class Worker:
 
     @property
     def job(self) -> Job | None:
-        """The job whose answer is awaited, or the one that it has to wait for."""
+        """The running job, or else the waiting one. None if no answer is wanted."""
         return self._latest and (self._running or self._latest)
 
     def start(self, title: str, work: Callable[[Job], Any], done: Callable[[Any], None]) -> None:
@@ -89,7 +92,7 @@ class Worker:
             self._changed.notify()
 
     def forget(self) -> None:
-        """The answer is no longer wanted."""
+        """Drop the latest job, whose answer is no longer wanted."""
         with self._changed:
             if self._running:
                 self._running.is_replaced = True

@@ -120,7 +120,7 @@ def run(arguments: Sequence[str]) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except SystemExit as exit_:
-        # typer leaves this way after completion, and when its help meets a closed pipe.
+        # typer exits this way after shell completion, and when help is printed to a closed pipe.
         return TROUBLE if exit_.code and not isinstance(exit_.__context__, BrokenPipeError) else 0
     except BaseException as error:  # noqa: BLE001 - a panic in a Rust library is no Exception
         console.close()

@@ -39,7 +39,7 @@ def command(
 
     explorer = Explorer.open(source, keywords(source_flags), against)
     started = Invocation(shown_name(source), against and shown_name(against))
-    # A search runs Python code on another thread. With this, a key waits 0.5 ms for it, not 5.
+    # A search holds the GIL on another thread. This cuts a key's wait from 5 ms to 0.5 ms.
     sys.setswitchinterval(0.0005)
     browser = Browser(explorer, started)
     browser.run()

@@ -24,7 +24,7 @@ _NEW_TABLE_OPTIONS = ("--dim", "--padding-idx", "--seed")
 
 class _FitsTheTerminal(TyperCommand if TYPE_CHECKING else object):  # type: ignore[misc]
     def format_usage(self, ctx: Any, formatter: Any) -> None:
-        # Every page starts here. Left alone, the formatter is never narrower than 50 columns.
+        # Every help page calls this first. By default the formatter is at least 50 columns wide.
         formatter.width = min(formatter.width, _terminal_width())
         super().format_usage(ctx, formatter)
 

@@ -44,7 +44,7 @@ def command(
     source, given = source_and_items(context, source, items, item_flags.text)
     to = output.for_code() if code else output.for_rows(arrays=True)
     if heatmap:
-        output.mind_table_only("--heatmap", to)
+        output.check_table_only_option("--heatmap", to)
     if column_flags.norm:
         output.reject_for_npy("--norm", to)
     options = keywords(row_flags, column_flags, item_flags, source_flags)

@@ -35,8 +35,9 @@ class Batch:
     ids: Ids
     lengths: Ids
     positions: Ids  # in the sequence as it was given, so a skipped item leaves a gap
-    words: Mapping[int, str] = field(default_factory=dict)  # tokens with no row, by flat place
-    first_sequence: int = 0  # where this batch starts in a stream
+    # The tokens that have no row, by index in `ids`.
+    words: Mapping[int, str] = field(default_factory=dict)
+    first_sequence: int = 0  # the number of this batch's first sequence within a stream
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
@@ -62,7 +63,7 @@ class Batch:
 
     @cached_property
     def sequence_numbers(self) -> Ids:
-        """The `seq` of each item."""
+        """For each item, the number of its sequence: the `seq` column of the output."""
         return np.repeat(np.arange(len(self.lengths)) + self.first_sequence, self.lengths)
 
     @property
@@ -79,7 +80,7 @@ class Batch:
         return bool((self.lengths != self.lengths[:1]).any())
 
     def sequences(self, which: slice) -> Batch:
-        """A run of whole sequences, which keep their numbers."""
+        """A slice of the batch's sequences, which keep their sequence numbers."""
         first, stop, _ = which.indices(len(self.lengths))
         span = slice(int(self._edges[first]), int(self._edges[stop]))
         items = (self.ids[span], self.lengths[which], self.positions[span], self._words_in(span))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Padding(NamedTuple):
-    """The padding row, or None for no such row, and where that came from, as a noun phrase."""
+    """The padding row, or None if there is none, and a noun phrase for where that came from."""
 
     row: int | None
     origin: str
@@ -47,7 +47,7 @@ class StoredTensor:
     dtype: str
     stored_bytes: int
     open: Callable[[], Matrix] = field(repr=False)  # its shape is matrix_shape(shape)
-    # Its stored bytes, if they are one run, row by row and little-endian.
+    # Opens its stored bytes, if they are contiguous, row-major and little-endian.
     open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
     # The padding row, where the tensor has one of its own, as a live layer does.
     padding: Padding | None = None
@@ -86,12 +86,12 @@ class Contents:
 
     format: str
     tensors: Mapping[str, StoredTensor] = field(default_factory=dict)
-    # Given the rows of the table it belongs to, or None if it stands alone: some files, such as
-    # fairseq's dict.txt, can only be read rightly with that number in hand.
+    # Takes the number of rows in the table, or None for a vocabulary on its own. Some files, such
+    # as fairseq's dict.txt, cannot be read correctly without that number.
     read_vocab: Callable[[int | None], Vocab] = _no_vocab
     # The token table, where the format itself says which tensor that is.
     token_tensor: str | None = None
-    # What the file or its configuration declares. A tokenizer's own word is in the Vocab.
+    # The padding row that the file or its configuration declares. The tokenizer's is in `Vocab`.
     padding: Padding | None = None
     # A model's config.json, or the format's equivalent.
     config: Mapping[str, Any] = field(default_factory=dict)
@@ -102,7 +102,7 @@ class Contents:
     folder: Folder | None = None
     # Columns that describe each row, such as the other columns of a Parquet file.
     row_metadata: RowMetadata | None = None
-    # For a format that describes its model's layers: the tables that tokens are seen to go into.
+    # For a format that describes its model's layers: the tables in which tokens are looked up.
     looked_up: tuple[str, ...] | None = None
     # For such a format: the output heads that its reader found. No other tensor is taken for one,
     # because these formats store a linear layer with a column, not a row, for each output.

@@ -65,8 +65,9 @@ def computing_dtype(dtype: str) -> str:
 def decode(stored: NDArray[Any], dtype: str) -> Values:
     """Stored bits, in either byte order, as exact values."""
     if dtype == "bfloat16":
-        # One pass, not a widening and a shift: written two bytes on, each value lands in the
-        # upper half of its float32, and its own zeros in the lower half of the next.
+        # A bfloat16 is the upper half of a float32. Writing each as a uint32, two bytes into the
+        # buffer, puts it there and zeroes the lower half of the next float32. That takes one pass,
+        # where widening and shifting would take two.
         wide = np.empty(stored.size + 1, "<f4")
         wide[0] = 0
         np.ndarray(stored.shape, "<u4", wide.data, offset=2)[...] = stored

@@ -26,7 +26,7 @@ class EmbcliError(Exception):
         return options_in(f"{self.cause} {self.fix}")
 
     def renaming(self, **new_names: str) -> "EmbcliError":
-        """The same error about a second input, which has options of its own."""
+        """The same error with its options renamed, for a second input that has its own options."""
         fix = self.fix and with_options_renamed(self.fix, new_names)
         return EmbcliError(with_options_renamed(self.cause, new_names), fix)
 
@@ -34,12 +34,12 @@ class EmbcliError(Exception):
         return f"{self.message}\n{self.hint}" if self.hint else self.message
 
     def __reduce__(self) -> tuple[object, ...]:
-        # Subclasses take other arguments, and an error must survive the trip from a worker process.
+        # This makes errors picklable, for worker processes, though subclasses take other arguments.
         return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class UnusedOptionError(EmbcliError):
-    """An option that can have no effect. It is refused, so that nobody believes it had one."""
+    """An option that would have no effect. It is refused, so that it is not silently ignored."""
 
     def __init__(self, name: str, why: str) -> None:
         super().__init__(f"{option(name)} can have no effect: {why}", f"Leave {option(name)} out.")

@@ -1,6 +1,6 @@
-"""Tokens as text that stays text: in TSV, in CSV, on a terminal and in a message.
+"""Escape tokens for TSV, CSV, a terminal or a message.
 
-A token is a `str`. Bytes that are not UTF-8 live in it as lone surrogates (Python's
+A token is a `str`. Bytes that are not UTF-8 are held in it as lone surrogates (Python's
 "surrogateescape"), so that every token can be written back exactly as it was read.
 """
 
@@ -102,7 +102,7 @@ def _spell(character: str) -> str:
 
 
 def display(token: str) -> str:
-    """A token for people: in double quotes where its edges would otherwise be invisible."""
+    """A token for readable output, in double quotes if its start or end would be invisible."""
     shown = visible(token)
     if not shown or shown != shown.strip() or unicodedata.category(shown[0]) in ("Mn", "Me"):
         return f'"{shown}"'

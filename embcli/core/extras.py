@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 
 def install_command(extra: str, package: str) -> str:
-    """It names the extra's own packages, because embcli is not on a package index."""
+    """The command names the extra's own packages, because embcli is not on a package index."""
     try:
         declared = requires("embcli") or []
     except PackageNotFoundError:

@@ -12,7 +12,7 @@ Class = TypeVar("Class", bound=type)
 
 
 def _set_once(self: Any, name: str, value: object) -> None:
-    """Only `__init__` finds a field unset."""
+    """The `__setattr__` of a frozen class: `__init__` sets each field, and a later write fails."""
     if name in self.__dict__ or name not in self.__dataclass_fields__:
         raise FrozenInstanceError(f"cannot assign to field {name!r}")
     self.__dict__[name] = value

@@ -31,7 +31,7 @@ PICKLE_BYTES = Limit("a checkpoint's size without its tensors", 256 << 20, "byte
 PICKLE_STEPS = Limit("the length of a checkpoint's pickle", 10_000_000, "instructions")
 TENSORS = Limit("the number of tensors in a file", 250_000, "tensors")
 NGRAM_LENGTH = Limit("the length of fastText's n-grams", 100, "characters")
-# A stride of zero repeats values, so the size of the file is no bound on such a view.
+# A torch view with a stride of zero repeats its values, so it can be far larger than its file.
 REPEATED_VALUES = Limit("the size of a tensor that repeats its values", 1 << 24, "values")
 GGUF_KEYS = Limit("the number of keys in a GGUF file", 250_000, "keys")
 GGUF_NESTED_ARRAYS = Limit("arrays inside a GGUF file's arrays", 100_000, "arrays")

@@ -127,7 +127,7 @@ class SelectedMatrix(Matrix):
 
 
 class ClosedMatrix(Matrix):
-    """What is left of a matrix once its table has been closed."""
+    """Replaces the matrix of a closed table, so that a read raises a clear error."""
 
     def __init__(self, matrix: Matrix, name: str) -> None:
         self.shape, self.dtype, self._name = matrix.shape, matrix.dtype, name
@@ -137,6 +137,6 @@ class ClosedMatrix(Matrix):
 
 
 def best_for(matrix: Matrix, wanted_rows: int) -> Matrix:
-    """The matrix to read `wanted_rows` from: preparing a scan pays off from a tenth of it."""
+    """`matrix`, or its `for_scanning` form if `wanted_rows` is about a tenth of it or more."""
     many = wanted_rows >= max(matrix.shape[0] // 10, min(matrix.shape[0], 200))
     return matrix.for_scanning() if many else matrix

@@ -69,7 +69,8 @@ def _spell_commands(text: str, spell: Callable[[str, str, dict[str, str | bool]]
     def spelled(found: re.Match[str]) -> str:
         try:
             return spell(*json.loads(found[1]))
-        except (AttributeError, TypeError, ValueError):  # Other text holds these marks by chance.
+        # Other text that happens to hold the marker characters.
+        except (AttributeError, TypeError, ValueError):
             return found[0]
 
     return re.sub(_COMMAND, spelled, text)
@@ -79,7 +80,7 @@ def _shell_line(name: str, source: str, options: dict[str, str | bool]) -> str:
     import shlex
 
     def word(text: str) -> str:
-        return f"./{text}" if text.startswith("-") else text  # Only a path can start so.
+        return f"./{text}" if text.startswith("-") else text  # so that a path is not read as a flag
 
     words = ["embcli", name, word(source)]
     for keyword, value in options.items():

@@ -20,7 +20,7 @@ class RowMetadata(ABC):
 
     names: Sequence[str]
     origin: str  # the file that holds the columns
-    is_attached = False  # True if the user named a file of metadata, and so wants to see it
+    is_attached = False  # True if the user named a metadata file, and so expects its columns
 
     @abstractmethod
     def read(self, name: str, ids: Ids) -> pa.Array:

@@ -34,7 +34,7 @@ class Notice(NamedTuple):
 
 
 class Listener:
-    """The library's behaviour: warnings and guesses become Python warnings. Notes are dropped."""
+    """The default listener: warnings and guesses become Python warnings, and notes are dropped."""
 
     def hear(self, notice: Notice) -> None:
         if notice.level != "note":
@@ -76,7 +76,7 @@ def note(message: str, about: str | None = None) -> None:
 
 
 def note_guess(message: str, about: str | None = None) -> None:
-    """Say which of several readings was taken, where a wrong one would change the answer."""
+    """Say which interpretation was chosen, where a wrong choice would change the answer."""
     announce(Notice("guess", message, about))
 
 
@@ -130,7 +130,7 @@ def renaming_options(**new_names: str) -> Iterator[None]:
 
 @contextmanager
 def recording() -> Iterator[list[Notice]]:
-    """Collect the notices announced inside the block. The listener still hears them."""
+    """Collect the notices announced inside the block. They still go to the listener too."""
     recorded: list[Notice] = []
     token = _recordings.set((*_recordings.get(), recorded))
     try:

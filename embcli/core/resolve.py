@@ -1,4 +1,4 @@
-"""From IDs, tokens and sentences to rows, with a clear error for whatever has none."""
+"""Turn IDs, tokens and sentences into rows, with a clear error for an item that has none."""
 
 from __future__ import annotations
 
@@ -147,7 +147,8 @@ class Resolver:
             # In a sentence, é is a letter, never the byte that a byte-level vocabulary spells so.
             if self._in_text and has_raw_bytes(vocab.readable(token)):
                 ids = vocab.match([token], readable_first=True)[0]
-            # With subwords, each spelling has a vector of its own, so none stands in for another.
+            # A subword model makes a vector for each spelling, so do not substitute another
+            # spelling.
             if not ids and not self._table.contents.subwords:
                 ids = vocab.match_normalised(token)
                 if ids:
@@ -181,7 +182,8 @@ class Resolver:
             if self._missing in (None, "error"):
                 where = self._where(batch, place)
                 unknown = isinstance(item, str) and wanted[place] == NO_ROW
-                # Advice that suits the first word alone would fail again on the next.
+                # Note the other unknown words too, so that the error's advice works for all of
+                # them.
                 self._unknown_words.update(str(items[each]) for each in places[:_MOST_WORDS_TRIED])
                 raise (
                     self._unknown(str(item), where)

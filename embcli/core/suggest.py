@@ -10,13 +10,13 @@ _COMPARED = 30_000
 
 
 def close_tokens(text: str, vocab: Vocab, most: int = 3) -> list[str]:
-    """Readable forms: another letter case or spacing first, then one slip away, then similar."""
+    """Suggestions, best first: another letter case or spacing, one typo away, then similar."""
     bare = text.strip()
     cases = (bare, bare.lower(), bare.capitalize(), bare.upper())
     variants = [prefix + case for case in cases for prefix in ("", " ", "##")]
-    close, slips = _known(variants, vocab), _one_slip_away(text)
-    if not vocab.tokens.would_download(len(slips)):
-        close += _known(slips, vocab)
+    close, typos = _known(variants, vocab), _one_typo_away(text)
+    if not vocab.tokens.would_download(len(typos)):
+        close += _known(typos, vocab)
     if len(close) < most and len(text) <= 40:
         tokens = vocab.tokens.at(range(min(len(vocab), _COMPARED)))
         common = [vocab.readable(token) for token in tokens if token]
@@ -30,12 +30,12 @@ def _known(texts: list[str], vocab: Vocab) -> list[str]:
     return [found[token_id] for token_id in sorted(found)]
 
 
-def _one_slip_away(text: str) -> list[str]:
+def _one_typo_away(text: str) -> list[str]:
     if not 2 < len(text) <= 40:
         return []
-    slips = []
+    typos = []
     for place in range(len(text) + 1):
         head, tail = text[:place], text[place:]
-        slips += [head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]]
-        slips += [head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])]
-    return slips
+        typos += [head + tail[1:], head + tail[1:2] + tail[:1] + tail[2:]]
+        typos += [head + letter + rest for letter in ascii_lowercase for rest in (tail, tail[1:])]
+    return typos

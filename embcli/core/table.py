@@ -45,7 +45,7 @@ class Table:
     origin: Origin = field(default_factory=lambda: Origin("the table"))
     contents: Contents = field(default_factory=lambda: Contents("memory"))
     source: Source | None = None  # through which its other tables and its files are reached
-    # These two are set by `as_opened`. A copy made with `replace` or `select` does not keep them.
+    # `as_opened` sets these two. A copy made with `replace` or `select` does not keep them.
     opened_with: OpenOptions | None = field(default=None, init=False)
     _owns_source: bool = field(default=False, init=False)
     row_metadata: RowMetadata | None = None
@@ -119,7 +119,7 @@ class Table:
         """
         ids = valid_id_array(items, self.rows)
         if ids is not None and (missing != "skip" or ids.ndim == 1):
-            Resolver(self, missing)  # It checks the value of `missing`.
+            Resolver(self, missing)  # only to validate `missing`
             vectors = best_for(self.matrix, ids.size).rows(ids.reshape(-1))
             return vectors.reshape(*ids.shape, self.dim)
         nested = np.array(items.tolist() if hasattr(items, "tolist") else items, dtype=object)

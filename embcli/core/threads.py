@@ -10,7 +10,7 @@ from typing import TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# Each thread holds blocks of its own, and more than this many only wait for memory.
+# Each thread holds its own blocks, and more threads than this are limited by memory bandwidth.
 _MOST_THREADS = 8
 
 

@@ -15,9 +15,9 @@ _CHUNK = 1 << 14
 
 
 class Tokens(ABC):
-    """Both questions come in batches, so that a store on disk can answer many at once."""
+    """A store of tokens. `at` and `find` take batches, so that a store on disk needs few reads."""
 
-    # How many tokens `find` knows and `at` never gives, because they share another token's ID.
+    # The number of aliases: tokens that share another's ID, so `find` knows them and `at` does not.
     alias_count = 0
     # Gives `Vocab.normal_forms` for plain spelling, where a file has stored them with the tokens.
     read_normal_forms: Callable[[], dict[str, int]] | None = None
@@ -39,7 +39,7 @@ class Tokens(ABC):
         return self.at(ids) == other.at(ids)
 
     def would_download(self, finds: int) -> bool:
-        """Whether finding that many tokens would fetch a large vocabulary. A hint must not."""
+        """Whether finding that many tokens would download a large vocabulary. Hints avoid that."""
         return False
 
     def __iter__(self) -> Iterator[str | None]:

@@ -4,7 +4,8 @@ import re
 
 # A URL that has been through `Path` keeps only one of its two slashes.
 _AFTER_SCHEME = r"(?<=\w\w)(://|:/(?!/))"
-# A login before the host. A password may hold a slash, so look further after a colon with no port.
+# Matches `user:password@` before the host. A password may hold a slash, so the match goes on past
+# slashes if the colon is not followed by a port number.
 _LOGIN = rf"{_AFTER_SCHEME}(?:[^/\s?]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))[^\s?@]*)@"
 _QUERY = r"[^\s'\"]*(?<![:,;])"
 _QUERY_OF_NAME = rf"(?<![\w'\"])(\w\w+:/[^\s?]*)\?{_QUERY}"
@@ -24,7 +25,7 @@ def shown_name(name: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """A safety net for any message.
+    """Remove the credentials from any URL in a message.
 
     A URL in quotes may be a token of the vocabulary, so it keeps a query that looks harmless.
     """

@@ -13,7 +13,7 @@ from embcli.core.tokens import TokenList, Tokens
 
 
 class Tokenizer(Protocol):
-    """A model's own tokenizer. It must cost nothing until it is first used."""
+    """A model's own tokenizer. It must load nothing until it is first used."""
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         """Each text's IDs, never padded or truncated."""
@@ -24,13 +24,13 @@ class Tokenizer(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Vocab:
-    """The `declared_` fields hold what a file says. The properties fall back on the tokens."""
+    """The `declared_` fields hold what a file says. Without those, properties use token names."""
 
     tokens: Tokens = field(default_factory=TokenList)
     origin: str | None = None
     tokenizer: Tokenizer | None = None
     special_ids: frozenset[int] = frozenset()
-    # Added tokens are stored as they read, even in a byte-level vocabulary.
+    # Added tokens, which are stored as plain text even in a byte-level vocabulary.
     literal_ids: frozenset[int] = frozenset()
     end_id: int | None = None
     declared_padding_id: int | None = None
@@ -65,7 +65,7 @@ class Vocab:
         return found
 
     def match_normalised(self, text: str) -> tuple[int, ...]:
-        """The IDs of the token that equals `text` after Unicode normalisation, canonical first."""
+        """The IDs of the token that equals `text` in some Unicode normal form, NFC first."""
         if not text.isascii():
             normal = [unicodedata.normalize(form, text) for form in ("NFC", "NFD", "NFKC", "NFKD")]
             forms = [form for form in normal if form != text]
@@ -94,7 +94,7 @@ class Vocab:
 
     @cached_property
     def named_padding_id(self) -> int | None:
-        """The token that pads when nothing declares one."""
+        """The ID of a token that is named like padding, for when no file declares one."""
         return self.find_any_case("<pad>", "[pad]")
 
     @cached_property

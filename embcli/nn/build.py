@@ -1,4 +1,4 @@
-"""Draw the random values of a new table, exactly as torch does for a new `nn.Embedding`."""
+"""Generate the random values of a new table, exactly as torch does for a new `nn.Embedding`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -12,7 +12,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 
-# torch's layers draw their first weights from one generator, which all threads share.
+# torch initialises layers from one global random generator, which all threads share.
 _GENERATOR_LOCK = threading.RLock()
 
 
@@ -56,7 +56,7 @@ def to_numpy(tensor: torch.Tensor) -> Values:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw as a new script would after `torch.manual_seed(seed)`. The caller's state is kept."""
+    """Run the block as if after `torch.manual_seed(seed)`, then restore the caller's state."""
     with _GENERATOR_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         # The same seed gives other numbers in another type.

@@ -17,9 +17,9 @@ from embcli.core.notices import progress
 
 CAN_SAY = 0.01  # the probability from which a token counts as repeated
 
-# Each {} is the token, and the model should go on with it. The first prompt is short and clears
-# most sound tokens, so the longer ones run only on the rest. A prompt that is little but the token,
-# many times over, makes a poor test: a model then echoes even a token that it cannot use.
+# Each {} is the token, which the model should predict next. The first prompt is short and most
+# trained tokens pass it, so the longer ones run only on the rest. No prompt is only the token
+# repeated, because a model then echoes even a token that it never learned.
 _PROMPTS = (
     " red{}, blue{}, red{}, blue{}, red",
     "1.{}\n2.{}\n3.{}\n4.",
@@ -46,13 +46,15 @@ def best_probabilities(
             size = max(1, _BATCH_TOKENS // len(pattern))
             for start in range(0, len(doubtful), size):
                 places = doubtful[start : start + size]
-                best[places] = np.maximum(best[places], _next_is(model, pattern, ids[places]))
+                best[places] = np.maximum(
+                    best[places], _next_token_probabilities(model, pattern, ids[places])
+                )
                 advance(len(places))
     return best
 
 
-def _next_is(model: Any, pattern: Ids, ids: Ids) -> NDArray[np.float64]:
-    """The probability that each token follows its prompt, which has it wherever `pattern` is -1."""
+def _next_token_probabilities(model: Any, pattern: Ids, ids: Ids) -> NDArray[np.float64]:
+    """The probability of each token after its prompt: `pattern`, with the token in place of -1."""
     device = model.get_input_embeddings().weight.device
     prompts = torch.from_numpy(np.where(pattern < 0, ids[:, None], pattern)).to(device)
     # Logits for every position would cost more than the rest of the model.

@@ -10,7 +10,7 @@ from embcli.core.escapes import display, visible
 from embcli.core.messages import as_flags
 from embcli.output.report import Cell, Column, Grid, Histogram, TokenColumn
 
-# From here on a number's digits are no easier to read than its exponent.
+# Numbers of this size or more are written with an exponent.
 HUGE = 1e7
 
 
@@ -53,14 +53,14 @@ def wrapped(text: str, width: int, edge: int | None) -> list[str]:
 
 
 def fixed(value: float, precision: int) -> str:
-    """For the cells of a vector, which line up."""
+    """A vector's value with a fixed number of decimals, so that columns line up."""
     if abs(value) >= HUGE and math.isfinite(value):
         return f"{value:.{min(precision, 2)}e}"
     return f"{value:.{precision}f}"
 
 
 def number(value: float, precision: int) -> str:
-    """For a value that stands alone, where 1e-07 must not pass for zero."""
+    """A value on its own. A tiny one gets an exponent, so that 1e-07 does not show as zero."""
     return f"{value:.1e}" if 0 < abs(value) < 0.5 * 10**-precision else fixed(value, precision)
 
 

@@ -68,7 +68,7 @@ class Console(Listener):
         if sys.stderr.isatty() and style.width < _NARROW_TERMINAL:
             from embcli.output.cells import wrapped
 
-            # Secrets go first, as wrapping could cut one in two.
+            # Remove credentials first, because wrapping could split one across two lines.
             lines = [*map(_without_secrets, lines)]
             lines = [part for line in lines for part in wrapped(line, style.width, style.width)]
         text = "".join(f"{line}\n" for line in lines)
@@ -118,7 +118,7 @@ class _Bar:
             seen = self._done
             if self._finished.wait(_SECONDS_A_FRAME):
                 break
-            # Counted work that stands still is waiting for a pager or for typing: draw nothing.
+            # If the count has not moved, the work may be waiting for a pager or input: do not draw.
             if self._done != seen or not self._unit:
                 self._draw()
         if self._drawn is not None:

@@ -57,7 +57,7 @@ def check_output(path: Path, force: bool) -> None:
 
 
 def emit(result: Renderable, to: Destination) -> None:
-    """A reader that goes away before the end, as `head` does, is no failure."""
+    """Print or save a result. It is not an error if the reader closes the pipe, as `head` does."""
     _send(chunks(result, to.view, to), to)
 
 
@@ -161,7 +161,7 @@ def _npy(stream: RowStream) -> Iterator[bytes]:
 
 def _send(chunks: Iterable[bytes], to: Destination) -> None:
     if to.is_terminal and to.format != "table":
-        chunks = (_defused(chunk, to.format) for chunk in chunks)
+        chunks = (_with_controls_escaped(chunk, to.format) for chunk in chunks)
     try:
         with _opened(to) as file:
             write_all(file, chunks)
@@ -185,7 +185,7 @@ def _opened(to: Destination) -> Iterator[IO[bytes]]:
         yield outputs.create(to.path)
 
 
-def _defused(chunk: bytes, format_name: str) -> bytes:
+def _with_controls_escaped(chunk: bytes, format_name: str) -> bytes:
     """Escape the control characters in data that is printed on a terminal."""
 
     def escape(character: str) -> str:

@@ -74,6 +74,6 @@ def _column(grid: Grid, name: str, view: View) -> Column:
         if name == readable_key(key) and name not in grid.metadata_names:
             return TokenColumn(column.readable())
         if name == key and not view.is_for_people:
-            # Without its vocabulary, JSON does not add the readable form unasked.
+            # With no vocabulary attached, the JSON renderer does not add the readable form.
             return TokenColumn(column.stored)
     return {**grid.json_fields, **grid.columns}.get(name, [None] * len(grid))

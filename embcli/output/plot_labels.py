@@ -37,13 +37,13 @@ def clipped(text: str, most: int = _LONGEST_LABEL) -> str:
 
 
 def place_labels(axes: Axes, labels: Sequence[Label], halo: bool) -> int:
-    """Earlier labels choose first. Returns how many were placed. The layout must be final."""
+    """Place the labels in order, and return how many fit. The figure's layout must be final."""
     pixel = axes.figure.dpi / 72
     spots = axes.transData.transform(np.array([label.point for label in labels]).reshape(-1, 2))
     space, placed = _Space(np.array(axes.get_window_extent().extents), spots, pixel), 0
     for label, spot in zip(labels, spots, strict=True):
-        # Making and measuring a text is slow, and in a crowd most labels have no room. So try a
-        # box that is sure to be smaller first.
+        # Measuring a text is slow, and among many points most labels have no room. So first test a
+        # cheap lower bound on the label's size.
         if space.find(spot, _least_size(label.text) * pixel) is None:
             continue
         text = axes.text(

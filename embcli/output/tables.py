@@ -19,7 +19,7 @@ from embcli.output.vector_columns import GAP, VectorColumns, VectorLines
 _NARROWEST_TEXT = 8
 _ROOM_FOR_VECTORS = 24
 _FOOTNOTE_MARKS = "*+#^"
-# tabulate is slow for each cell, so the rows after these are padded here in the same way.
+# tabulate is slow, so it formats only this many rows. The rest are padded to match.
 _TABULATED_ROWS = 100
 
 
@@ -109,7 +109,7 @@ def _label(grids: Sequence[Grid], name: str, precision: int) -> _Label:
 
 
 def _width(labels: Sequence[_Label]) -> int:
-    """With the gap after each."""
+    """The total width of the columns, with the gap after each."""
     return sum(label.width + GAP for label in labels)
 
 
@@ -141,7 +141,7 @@ def _lines(
 
 
 def _shortened(labels: list[_Label], room: int) -> list[_Label]:
-    """Take from the widest text columns until the labels fit, or cannot get any narrower."""
+    """Cut the widest text columns until the labels fit, or cannot get any narrower."""
     widths = [label.width for label in labels]
     floors = [
         width if label.right else min(width, max(_NARROWEST_TEXT, text_width(label.cells[0])))

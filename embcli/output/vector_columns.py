@@ -15,7 +15,7 @@ from embcli.output.vector_text import VectorText
 GAP = 2
 _MORE = "  ..."
 _FEWEST_DECIMALS = 2
-_FEW_COLUMNS = 3  # where fewer than this fit, another column is worth more than decimals
+_FEW_COLUMNS = 3  # if fewer than this fit, drop decimals to show more
 _LONGEST_NAME = 16
 
 
@@ -84,7 +84,7 @@ class VectorColumns:
         return max(1, sum(end - GAP + len(_MORE) <= room for end in ends))
 
     def _fewer_decimals(self) -> list[int]:
-        """Never so few that the largest value is left with one significant digit."""
+        """Drop decimals, but keep at least two significant digits of the largest value."""
         if self._style.precision_was_chosen:
             return []
         largest = np.abs(self._values[np.isfinite(self._values)]).max(initial=0)

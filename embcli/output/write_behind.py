@@ -38,7 +38,7 @@ def write_all(file: IO[bytes], chunks: Iterable[bytes]) -> None:
                 behind = threading.Thread(target=write, args=[chunk], daemon=True)
                 behind.start()
     except Exception:
-        # The rows before an error still go out whole. Ctrl-C does not wait for a stalled reader.
+        # After an error, finish writing the earlier rows. After Ctrl-C, do not wait for the reader.
         catch_up()
         raise
     catch_up()

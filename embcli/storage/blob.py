@@ -28,7 +28,7 @@ class Blob(ABC):
     # Changes whenever the bytes may have changed. None where that cannot be known: never cache.
     identity: str | None = None
     path: Path | None = None  # set where the bytes are exactly those of a file
-    # Set for a file in a folder, wherever that is kept: its name there, and what `sibling` calls.
+    # For a file in a folder, local or remote: its name there, and the function behind `sibling`.
     file_name: str | None = None
     open_sibling: "Callable[[str], Blob | None] | None" = None
     # Two ranges with a gap of up to this many bytes between them are fetched in one read.
@@ -85,7 +85,10 @@ class Blob(ABC):
         return self.window(offset, size, name)
 
     def window(self, offset: int, size: int, name: str | None = None) -> "Blob":
-        """Like `part`, for a file inside this one: its headers are fetched in blocks."""
+        """Like `part`, for a nested file with headers to parse.
+
+        Remote bytes are fetched in blocks.
+        """
         return _Part(self, offset, size, name or self.name)
 
     def sibling(self, name: str) -> "Blob | None":
@@ -167,7 +170,7 @@ class FileBlob(Blob):
         return self._file.fileno()
 
     def _require_unchanged(self) -> None:
-        """New bytes under the old header or index would be a wrong answer that looks right."""
+        """Refuse a file that changed: its old header or index would give wrong values."""
         before = self._status
         if before is None:
             return
@@ -209,8 +212,8 @@ def changed_error(name: str, how: str = "changed") -> EmbcliError:
 
 
 def _identity(status: os.stat_result) -> str | None:
-    # A file changed within the clock's last tick could change again and keep its timestamps.
-    # Both stamps are checked because on Windows st_ctime is when the file was created.
+    # A file changed within the clock's last tick could change again and keep its timestamps. Both
+    # are checked because on Windows st_ctime is the creation time.
     for stamp in (status.st_ctime_ns, status.st_mtime_ns):
         tick = 2.0 if stamp % 10**9 == 0 else 0.02
         if abs(time.time() - stamp / 1e9) < tick:

@@ -60,8 +60,8 @@ def size_cap() -> int:
 def cached(kind: str, source: str, depends_on: str | None, build: Build) -> Blob:
     """The bytes that `build` writes to the (seekable) file it is given.
 
-    `depends_on` must change whenever those bytes would. With None they are built and not kept,
-    which is what `--no-cache` and a source with no `Blob.identity` call for.
+    `depends_on` is the cache key, and must change whenever those bytes would. With None they are
+    built and not kept, as for `no_cache` or a source with no `Blob.identity`.
     """
     if depends_on is None:
         return scratch(source, build)

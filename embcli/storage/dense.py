@@ -86,7 +86,7 @@ def read_records(blob: Blob, offsets: Ids, size: int) -> NDArray[np.uint8]:
     apart |= np.diff(ascending // _MOST_BYTES_A_READ) > 0
     edges = np.concatenate([[0], np.flatnonzero(apart) + 1, [len(offsets)]])
     blob.require(int(ascending[0]), int(ascending[-1] - ascending[0]) + size)
-    # For a record or two, a read of each costs less than the numpy calls that share one.
+    # For one or two records, separate reads are faster than setting up a shared read in numpy.
     few = np.diff(edges) <= (2 if blob.gap_worth_reading <= Blob.gap_worth_reading else 0)
     alone = np.repeat(few, np.diff(edges))
     gathered = blob.gather(ascending[alone].tolist(), size)

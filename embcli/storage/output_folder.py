@@ -34,7 +34,8 @@ class OutputFolder:
             for chunk in chunks:
                 file.write(chunk)
                 if file.tell() - handed_over >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                    # Start the disk on these bytes now, so that the final sync has little to do.
+                    # Ask the system to start writing these bytes now, so that the final sync is
+                    # quick.
                     os.posix_fadvise(file.fileno(), handed_over, 0, os.POSIX_FADV_DONTNEED)
                     handed_over = file.tell()
             file.flush()
@@ -43,7 +44,7 @@ class OutputFolder:
 
 @contextmanager
 def writing_folder(path: Path, survivors: Callable[[], Iterable[str]]) -> Iterator[OutputFolder]:
-    """Give the folder its name if the block ends well.
+    """Rename the folder to `path` if the block raises no error.
 
     If `path` is a folder already, it is replaced, and `survivors` lists the entries to keep.
     """

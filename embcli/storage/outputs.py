@@ -95,7 +95,7 @@ class Outputs:
 
 @contextmanager
 def writing(force: bool) -> Iterator[Outputs]:
-    """Commit the files created in the block if it ends well. Otherwise leave the old ones."""
+    """Commit the files created in the block if it raises no error. Otherwise keep the old ones."""
     outputs = Outputs(force)
     try:
         yield outputs

@@ -27,13 +27,13 @@ from embcli.storage.blob import Blob, MemoryBlob
 _INT64 = np.dtype("<i8")
 _HASH_MASK, _ID_MASK = (1 << 31) - 1, (1 << 32) - 1
 _SIZES = struct.Struct("<3q")
-# After this many single reads, loading an array whole is the faster way to go on.
+# After this many single reads, it is faster to load the whole array.
 _READS_BEFORE_LOADING = 5000
 _PAGE_BYTES = 8192
 _READS_TO_FIND_ONE = 20
 # A vocabulary of up to this many tokens is cheap to read whole, even over the network.
 FEW_TOKENS = 50_000
-# Finding a token in a remote file takes about two requests, and many requests fetch all the keys.
+# Finding a token in a remote file takes about two requests. More finds fetch all the keys.
 _FEW_REMOTE_FINDS = 12
 
 
@@ -192,7 +192,7 @@ class PackedTokens(Tokens):
         for _ in range(3):
             place = min(max(place + ((lowest - key) * count >> 63), 0), count - 1)
             key = self._key_at(place)
-        # Widen the guess until it surely holds the answer, however the keys are spread.
+        # Widen the range until it must hold the answer, however the keys are spread.
         low, high, step = place, place, 1
         while low > 0 and self._key_at(low) >= lowest:
             low, step = max(low - step, 0), 2 * step

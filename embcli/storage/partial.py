@@ -1,4 +1,4 @@
-"""Files and folders written under a temporary name, and the leftovers of writers that died."""
+"""Files and folders written under a temporary name, and cleaning up after a writer that died."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ SUFFIX = ".embcli-partial"
 
 
 def prefix_for(target: Path) -> str:
-    # Cut, so that a target whose name is as long as the system allows still has room.
+    # Truncated, so that the temporary name stays within the system's limit on length.
     return f".{target.name[:48]}."
 
 
@@ -20,11 +20,11 @@ def temporary_name(target: Path, suffix: str = SUFFIX) -> Path:
 
 
 def create_partial(target: Path) -> tuple[Path, IO[bytes]]:
-    """A new hidden file beside `target`, held as live for as long as it stays open."""
+    """A new hidden file beside `target`. It is locked while open, so no cleanup removes it."""
     while True:
         path = temporary_name(target)
         file = path.open("x+b")
-        # Until it is locked, another process can take it for a leftover.
+        # Another process may have removed it as a leftover before it was locked.
         if _try_lock(file.fileno()) and path.exists():
             return path, file
         file.close()
@@ -61,10 +61,10 @@ def _holding_folder(path: Path) -> Iterator[bool]:
 
 
 def publish(path: Path, file: IO[bytes], target: Path) -> None:
-    """Give a partial file its name. It stays open, and so live, until it has it."""
+    """Rename a partial file to `target`. It stays open, and so locked, until then."""
     file.flush()
     if sys.platform == "win32":
-        file.close()  # Windows renames no open file.
+        file.close()  # Windows cannot rename an open file.
     path.replace(target)
 
 
@@ -79,8 +79,8 @@ def clear_leftovers(folder: Path, prefix: str = ".") -> None:
 
 def _remove_if_abandoned(path: Path) -> None:
     if sys.platform == "win32":
-        # Windows itself refuses to delete a file that is open. It cannot lock a folder, so a
-        # partial folder stays: it may be live.
+        # Windows itself refuses to delete an open file. It cannot lock a folder, so a partial
+        # folder is left alone: another process may be writing it.
         path.unlink()
         return
     if path.is_dir():
@@ -90,7 +90,7 @@ def _remove_if_abandoned(path: Path) -> None:
             if is_held:
                 shutil.rmtree(path)
         return
-    # Opened for writing where that is allowed, because NFS locks no other file.
+    # Open it for writing if allowed, because NFS locks only files that are open for writing.
     with path.open("r+b" if os.access(path, os.W_OK) else "rb") as file:
         if _try_lock(file.fileno()):
             path.unlink()

@@ -16,7 +16,7 @@ OTHER_ITEMS = "Choose other items. `embcli lookup` shows their values."
 
 
 class Analogy:
-    """With no terms, it only subtracts the search's mean row from the queries."""
+    """Adds the terms to each query. With no terms, it only applies the search's centring."""
 
     def __init__(
         self, table: Table, search: Search, given: Items, plus: ItemsLike, minus: ItemsLike
@@ -57,7 +57,7 @@ class Analogy:
         ).strip()
 
     def _scaled(self, subjects: Subjects) -> Scores:
-        """Unit vectors, as in gensim. For a distance they keep their lengths, as the rows do."""
+        """Unit vectors, as in gensim. For Euclidean distance, the vectors keep their lengths."""
         vectors = centred(subjects.vectors, self._search.center)
         keep_scale = self._search.metric == "euclidean"
         return vectors.astype(np.float64) if keep_scale else unit_rows(vectors)

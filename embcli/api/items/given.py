@@ -33,7 +33,7 @@ class Written(tuple[str, ...]):
 
     @classmethod
     def of(cls, arguments: Sequence[str] | None) -> "Written":
-        # A locale that is not UTF-8 hands over the bytes of each character one by one.
+        # Decode the arguments as UTF-8, even where the locale has another encoding.
         return cls(from_bytes(to_bytes(argument)) for argument in arguments or ())
 
 
@@ -115,7 +115,7 @@ class Items:
         self.check_available(source)
         items = self
         if self.come_from_stdin:
-            # All of it is needed for the vocabulary, before any of it can be looked up.
+            # The vocabulary is made from the whole text, so read all of it before any lookup.
             items = replace(self, given=[text for lines in stdin_lines() for text in lines.texts])
         opening = open_options(options)
         opening.reject(("source_format", "member", "tokenizer"), "there is no source")

@@ -132,7 +132,7 @@ def _plain_and_valid(lines: list[bytes], tally: InputTally) -> bool:
     text = b" ".join([b"", *lines]).replace(b"\t", b" ")
     if text.translate(None, b"0123456789 \r") or _LEADING_ZERO.search(text) or not text.strip():
         return False
-    # A number too large for int64 becomes the largest one, which has no row either.
+    # A number too large for int64 is clamped to its maximum, which is out of range too.
     return tally.add_if_valid(np.fromstring(text, np.int64, sep=" "))
 
 

@@ -7,7 +7,8 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 
 _ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
-# What rules out a flat list. Matching the list itself would take memory for every ID in it.
+# Matches anything that a flat list of IDs cannot hold. A pattern for the list itself would take
+# memory for every ID in it.
 _NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
 _CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|array)\("
 _WRAPPED = re.compile(rf"{_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*", re.DOTALL)
@@ -42,7 +43,7 @@ def parse_ids(text: str) -> list[list[int]] | None:
 
 
 def parse_plain_lines(lines: list[str]) -> list[list[int]] | None:
-    """A quick way through lines that hold only digits and spaces, as most piped IDs do."""
+    """A fast path for lines that hold only digits and spaces, as most piped IDs do."""
     if re.search(r"[^0-9 \t\n]|\b0[0-9]|[0-9]{19}", "\n".join(lines)):
         return None
     return [list(map(int, line.split())) for line in lines]

@@ -26,7 +26,7 @@ def stdin_is_terminal() -> bool:
 
 
 def stdin_lines() -> Iterator[Lines]:
-    """The whole lines of each read, without their ends. Never waits while it holds a line."""
+    """Yield complete lines, without their line ends, as soon as they have been read."""
     number = 1
     for data in _whole_lines():
         if number == 1:
@@ -51,5 +51,5 @@ def _whole_lines() -> Iterator[bytes]:
         pending += chunk[end:]
         limits.LINE_BYTES.check(len(pending), f"standard input, line {line}")
     if pending:
-        # No LF follows these, so they are line ends themselves.
+        # No LF is left in the input, so any CR here ends a line.
         yield bytes(pending).replace(b"\r", b"\n")

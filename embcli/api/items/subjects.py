@@ -126,7 +126,7 @@ def in_place_of_items(given: Items, name: str, setting: Any) -> tuple[Items, boo
 
 
 def require_no_items(given: Items, rival: str | None, allow_options: bool = False) -> None:
-    """For `all`, which uses every row. `rival` is another option that was given in their place."""
+    """Refuse items beside `all`. `rival` names an option that was given in place of items."""
     if rival or not given.are_absent:
         other = option(rival) if rival else "items"
         raise EmbcliError(
@@ -147,17 +147,17 @@ def every_row(table: Table, most: int) -> Iterator[Subjects]:
 
 
 def stored_for_python(given: Items, parts: Iterator[Part]) -> Iterable[Part]:
-    """The command line streams its answer. Python gets it now, to read as often as it likes."""
+    """Keep the stream lazy for the command line. For Python, make a list that can be reread."""
     return parts if isinstance(given.given, Written) else list(parts)
 
 
 def for_centring(table: Table, center: bool) -> Table:
-    """The table to read items from. A sentence's mean is not rounded before it is centred."""
+    """With `center`, the table in float64, so that a sentence's mean is centred unrounded."""
     return replace(table, matrix=CastMatrix(table.matrix, "float64")) if center else table
 
 
 def without_special_tokens(given: Items) -> Items:
-    """[CLS] and the like are in every sentence, and would make all of them look alike."""
+    """Leave out [CLS] and the like, which would make all sentences look alike."""
     return given.with_options(no_special=bool(given.options.text))
 
 

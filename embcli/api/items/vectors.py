@@ -162,7 +162,7 @@ def _values(vector: _Vector, table: Table) -> Values:
         texts = list(map(str, vector.numbers))
         culprit = next((text for text in texts if not is_number(text)), max(texts, key=len))
         raise EmbcliError(f"{where}: {quoted(culprit)} is not a number", _HINT) from None
-    # The shortest text of a float32 gives its bits back only when it is read as one.
+    # Read the text as float32: as float64 it would differ slightly from the printed value.
     with np.errstate(all="ignore"):
         narrow = wide.astype(dtypes.value_type(table.dtype))
         return narrow if (np.abs(narrow - wide) <= 1e-7 * np.abs(wide)).all() else wide

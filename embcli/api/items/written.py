@@ -155,7 +155,7 @@ class WrittenItemReader:
         vocab = self._table.vocab
         given = list(dict.fromkeys(chain.from_iterable(sequences)))
         texts = [*written, *map(str, given)]
-        # Where the tokens are numbers, a mix-up is likely enough to be worth a download.
+        # Download a large vocabulary for this warning only if the tokens at these IDs are numbers.
         if vocab.tokens.would_download(1) and not any(
             token and id_syntax.is_id(token) for token in vocab.tokens.at(given)
         ):

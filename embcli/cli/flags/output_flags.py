@@ -45,7 +45,7 @@ class ReportFlags:
     full: Annotated[bool, flag("--full", "Print everything, even what does not fit.")] = False
 
     def for_report(self) -> Destination:
-        """Call this before the work, so that a mistake costs nothing."""
+        """Where the report goes. Call this before the work, so that a mistake is reported early."""
         return self._destination("table", arrays=False)
 
     def for_rows(self, arrays: bool = False) -> Destination:
@@ -58,10 +58,10 @@ class ReportFlags:
         """A program is printed as it is, to a terminal, a pipe or a .py file."""
         return self._destination("table", arrays=False, also_text=".py")
 
-    def mind_table_only(
+    def check_table_only_option(
         self, option: str, to: Destination, formats: tuple[str, ...] = ("table",)
     ) -> None:
-        """For an option that only affects tables: an error for other formats, or a note."""
+        """Refuse an option for tables if another format was chosen. In a pipe, only give a note."""
         if to.format in formats:
             return
         if self.format or to.path:
@@ -99,7 +99,7 @@ class ReportFlags:
                 f"--no-header can have no effect on {name}", "Leave it out, or use --format tsv."
             )
         if self.precision is not None:
-            self.mind_table_only("--precision", to, _FOR_PEOPLE)
+            self.check_table_only_option("--precision", to, _FOR_PEOPLE)
         return to
 
 

@@ -46,14 +46,14 @@ def source_and_items(
     typed = context.meta[TYPED_ARGUMENTS]
     is_before_flag = typed.index(first) < typed.index("--text")
     is_one_word = len(first.split()) == 1 and not has_unspaced_script(first)
-    # In `lookup my-modle --text "a sentence"`, the first argument stands where a source does.
+    # In `lookup my-modle --text "a sentence"`, the first argument is a mistyped source.
     if is_before_flag and (items or is_one_word):
         return first, Written.of(items)
     return None, Written.of([first, *(items or ())])
 
 
 def _reject_if_not_meant_as_a_path(first: str, items: list[str], command: str) -> None:
-    """A newcomer often starts with a size, IDs or words, where the table belongs."""
+    """Give a helpful error if a size, IDs or words were typed in place of the source."""
     if size := re.fullmatch(_SIZE, first):
         padding = re.search(r"padding_idx *= *(-?[0-9]+)", first)
         written = f"random:{size[1] or size[3]}x{size[2] or size[4]}"
@@ -70,7 +70,7 @@ def _reject_if_not_meant_as_a_path(first: str, items: list[str], command: str) -
 
 
 def _looks_like_a_path(text: str, least_likeness: float = 0.9) -> bool:
-    """`least_likeness` is how close the text must be to the name of a file here."""
+    """`least_likeness` is how similar the text must be to a file name in the working folder."""
     if re.search(rf"^(?:\.{{0,2}}|~)[/\\]\S|{_SUFFIX}", text):
         return True
     if len(text.split()) == 1 and re.search(r"[/\\]|^\w+:\S", text, re.ASCII):

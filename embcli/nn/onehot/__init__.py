@@ -40,7 +40,7 @@ class LayerOptions(NamedTuple):
 
 @dataclass
 class Way:
-    """One way of computing the vectors, summed up over the blocks."""
+    """The results of one method, lookup or one-hot, accumulated over the blocks."""
 
     output: Values
     # The loss is the sum of all outputs, so every column of a row should have the same gradient.

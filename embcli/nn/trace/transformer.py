@@ -33,7 +33,7 @@ class Encoder(nn.Module):
         super().__init__()
         dim = embedding.embedding_dim
         self.embedding = embedding
-        # Not nn.TransformerEncoder, whose layers all start as copies of the first.
+        # Not nn.TransformerEncoder, whose layers would all start as copies of the first.
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(dim, heads, FEED_FORWARD_FACTOR * dim, batch_first=True)
             for _ in range(layers)
