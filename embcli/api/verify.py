@@ -64,7 +64,7 @@ class Verifier:
             and subject.shares_tokens
         ]
         if not tested:
-            note(f"there are no under-trained candidates, so {_VERIFY} did not run the model")
+            note(f"no under-trained candidates are reported, so {_VERIFY} did not run the model")
             return audit
         # A token can be repeated only if both the table and the head have a row for it.
         rows = min(each.table.rows for each in audit.subjects if each.shares_tokens)

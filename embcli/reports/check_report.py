@@ -32,7 +32,8 @@ def _summary(result: CheckResult, full: bool) -> list[Section]:
     summary, histogram = result.summary, result.summary.norm_histogram
     facts: dict[str, Any] = {"source": result.source}
     if result._table is not None:
-        facts = {"table": table_summary(result._table), **_other_tensors(result, full)}
+        facts = {"table": table_summary(result._table)}
+    facts |= _other_tensors(result, full)
     if histogram:
         facts["norms"] = (
             f"{summary.norm_min:.4g} to {summary.norm_max:.4g}, median {summary.norm_median:.4g}"

@@ -132,9 +132,9 @@ def _verdict(result: DiffResult) -> str:
 
 def drift_remark(share: float) -> str:
     return (
-        f"Shared drift dominates: it is {share:.0%} of a typical row's change. With a tied head, "
-        f"tokens that the data never held drift furthest. {option('remove_drift', True)} ranks "
-        "rows by their own change."
+        f"Shared drift dominates: it is {share:.0%} of a typical row's change. In a head, or a "
+        "table tied to one, tokens that the data never held drift furthest. "
+        f"{option('remove_drift', True)} ranks rows by their own change."
     )
 
 

@@ -158,6 +158,14 @@ class TestSpecialTokens:
         change_json(folder / "generation_config.json", eos_token_id=setting[-1])
         assert faults(folder) == {}
 
+    def test_generation_settings_with_no_end_token(self, folder, tmp_path):
+        (folder / "generation_config.json").write_text('{"max_new_tokens": 9}')
+        loaded = transformers.AutoModelForCausalLM.from_pretrained(folder)
+        assert (loaded.config.eos_token_id, loaded.generation_config.eos_token_id) == (2, None)
+        assert self.disagreement(folder)[1] == ["generation_config.json", "eos_token_id", None, 2]
+        run("edit", folder, "-o", tmp_path / "fixed", "--fix").ok()
+        assert faults(tmp_path / "fixed") == {}
+
     def test_the_configuration_counts_where_there_is_no_generation_file(self, folder):
         (folder / "generation_config.json").unlink()
         change_json(folder / "config.json", eos_token_id=7)
@@ -244,6 +252,14 @@ class TestIncompleteTable:
         run("lookup", folder, 0).ok()
         run("lookup", folder, 0, "--tensor", "head").fails("ZeRO-3")
 
+    def test_an_untied_model_with_no_table(self, folder):
+        assert list(faults(change_tensors(folder, {TABLE: None}))) == [("incomplete-table", HEAD)]
+
+    def test_ignoring_it_does_not_pass_for_an_audit(self, folder):
+        change_tensors(folder, {TABLE: lambda table: table.new_empty(0)})
+        said = run("check", folder, "--ignore", "incomplete-table").ok().out
+        assert "the rest of the model" in said
+
     def test_the_heads_shard_is_missing(self, tmp_path):
         saved(tmp_path, tiny_llama(), max_shard_size="60KB")
         head_file = embcli.open_source(tmp_path).tensors[HEAD].location.file
@@ -281,8 +297,9 @@ class TestInCI:
         transformers.LlamaModel.from_pretrained(base).save_pretrained(tmp_path / "bare")
         assert only_fault(base, "--baseline", tmp_path / "bare")["inherited"] is True
 
-    def test_another_disagreement_is_new(self, base, folder):
-        change_json(base / "config.json", hidden_size=32)
+    @pytest.mark.parametrize("theirs", [{"hidden_size": 32}, {"vocab_size": 201}])
+    def test_another_disagreement_is_new(self, base, folder, theirs):
+        change_json(base / "config.json", **theirs)
         change_json(folder / "config.json", vocab_size=300)
         assert only_fault(folder, "--baseline", base)["inherited"] is False
 
@@ -301,6 +318,7 @@ class TestInCI:
             ('{"input_ids": [11, 5]}\n[11]\n', []),
             ("w11 w5\r\n\r\nw11\r\n", ["--text"]),
             ('{"text": "w11 w5"}\n{"messages": [{"content": "w11"}]}\n', ["--text"]),
+            ('{"messages": [{"content": [{"type": "image"}, {"text": "w11 w11"}]}]}\n', ["--text"]),
         ],
     )
     def test_the_data_shows_which_suspect_rows_are_used(self, base, write, data, flags):

@@ -48,6 +48,8 @@ def _marked(finding: Finding, other: Finding | None) -> Finding:
     shared = finding.ids[np.isin(finding.ids, np.concatenate([other.ids, other.borderline_ids]))]
     is_inherited = len(shared) == len(finding.ids)
     if finding.disagreements:
-        known = {(each.key, each.ids) for each in other.disagreements}
-        is_inherited = all((each.key, each.ids) in known for each in finding.disagreements)
+        known = [(each.key, each.value, each.ids) for each in other.disagreements]
+        is_inherited = all(
+            (each.key, each.value, each.ids) in known for each in finding.disagreements
+        )
     return replace(finding, inherited_ids=shared, is_inherited=is_inherited)

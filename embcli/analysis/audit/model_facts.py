@@ -84,6 +84,7 @@ class Model:
     has_tied_head: bool = False
     generates: bool = False
     token_settings: Sequence[TokenSetting] = ()
+    generation_file: str | None = None  # the name of its generation settings, if it has any
     suppressed_ids: frozenset[int] = frozenset()  # that generation is told never to write
     # These two read weights, so they are called only if their findings are wanted.
     tie_faults: Callable[[], Iterable[TieFault]] = list

@@ -63,6 +63,12 @@ def _without_rows(model: Model, stated: Stated) -> Iterator[Disagreement]:
 
 def _end_faults(model: Model, table: Table, stated: Stated) -> Iterator[Disagreement]:
     config, tokenizer = stated.get(("config", "eos")), stated.get(("tokenizer", "eos"))
+    if model.generation_file and ("generation", "eos") not in stated:
+        # Speech and music models have a tokenizer with an end token that they never write.
+        known = tokenizer if tokenizer and (config or model.chat_template) else config
+        if model.generates and known and max(known.ids) < table.rows:
+            yield _no_end_token(model.generation_file, table, known)
+        return
     stops = stated.get(("generation", "eos")) or config
     valid = [row for row in stops.ids if row < table.rows] if stops else []
     if stops is None or not valid:  # An ID with no row has been reported already.
@@ -83,6 +89,15 @@ def _end_faults(model: Model, table: Table, stated: Stated) -> Iterator[Disagree
     text += _names(table, ids) if ids else f"{quoted(end[0])}, which is not a token"
     yield _fault(
         f"{text}, but {stop_at}: {_NEVER_STOPS}", stops, [*valid, *ids] if ids else [], ids
+    )
+
+
+def _no_end_token(file: str, table: Table, known: TokenSetting) -> Disagreement:
+    """Once a model has generation settings, transformers never falls back on its configuration."""
+    unset = TokenSetting("generation", file, "eos_token_id", "eos", ())
+    text = f"{known.key} in {known.file} gives {_names(table, known.ids)}, but {file} "
+    return _fault(
+        f"{text}has no ID for {unset.key}: {_NEVER_STOPS}", unset, list(known.ids), known.ids
     )
 
 

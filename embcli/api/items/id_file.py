@@ -107,10 +107,18 @@ def _sentence(line: bytes, where: str) -> str:
         raise EmbcliError(f"{where}: not a whole JSON object", _TEXT_SHAPES) from None
     texts = [fields.get("text")]
     if isinstance(messages := fields.get("messages"), list):
-        texts = [each.get("content") or "" if isinstance(each, dict) else None for each in messages]
+        texts = [_content(each) if isinstance(each, dict) else None for each in messages]
     if not all(isinstance(each, str) for each in texts):
         raise EmbcliError(f"{where}: it holds no text", _TEXT_SHAPES)
     return "\n".join(texts)
+
+
+def _content(message: dict[str, Any]) -> object:
+    """A message holds its text, or a list of parts, of which some may be images."""
+    content = message.get("content") or ""
+    if not isinstance(content, list) or not all(isinstance(part, dict) for part in content):
+        return content
+    return "".join(str(part.get("text") or "") for part in content)
 
 
 def _add_id_lines(text: Blob, tally: InputTally) -> None:

@@ -65,7 +65,10 @@ def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = Fals
         try:
             main = _main_table(source, needs_one_table)
         except IncompleteTableError as error:
-            return Model(source.name, [], incomplete=_all_incomplete(source, error))
+            rest = ["the rest of the model: it cannot be audited without its token table"]
+            return Model(
+                source.name, [], incomplete=_all_incomplete(source, error), not_checked=rest
+            )
         if source.options.tensor is not None or not source.tensors:
             return one_table(main, live)
         return _Gatherer(source, main).model(live)
@@ -117,6 +120,10 @@ class _Gatherer:
         contents, config, folder = self._contents, self._contents.config, self._contents.folder
         for error in incomplete_tables(self._source.name, self._checkpoint, "head"):
             self._incomplete.append(IncompleteTable(error.tensor, error.cause, error.fix or ""))
+        if self._lacks_token_table():
+            cause = f"{self._source.name} has an output head, and no token table"
+            fix = "A loader will give the table random values. Save the whole model again."
+            self._incomplete.append(IncompleteTable(self._name, cause, fix))
         tables = self._tables()
         is_of_tokens = self._main.origin.role == "token"
         generation = live.generation or declared.generation_settings(contents)
@@ -133,6 +140,7 @@ class _Gatherer:
             has_tied_head=self._has_tied_head(),
             generates=model_config.generates(config),
             token_settings=list(settings) if is_of_tokens else [],
+            generation_file=declared.generation_name(contents, generation),
             suppressed_ids=declared.suppressed_ids(contents, generation),
             tie_faults=self._tie_faults if is_of_tokens else list,
             stale_weights=partial(stale_weights, folder, self._source.options, self._not_checked)
@@ -224,7 +232,8 @@ class _Gatherer:
         stated, table = model_config.states_tie(config), tensors[self._name]
         heads = self._with_role("head")
         if stated is False and not heads and model_config.has_language_head(config):
-            is_missing = not self._incomplete and not self._has_other_output(table.shape[0])
+            is_head = self._checkpoint.role_of(self._name) == "head"
+            is_missing = not (self._incomplete or is_head or self._may_have_counterpart())
             return [TieFault(self._name, None, np.empty(0, np.int64))] if is_missing else []
         if not stated:
             return []
@@ -242,11 +251,20 @@ class _Gatherer:
             and comparing.are_comparable(table, other)
         ]
 
-    def _has_other_output(self, rows: int) -> bool:
-        """Whether some tensor could be a head under a name that embcli does not know."""
-        if self._checkpoint.role_of(self._name) == "head":
-            return True
-        names = (name for name in self._contents.tensors if self._roles.get(name) != "token")
+    def _lacks_token_table(self) -> bool:
+        config = self._contents.config
+        return (
+            self._main.origin.role == "head"
+            and not self._with_role("token")
+            and model_config.is_causal(config)
+            and model_config.states_tie(config) is False
+            and not self._may_have_counterpart()
+        )
+
+    def _may_have_counterpart(self) -> bool:
+        """Whether the missing head or table could be there, under a name that embcli lacks."""
+        rows, role = self._main.rows, self._main.origin.role
+        names = (name for name in self._contents.tensors if self._roles.get(name) != role)
         tensors = map(self._checkpoint.tensor, names)
         return any(not each or (len(each.shape) > 1 and rows in each.shape) for each in tensors)
 

@@ -53,6 +53,13 @@ def generation_settings(contents: Contents) -> Config:
     return folder.read_settings(GENERATION_CONFIG) if folder else {}
 
 
+def generation_name(contents: Contents, generation: Config) -> str | None:
+    """What a message calls the generation settings. None if the model has none."""
+    if contents.folder and contents.format != "gguf" and contents.folder.has(GENERATION_CONFIG):
+        return GENERATION_CONFIG
+    return "the generation configuration" if generation else None
+
+
 def suppressed_ids(contents: Contents, generation: Config) -> frozenset[int]:
     stated = (settings.get("suppress_tokens") for settings in (generation, contents.config))
     return frozenset(token_id for value in stated for token_id in _ids_in(value))
@@ -60,19 +67,19 @@ def suppressed_ids(contents: Contents, generation: Config) -> frozenset[int]:
 
 def token_settings(contents: Contents, vocab: Vocab, generation: Config) -> Iterator[TokenSetting]:
     """Each special token's ID, wherever one is stated."""
-    config, folder = contents.config, contents.folder
+    config = contents.config
     if contents.format == "gguf":
         for role, key in _GGUF_KEYS.items():
             if (value := config.get(key)) != _GGUF_NO_ID and (ids := _ids_in(value)):
                 yield TokenSetting("config", config_name(contents), key, role, ids)
         return
-    generation_name = GENERATION_CONFIG if folder else "the generation configuration"
+    generation_file = generation_name(contents, generation) or ""
     for role in _SPECIAL_ROLES:
         key = f"{role}_token_id"
         if ids := _ids_in(model_config.setting(config, key, int, list)):
             yield TokenSetting("config", config_name(contents), key, role, ids)
         if ids := _ids_in(generation.get(key)):
-            yield TokenSetting("generation", generation_name, key, role, ids)
+            yield TokenSetting("generation", generation_file, key, role, ids)
     yield from _tokenizer_settings(contents, vocab)
 
 
