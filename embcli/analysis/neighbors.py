@@ -128,7 +128,8 @@ class _Pass:
                 self._added_since_pruning += len(found.ids)
                 if self._added_since_pruning >= self._result_count:
                     kept = self._pruned()
-                    # Bounds cannot separate near ties. Score them exactly before they pile up.
+                    # The bounds cannot separate near ties, so score those exactly before there are
+                    # many.
                     if len(kept.ids) > 2 * self._result_count + _TIES_KEPT:
                         kept = self._best(kept)[0]
                     self._found, self._added_since_pruning = [kept], 0

@@ -11,7 +11,7 @@ from embcli.core.notices import progress
 from embcli.core.table import Table
 
 _CHUNK = 1 << 12
-# Those found so far are sorted by how well they match, up to this many. The rest follow by ID.
+# Up to this many matches are sorted by how well they match. The rest follow by ID.
 _MOST_RANKED = 100_000
 
 

@@ -81,7 +81,8 @@ def count_corpus(vocab: Vocab, batches: Iterable[list[str]], count_words: bool) 
 
 
 def _count_words(documents: list[str], counts: CorpusCounts) -> None:
-    # A line's first word has no space before it, so a token that starts with one would miss it.
+    # Count a line's first word apart: it has no space before it, so a new token that starts with a
+    # space would not match it.
     firsts, _, rests = zip(
         *(line.partition(" ") for line in "\n".join(documents).split("\n")), strict=True
     )

@@ -14,8 +14,8 @@ from embcli.sources.source import Source
 _QUICK_TO_OPEN = (".safetensors", ".gguf", ".pt", ".pth", ".ckpt", ".npz")
 
 
-def format_choices(writable: bool = False) -> list[str]:
-    return [each.name for each in registry.FORMATS if each.writer or not writable]
+def format_choices() -> list[str]:
+    return [each.name for each in registry.FORMATS]
 
 
 def tensor_choices(source: str | None) -> list[str]:

@@ -53,7 +53,7 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
         return zip_format(file)
     if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
         return "torch"
-    if unsigned := _unsigned_binary_format(file, head):
+    if unsigned := _format_without_signature(file, head):
         return unsigned
     if min(head) < ord("\t"):  # not plain text
         from embcli.formats.unread import refuse_file
@@ -71,7 +71,7 @@ def is_safetensors(head: bytes) -> bool:
     return head[8:9] == b"{" and (length <= limits.HEADER_BYTES.most or head[7:10] == b'\0{"')
 
 
-def _unsigned_binary_format(file: Blob, head: bytes) -> str | None:
+def _format_without_signature(file: Blob, head: bytes) -> str | None:
     # ONNX begins with its IR version, 3 or more, and then with one of the fields that follow it.
     if head[0] == 0x08 and re.match(rb".[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
         return "onnx"

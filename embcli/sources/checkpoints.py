@@ -39,11 +39,11 @@ def in_order(sources: Sequence[Any], no_cache: bool = False) -> list[Checkpoint]
         # In a list, a remote name is one checkpoint: looking into each would cost many requests.
         may_be_run = isinstance(name, str) and (is_alone or not has_scheme(name))
         folder = folder_named(name, no_cache) if may_be_run else None
-        expanded += (folder and _run_in(folder, is_alone)) or [name]
+        expanded += (folder and _checkpoints_of_run(folder, is_alone)) or [name]
     ordered = [Checkpoint(source) for source in expanded]
-    # The digits of a URL's signature say nothing about the order.
+    # Leave out a URL's query: the digits of a signature are not step numbers.
     shown = [shown_name(source) if isinstance(source, str) else source for source in expanded]
-    for places in _families(shown):
+    for places in _name_groups(shown):
         names = [shown[place] for place in places]
         numbered = sorted(zip(_steps(names), map(_numbers, names), names, places, strict=True))
         for place, (step, *_, given_at) in zip(places, numbered, strict=True):
@@ -51,16 +51,19 @@ def in_order(sources: Sequence[Any], no_cache: bool = False) -> list[Checkpoint]
     return ordered
 
 
-def _run_in(folder: Folder, is_alone: bool) -> list[str]:
-    """In a list of sources, a folder that has weights of its own stands for those."""
+def _checkpoints_of_run(folder: Folder, is_alone: bool) -> list[str]:
+    """The checkpoints in a run's folder.
+
+    In a list of several sources, a folder with weights of its own is one checkpoint, not a run.
+    """
     has_own_weights = _is_in_pieces(folder) or not all(map(_is_numbered, weights_in(folder)))
     if has_own_weights and not is_alone:
         return []
     entries = _checkpoints_in(folder)
-    families = sorted(_families(entries), key=len)
+    families = sorted(_name_groups(entries), key=len)
     if not families:
         is_deeper = "checkpoints" in folder.subfolder_names
-        return _run_in(folder.subfolder("checkpoints"), is_alone) if is_deeper else []
+        return _checkpoints_of_run(folder.subfolder("checkpoints"), is_alone) if is_deeper else []
     names = [entries[place] for place in families[-1]]
     if others := [visible(name) for name in entries if name not in names]:
         note(f"leaving out {listed(others)}: named unlike the other checkpoints", folder.name)
@@ -91,8 +94,8 @@ def _checkpoints_in(folder: Folder) -> list[str]:
     return sorted(names)
 
 
-def _families(sources: Sequence[Any]) -> list[list[int]]:
-    """The places of names that are alike but for their numbers."""
+def _name_groups(sources: Sequence[Any]) -> list[list[int]]:
+    """Group the indexes of the names that differ only in their numbers."""
     places: dict[str, list[int]] = {}
     for place, source in enumerate(sources):
         if isinstance(source, str) and _numbers(source):

@@ -87,7 +87,7 @@ def _with_vocabulary(
 def _with_tokenizer_files(
     contents: Contents, folder: Folder, name: str, options: OpenOptions, as_vocabulary: bool
 ) -> Contents:
-    """vocab.json is half of a tokenizer, and so is a vocab.txt that was given as one."""
+    """Read vocab.json or vocab.txt as a tokenizer, if the tokenizer's other file is beside it."""
     if name == "vocab.json" and contents.format == "vocab-json":
         other = "merges.txt"
     elif name == "vocab.txt" and as_vocabulary and not options.source_format:

@@ -82,10 +82,10 @@ FOLDER_KINDS = (
 )
 
 
-def read_as_first(
+def read_first_matching(
     kinds: Iterable[FolderKind], folder: Folder, options: OpenOptions, as_vocabulary: bool
 ) -> Contents | None:
-    """What the first of these kinds that accepts the folder finds in it."""
+    """Try each kind's reader in turn, and return the first contents that one finds."""
     for kind in kinds:
         module, function = kind.reader.rsplit(".", 1)
         read = getattr(import_module(f"embcli.sources.{module}"), function)
@@ -112,6 +112,6 @@ def _has_match(folder: Folder, marker: str) -> bool:
 
 
 def _matches(name: str, pattern: str) -> bool:
-    # The first two tests spare an ordinary lookup from compiling a pattern.
+    # The first two tests let an ordinary lookup skip compiling a pattern.
     start, end = pattern.partition("*")[0], pattern.rpartition("*")[2]
     return name.startswith(start) and name.endswith(end) and fnmatchcase(name, pattern)

@@ -1,4 +1,4 @@
-"""A fresh table from a size and a seed. torch draws it once, and the cache serves it after that."""
+"""A new random table, from a size and a seed. torch generates it once, and it is then cached."""
 
 import os
 import platform
@@ -73,7 +73,7 @@ def fresh_matrix(rows: int, seed: int, padding_idx: int | None, options: OpenOpt
 
 
 def _torch_build() -> str:
-    """What the drawn bits depend on, found without importing torch."""
+    """torch's version and the CPU type, which affect the random values. torch is not imported."""
     torch = find_spec("torch")
     version = (
         Path(torch.origin).with_name("version.py").read_bytes() if torch and torch.origin else b""

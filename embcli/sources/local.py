@@ -16,7 +16,7 @@ def read_path(source: str, options: OpenOptions, as_vocabulary: bool) -> Content
     if source != STDIN and os.path.isdir(source):  # noqa: PTH112
         return read_folder(LocalFolder(path), options, as_vocabulary)
     file = open_blob(source)
-    if file.path is None:  # a pipe, which has no neighbours
+    if file.path is None:  # a pipe, which is in no folder
         return read_blob(file, options, as_vocabulary)
     folder = LocalFolder(path.parent)
     return read_file(folder, path.name, options, as_vocabulary, folder.adopt(file, path.name))

@@ -78,7 +78,10 @@ class MetadataLines:
         return None, None
 
     def _warn_if_shuffled(self, name: str) -> None:
-        """Such as the index of a sorted data frame. Only the user knows if the rows moved too."""
+        """Warn if the column holds the row IDs out of order, as a sorted data frame's index does.
+
+        Only the user knows whether the table's rows were reordered too.
+        """
         if self._share_found(name, self._by_id) < 1:
             return
         found = self._by_id(name, np.arange(self.count))

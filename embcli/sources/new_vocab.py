@@ -66,7 +66,7 @@ def from_corpus(
 
 
 def tokens_only(source: Source, drawing: Mapping[str, Any]) -> Source:
-    """The source without any values that it stores. `drawing` holds the options for new ones."""
+    """The source's vocabulary without its weights. `drawing` holds the options for random rows."""
     if not source.tensors:
         return replace(source, options=replace(source.options, **drawing))
     vocab = source.table().vocab

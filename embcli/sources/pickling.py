@@ -85,7 +85,7 @@ def _version(source: Source) -> dict[str, object]:
 
 
 def _reopen(name: str, options: dict[str, Any], origin: Origin, sent: dict[str, object]) -> Table:
-    with listening(Silence()):  # The first process has heard it all already.
+    with listening(Silence()):  # the sending process has shown these notices
         source = Source.open(name, OpenOptions(**options))
         table = source.table(seed_is_used=True)
     if any(sent.get(key, now) != now for key, now in _version(source).items()):

@@ -11,7 +11,7 @@ from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.sources.companions import with_companions
 from embcli.sources.files import read_blob
-from embcli.sources.folder_kinds import FOLDER_KINDS, read_as_first
+from embcli.sources.folder_kinds import FOLDER_KINDS, read_first_matching
 from embcli.sources.folders import Folder
 from embcli.storage.blob import Blob
 
@@ -31,7 +31,7 @@ def read_folder(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Co
         map(folder.has, model.USUAL_WEIGHTS)
     )
     kinds = (k for k in FOLDER_KINDS if (k.before_weights or not is_model) and k.marks(folder))
-    contents = read_as_first(kinds, folder, options, as_vocabulary)
+    contents = read_first_matching(kinds, folder, options, as_vocabulary)
     return contents or model.read_model(folder, options, as_vocabulary)
 
 
@@ -56,7 +56,7 @@ def _read_whole(
 ) -> Contents | None:
     """The source that this file describes or is a part of. None for a file that stands alone."""
     kinds = (kind for kind in FOLDER_KINDS if kind.has_part(name))
-    if contents := read_as_first(kinds, folder, options, as_vocabulary):
+    if contents := read_first_matching(kinds, folder, options, as_vocabulary):
         return contents
     if name == CONFIG:
         return read_folder(folder, options, as_vocabulary)

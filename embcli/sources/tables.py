@@ -133,7 +133,7 @@ def _name_of(source: str | Vocab) -> str:
 
 
 def _warn_if_sizes_differ(name: str, tokens: int, rows: int, said: list[Notice]) -> None:
-    """A reader that knows the likely cause has given both sizes already."""
+    """Report unequal numbers of tokens and rows, unless the reader has already warned of it."""
     against = f" for {counted(rows, 'row')}"
     if tokens < rows:
         note(f"{counted(tokens, 'token')}{against}: IDs {tokens} to {rows - 1} have no token", name)

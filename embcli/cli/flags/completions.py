@@ -17,9 +17,3 @@ def format_names(incomplete: str) -> list[str]:
     from embcli.api.choices import format_choices
 
     return [name for name in format_choices() if name.startswith(incomplete)]
-
-
-def writable_format_names(incomplete: str) -> list[str]:
-    from embcli.api.choices import format_choices
-
-    return [name for name in format_choices(writable=True) if name.startswith(incomplete)]

@@ -1,4 +1,4 @@
-"""How an archive begins: to know one, and to write no file that would pass for one."""
+"""How archives begin: to detect one, and to avoid writing a file that looks like one."""
 
 import re
 

@@ -131,7 +131,7 @@ class Zip:
             stream = self._open(name)
         with stream, progress("unpacking", self.sizes[name], "B") as advance:
             while True:
-                # Only the read is blamed on the zip: a write can fail for want of space.
+                # Only a failed read means a damaged zip. A failed write may mean a full disk.
                 with self._blaming(name):
                     chunk = stream.read(1 << 20)
                 if not chunk:

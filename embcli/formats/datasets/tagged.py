@@ -65,7 +65,7 @@ def read_tagged(file: Blob, options: OpenOptions, tag_column: int | None = None)
     reader = _Reader(file.name, separator, width, chain(start, lines))
     is_conllu = width > 3 and 2 * numbered > len(sample)
     words = reader.conllu(tag_column or _UPOS) if is_conllu else reader.pairs(tag_column)
-    # A file that is no tagged corpus at all should be told so, and not that it is too long.
+    # Report a file that is not a tagged corpus as that, and not as too long.
     first_words = list(islice(words, _SAMPLED_LINES))
     _check_word_count(text, separator, is_conllu)
     return _sentences(chain(first_words, words), file.name)
@@ -90,7 +90,7 @@ def _check_word_count(text: Blob, separator: str, is_conllu: bool) -> None:
 
 def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
     for number, data in enumerate(chain.from_iterable(line_batches(text, "reading")), 1):
-        # Files that were joined keep a byte order mark at each seam, and DOS ends one with ^Z.
+        # Concatenated files keep a byte order mark at each join, and DOS ends a file with ^Z.
         line = from_bytes(data).lstrip("\ufeff").rstrip("\r\x1a")
         if has_raw_bytes(line) and options.encoding is None:
             raise encoding_error(data, f"{text.name}, line {number}")

@@ -194,7 +194,7 @@ def _composer(file: Blob, header: _Header, offset: int) -> tuple[Composer, int]:
     stored, end = read_matrix(file, offset + flag_bytes, quantised)
     if stored.shape != (header.stored_rows, header.dim):
         raise damaged(file, f"its matrix should be {header.stored_rows:,} x {header.dim:,}")
-    # The output matrix is not needed. Finding its end checks that the file is complete.
+    # The output matrix is not needed, but finding its end checks that the file is complete.
     _, size = read_matrix(file, end + flag_bytes, any(file.read(end, flag_bytes)) and quantised)
     if size < file.size:
         warn(f"{counted(file.size - size, 'byte')} after the model went unread", file.name)

@@ -19,7 +19,7 @@ from embcli.formats.frames.frame import Frame, from_numpy, reporting_damage, to_
 from embcli.formats.frames.frame_matrix import cached_from_frame
 from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker
 
-# After reading this many parts for single tokens, the index of all tokens is the better way.
+# After reading this many parts for single tokens, it is faster to index all the tokens.
 _PARTS_BEFORE_INDEXING = 8
 
 

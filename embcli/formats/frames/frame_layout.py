@@ -91,7 +91,7 @@ def _check_chosen(
 
 
 def _check_no_vectors_missed(kinds: Mapping[str, ColumnKind], file: str) -> None:
-    """A frame with no vectors gets random rows, which must not pass for its own."""
+    """A frame with no vectors gets random rows, so speak up if a column may be meant as vectors."""
     for name, kind in kinds.items():
         if kind in ("text", "other") and names_vectors(name):
             raise EmbcliError(

@@ -45,7 +45,7 @@ class FrameMatrix(Matrix):
 
     def __init__(self, frame: Frame, layout: FrameLayout, no_cache: bool) -> None:
         self._frame, self._vectors, self._no_cache = frame, layout.vectors, no_cache
-        # An ID column that is not obeyed is read with the vectors, to note if it disagrees.
+        # An ID column that does not set the row order is still read, to note if it disagrees.
         self._unused_ids = [] if layout.obeys_ids or layout.ids is None else [layout.ids]
         self._names = [*self._vectors, *self._unused_ids]
         self._has_noted_ids = False
@@ -90,7 +90,7 @@ class FrameMatrix(Matrix):
         check_unpacked_size(rows * width, frame.stored_bytes, frame.name)
 
         def build(out: IO[bytes]) -> None:
-            self._has_noted_ids = False  # the cache replays only what is said while it is built
+            self._has_noted_ids = False  # give the note again, so that the cache entry records it
             out.writelines(stored.data for _, stored in self._stored_blocks("decoding"))
 
         blob = cached_from_frame("frame-values", frame, self._names, build, self._no_cache)

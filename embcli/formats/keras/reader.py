@@ -92,7 +92,7 @@ def _refuse_lora(table_name: str, file_name: str) -> NoReturn:
 
 
 def _candidates(weights: list[_Weight]) -> tuple[str, ...]:
-    """A table of text comes first. One of a StringLookup's categories has no such claim."""
+    """The tables that a TextVectorization feeds. Failing that, all if a lookup feeds any."""
     fed = {weight.name: weight.lookup.kind for weight in weights if weight.lookup}
     of_text = tuple(name for name, kind in fed.items() if kind == "TextVectorization")
     return of_text or tuple(weight.name for weight in weights if fed and weight.is_table)
@@ -133,7 +133,7 @@ def _named_weight(array: Array, layers: list[Layer]) -> _Weight:
 
 
 def _numbered_weight(array: Array, layers: list[Layer]) -> _Weight:
-    # Keras 2.13 called the list of a model's layers otherwise.
+    # Keras 2.13 had another name for the list of a model's layers.
     path = array.path.replace("_layer_checkpoint_dependencies/", "layers/")
     owner, _, number = path.rpartition("vars/")
     parents, _, key = owner.rstrip("/").rpartition("/")

@@ -44,12 +44,12 @@ class Node(NamedTuple):
         """The stored tensor that is this input, perhaps through casts."""
         name = self.input(place)
         for _ in range(_MOST_CASTS):
-            maker = self.graph.maker(name)
-            if not isinstance(maker, Node):
-                return maker
-            if maker.operator not in ("Identity", "Cast"):
+            producer = self.graph.producer(name)
+            if not isinstance(producer, Node):
+                return producer
+            if producer.operator not in ("Identity", "Cast"):
                 break
-            name = maker.input(0)
+            name = producer.input(0)
         return None
 
     def integer(self, name: str, default: int) -> int:
@@ -66,12 +66,12 @@ class Graph:
     outputs: set[str] = field(default_factory=set)
     tensors: list[Tensor] = field(default_factory=list)
     subgraphs: list[Graph] = field(default_factory=list)
-    makers: dict[str, Node | Tensor] = field(default_factory=dict)
+    producers: dict[str, Node | Tensor] = field(default_factory=dict)
 
-    def maker(self, value: str) -> Node | Tensor | None:
+    def producer(self, value: str) -> Node | Tensor | None:
         """The node or the stored tensor that a value comes from. None for an input."""
-        found = self.makers.get(value) if value else None
-        return found or (self.parent.maker(value) if self.parent else None)
+        found = self.producers.get(value) if value else None
+        return found or (self.parent.producer(value) if self.parent else None)
 
     def with_subgraphs(self) -> Iterator[Graph]:
         yield self
@@ -112,7 +112,7 @@ class _Parser:
         self._tensors_read += 1
         limits.TENSORS.check(self._tensors_read, self.wire.name)
         graph.tensors.append(tensor)
-        graph.makers[tensor.name] = tensor
+        graph.producers[tensor.name] = tensor
 
     def _add_node(self, message: Span, graph: Graph, depth: int) -> None:
         texts: dict[int, list[str]] = {1: [], 2: [], 4: []}  # inputs, outputs, operator
@@ -124,7 +124,7 @@ class _Parser:
                 attributes.append(value)
         node = Node("".join(texts[4]), texts[1], texts[2], {}, graph)
         graph.nodes.append(node)
-        graph.makers.update(dict.fromkeys(node.outputs, node))
+        graph.producers.update(dict.fromkeys(node.outputs, node))
         for attribute in attributes:
             self._add_attribute(attribute, node, depth)
 
@@ -151,7 +151,7 @@ class _Parser:
         if len(tensor.shape) > 1 and tensor.type_code != _INT64:
             self._add_tensor(tensor, graph)
         else:
-            graph.makers[tensor.name] = tensor
+            graph.producers[tensor.name] = tensor
 
     def _tensor(self, message: Span) -> Tensor:
         tensor, place, is_external = Tensor(), {}, False

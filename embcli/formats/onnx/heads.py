@@ -38,8 +38,8 @@ def _linear_layer(node: Node) -> OutputLayer | None:
     if node.operator not in ("MatMul", "Gemm"):
         return None
     weights, is_transposed = node.constant(1), not node.integer("transB", 0)
-    maker = node.graph.maker(node.input(1))
-    if isinstance(maker, Node) and maker.operator == "Transpose":
-        weights = maker.constant(0)
-        is_transposed ^= maker.attributes.get("perm") != [0, 1]
+    producer = node.graph.producer(node.input(1))
+    if isinstance(producer, Node) and producer.operator == "Transpose":
+        weights = producer.constant(0)
+        is_transposed ^= producer.attributes.get("perm") != [0, 1]
     return OutputLayer(weights, is_transposed) if weights and len(weights.shape) == 2 else None

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from embcli.formats.onnx.graph import Graph, Node, Tensor
 
-# The inputs that each operator hands on as IDs, whether it moves, selects, offsets or bounds them.
+# For each operator, the inputs whose IDs pass on to its output, perhaps reshaped, offset or
+# clipped.
 _HANDS_ON_IDS = {
     **dict.fromkeys(("Identity", "Cast", "CastLike", "Clip", "Slice", "Split", "Pad"), (0,)),
     **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"), (0,)),
@@ -57,7 +58,7 @@ def find_scalings(model: Graph) -> dict[Tensor, Scaling]:
 
 def _inputs_handed_on(model: Graph, nodes: list[Node]) -> dict[str, str]:
     """Each value that holds a model input's IDs, with that input. Nodes come in running order."""
-    origins = {name: name for name in model.inputs if name not in model.makers}
+    origins = {name: name for name in model.inputs if name not in model.producers}
     for node in nodes:
         handed = (node.input(place) for place in _HANDS_ON_IDS.get(node.operator, ()))
         if origin := next(filter(None, map(origins.get, handed)), None):
@@ -90,17 +91,17 @@ def _lookups_by(
 def _gathered(gather: Node, after: Node | None) -> Lookup | None:
     if table := gather.constant(0):
         scaling = after and _linear_scaling(after)
-        # After the Gather, an axis counts the batch's dimensions too: only one scale is clear.
+        # After the Gather, `axis` also counts the batch's dimensions, so accept only one scale.
         if scaling and scaling.scale and scaling.scale.shape not in ((), (1,)):
             scaling = scaling._replace(scale=None)
         return Lookup(table, None, scaling)
-    maker = gather.graph.maker(gather.input(0))
-    if not isinstance(maker, Node):
+    producer = gather.graph.producer(gather.input(0))
+    if not isinstance(producer, Node):
         return None
-    if maker.operator == "DequantizeLinear":
-        return _stored(maker, 0, _linear_scaling(maker))
-    if maker.operator == "Transpose" and maker.attributes.get("perm") != [0, 1]:
-        stored = _stored(maker, 0)
+    if producer.operator == "DequantizeLinear":
+        return _stored(producer, 0, _linear_scaling(producer))
+    if producer.operator == "Transpose" and producer.attributes.get("perm") != [0, 1]:
+        stored = _stored(producer, 0)
         return stored and stored._replace(transposed_as=gather.input(0))
     return None
 

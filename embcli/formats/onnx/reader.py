@@ -83,7 +83,7 @@ def _no_weights(name: str) -> EmbcliError:
 def _name(tensor: Tensor, lookup: Lookup | None, scaling: Scaling | None) -> str:
     if lookup and lookup.transposed_as:
         return lookup.transposed_as
-    # Once decoded it stands for the tensor that ONNX Runtime's quantiser named it after.
+    # Decoded, it goes by its name from before ONNX Runtime's quantiser added a suffix.
     return re.sub(r"(?<=.)_(?:quantized|Q[48])$", "", tensor.name) if scaling else tensor.name
 
 

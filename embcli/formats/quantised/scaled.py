@@ -65,8 +65,8 @@ def _packed_integers(
     rows, words = codes.shape
     width = _width_from_groups(words, scales.shape, settings) or _read_width(stated_shape, rows)
     fitting = [bits for bits in range(1, 9) if _blocks_in(width * bits, 32) == words]
-    # Several fit a row of under 32 values. And older versions left the end of each word unused
-    # if the bits did not divide 32, so their rows may look like those of another size.
+    # Several bit widths may fit: in a row of under 32 values, or in files from older versions,
+    # which left the end of each word unused if the bits did not divide 32.
     if stated := [scheme.get("num_bits") for scheme in _schemes(settings)]:
         fitting = [bits for bits in fitting if bits in stated]
     if len(fitting) != 1:
@@ -76,7 +76,7 @@ def _packed_integers(
 
 
 def _width_from_groups(words: int, scales_shape: tuple[int, ...], settings: Settings) -> int | None:
-    """Saves reading `weight_shape`, which on the hub costs a request for every weight listed."""
+    """The width, from the scales' shape. Reading `weight_shape` would cost a request on the hub."""
     schemes = _schemes(settings)
     if len(schemes) != 1 or len(scales_shape) != 2:
         return None

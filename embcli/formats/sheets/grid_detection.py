@@ -91,9 +91,9 @@ def _is_too_long_for_a_row(line: str, sample: Sample) -> bool:
 
 
 def one_column_grid(sample: Sample) -> SheetGrid | None:
-    """Tokens alone, as a spreadsheet saves them: quoted, before empty cells, or under a name.
+    """One column of tokens, as a spreadsheet saves it: quoted, before empty cells, or under a name.
 
-    A first line of `token` could be a token, so that takes the file's suffix to decide.
+    A first line of `token` may be a header or a token, so the file's suffix decides.
     """
     is_named_a_sheet = re.search(r"(?i)\.[ct]sv(\.\w+)?$", sample.name) is not None
     lines = sample.filled

@@ -35,7 +35,7 @@ def grid_with_header(
     is_known = next((at for at, row in tops if has_known_name(row)), None)
     signs = [
         (at for at, row in tops if names_a_table(row.cells)),
-        (at for at, row in tops if _heads_vectors(row, rows[at + 1], usual, dialect)),
+        (at for at, row in tops if _is_header_of_vectors(row, rows[at + 1], usual, dialect)),
         (at for at, row in tops if dialect.delimiter != SPACE and _is_wide(row, usual)),
     ]
     place = next(chain(*signs), None) if is_known is None else is_known
@@ -51,7 +51,7 @@ def _is_wide(row: Row, usual: int) -> bool:
     return filled_width(row.cells) >= max(2, usual - 1)
 
 
-def _heads_vectors(row: Row, below: Row, usual: int, dialect: SheetDialect) -> bool:
+def _is_header_of_vectors(row: Row, below: Row, usual: int, dialect: SheetDialect) -> bool:
     """Whether a row is the header of the vectors right below it, though it may be narrower."""
     names = row.cells[: filled_width(row.cells)]
     if usual < 3 or len(names) > usual or filled_width(below.cells) != usual:
@@ -116,7 +116,7 @@ def _numbers_its_columns(grid: SheetGrid) -> bool:
         return False
     if labels and "unknown" not in labels and not start:
         return True
-    if not names[0] and labels == {"index"}:  # a row could not lack its token
+    if not names[0] and labels == {"index"}:  # a data row would have a token in its first cell
         return grid.kinds[0] == "text"
     over_fractions = all(grid.kinds[names.index(name)] == "number" for name in numbered[:4])
     return over_fractions and "unknown" not in labels and (bool(labels) or not start)

@@ -190,7 +190,7 @@ def _starts_with_norm(grid: SheetGrid, first: int) -> bool:
     """Whether column `first` is the length of the rest, as `show-table --norm` prints it."""
     rows = _finite_nonzero_rows(grid, first)
     is_norm = (math.isclose(row[0], math.hypot(*row[1:]), rel_tol=1e-6) for row in rows)
-    # Among whole numbers, 5 3 4 can be chance.
+    # Whole numbers such as 5 3 4 may fit by chance, so require a fraction.
     return all(is_norm) and any(value % 1 for row in rows for value in row[1:])
 
 

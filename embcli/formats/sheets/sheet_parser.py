@@ -29,7 +29,7 @@ from embcli.formats.sheets.sheet_cells import (
 )
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout
-from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
+from embcli.formats.sheets.sheet_tokens import cells_with_escapes, choose_unescaper
 from embcli.formats.sheets.vector_cells import unpack_vector
 from embcli.formats.text import number_text
 from embcli.formats.text.checks import raw_byte_places
@@ -88,7 +88,7 @@ class SheetParser:
     def _write_as(self, dtype: str, out: IO[bytes]) -> int | None:
         """The number of rows, or None as soon as some number shows that it needs float64."""
         cells, count, first_moved = TokenPacker(), 0, None
-        telling: list[str] = []
+        evidence: list[str] = []
         ids = bytearray()
         for rows in self._batches():
             numbers = [self._tidy(to_bytes(self._numbers(row))) for row in rows]
@@ -96,7 +96,7 @@ class SheetParser:
                 return None
             out.write(dtypes.encode(self._parse(numbers, rows, dtype), dtype).tobytes())
             if self._layout.token is not None:
-                telling += self._add_cells(rows, self._layout.token, cells)
+                evidence += self._add_cells(rows, self._layout.token, cells)
             if self._layout.ids is not None and self._keeps_ids:
                 ids += np.array([self._id(row, self._layout.ids) for row in rows], "<i8").tobytes()
             elif self._layout.ids is not None:
@@ -104,7 +104,7 @@ class SheetParser:
                 first_moved = first_moved or moved
             count += len(rows)
         out.write(ids)
-        self._tokens(cells, telling).write(out)
+        self._tokens(cells, evidence).write(out)
         if first_moved and (at := self._layout.ids) is not None:
             row, position = first_moved
             column = self._grid.header[at] if self._grid.header else str(at + 1)
@@ -192,12 +192,12 @@ class SheetParser:
             cells = [cell.strip(" ") for cell in cells]
         check_token_lengths(cells, self._name, "line", lines)
         packer.add_all(cell or None for cell in cells)
-        return telling_cells(cells)
+        return cells_with_escapes(cells)
 
-    def _tokens(self, cells: TokenPacker, telling: list[str]) -> TokenPacker:
-        if undo := choose_undoing(telling, self._grid.dialect, self._layout.is_own):
+    def _tokens(self, cells: TokenPacker, evidence: list[str]) -> TokenPacker:
+        if undo := choose_unescaper(evidence, self._grid.dialect, self._layout.is_own):
             cells = TokenPacker().add_all(cell and undo(cell) for cell in cells.tokens(self._name))
-        if raw := set(filter(has_raw_bytes, map(undo or str, telling))):
+        if raw := set(filter(has_raw_bytes, map(undo or str, evidence))):
             found = cells.tokens(self._name).find(list(raw))
             warn_of_raw_bytes(sorted(chain.from_iterable(found)), self._name)
         return cells

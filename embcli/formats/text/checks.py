@@ -33,7 +33,7 @@ _MARKUPS = (
 
 
 def refuse_binary(head: bytes, name: str) -> None:
-    """A vocabulary of characters holds control codes too, but each on a line of its own."""
+    """Refuse binary data. A vocabulary of characters may have a control code alone on a line."""
     head = head[: 16 << 10]
     if not re.search(_CONTROL, head):
         return

@@ -152,7 +152,7 @@ def _word_vectors(sample: Sample) -> str | None:
     if header and (
         numbers > 1
         or _states_width(header, rows)
-        or _heads_short_rows(header, rows, numbers, sample)
+        or _is_header_of_short_rows(header, rows, numbers, sample)
     ):
         return "word2vec-text"
     if numbers < 2 or 2 * sum(map(_ends_after_a_space, rows)) < len(rows):
@@ -179,7 +179,9 @@ def _states_width(header: re.Match[str], rows: list[str]) -> bool:
     return values > 1 and header[2] == str(values)
 
 
-def _heads_short_rows(header: re.Match[str], rows: list[str], numbers: int, sample: Sample) -> bool:
+def _is_header_of_short_rows(
+    header: re.Match[str], rows: list[str], numbers: int, sample: Sample
+) -> bool:
     """Whether two integers are word2vec's header, or a token such as 1990 with its count."""
     if "\t" in header[0]:
         return False
@@ -244,7 +246,7 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
         return "projector-metadata"
     if delimiter == SPACE or (as_vocabulary and not grid.header):
         return None
-    raise _unrelated(sample, grid, options)
+    raise _unclear_columns_error(sample, grid, options)
 
 
 def _are_grouped_numbers(lines: list[str]) -> bool:
@@ -263,7 +265,7 @@ def _vocabulary_format(
     return None if are_phrases and grid.dialect.delimiter == SPACE else "token-columns"
 
 
-def _unrelated(sample: Sample, grid: SheetGrid, options: OpenOptions) -> EmbcliError:
+def _unclear_columns_error(sample: Sample, grid: SheetGrid, options: OpenOptions) -> EmbcliError:
     """The error for columns with no clear roles. A more specific error is raised at once."""
     refuse_binary(sample.head, sample.name)
     raw_byte_places(sample.lines, sample.name, options)

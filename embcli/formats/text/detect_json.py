@@ -7,7 +7,7 @@ from embcli.formats.sheets.column_choice import has_choice
 from embcli.storage.blob import Blob
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'
-# More than the first bracket, because BERT's list starts with `[PAD]`.
+# Match more than the first bracket, because a token list such as BERT's starts with `[PAD]`.
 _JSON_START = (
     rb"\s*(?:(?:\[\s*)?\{\s*%s\s*:|(?:\[\s*){1,2}(?:%s|null|-?[0-9][-+.0-9eE]*)\s*[,\]]"
     rb"|(?:\{ *\}|\[ *\])\s*$)" % (_STRING, _STRING)
@@ -16,7 +16,7 @@ _BRACKETED_TOKEN = rb"\[[^\n,]*\][^\n]*\n\s*[^\s\]]"
 _TOKENIZER_KEY = rb'"(?:added_tokens"\s*:\s*\[|model"\s*:\s*\{|pre_tokenizer"\s*:\s*[{n])'
 _SECOND_OBJECT = rb"\s*\{[^\n]*\}\s*\n[ \t]*\{"
 _LIST_OF_NUMBERS = rb'"\s*:\s*\[\s*(?:-?[0-9]|"?NaN|"?-?Infinity)'
-# One row alone is too like a file of settings, unless its list has a vector's name.
+# A single object could be a file of settings, so it is a row only if a list is named like a vector.
 _NAMED_VECTOR = rb'\s*\{[^\n{}]*"\w*(?:vector|embedding)\w*%s' % _LIST_OF_NUMBERS
 _VECTOR_KEY = rb'"\w*(?:vector|embedding)\w*"\s*:\s*["\[]'
 _TOKEN_KEY = rb'"(?:token|word|piece)"\s*:'

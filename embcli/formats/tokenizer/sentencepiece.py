@@ -159,8 +159,8 @@ def parse(file: Blob, rows: int | None = None) -> Model:
                 types.append(kind)
             else:
                 sections[number] = message
-        # The settings follow the pieces, and show that a file was not cut between two of them.
-        # A model made by hand may have none, and then the table's rows must show it.
+        # The settings follow the pieces, so their presence shows that the file is not truncated. A
+        # hand-made model may have none, and then its size must fit the table's rows.
         fits = rows in (len(pieces), len(pieces) + 2)
         if not pieces or not (fits or sections.keys() >= {TRAINER, NORMALISER}):
             raise ValueError("its pieces or its settings are missing")

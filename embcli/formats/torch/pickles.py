@@ -17,7 +17,7 @@ from embcli.core.escapes import from_bytes, to_bytes
 from embcli.storage.blob import Blob
 
 _KEY_TYPES = (str, bytes, float, bool, type(None))
-# A pickle that gets this far is unusually long, and worth measuring before more is built from it.
+# After this many instructions, count the rest first, to refuse a huge pickle before building it.
 _COUNT_AHEAD_AT = 200_000
 
 

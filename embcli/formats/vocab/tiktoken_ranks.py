@@ -63,7 +63,7 @@ def _vocab(text: Blob) -> Vocab:
 
 
 class _NoSplitPattern:
-    """Stands in for a tokenizer, so that text is never split at spaces as the model would not."""
+    """A tokenizer that refuses all text, since splitting at spaces would give the wrong IDs."""
 
     def __init__(self, name: str) -> None:
         self._name = name

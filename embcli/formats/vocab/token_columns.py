@@ -18,7 +18,7 @@ from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers,
 from embcli.formats.sheets.sheet_columns import Columns, read_columns
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
-from embcli.formats.sheets.sheet_tokens import choose_undoing, telling_cells
+from embcli.formats.sheets.sheet_tokens import cells_with_escapes, choose_unescaper
 from embcli.formats.sheets.totals import names_a_total
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
@@ -188,7 +188,7 @@ def _unwrapped(
     cells, delimiter = sheet.cells[column], grid.dialect.delimiter
     if delimiter == SPACE:
         return cells
-    if undo := choose_undoing(telling_cells(cells), grid.dialect, layout.is_own):
+    if undo := choose_unescaper(cells_with_escapes(cells), grid.dialect, layout.is_own):
         return list(map(undo, cells))
     trimmed = [cell.strip(" ") for cell in cells]
     if trimmed == cells:

@@ -1,4 +1,4 @@
-"""One token a line: read as a person meant it, or exactly as a tokenizer wrote it."""
+"""One token a line: tidied if a person typed the list, or exact if a tokenizer wrote it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _AROUND_A_TOKEN = " \t\r"
 
 
 def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
-    """Tidy a list that stands alone. Read one that labels a stored table exactly."""
+    """Tidy a list that is on its own. Read a stored table's list exactly, so that no ID moves."""
     text = as_utf8(file, options)
 
     def choose(content: str, rows: int | None) -> list[str]:

@@ -181,7 +181,7 @@ def _refuse_data_frame(pairs: tuple[tuple[str, Any], ...], name: str) -> None:
 
 
 def _refuse_settings(numbers: list[int], rows: int | None, name: str) -> None:
-    """`{"width": 768, "layers": 12}` has the shape of a vocabulary, but not its numbers."""
+    """Refuse JSON such as `{"width": 768, "layers": 12}`, whose numbers do not look like IDs."""
     if not numbers or min(numbers) <= 0 or max(numbers) < max(rows or 0, 2 * len(numbers) + 8):
         return
     limits.TOKEN_ID.check(max(numbers), name)

@@ -63,7 +63,7 @@ class LineBlock:
         self._data, separators = data, spare.view(np.bool_)
         file.read_into(data[:size].data, start)
         data[size:] = _SPACE
-        controls = _true_places(np.less(data, _SPACE, out=separators))
+        controls = _true_indexes(np.less(data, _SPACE, out=separators))
         codes = data[controls]
         np.less_equal(data, _SPACE, out=separators)
         ends_line = (codes == _LF) | ((codes == _CR) & (data[controls + 1] == _LF))
@@ -95,7 +95,7 @@ def _as_bits(flags: NDArray[np.bool_]) -> NDArray[np.uint64]:
     return np.packbits(flags, bitorder="little").view("<u8")
 
 
-def _true_places(flags: NDArray[np.bool_]) -> Ids:
+def _true_indexes(flags: NDArray[np.bool_]) -> Ids:
     """`np.flatnonzero`, twice as fast where few flags are set."""
     bits = _as_bits(flags)
     words = np.flatnonzero(bits != 0)

@@ -1,6 +1,6 @@
 """word2vec's binary form: a header line, then each token, a space and its float32 values.
 
-gensim loads the whole file, and misreads a token with a space in it without a word.
+Read by hand: gensim loads the whole file, and silently misreads a token that contains a space.
 """
 
 import re
@@ -73,7 +73,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     def build(out: IO[bytes]) -> None:
         _Indexer(file, header, encoding).write(out, options.allow_partial)
 
-    index = WordIndex(word_index.derived("word-index", file, options, "binary", build))
+    index = WordIndex(word_index.cached_bytes("word-index", file, options, "binary", build))
     return index.contents("word2vec-binary", file, _BinaryMatrix(file, index))
 
 

@@ -84,7 +84,9 @@ def places_of_raw_bytes(tokens: Sequence[bytes]) -> list[int]:
     return [place for place, token in enumerate(tokens) if has_raw_bytes(from_bytes(token))]
 
 
-def derived(kind: str, file: Blob, options: OpenOptions, settings: object, build: Build) -> Blob:
+def cached_bytes(
+    kind: str, file: Blob, options: OpenOptions, settings: object, build: Build
+) -> Blob:
     """The bytes that `build` makes from the file, cached unless the file is small."""
     no_cache = options.no_cache or file.size < WORTH_CACHING
     settings = (settings, options.encoding, options.allow_partial, options.spaces_in_tokens)

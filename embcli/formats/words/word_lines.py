@@ -53,7 +53,7 @@ def _skip_column_names(file: Blob, first_lines: bytes, width: int) -> int:
     counts_columns = [[b"%d" % (start + at) for at in range(width)] for start in (0, 1)]
     if not first or (any(map(is_number, names[1:])) and names not in counts_columns):
         return 0
-    # With decimal commas, say, a real row has digits and yet no number.
+    # A row with decimal commas has no valid number either, but it is not a header.
     if names not in counts_columns and any(re.match(rb"[-+.]?[0-9]", name) for name in names[1:]):
         return 0
     note(

@@ -47,7 +47,7 @@ def _read(
     def build(out: IO[bytes]) -> None:
         LineIndexer(text, header, options).write(out)
 
-    index = WordIndex(word_index.derived("word-index", text, options, format_name, build))
+    index = WordIndex(word_index.cached_bytes("word-index", text, options, format_name, build))
     matrix = _TextMatrix(text, index, format_name, options)
     if header is None:
         warn_if_last_row_is_a_total(matrix, index.tokens, text.name)
@@ -63,7 +63,7 @@ def _with_line_feeds(text: Blob, options: OpenOptions) -> Blob:
     def build(out: IO[bytes]) -> None:
         out.writelines(chunk.replace(b"\r", b"\n") for chunk in text.chunks())
 
-    return word_index.derived("line-ends", text, options, None, build)
+    return word_index.cached_bytes("line-ends", text, options, None, build)
 
 
 class _TextMatrix(Matrix):
@@ -87,7 +87,7 @@ class _TextMatrix(Matrix):
             out.write(self._sampled_dtype().encode())
 
         settings = (self._format, self._options.dtype)
-        kept = word_index.derived("word-dtype", self._text, self._options, settings, build)
+        kept = word_index.cached_bytes("word-dtype", self._text, self._options, settings, build)
         return kept.read(0, kept.size).decode()
 
     def rows(self, ids: Ids) -> Values:
@@ -106,7 +106,9 @@ class _TextMatrix(Matrix):
     @cached_property
     def _parsed(self) -> Matrix:
         settings = (self._format, self.dtype)
-        blob = word_index.derived("word-values", self._text, self._options, settings, self._write)
+        blob = word_index.cached_bytes(
+            "word-values", self._text, self._options, settings, self._write
+        )
         return dense_matrix(blob, self.shape, self.dtype)
 
     def _write(self, out: IO[bytes]) -> None:

@@ -87,7 +87,7 @@ def _config(module: Any) -> dict[str, Any]:
 
 
 def _token_table(module: Any, modules: _Named, layers: dict[str, Any]) -> str | None:
-    """The model's own answer, or its only embedding layer. None leaves it to the tensors' names."""
+    """The weight of `get_input_embeddings()`, or of the only embedding layer. None if unclear."""
     try:
         wanted = module.get_input_embeddings()
     except (AttributeError, NotImplementedError):

@@ -16,7 +16,7 @@ _WEIGHT = "weight"
 
 def read_object(source: Any) -> tuple[str, Contents]:
     """A name for messages, and what the object holds."""
-    # Whoever has a tensor has imported torch already. Nobody else should wait for that import.
+    # A caller with a tensor has imported torch already, so never import it just to check.
     torch = sys.modules.get("torch")
     if torch and isinstance(source, torch.nn.Module):
         from embcli.sources.memory.modules import read_module

@@ -84,7 +84,7 @@ def unties_head(model: Any) -> bool:
         return False
     if any(end is None for end in ends):
         return False
-    return _ingredients(ends[0]) != _ingredients(ends[1])
+    return _weight_identity(ends[0]) != _weight_identity(ends[1])
 
 
 def _wrapped(module: Any) -> Any:
@@ -159,11 +159,11 @@ def _apply(
         tensors[bias] = recipes.with_lora_bias(tensors.get(bias), described)
 
 
-def _ingredients(module: Any) -> object:
-    """Equal for two modules only if they compute their weights from the same memory."""
+def _weight_identity(module: Any) -> object:
+    """A key that is equal for two modules only if their weights come from the same memory."""
     if (inner := _wrapped(module)) is None:
         return module.weight.data_ptr() if hasattr(module, "weight") else None
-    found = _ingredients(inner)
+    found = _weight_identity(inner)
     if isinstance(module, BaseTunerLayer):
         if _why_unsupported(module):
             return id(module)

@@ -10,9 +10,9 @@ from embcli.storage.cache import entry_path, size_cap
 FIRST_BLOCK = 64 << 10
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 8 << 10, 16 << 20
 _OPEN_BLOCKS = 16
-# A request takes about as long as this many bytes do.
+# A request's latency is about the time that it takes to download this many bytes.
 _REQUEST_COST = 1 << 20
-# Up to this many requests never justify fetching everything, and each answer is cached.
+# The first requests, up to this many, are cached and never trigger a download of the whole tensor.
 _FEW_REQUESTS = 32
 
 

@@ -33,7 +33,7 @@ from embcli.storage.blob import Blob, MemoryBlob, changed_error
 _TIMEOUT_SECONDS = 30
 # Small servers queue only five connections.
 _REQUESTS_AT_ONCE = 4
-# A link is signed anew each time it is made, and still names the same file.
+# The query fields of a signed URL. They differ each time, so they do not identify the file.
 _SIGNATURE_FIELDS = r"(?i)(?:^|&)(?:x-(?:amz|goog)-[\w-]+|signature|expires|sig|s[et])=[^&]*"
 _SAFE_IN_URLS = "%/:=&?~+!$,;'@()*[]"
 
@@ -147,7 +147,7 @@ class _WebObject(RemoteObject):
 
 
 def _may_change_unseen(headers: Any) -> bool:
-    """Versions often count whole seconds, so a file that is only just written may share one."""
+    """Whether the file is so new that a second write could get the same Last-Modified time."""
     with suppress(ValueError, OverflowError):
         modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
         now = parsedate_to_datetime(headers["Date"]).timestamp() if headers["Date"] else time.time()

@@ -87,7 +87,7 @@ def is_part(contents: Contents) -> bool:
 
 
 def _parts_in(top: Folder, named: str) -> list[re.Match[str]]:
-    """The parts that are there, in order. The last three names serve where there is no listing."""
+    """The parts that exist, in order. Likely names are tried too, for servers with no listing."""
     folders = sorted({*top.subfolder_names, named, "mp_rank_00", "mp_rank_00_000"})
     ranks = [name for name in folders if re.fullmatch(_RANK, name)]
     paths = [f"{name}/{file}" for name in ranks for file in _FILE_NAMES]
