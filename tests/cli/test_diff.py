@@ -342,6 +342,7 @@ class TestLargeIntegers:
         ("name", "text"),
         [
             ("t.csv", "token,x,y\na,1,2\nb,-%d,3\n"),
+            ("t.json", "[[1, 2], [%d, 3]]"),
             ("t.txt", "a 1 2\nb %d 3\n"),
             ("t.jsonl", '{"token": "a", "key": 123456789012345, "vector": [%d, 2]}\n'),
         ],

@@ -19,7 +19,11 @@ from embcli.core.escapes import from_bytes, quoted
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.text.decoding import as_utf8
-from embcli.formats.text.number_text import choose_dtype
+from embcli.formats.text.number_text import (
+    choose_dtype,
+    rows_with_large_values,
+    warn_of_rounded_integers,
+)
 from embcli.storage.blob import Blob, MemoryBlob
 from embcli.storage.dense import dense_matrix
 
@@ -58,6 +62,9 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     data = dtypes.encode(values, dtype)
     if not stated and np.isinf(dtypes.decode(data, dtype)).sum() > np.isinf(values).sum():
         dtype, data = "float64", values
+    if not stated:
+        large = ((" ".join(rows[at]).encode(), data[at]) for at in rows_with_large_values(data))
+        warn_of_rounded_integers(large, file.name)
     shape = (len(rows), len(rows[0]))
     matrix = dense_matrix(MemoryBlob(data.tobytes(), file.name), shape, dtype)
     tensors = {"weight": StoredTensor.of(matrix, data.nbytes)}
