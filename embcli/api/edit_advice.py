@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from embcli.analysis.audit.added_rows import A_COPY, MADE_OF_PIECES
 from embcli.analysis.audit.run import Ignored
 from embcli.api.check_result import CheckFinding, CheckResult
 from embcli.api.opening import is_stdin
@@ -131,7 +132,7 @@ def _can_mend(
 def _start_from_their_pieces(ids: Sequence[int], result: CheckResult) -> bool:
     """Whether the rows are already made of their pieces, as `edit` would make them."""
     reasons = {token.id: token.reason for token in result.added_tokens}
-    return all(reasons.get(each) == "made of its old pieces" for each in ids)
+    return all(reasons.get(each) in (MADE_OF_PIECES, A_COPY) for each in ids)
 
 
 def _new_name(name: str, model: "EditableModel") -> str:

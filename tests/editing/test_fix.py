@@ -16,6 +16,7 @@ from tests.editing.models import (
     BERT,
     GPT2,
     PHI,
+    T5,
     change_settings,
     load,
     same_bits,
@@ -205,3 +206,20 @@ def test_no_command_is_given_that_edit_would_refuse_or_read_otherwise(copy_of):
     change_tensors(source, {"model.counts": None})
     change_settings(source, quantization_config={"bits": 4})
     assert "command" not in finding_of(source, "zero-rows")
+
+
+@pytest.mark.parametrize("kind", [PHI, T5])
+def test_check_reports_new_rows_as_untrained_and_as_nothing_else(copy_of, out, kind):
+    source = copy_of(kind)
+    if kind == T5:  # Its new words are pieces of the vocabulary, not added tokens.
+        change_settings(source, tie_word_embeddings=False)
+        table = tensors_in(source)["shared.weight"]
+        change_tensors(source, {HEAD: lambda _: table.flip(0)})
+    asked = ("--add", "xq", "--add-special", "<x>", "--like", "<x>=the", "--format", "json")
+    new = {change["id"] for change in run("edit", source, "-o", out, *asked).json()["changes"]}
+    in_head = {
+        finding.code: new.intersection(finding.ids.tolist())
+        for finding in embcli.check(out).findings
+        if finding.tensor == HEAD and new.intersection(finding.ids.tolist())
+    }
+    assert in_head == {"untrained-added-tokens": new}

@@ -22,9 +22,11 @@ from embcli.core.table import Table
 # Distances, as shares of a typical row's distance from the table's mean.
 AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE = 0.05, 0.01, 0.15
 _BLOCK, _MOST_SPARE = 512, 64
+_LEAST_WIDTH = 16  # In a narrower table, a few rows can add up to another by chance.
 _USUAL_DEVIATIONS = (0.02, 1.0)  # transformers' default, and nn.Embedding's
 
 TRAINED, UNTRAINED, UNKNOWN = "trained", "untrained", "unknown"
+MADE_OF_PIECES, A_COPY = "made of its old pieces", "a copy of an older row"
 
 
 class AddedRows(NamedTuple):
@@ -70,7 +72,22 @@ def added_ids(
     ids |= template_ids(table, template)
     if len(vocab) or table.contents.config:
         ids.update(_last_rows_at_the_mean(table, survey, census))
+    if vocab.tokenizer and vocab.spelling != "byte-level" and table.dim >= _LEAST_WIDTH:
+        ids.update(_last_rows_made_of_pieces(table, survey))
     return np.array(sorted(ids), np.int64)
+
+
+def _last_rows_made_of_pieces(table: Table, survey: TableStatistics) -> list[int]:
+    """Unigram and WordPiece can take a new token into the vocabulary, where nothing marks it."""
+    stop, found = min(table.rows, len(table.vocab)), list[int]()
+    while stop > 0:
+        ids = np.arange(max(stop - 8, 0), stop)
+        new = ids[made_of_pieces(table, ids, survey.step)]
+        if not len(new):
+            break
+        found += new.tolist()
+        stop = int(ids[0])
+    return found
 
 
 def _last_rows_at_the_mean(table: Table, survey: TableStatistics, census: Census) -> list[int]:
@@ -90,8 +107,14 @@ def _last_rows_at_the_mean(table: Table, survey: TableStatistics, census: Census
 
 
 def judge_added_rows(
-    table: Table, survey: TableStatistics, census: Census, ids: Ids, deviation: float | None
+    table: Table,
+    survey: TableStatistics,
+    census: Census,
+    ids: Ids,
+    copies: Ids,
+    deviation: float | None,
 ) -> AddedRows:
+    """`copies` are those of `ids` whose row equals an older token's."""
     if not len(ids):
         return AddedRows(ids, [], [])
     judge = _Judge(table, survey, census, ids, deviation)
@@ -102,7 +125,10 @@ def judge_added_rows(
     ]
     doubtful = [place for place, (verdict, _) in enumerate(found) if verdict != UNTRAINED]
     for place in np.array(doubtful, np.int64)[made_of_pieces(table, ids[doubtful], survey.step)]:
-        found[place] = UNTRAINED, "made of its old pieces"
+        found[place] = UNTRAINED, MADE_OF_PIECES
+    for place in np.flatnonzero(np.isin(ids, copies)):
+        if found[place][0] != UNTRAINED:
+            found[place] = UNTRAINED, A_COPY
     return AddedRows(ids, [verdict for verdict, _ in found], [reason for _, reason in found])
 
 

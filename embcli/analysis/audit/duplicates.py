@@ -1,22 +1,13 @@
-"""Rows with equal values. Equal rows have equal norms, so only those are read again."""
+"""Rows with equal values."""
 
 from collections.abc import Iterator
-from math import log
 
 import numpy as np
 
-from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Groups, check
-from embcli.analysis.audit.repeats import digest, sharing_a_key
 from embcli.analysis.audit.subject import Subject
-from embcli.analysis.scan import scan
-from embcli.core.dtypes import Ids, Values
-from embcli.core.matrix import SelectedMatrix
-from embcli.core.table import Table
+from embcli.core.dtypes import Ids
 from embcli.core.wording import counted
-
-# BLAS may add up two equal rows in different orders, which shows in the last bits of their norms.
-_NORM_SLACK = 1e-11
 
 
 @check(
@@ -25,15 +16,10 @@ _NORM_SLACK = 1e-11
     "A model cannot tell them apart. Train them, or start each from its own values.",
 )
 def duplicate_rows(subject: Subject) -> Iterator[Finding]:
-    table, survey = subject.table, subject.survey
-    suspects = sharing_a_key(survey.norms, _NORM_SLACK, among=~survey.zero)
-    if not len(suspects):
-        return
-    digests = bytearray()
-    for part in scan(SelectedMatrix(table.matrix, suspects), _digests, "comparing"):
-        digests += part
-    groups = Groups.by_key(suspects, np.frombuffer(digests, np.int64))
-    groups = _beyond_luck(groups, table, survey.step)
+    groups = subject.equal_rows
+    if subject.table.origin.role == "head" and len(groups.sizes):
+        # A copy of its first piece is a sound start for a new token. It is reported as untrained.
+        groups = _without(groups, subject.added_copies)
     if len(groups.sizes):
 
         def wording(ids: Ids) -> str:
@@ -44,18 +30,7 @@ def duplicate_rows(subject: Subject) -> Iterator[Finding]:
         yield Finding(np.sort(groups.members), wording, {"groups": groups})
 
 
-def _digests(start: int, block: Values) -> bytes:
-    unsigned = np.ascontiguousarray(block + 0.0)  # -0.0 becomes 0.0
-    return b"".join(digest(row.data) for row in unsigned)
-
-
-def _beyond_luck(groups: Groups, table: Table, step: float) -> Groups:
-    """bfloat16 has few values to choose from: in two columns, equal rows are to be expected."""
-    # No value of a normal or uniform draw is likelier than half a step.
-    match = table.dim * log(step / 2)
-    unlikely_sizes = [
-        size
-        for size in np.unique(groups.sizes).tolist()
-        if chance.is_beyond_luck(table.rows, size, (size - 1) * match)
-    ]
-    return groups.where(np.isin(groups.sizes, unlikely_sizes))
+def _without(groups: Groups, ids: Ids) -> Groups:
+    stays = ~np.isin(groups.members, ids)
+    sizes = np.add.reduceat(stays, np.cumsum(groups.sizes) - groups.sizes, dtype=np.int64)
+    return Groups(groups.members[stays], sizes).where(sizes > 1)

@@ -5,6 +5,8 @@ from functools import cached_property
 
 from embcli.analysis.audit.added_rows import AddedRows, added_ids, judge_added_rows
 from embcli.analysis.audit.census import Census, census_of
+from embcli.analysis.audit.equal_rows import copies_among, equal_rows
+from embcli.analysis.audit.findings import Groups
 from embcli.analysis.audit.model_facts import Model
 from embcli.analysis.audit.survey import TableStatistics, survey_of
 from embcli.analysis.audit.tally import InputTally
@@ -42,7 +44,16 @@ class Subject:
         ids = self._added_ids[: None if self.table.origin.role in ("token", "head") else 0]
         deviation = self.model.declared.initial_deviation
         ids = ids[ids < self.table.rows]
-        return judge_added_rows(self.table, self.survey, self.census, ids, deviation)
+        copies = self.added_copies if len(ids) else ids
+        return judge_added_rows(self.table, self.survey, self.census, ids, copies, deviation)
+
+    @cached_property
+    def equal_rows(self) -> Groups:
+        return equal_rows(self.table, self.survey)
+
+    @cached_property
+    def added_copies(self) -> Ids:
+        return copies_among(self._added_ids, self.equal_rows)
 
     @cached_property
     def _added_ids(self) -> Ids:

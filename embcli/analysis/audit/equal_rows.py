@@ -1,0 +1,51 @@
+"""Find the rows with equal values. Equal rows have equal norms, so only those are read again."""
+
+from math import log
+
+import numpy as np
+
+from embcli.analysis.audit import chance
+from embcli.analysis.audit.findings import Groups
+from embcli.analysis.audit.repeats import digest, sharing_a_key
+from embcli.analysis.audit.survey import TableStatistics
+from embcli.analysis.scan import scan
+from embcli.core.dtypes import Ids, Values
+from embcli.core.matrix import SelectedMatrix
+from embcli.core.table import Table
+
+# BLAS may add up two equal rows in different orders, which shows in the last bits of their norms.
+_NORM_SLACK = 1e-11
+
+
+def equal_rows(table: Table, survey: TableStatistics) -> Groups:
+    suspects = sharing_a_key(survey.norms, _NORM_SLACK, among=~survey.zero)
+    if not len(suspects):
+        return Groups(suspects, np.empty(0, np.int64))
+    digests = bytearray()
+    for part in scan(SelectedMatrix(table.matrix, suspects), _digests, "comparing"):
+        digests += part
+    groups = Groups.by_key(suspects, np.frombuffer(digests, np.int64))
+    return _beyond_luck(groups, table, survey.step)
+
+
+def copies_among(added: Ids, groups: Groups) -> Ids:
+    """The added tokens whose row equals that of a token that was there before."""
+    firsts = np.repeat(groups.members[np.cumsum(groups.sizes) - groups.sizes], groups.sizes)
+    return groups.members[np.isin(groups.members, added) & ~np.isin(firsts, added)]
+
+
+def _digests(start: int, block: Values) -> bytes:
+    unsigned = np.ascontiguousarray(block + 0.0)  # -0.0 becomes 0.0
+    return b"".join(digest(row.data) for row in unsigned)
+
+
+def _beyond_luck(groups: Groups, table: Table, step: float) -> Groups:
+    """bfloat16 has few values to choose from: in two columns, equal rows are to be expected."""
+    # No value of a normal or uniform draw is likelier than half a step.
+    match = table.dim * log(step / 2)
+    unlikely_sizes = [
+        size
+        for size in np.unique(groups.sizes).tolist()
+        if chance.is_beyond_luck(table.rows, size, (size - 1) * match)
+    ]
+    return groups.where(np.isin(groups.sizes, unlikely_sizes))
