@@ -101,8 +101,10 @@ def edit(
     )
     plan = make_plan(model, request)
     new = new_model(model, plan, request.trim)
-    if destination and not dry_run:
-        destination.write(new.files)
+    if destination:
+        new = new._replace(files=destination.without_clashes(new.files))
+        if not dry_run:
+            destination.write(new.files)
     unmended = [each for each in request.findings if fix and each.code not in codes]
     return describe(model, plan, new, destination, dry_run, unmended)
 

@@ -48,6 +48,11 @@ class Destination:
                 raise no_folder_error(path)
         elif not self._real.is_dir():
             raise EmbcliError(f"cannot write {path}: it is a file, not a folder", _ANOTHER_NAME)
+        elif os.path.ismount(self._real):
+            raise EmbcliError(
+                f"cannot replace {path} in one step: it is a mount point",
+                f"Name a folder inside it, such as {path / 'model'}.",
+            )
         elif Path.cwd().resolve().is_relative_to(self._real):
             raise EmbcliError(
                 f"cannot replace {path}: the command is running in it",
@@ -55,6 +60,23 @@ class Destination:
             )
         elif any(self._real.iterdir()):
             self._check_replaceable()
+
+    def without_clashes(self, files: Sequence[OutputFile]) -> list[OutputFile]:
+        """Where the user has a file of the same name, such as a README, that one stays."""
+        users, source = self._users_entries(), self._model.folder
+        clashes = [file for file in files if file.name.partition("/")[0] in users]
+        for file in clashes:
+            if file.action != "copied" or (
+                source and model_files.is_needed_to_load(file.name, source)
+            ):
+                raise EmbcliError(
+                    f"cannot write {self.path}: the new model needs {file.name}, and what is there "
+                    "under that name is not part of the old model",
+                    f"Move it away, or choose another name for {option('output')}.",
+                )
+        if names := [file.name for file in clashes]:
+            note(f"keeping what is there, and not the source's {listed(names)}", str(self.path))
+        return [file for file in files if file.name not in names]
 
     def write(self, files: Sequence[OutputFile]) -> None:
         with progress("writing", sum(file.size for file in files), "B") as advance:
@@ -64,21 +86,17 @@ class Destination:
                         stream = outputs.create(self.path.with_name(self.name_of(file)))
                         stream.writelines(_counted(file.chunks, advance))
                 return
-            users = model_files.users_entries(self._real) if self._real.is_dir() else []
-            clashes = [file.name for file in files if file.name.partition("/")[0] in users]
-            if clashes:
-                note(
-                    f"keeping what is there, and not the source's {listed(clashes)}", str(self.path)
-                )
             with writing_folder(self.path, self._survivors) as folder:
                 for file in files:
-                    if file.name not in clashes:
-                        folder.write(file.name, _counted(file.chunks, advance))
+                    folder.write(file.name, _counted(file.chunks, advance))
 
     def _survivors(self) -> list[str]:
         # Checked again, because another program may have made the folder in the meantime.
         self.check()
-        return model_files.users_entries(self._real)
+        return self._users_entries()
+
+    def _users_entries(self) -> list[str]:
+        return model_files.users_entries(self._real) if self._real.is_dir() else []
 
     def _check_replaceable(self) -> None:
         if not model_files.holds_model(self._real):
@@ -99,7 +117,7 @@ class Destination:
         if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
             where = "is" if self._real == folder.path.resolve() else "is inside"
             raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
-        users = model_files.users_entries(self._real) if self._real.is_dir() else []
+        users = self._users_entries()
         for name in (*inputs, *other_inputs):
             # A link in a source may lead into the output, or the source be a folder of links.
             path = Path(name)

@@ -9,6 +9,7 @@ from embcli.core.errors import EmbcliError
 from embcli.sources.folders import Folder, LocalFolder, stays_inside
 from embcli.sources.models import vocab_files
 from embcli.sources.models.model import CONFIG, USUAL_WEIGHTS, shards_in, weights_in
+from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 
 ID_MAP = "id_map.json"
 # Weights in any format, and a training run's state. An edit would leave all of these stale.
@@ -16,16 +17,24 @@ _WEIGHTS = (
     r".*\.(?:safetensors|bin|pth?|ckpt|h5|msgpack|ot|onnx\w*|gguf|tflite|npz|mlmodel)"
     r"(?:\.index(?:\.\w+)?\.json)?"
 )
+# Forms of a tokenizer that embcli does not write.
+OTHER_TOKENIZER_FILES = (
+    r"(?:tekken|unigram)\.json|.*\.tiktoken|bpe\.codes|vocab\.bpe|tokenizer\.model\.v\w+"
+    r"|(?:tiktoken|sentencepiece)\.model"
+)
+# model.fp16.safetensors is the model's, and model.backup.safetensors is the user's.
+_VARIANT = r"(?:(?:fp|bf|float|bfloat|int)\d+|(?:non_)?ema)"
 # What transformers and sentence-transformers save for a model. A sub-module's folder is too.
 _SAVED_WITH_A_MODEL = (
-    r"(?:(?:pytorch_|tf_|flax_|rust_|adapter_)?model)(?:\.\w+)?(?:-\d+-of-\d+)?"
-    r"\.(?:safetensors|bin|h5|msgpack|ot)(?:\.index(?:\.\w+)?\.json)?"
+    rf"(?:(?:pytorch_|tf_|flax_|rust_|adapter_)?model)(?:\.{_VARIANT})?(?:-\d+-of-\d+)?"
+    rf"(?:\.{_VARIANT})?\.(?:safetensors|bin|h5|msgpack|ot)(?:\.index(?:\.{_VARIANT})?\.json)?"
     r"|(?:(?:generation|adapter|tokenizer|(?:video_)?(?:pre)?processor|sentence_bert)_)?config\.json"
-    r"|(?:tokenizer|special_tokens_map|added_tokens|normalizer|tekken|modules|id_map)\.json"
-    r"|config_sentence_transformers\.json|chat_template\.(?:json|jinja)|merges\.txt|bpe\.codes"
-    r"|tokenizer\.model(?:\.v\w+)?|\w+\.tiktoken|(?:source|target)\.spm"
-    r"|(?:modeling|configuration|tokenization|processing)_\w+\.py|additional_chat_templates"
+    r"|(?:tokenizer|special_tokens_map|added_tokens|normalizer|modules|id_map)\.json"
+    r"|config_sentence_transformers\.json|chat_template\.(?:json|jinja)|merges\.txt"
+    rf"|{OTHER_TOKENIZER_FILES}|(?:source|target)\.spm|(?:entity|target)_vocab\.json"
+    r"|additional_chat_templates"
 )
+_OWN_CODE = r"(?:modeling|configuration|tokenization|processing)_\w+\.py"
 _DOCUMENTATION = r"(?:.*/)?(?:readme|licen[cs]e|notice).*|.*\.(?:md|pdf|png|jpe?g|gif|svg|ipynb)"
 _DEEPEST_SUBFOLDER = 4  # A link can make a folder hold itself.
 
@@ -39,6 +48,12 @@ def names_to_copy(folder: Folder) -> list[str]:
         is_a_copy = any(_is_weights(each) or _is_tokenizer(each) for each in inside)
         names += inside if name in modules or not is_a_copy else []
     return names
+
+
+def is_needed_to_load(name: str, source: Folder) -> bool:
+    """Whether another file of this name would make the folder another model."""
+    is_in_module = name.partition("/")[0] in _module_folders(source)
+    return is_in_module or _is_weights(name) or re.fullmatch(_OWN_CODE, name) is not None
 
 
 def is_documentation(name: str) -> bool:
@@ -66,7 +81,12 @@ def users_entries(path: Path) -> list[str]:
     own = {*vocab_files.NAMES, *_module_folders(folder)}
     with suppress(EmbcliError):  # If the index is damaged, the usual names still find its shards.
         own |= shards_in(folder)
+    weights = weights_in(folder)
+    if len(weights) == 1 and weights[0].endswith(".safetensors"):  # whatever its name
+        own.add(weights[0])
     names = sorted(entry.name for entry in path.iterdir())
+    if any(b'"auto_map"' in (folder.read_small(n) or b"") for n in (CONFIG, SETTINGS_FILE)):
+        own.update(name for name in names if re.fullmatch(_OWN_CODE, name))
     return [n for n in names if n not in own and not re.fullmatch(_SAVED_WITH_A_MODEL, n)]
 
 

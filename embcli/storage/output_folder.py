@@ -4,6 +4,7 @@ It is written under a hidden name, and then renamed. To replace a folder, whatev
 first linked into the new one, so that at every moment one folder or the other is complete.
 """
 
+import errno
 import os
 import shutil
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
 from embcli.storage import partial
 
 _WRITE_BACK_BYTES = 32 << 20
@@ -82,7 +84,12 @@ def _link_or_copy(old: str, new: str) -> None:
         os.link(old, new)
     except FileExistsError:
         raise
-    except OSError:
+    except OSError as error:
+        if error.errno == errno.EXDEV:  # Removing the old folder would empty that file system.
+            raise EmbcliError(
+                f"{old} is on another file system, so the folder that holds it cannot be replaced",
+                f"Nothing was replaced. Choose another name for {option('output')}.",
+            ) from error
         shutil.copy2(old, new)
 
 

@@ -1,5 +1,6 @@
 """The new folder appears whole or not at all, the source is safe, and wrong work is refused."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -182,3 +183,43 @@ def test_other_kinds_of_source_are_refused_by_name(saved, tmp_path, out):
     peft.get_peft_model(load(saved(BERT))[1], config).save_pretrained(tmp_path / "adapter")
     run("edit", tmp_path / "adapter", "-o", out, *ADD).fails("is an adapter")
     assert not out.exists()
+
+
+def test_force_keeps_the_users_files_that_are_named_like_a_models(saved, out, old_output):
+    for name in ("model.backup.safetensors", "modeling_notes.py", "model.fp16.safetensors"):
+        (out / name).write_text(name)
+    run("edit", saved(GPT2), "-o", out, *ADD, "--force").ok()
+    assert {"model.backup.safetensors", "modeling_notes.py"} <= set(fingerprint(out))
+    assert not (out / "model.fp16.safetensors").exists()
+
+
+def test_force_never_leaves_old_weights_in_place_of_the_new(copy_of, out):
+    source = copy_of(GPT2)
+    (source / "model.safetensors").rename(source / "weights.safetensors")
+    (source / "README.md").write_text("the source's")
+    run("edit", source, "-o", out, *ADD).ok()
+    (out / "README.md").write_text("mine")
+    again = ("edit", source, "-o", out, *ADD, "--add-special", "<|more|>", "--force")
+    report = run(*again, "--format", "json").ok().json()
+    assert (
+        len(load_file(out / "weights.safetensors")["transformer.wte.weight"])
+        == report["rows_after"]
+    )
+    assert (out / "README.md").read_text() == "mine"
+    assert "README.md" not in [file["name"] for file in report["files"]]
+
+    (out / "model.safetensors").write_bytes((out / "weights.safetensors").read_bytes())
+    before = fingerprint(out)
+    run(*again).fails("needs weights.safetensors")
+    assert fingerprint(out) == before
+
+
+def test_a_mounted_file_system_is_not_replaced_or_emptied(saved, out, old_output, monkeypatch):
+    def link_across_file_systems(old, new):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", link_across_file_systems)
+    run("edit", saved(GPT2), "-o", out, *ADD, "--force").fails("another file system")
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == out.resolve())
+    run("edit", saved(GPT2), "-o", out, *ADD, "--force").fails("mount point")
+    assert (fingerprint(out), neighbours(out)) == (old_output, [])
