@@ -53,6 +53,11 @@ def test_every_format_gives_the_same_counts(saved, text, write, tmp_path):
     lines = "".join(json.dumps({"id": 1, "body": each}) + "\n" for each in [*DOCUMENTS, None])
     chat = json.dumps({"body": [{"role": "user", "content": each} for each in DOCUMENTS]})
     pq.write_table(pa.table({"body": [*DOCUMENTS, None]}), tmp_path / "a.parquet", row_group_size=7)
+    messages = [
+        {"role": "assistant", "tool_calls": []},
+        {"from": "human", "value": DOCUMENTS[0]},
+        {"role": "user", "content": [{"type": "text", "text": each} for each in DOCUMENTS[1:]]},
+    ]
     inputs = [
         [write("a.jsonl.gz", gzip.compress(lines.encode())), "--field", "body"],
         [write("chat.jsonl", chat), "--field", "body"],
@@ -60,6 +65,8 @@ def test_every_format_gives_the_same_counts(saved, text, write, tmp_path):
         [write("a.txt", "\n".join(DOCUMENTS).encode("utf-16"))],
         [write("b.txt", "\n".join(DOCUMENTS).encode("gb18030")), "--data-encoding", "gb18030"],
         [write("1.txt", "\n".join(DOCUMENTS[:5])), write("2.txt", "\n".join(DOCUMENTS[5:]))],
+        [write("nan", lines.replace('"id": 1', '"id": NaN')), "--field", "body"],
+        [write("parts.jsonl", json.dumps({"text": messages}))],
         ["-"],
     ]
     expected = usage(saved(GPT2), text) | {"corpora": None}
@@ -77,11 +84,21 @@ def test_every_format_gives_the_same_counts(saved, text, write, tmp_path):
         ('[\n {"text": "a"}\n]\n', ["JSON Lines"]),
         (b"fine\ncaf\xe9\n", ["line 2", "--data-encoding"]),
         ("\n \n", ["no text"]),
+        ("id,text\n1,a\n", ["is a sheet"]),
+        (b"\xff\xff\xff\xff\x70\0\0\0", ["Arrow"]),
         (b"PAR1\x15\x00 cut short", ["damaged Parquet"]),
     ],
 )
 def test_a_bad_corpus_is_explained(write, content, fragments):
     run("usage", "sample:vocab", write("corpus", content)).fails(*fragments)
+
+
+def test_half_an_emoji_in_scraped_text_is_one_unknown_character(saved, write):
+    half, whole = (
+        write(name, json.dumps({"text": f"a {text}"}))
+        for name, text in [("a", "\ud83d"), ("b", "\ufffd")]
+    )
+    assert usage(saved(GPT2), half)["tokens"] == usage(saved(GPT2), whole)["tokens"]
 
 
 def test_the_readable_report_is_not_taken_for_a_list_of_tokens(saved, text, out):

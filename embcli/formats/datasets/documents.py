@@ -1,5 +1,7 @@
 """The documents of a corpus: lines of text, or one field of JSON Lines or Parquet."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -41,7 +43,7 @@ def read_documents(file: Blob, field: str | None, options: OpenOptions) -> Itera
 def _documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[list[str]]:
     if file.head(5) == b"PAR1\x15":
         return _from_parquet(file, field or DEFAULT_FIELD)
-    if file.head(6) in (b"ARROW1", b"\xff\xff\xff\xff"):
+    if file.head(6).startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         raise EmbcliError(f"{file.name} is an Arrow file", "Save it as Parquet or JSON Lines.")
     text = as_utf8(file, options)
     refuse_binary(text.head(1 << 14), text.name)
@@ -50,12 +52,17 @@ def _documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[
         refuse_impostor(text.name, text.head(1024))
     if lines and isinstance(_parsed(lines[0]), dict):
         return _from_json_lines(text, field or DEFAULT_FIELD)
-    if lines and lines[0].startswith("{") and ".jsonl" in text.name:
+    if lines and lines[0][:1] in '{["' and ".jsonl" in text.name:
         return _from_json_lines(text, field or DEFAULT_FIELD)  # It names the damaged line.
     if lines and lines[0][:1] in "[{" and _is_one_json_value(text.name, lines[0]):
         raise EmbcliError(
             f"{text.name} is one JSON value, not a document on each line",
             "Convert it to JSON Lines, as with: jq -c '.[]'",
+        )
+    if lines and _is_sheet_header(text.name, lines[0], field or DEFAULT_FIELD):
+        raise EmbcliError(
+            f"{text.name} is a sheet, and its other columns would be counted as text",
+            "Save it as Parquet or JSON Lines.",
         )
     if field is not None:
         raise UnusedOptionError("field", f"{text.name} is plain text")
@@ -63,13 +70,27 @@ def _documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[
 
 
 def _is_one_json_value(name: str, first_line: str) -> bool:
-    return ".json" in name or first_line in "[{" or first_line.startswith('[{"')
+    is_bracket = first_line in ("[", "{") and ".txt" not in name
+    return ".json" in name or is_bracket or first_line.startswith('[{"')
+
+
+def _is_sheet_header(name: str, first_line: str, field: str) -> bool:
+    columns = [column.strip('" ') for column in re.split("[,\t]", first_line)]
+    is_named_as_one = re.search(r"\.[ct]sv(?:\.\w+)?$", name) is not None
+    return len(columns) > 1 and (is_named_as_one or (field in columns and " " not in first_line))
 
 
 def _parsed(line: str | bytes) -> Any:
     try:
         return orjson.loads(line)
     except orjson.JSONDecodeError:
+        pass
+    # Python's json module also reads what it writes itself: NaN, and half of a surrogate pair.
+    try:
+        value = json.loads(line if isinstance(line, str) else line.decode())
+        text = json.dumps(value, ensure_ascii=False)
+        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))
+    except (ValueError, RecursionError):
         return None
 
 
@@ -109,7 +130,10 @@ def _from_json_lines(text: Blob, field: str) -> Iterator[list[str]]:
             record, where = _parsed(line), f"{text.name}, line {number}"
             if not isinstance(record, dict):
                 _decoded(line, number, text.name)
-                raise EmbcliError(f"{where}: not a whole JSON object", "Mend or remove that line.")
+                raise EmbcliError(
+                    f"{where}: not a whole JSON object",
+                    f'Write each line as {{"{field}": "..."}}, or remove that one.',
+                )
             if field not in record:
                 raise _no_field(where, field, record)
             documents += _strings_in(record[field], where, field)
@@ -137,8 +161,10 @@ def _from_parquet(file: Blob, field: str) -> Iterator[list[str]]:
 
 def _strings_in(value: Any, where: str, field: str) -> list[str]:
     """The field is a string, a list of strings, or a chat's list of messages."""
-    if isinstance(value, dict) and "content" in value:
-        value = value["content"]
+    if isinstance(value, dict) and value.keys() & {"content", "role", "from", "type"}:
+        # A message, or one part of it. A tool call or an image has none of these.
+        parts = [value.get(key) for key in ("content", "value", "text")]
+        value = [part for part in parts if part is not None]
     if isinstance(value, list):
         return [text for each in value for text in _strings_in(each, where, field)]
     if value is None or isinstance(value, str):
