@@ -22,7 +22,8 @@ class NarrowTokenizer:
     def __init__(self, document: Document, name: str, texts: Collection[str] = ()) -> None:
         self.whole = runner_of(document, name)  # It is built on first use.
         steps = {**document, "post_processor": None, "padding": None}
-        self.words_of = runner_of({**steps, "model": _NO_MODEL, "added_tokens": []}, name).words_of
+        first_steps = runner_of({**steps, "model": _NO_MODEL, "added_tokens": []}, name)
+        self.normalised, self.words_of = first_steps.normalised, first_steps.words_of
         self._texts = {text for text in texts if len(text) <= _LONGEST_TEXT}
         if sum(map(len, self._texts)) > _MOST_CHARACTERS:
             self._texts = set()
@@ -84,8 +85,6 @@ def _model_with(document: Document, pieces: list[tuple[str, int]]) -> dict[str, 
     known = model["vocab"] = {token: place for place, (token, _) in enumerate(pieces)}
     if model["type"] == "BPE":
         model["merges"] = [
-            [left, right]
-            for left, right, made in merges_in(document)
-            if made in known and left in known and right in known
+            [left, right] for left, right, made in merges_in(document, among=known) if made in known
         ]
     return model

@@ -75,10 +75,16 @@ def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False)
     added = AddedToken(
         text,
         single_word=not special and not prepends and _is_spaced_word(text),
-        normalized=not special and (is_word(text) or not prepends),
+        normalized=not special and (is_word(text) or not prepends) and not _gains_spaces(text, old),
         special=special,
     )
     return Entry(text, added)
+
+
+def _gains_spaces(text: str, old: Vocabulary) -> bool:
+    """Normalised, a line break may become a space, and such a token would match every space."""
+    normalised = old.narrow.normalised(text)
+    return normalised.count(" ") > text.count(" ") or (text.isspace() and normalised != text)
 
 
 def renamed_entry(old_id: int, text: str, old: Vocabulary) -> Entry:
@@ -103,7 +109,8 @@ def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
     if special or not old.document:
         return old.ids.get(text)
     ids = old.narrow.split(text)
-    if len(ids) == 1 and ids[0] != old.vocab.unknown_id:
+    is_lost = not old.narrow.normalised(text).strip() and old.narrow.normalised(text) != text
+    if len(ids) == 1 and ids[0] != old.vocab.unknown_id and not is_lost:
         return ids[0]
     # An added token that is spelled like a token of the vocabulary would only share its ID.
     return old.ids.get(entry_for(text, special, old).content)

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from embcli.editing import model_files
+from embcli.editing.chat_templates import check_renames, rename_in_template
 from embcli.editing.model import EditableModel
 from embcli.editing.new_tokens import try_out
 from embcli.editing.output_file import OutputFile
 from embcli.editing.plan import Plan, Trim
 from embcli.editing.saved_table import table_file
-from embcli.editing.settings import rename_in_template
 from embcli.editing.tokenizer_document import check_splits_alike, edited_document
 from embcli.editing.tokenizer_files import TokenizerFiles
 from embcli.editing.weights import weight_files
@@ -31,7 +31,8 @@ def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
     if folder is None:
         old_size = sum(status.st_size for status in model.source.open_files.inputs.values())
         return NewModel([table_file(model, plan, document), *_id_map(plan)], [], old_size)
-    settings = model.settings.edited(plan)
+    check_renames(model.settings.templates(), plan.renames)
+    settings = model.settings.edited(plan, model.vocabulary.vocab.end_id)
     files, dropped = [*weight_files(model, plan), *_id_map(plan)], []
     if document:
         tokenizer = TokenizerFiles(model, plan, document)

@@ -16,11 +16,12 @@ from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.wording import counted, listed
 from embcli.editing import new_tokens
+from embcli.editing.chat_templates import template_texts
 from embcli.editing.model import EditableModel
 from embcli.editing.plan import Entry, Plan, Reason, Request, Start, Trim
 from embcli.editing.repairs import Repairs
 from embcli.editing.tokenizer_document import framing_ids
-from embcli.editing.trimming import needed_ids, template_texts
+from embcli.editing.trimming import needed_ids
 from embcli.sources.models import model_config
 
 # Models that number positions from the padding ID keep that ID among the first few.

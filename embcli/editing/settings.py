@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from embcli.editing.chat_templates import rename_in_template
 from embcli.editing.model_files import names_to_copy
-from embcli.editing.new_tokens import is_word
 from embcli.editing.plan import Plan
 from embcli.sources.folders import Folder
-from embcli.sources.models import model_config
+from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model import CONFIG
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 
@@ -25,11 +25,12 @@ FILES = (
 _ID_KEYS = (
     r"\w*token_(?:ids?|index)|(?:pad|bos|eos|unk|mask|sep|cls)_(?:id|index)|padding_idx"
     r"|\w+_(?:start|end|patch)_id|(?:lang|task)_to_id|vocabulary_map|force_words_ids"
+    r"|(?:im|image|point|seg)_\w+_id"
 )
 _POSITION_AND_ID_KEYS = ("forced_decoder_ids",)
 # Lists of what generation avoids or favours. An entry goes when a trim removes its token.
 _OPTIONAL_ID_KEYS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias")
-_TOKEN_NAME_KEYS = r".*token(?!izer).*|(?:lang|task)_to_id|vocabulary_map"
+_TOKEN_NAME_KEYS = r".*token(?!izer).*|(?:lang|task)_to_id|vocabulary_map|stop_strings"
 _SIZE_KEYS = ("vocab_size", "src_vocab_size", "tgt_vocab_size", "decoder_vocab_size", "n_vocab")
 _OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words"
 
@@ -82,7 +83,7 @@ class Settings:
                     _map_required_ids(key, value, collect)
         return found
 
-    def edited(self, plan: Plan) -> dict[str, Section]:
+    def edited(self, plan: Plan, old_end_id: int | None) -> dict[str, Section]:
         """Every file's new contents, but for the tokenizer's own lists of added tokens."""
         files = copy.deepcopy(self.files)
         for change in plan.setting_changes:
@@ -96,6 +97,8 @@ class Settings:
                     section[key] = _renamed(key, _renumbered(key, section[key], plan), plan.renames)
         if plan.sets_sizes and CONFIG in files:
             self._set_sizes(files[CONFIG], plan)
+        if plan.changes_tokens and CONFIG in files and old_end_id is not None:
+            _state_end_id(files[CONFIG], old_end_id, plan.renumbered(old_end_id))
         return files
 
     def _set_sizes(self, config: Section, plan: Plan) -> None:
@@ -107,17 +110,24 @@ class Settings:
                     section[key] = plan.rows
                     is_stated = True
         # A file leaves the size out when it is the class's default, which no longer holds.
-        innermost: Any = next(model_config.text_sections(config))
-        is_nested = innermost is not config
-        if plan.rows != plan.old_rows and (is_nested or not is_stated):
-            innermost.setdefault("vocab_size", plan.rows)
+        for section in _text_model_sections(config):
+            if plan.rows != plan.old_rows and (section is not config or not is_stated):
+                section.setdefault("vocab_size", plan.rows)
 
 
-def rename_in_template(template: str, renames: Mapping[str, str]) -> str:
-    """A token that is an ordinary word is left, as it may be part of the template's code."""
-    names = sorted((name for name in renames if not is_word(name.strip() or name)), key=len)
-    pattern = "|".join(map(re.escape, reversed(names)))
-    return re.sub(pattern, lambda found: renames[found[0]], template) if names else template
+def _text_model_sections(config: Section) -> list[Any]:
+    """The innermost section, and the `text_config_dict` that overrides it in older saves."""
+    sections = [next(model_config.text_sections(config)), config.get("text_config_dict")]
+    return [section for section in sections if isinstance(section, dict)]
+
+
+def _state_end_id(config: Section, old_id: int, new_id: int) -> None:
+    """Where the model would otherwise go by its class's default, or by the highest ID."""
+    pools = re.fullmatch(layouts.POOLS_AT_END_TOKEN, str(config.get("model_type")))
+    is_stated = any("eos_token_id" in section for section in model_config.text_sections(config))
+    if pools or (new_id != old_id and not is_stated):
+        for section in _text_model_sections(config):
+            section["eos_token_id"] = new_id
 
 
 def _renamed(key: str, value: Any, renames: Mapping[str, str]) -> Any:

@@ -7,15 +7,14 @@ from typing import Any
 import orjson
 
 from embcli.editing.model import EditableModel
+from embcli.editing.model_files import OTHER_TOKENIZER_FILES
 from embcli.editing.output_file import OutputFile
 from embcli.editing.plan import Plan
 from embcli.editing.settings import SPECIAL_TOKENS, Section
 from embcli.editing.tokenizer_document import with_references_updated
 from embcli.editing.tokenizer_parts import merges_in, pieces_in
-from embcli.formats.text.decoding import parse_json
 from embcli.formats.tokenizer import protobuf, sentencepiece
 from embcli.formats.tokenizer.tokenizer_assembly import Document
-from embcli.formats.tokenizer.tokenizer_json import without_merges
 from embcli.sources.folders import Folder
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE, TokenizerSettings
 from embcli.sources.models.vocab_files import MERGES, NAMES, TOKENIZER_JSON
@@ -23,7 +22,7 @@ from embcli.sources.models.vocab_files import MERGES, NAMES, TOKENIZER_JSON
 _ADDED_TOKENS = "added_tokens.json"
 _SENTINEL = r"<extra_id_\d+>"
 # Other forms of the tokenizer. embcli cannot write them, and they would be read in its place.
-_NOT_REWRITTEN = r"tekken\.json|.*\.tiktoken|dict\.txt|bpe\.codes|tokenizer\.model\.v\w+"
+_NOT_REWRITTEN = rf"{OTHER_TOKENIZER_FILES}|dict\.txt"
 
 
 class TokenizerFiles:
@@ -68,10 +67,11 @@ class TokenizerFiles:
         if any(re.fullmatch(_SENTINEL, token) for token in plan.renames):
             # T5's class would make each of its sentinel tokens again, unless it is told of none.
             settings["extra_ids"] = 0
-            sentinels = [token for token in old.ids if re.fullmatch(_SENTINEL, token)]
-            new += [plan.new_name(token) for token in sentinels]
-        if not new:
+        elif not new:
             return
+        # That class lists its sentinels as special only where the settings list nothing.
+        texts = (entry["content"] for entry in old.added.values() if entry.get("special"))
+        new += [plan.new_name(token) for token in texts if re.fullmatch(_SENTINEL, token)]
         for section in (settings, special_map):
             is_newer = isinstance(section.get("extra_special_tokens"), list)
             key = "extra_special_tokens" if is_newer else "additional_special_tokens"
@@ -86,8 +86,7 @@ class TokenizerFiles:
         document = self._document
         if self._has_json:
             # The file keeps its own steps. Those in `document` are the ones transformers uses.
-            file = self._folder.open(TOKENIZER_JSON)
-            stored = parse_json(without_merges(file), file.name)
+            stored = self._model.vocabulary.stored_document
             lists = {
                 key: document["model"][key] for key in ("vocab", "merges") if key in stored["model"]
             }
@@ -100,15 +99,20 @@ class TokenizerFiles:
 
     def _vocabulary_files(self) -> Iterator[OutputFile]:
         plan, document = self._plan, self._document
-        pieces = dict(pieces_in(document))
         if self._folder.has(_ADDED_TOKENS):
+            pieces = dict(pieces_in(document))
             listed = {plan.new_name(t) for t in self._folder.read_settings(_ADDED_TOKENS)}
             ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
             wanted = {t: each for t, each in ids.items() if t in listed or t not in pieces}
             yield OutputFile.of_json(_ADDED_TOKENS, wanted)
         old_document = self._model.vocabulary.document
-        if old_document and old_document["model"]["vocab"] == document["model"]["vocab"]:
+        old_vocab, vocab = (
+            old_document and old_document["model"]["vocab"],
+            document["model"]["vocab"],
+        )
+        if old_vocab is vocab or old_vocab == vocab:
             return
+        pieces = dict(pieces_in(document))
         for name in filter(self._folder.has, (*NAMES, MERGES)):
             if name != TOKENIZER_JSON and name not in self.dropped:
                 data = self._rewritten(name, pieces)

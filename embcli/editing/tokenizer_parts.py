@@ -1,16 +1,25 @@
 """Questions about a parsed tokenizer.json."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import count
 
 import orjson
 
+from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer.tokenizer_assembly import Document
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 
 
 def runner_of(document: Document, name: str) -> JsonTokenizer:
-    return JsonTokenizer(lambda: orjson.dumps(document).decode(), name)
+    def as_json() -> str:
+        try:
+            return orjson.dumps(document).decode()
+        except TypeError as error:  # such as half of a surrogate pair
+            raise EmbcliError(
+                f"the tokenizer of {name} is damaged: {error}", "Get its files again."
+            ) from None
+
+    return JsonTokenizer(as_json, name)
 
 
 def pieces_in(document: Document) -> Iterator[tuple[str, int]]:
@@ -22,13 +31,19 @@ def pieces_in(document: Document) -> Iterator[tuple[str, int]]:
     return iter(ids.items())
 
 
-def merges_in(document: Document) -> Iterator[tuple[str, str, str]]:
-    """The two tokens of each merge, and the token that it makes, in order of rank."""
+def merges_in(
+    document: Document, among: Container[str] | None = None
+) -> Iterator[tuple[str, str, str]]:
+    """The two tokens of each merge, and the token that it makes, in order of rank.
+
+    `among` leaves out the merges of any other token.
+    """
     model = document["model"]
     prefix = model.get("continuing_subword_prefix") or ""
     for merge in model.get("merges") or ():
         pair: Sequence[str] = merge.split(" ") if isinstance(merge, str) else merge
-        yield pair[0], pair[-1], pair[0] + pair[-1].removeprefix(prefix)
+        if among is None or (pair[0] in among and pair[-1] in among):
+            yield pair[0], pair[-1], pair[0] + pair[-1].removeprefix(prefix)
 
 
 def library_ids(document: Document) -> dict[str, int]:
@@ -38,6 +53,8 @@ def library_ids(document: Document) -> dict[str, int]:
     """
     vocab = document["model"]["vocab"]
     contents = dict.fromkeys(entry["content"] for entry in document["added_tokens"])
-    known = {token: token_id for token, token_id in pieces_in(document) if token in contents}
+    known = vocab
+    if isinstance(vocab, list):
+        known = {token: token_id for token, token_id in pieces_in(document) if token in contents}
     following = count(len(vocab))
     return {each: known[each] if each in known else next(following) for each in contents if each}

@@ -33,16 +33,6 @@ def needed_ids(old: Vocabulary, wanted: Iterable[int]) -> set[int]:
     return needed
 
 
-def template_texts(templates: Iterable[str]) -> Iterator[str]:
-    """The words that a chat template puts around a conversation, which no corpus holds."""
-    for template in templates:
-        yield from ("system", "user", "assistant")
-        for part in re.split(r"({[{%#].*?[}%#]})", template, flags=re.DOTALL):
-            is_code = part.startswith(("{{", "{%", "{#"))
-            literals = [found[2] for found in re.finditer(r"""(['"])(.*?)\1""", part, re.DOTALL)]
-            yield from (text.replace("\\n", "\n") for text in (literals if is_code else [part]))
-
-
 def _alphabet(old: Vocabulary, document: Document) -> Iterator[int]:
     """The smallest pieces, and any longer piece that holds a character that has none."""
     model, prefix = document["model"], old.continuing_prefix

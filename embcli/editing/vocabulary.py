@@ -16,6 +16,7 @@ from embcli.editing.narrow_tokenizer import NarrowTokenizer
 from embcli.editing.tokenizer_parts import library_ids, pieces_in
 from embcli.formats.tokenizer.tokenizer_assembly import Document, usual_decoder
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
+from embcli.sources.models.model_tokenizer import ModelTokenizer
 
 _KINDS = ("BPE", "WordPiece", "Unigram", "WordLevel")
 
@@ -39,11 +40,8 @@ class Vocabulary:
         """The tokenizer as transformers would run it. None for a plain list of tokens."""
         if self.vocab.tokenizer is None:
             return None
-        text = self.vocab.tokenizer.to_json()
-        if text is None:
-            raise self.cannot_rewrite("it has no tokenizer.json, and is of an unfamiliar class")
-        document: Document = orjson.loads(text)
-        model = document["model"]
+        document = dict(self._documents[1])
+        model = document["model"] = dict(document["model"])
         model.setdefault("type", _kind_of(model))
         if model["type"] not in _KINDS:
             raise self.cannot_rewrite(f"its model is of the type {quoted(str(model['type']))}")
@@ -51,6 +49,25 @@ class Vocabulary:
         if "decoder" not in document:
             document["decoder"] = usual_decoder(model, self.vocab.spelling)
         return document
+
+    @property
+    def stored_document(self) -> Document:
+        """The tokenizer.json with its own steps, which the tokenizer's class may replace."""
+        return self._documents[0]
+
+    @cached_property
+    def _documents(self) -> tuple[Document, Document]:
+        tokenizer = self.vocab.tokenizer
+        if isinstance(tokenizer, ModelTokenizer):
+            try:
+                return tokenizer.documents()  # A large file is parsed only once.
+            except EmbcliError as error:
+                raise self.cannot_rewrite(error.cause) from error
+        text = tokenizer and tokenizer.to_json()
+        if not text:
+            raise self.cannot_rewrite("it has no tokenizer.json, and is of an unfamiliar class")
+        document = orjson.loads(text)
+        return document, document
 
     @property
     def kind(self) -> str | None:

@@ -251,3 +251,63 @@ def test_new_words_cost_less_than_after_resizing(hub_model, tmp_path):
     added, untouched, resized, edited = new_rows.compare(new_rows.MODELS[0], tmp_path, size=500)
     assert added == 100
     assert edited - untouched < (resized - untouched) / 2
+
+
+@pytest.mark.parametrize("token", ["\n", "東京"])
+def test_a_token_that_the_normaliser_would_respace_is_matched_as_written(saved, out, token):
+    edit(saved(BERT), out, "--add", token)
+    old, new = load(saved(BERT))[0], load(out)[0]
+    assert new(models.TEXT).input_ids == old(models.TEXT).input_ids
+    assert new.tokenize(f"the{token}the") == ["the", token, "the"]
+
+
+def test_sentinels_that_no_file_lists_stay_special(copy_of, out):
+    source = copy_of(T5)
+    values = {"tokenizer_class": "T5Tokenizer", "extra_ids": 3}
+    (source / "tokenizer_config.json").write_text(json.dumps(values))
+    edit(source, out, "--add-special", "<new>")
+    expected = {*load(source)[0].all_special_tokens, "<new>"}
+    assert "<extra_id_2>" in expected
+    assert set(load(out)[0].all_special_tokens) == expected
+
+
+@pytest.mark.parametrize("change", ["--add", "--trim-to"])
+def test_a_model_that_pools_at_its_end_token_still_finds_it(tmp_path, corpus, out, change):
+    """An eos_token_id of 2 makes CLIP pool at the highest ID, which a new token would take."""
+    source = tmp_path / "source"
+    tokenizer = models.byte_level(transformers.GPT2Tokenizer, [])
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.CLIPTextConfig(vocab_size=len(tokenizer), eos_token_id=2, **shape)
+    transformers.CLIPTextModel(config).save_pretrained(source)
+    tokenizer.save_pretrained(source)
+    edit(source, out, change, " catbird" if change == "--add" else corpus)
+    tokenizer, model = load(out)
+    output = model(**tokenizer("the catbird sat<|endoftext|>", return_tensors="pt"))
+    assert torch.equal(output.pooler_output, output.last_hidden_state[:, -1])
+
+
+def test_an_end_id_left_to_the_class_is_stated_once_it_moves(copy_of, corpus, out):
+    source = copy_of(GPT2)
+    values = {key: value for key, value in settings(source).items() if key != "eos_token_id"}
+    (source / "config.json").write_text(json.dumps(values))
+    edit(source, out, "--trim-to", corpus)
+    tokenizer, model = load(out)
+    assert model.config.eos_token_id == tokenizer.eos_token_id
+
+
+@pytest.mark.parametrize(
+    ("template", "rename", "reason"),
+    [
+        ("{{ '<|' + m.role + '|>' }}", "<|user|>=<|human|>", "old name"),
+        ("<|{{ m.role }}|>", "<|user|>=<|human|>", "old name"),
+        ("{{ '<|user|>' }}", "<|user|>=<|user's|>", "break the chat template"),
+    ],
+)
+def test_a_rename_that_the_template_cannot_follow_is_refused(
+    saved, tmp_path, out, template, rename, reason
+):
+    source = tmp_path / "source"
+    edit(saved(GPT2), source, "--add-special", "<|user|>")
+    (source / "chat_template.jinja").write_text(template)
+    run("edit", source, "-o", out, "--rename", rename).fails(reason)
+    assert not out.exists()

@@ -28,10 +28,13 @@ class JsonTokenizer:
         """The ID that the library really gives each token, whatever the file states."""
         return list(map(self._tokenizer.token_to_id, tokens))
 
+    def normalised(self, text: str) -> str:
+        normaliser = self._tokenizer.normalizer
+        return str(normaliser.normalize_str(text)) if normaliser else text
+
     def words_of(self, text: str) -> list[str]:
         """The text once it is normalised and cut into words, but not yet into pieces."""
-        normaliser, splitter = self._tokenizer.normalizer, self._tokenizer.pre_tokenizer
-        text = normaliser.normalize_str(text) if normaliser else text
+        text, splitter = self.normalised(text), self._tokenizer.pre_tokenizer
         return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
 
     def to_json(self) -> str:

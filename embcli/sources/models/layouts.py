@@ -141,6 +141,10 @@ POSITION_OFFSETS: dict[str, int | None] = {
     **dict.fromkeys(("nystromformer", "yoso", "mra"), 2),
 }
 
+# These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
+# highest ID in the text for that token.
+POOLS_AT_END_TOKEN = r"(?:clip|clipseg|groupvit|xclip)(?:_text_model)?"
+
 # A row is multiplied by the square root of the width in these families, or if a flag is set.
 ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma[\w-]*|ctrl"
 ROOT_WIDTH_FLAGS = ("scale_embedding", "scale_embeddings", "mup_enabled")

@@ -46,14 +46,25 @@ class ModelTokenizer:
             warn(f"the tokenizer is left out: {error.cause}")
             return None
 
+    def documents(self) -> tuple[Document, Document]:
+        """As stored, and as transformers runs it. The two share their vocabulary and merges."""
+        try:
+            stored = self._parts.load()
+            return stored, self._assemble(dict(stored))
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise self._damaged() from None
+
+    def _damaged(self) -> EmbcliError:
+        return EmbcliError(f"the tokenizer of {self._parts.name} is damaged", _ADVICE)
+
     @cached_property
     def _json(self) -> str:
         import orjson
 
         try:
-            return orjson.dumps(self._assemble(self._parts.load())).decode()
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise EmbcliError(f"the tokenizer of {self._parts.name} is damaged", _ADVICE) from None
+            return orjson.dumps(self.documents()[1]).decode()
+        except TypeError:
+            raise self._damaged() from None
 
     def _assemble(self, document: Document) -> Document:
         parts, settings = self._parts, self._parts.settings
