@@ -137,7 +137,7 @@ def _crowd(points: Scores, labels: list[str]) -> list[Series]:
 
 
 def _with_neighbours(request: Request, items: Subjects) -> tuple[Subjects, list[list[int]]]:
-    """The items and then their neighbours, and the places of each item's group, the item first."""
+    """The items, then their neighbours. Also each item's group, as indexes with the item first."""
     if len(items) * min(request.neighbors, request.table.rows) > _MOST_PROJECTED:
         raise EmbcliError(
             f"{counted(len(items), 'item')} with {request.neighbors:,} neighbours each are more "

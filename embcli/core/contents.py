@@ -104,6 +104,6 @@ class Contents:
     row_metadata: RowMetadata | None = None
     # For a format that describes its model's layers: the tables in which tokens are looked up.
     looked_up: tuple[str, ...] | None = None
-    # For such a format: the output heads that its reader found. No other tensor is taken for one,
-    # because these formats store a linear layer with a column, not a row, for each output.
+    # For such a format: the output heads that its reader found. No other tensor counts as a head,
+    # because these formats store a linear layer transposed, with a column for each output.
     heads: tuple[str, ...] | None = None

@@ -20,7 +20,7 @@ JSON = NonFinite(b'"NaN"', b'"Infinity"', b'"-Infinity"')
 # The one float32 whose shortest text rounds to its neighbour when it is read by way of float64,
 # as Python and numpy read it.
 _DOUBLE_ROUNDED = np.uint32(0x15AE43FD).view(np.float32)
-# The text of this many values stays in the processor's cache, which makes it twice as fast.
+# Formatting this many values at a time keeps the text in the CPU's cache, which is twice as fast.
 _VALUES_AT_ONCE = 1 << 14
 
 

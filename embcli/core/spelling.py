@@ -39,7 +39,7 @@ def stored_forms(text: str, spelling: Spelling) -> list[str]:
 
 
 def guess_spelling(sample: Sequence[str]) -> Spelling:
-    """For a vocabulary that does not say. A few Maltese words that start with Ġ do not count."""
+    """Guess the spelling from the tokens. A few Maltese words that start with Ġ do not count."""
     if 20 * sum(token.startswith("▁") for token in sample) > len(sample):
         return "sentencepiece"
     spelled = [token for token in sample if _ALPHABET.issuperset(token)]

@@ -1,4 +1,4 @@
-"""Tell formats apart by content, and name what is no table at all. Suffixes are never trusted."""
+"""Detect a file's format from its content, never its suffix, and name files that hold no table."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a table has and a format has no place for: its dtype, padding ID, tokenizer, metadata."""
+"""What a format cannot store of a table: its dtype, padding ID, tokenizer or metadata."""
 
 from collections.abc import Iterator
 from pathlib import Path

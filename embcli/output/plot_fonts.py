@@ -1,4 +1,4 @@
-"""Fonts that between them have every character of a picture's labels."""
+"""Choose fonts that together cover every character of a picture's labels."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What a command hands over to be printed. Commands collect; the renderers format."""
+"""What a report gives to the renderers: its words and tables, not yet formatted."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, replace

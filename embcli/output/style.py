@@ -1,4 +1,4 @@
-"""The room and the colours that output for people may use."""
+"""The terminal size and the colours that readable output may use."""
 
 import os
 from typing import IO, Any

@@ -51,7 +51,7 @@ def _by_arithmetic(values: NDArray[Any], precision: int) -> NDArray[np.uint8]:
         tens = rest // 10
         plane[...] = rest - tens * 10 + ord("0")
         if place > precision:
-            # Left of the units, a number that has run out of digits gets its sign, then spaces.
+            # Where a number has no more leading digits, write its sign, and then spaces.
             is_over = rest == 0
             sign = (needs_sign & is_over).view(np.uint8) * np.uint8(ord("-") - _SPACE)
             plane -= is_over.view(np.uint8) * np.uint8(ord("0") - _SPACE) - sign

@@ -162,7 +162,7 @@ def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> l
         "padding. Entries with the same ID are added up."
     )
     columns = {"entry": range(len(sparse.ids)), **row_labels(table, sparse.ids)}
-    # In a toy table the two sizes are alike, and would not show the point.
+    # In a tiny table the two sizes are similar, so they would not show the saving.
     larger = f", and with 50,000 rows it would have {50_000 * table.dim:,}" * (table.rows < 1000)
     return [
         Heading(f"{number}. The same gradient with sparse=True"),

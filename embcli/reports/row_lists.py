@@ -19,6 +19,6 @@ def short_name(table: Table, row: int) -> str:
 
 
 def some_of(shown: Sequence[object], total: int) -> str:
-    """`a, b and 7 more`, without the others having to be named first."""
+    """`a, b and 7 more`, making names only for the rows that are shown."""
     rest = [f"{total - len(shown):,} more"] if total > len(shown) else []
     return listed([*shown, *rest], len(shown) + 1)

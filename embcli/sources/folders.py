@@ -73,7 +73,7 @@ class Folder(ABC):
         return self.open(name)
 
     def adopt(self, file: Blob, name: str) -> Blob:
-        """Tell an open file that it is `name` in this folder, so that it can open its siblings."""
+        """Record that an open file is `name` in this folder, so that it can open its siblings."""
         inside, slash, file.file_name = name.rpartition("/")
         file.open_sibling = partial(self._open_if_present, inside + slash)
         return file

@@ -1,5 +1,7 @@
-"""Read a folder, or a file with its neighbours. Every scheme that has folders comes through here,
-so a source means the same on disk, on the hub and in a store.
+"""Read a folder, or a file together with the files beside it.
+
+Every scheme that has folders comes through here, so a source means the same on disk, on the hub and
+in a store.
 """
 
 import re

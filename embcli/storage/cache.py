@@ -1,8 +1,8 @@
-"""Work that a later call would repeat, kept on disk.
+"""Work that a later call would repeat, kept on disk. The cache never changes an answer.
 
-The cache never changes an answer. An entry is named after everything it depends on, replays the
-notices of the call that made it, and is made again if it turns out damaged. Each process writes
-its own partial file and renames it, so no lock is needed.
+An entry's name is a hash of everything that it depends on. It replays the notices of the call that
+made it, and is rebuilt if it is damaged. Each process writes its own partial file and renames it,
+so no lock is needed.
 """
 
 import os

@@ -40,7 +40,7 @@ def _from_list(table: Table, given: Items) -> Iterator[Pairs]:
         cells += items
     if not cells:
         return
-    # Each item is a sequence of its own, so that one that is skipped leaves an empty sequence.
+    # Each item is a sequence of its own, so a skipped item leaves an empty sequence in its place.
     batch = replace(given, given=[[cell] for cell in cells]).batch(table)
     are_sentences = bool(given.options.text)
     is_complete = np.asarray((batch.lengths.reshape(-1, 2) > 0).all(axis=1) | are_sentences)

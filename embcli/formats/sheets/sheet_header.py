@@ -31,7 +31,7 @@ def grid_with_header(
     def has_known_name(row: Row) -> bool:
         return len(row.cells) > 1 and any(cell.strip().casefold() in known for cell in row.cells)
 
-    # From the surest sign of a header to the weakest.
+    # From the strongest evidence of a header to the weakest.
     is_known = next((at for at, row in tops if has_known_name(row)), None)
     signs = [
         (at for at, row in tops if names_a_table(row.cells)),

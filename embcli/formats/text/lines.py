@@ -1,4 +1,4 @@
-"""Lines of UTF-8 text. Only a line end ever splits one: U+0085 and U+2028 are ordinary text."""
+"""Lines of UTF-8 text. Only LF and CR end a line: U+0085 and U+2028 are ordinary text."""
 
 import re
 from collections.abc import Iterator, Sequence

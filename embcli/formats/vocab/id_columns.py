@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from embcli.formats.sheets.sheet_cells import are_integers
 
-# With fewer rows than this, small counts fall into the patterns of IDs by chance.
+# With fewer rows than this, small counts can look like IDs by chance.
 _FEWEST_ROWS_TO_GUESS = 4
 # Programs reserve some IDs for special tokens. A run that starts later may be years, for example.
 _LATEST_FIRST_ID = 1000

@@ -101,7 +101,7 @@ def _looked_up(start: Start, batch: Batch, ids: Ids, is_real: NDArray[np.bool_])
 
 
 def _seeding(start: Start, seed: int) -> str:
-    """The layers take their random numbers after those that a new table takes."""
+    """Seed torch so that the layers' weights are generated after a new table's, as in embcli."""
     table = start.table
     if isinstance(start.weights, Drawn) and seed == table.origin.seed:
         return ""

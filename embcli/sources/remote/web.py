@@ -1,4 +1,4 @@
-"""`http://` and `https://`. A web server gives no listing, so each neighbour is asked for by name.
+"""`http://` and `https://`. A web server gives no listing, so each file is asked for by name.
 
 Requests go through urllib. The hub's client would add the hub's token, and fsspec's HTTP reader
 checks neither that an answer is the range asked for nor that the file is still the same.
