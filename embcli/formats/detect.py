@@ -28,7 +28,6 @@ _IMPOSTORS = {
     b"\x7fELF": "a program",
     b"SQLite format 3\0": "an SQLite database",
     b"\xd0\xcf\x11\xe0": "a Microsoft Office document",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive",
 }
 _NOT_A_TABLE = "embcli reads vocabularies, word vectors and checkpoints: see `embcli --help`."

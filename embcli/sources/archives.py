@@ -1,4 +1,4 @@
-"""Open the file inside gzip, bz2, xz, zip or tar. No name in an archive is ever used as a path."""
+"""Open the file inside a compressed file or an archive. No name in one is ever used as a path."""
 
 import re
 from collections.abc import Callable

@@ -38,8 +38,8 @@ class Unpacker:
         self._outermost_size, self._no_cache = outermost_size, no_cache
 
     def whole(self) -> Blob:
-        """What a gzip, bz2 or xz file holds."""
-        decode = {"gzip": _gzip, "bz2": _bz2, "xz": _xz}[self._kind]
+        """What a gzip, bz2, xz or Zstandard file holds."""
+        decode = {"gzip": _gzip, "bz2": _bz2, "xz": _xz, "Zstandard": _zstandard}[self._kind]
         return self._unpacked(decode, self._file.name, 0, self._file.size)
 
     def members(self) -> list[tuple[str, Callable[[], Blob]]]:
@@ -155,6 +155,13 @@ def _xz(packed: IO[bytes]) -> Iterator[bytes]:
     import lzma
 
     return _streams(packed, partial(lzma.LZMADecompressor, lzma.FORMAT_XZ, _XZ_MEMORY))
+
+
+def _zstandard(packed: IO[bytes]) -> Iterator[bytes]:
+    import pyarrow
+
+    with pyarrow.CompressedInputStream(packed, "zstd") as file:
+        yield from iter(partial(file.read, _STEP), b"")
 
 
 def _streams(

@@ -70,7 +70,20 @@ def test_an_archive_is_known_by_its_content(write, cache_dir, pack):
     assert not cache_dir.exists()
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def zstandard(data):
+    import pyarrow
+
+    return pyarrow.compress(data, "zstd", asbytes=True)
+
+
+def test_zstandard_that_is_cut_short_is_refused():
+    data = zstandard(TEXT)
+    for size in range(4, len(data)):
+        with pytest.raises(EmbcliError, match="cut short"):
+            unpacked(data[:size])
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zstandard])
 def test_streams_end_to_end(pack):
     first, second = pack(TEXT), pack(OTHER)
     assert unpacked(first + second) == TEXT + OTHER
