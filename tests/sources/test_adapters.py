@@ -173,6 +173,14 @@ def test_a_masked_model_with_a_bias(tmp_path):
         np.testing.assert_allclose(stored, bias, atol=1e-6)
 
 
+def test_a_resized_bert_has_a_resized_bias(tmp_path):
+    sizes = {"hidden_size": DIM, "intermediate_size": DIM, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=ROWS, num_hidden_layers=1, **sizes)
+    base = save_base(tmp_path / "base", transformers.BertForMaskedLM(config))
+    train(base, lora("query"), tmp_path / "a", ROWS + 4, transformers.AutoModelForMaskedLM)
+    assert embcli.check(tmp_path / "a").errors == 0
+
+
 def test_torch_weights_and_a_file_of_the_adapter(bases, tmp_path):
     model = train(bases[True], KINDS["dora"](), tmp_path, safe_serialization=False)
     for name in ("", "adapter_model.bin", "adapter_config.json"):

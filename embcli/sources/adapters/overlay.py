@@ -78,6 +78,9 @@ class _Overlay:
         for name, layer in self._acting.items():
             for parameter, tensor in (layer.saved | layer.copies).items():
                 makers[_sibling(name, parameter)] = partial(_itself, tensor)
+            bias = (layer.saved | layer.copies).get("bias")
+            if bias and self._role(name) == "head" and _outer_bias(name) in makers:
+                makers[_outer_bias(name)] = partial(_itself, bias)
             if "linear_bias" in layer.changes:
                 makers[_sibling(name, "bias")] = partial(self._lora_bias, name, layer)
             if layer.changes or layer.unknown_key:
@@ -143,8 +146,7 @@ class _Overlay:
     def _lora_bias(self, name: str, layer: Layer) -> StoredTensor:
         bias = _sibling(name, "bias")
         if "bias" not in layer.saved and bias not in self._base.tensors:
-            # BERT stores its head's bias one level up. Other heads have none.
-            bias = _sibling(name.rpartition(".")[0], "bias")
+            bias = _outer_bias(name)
         if "bias" in layer.saved or bias in self._base.tensors:
             return self._recipes.with_lora_bias(
                 layer.saved.get("bias") or self._stored(bias), layer
@@ -267,6 +269,11 @@ class _Overlay:
 
 def _sibling(weight: str, parameter: str) -> str:
     return weight.removesuffix("weight") + parameter
+
+
+def _outer_bias(weight: str) -> str:
+    """BERT stores its head's bias one level up from the head."""
+    return ".".join([*weight.split(".")[:-2], "bias"])
 
 
 def _itself(tensor: StoredTensor) -> StoredTensor:
