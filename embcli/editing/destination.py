@@ -30,8 +30,12 @@ class Destination:
     def name_of(self, file: OutputFile) -> str:
         if not self.is_file:
             return file.name
-        is_map = file.name == model_files.ID_MAP
-        return f"{self.path.stem}.{file.name}" if is_map else self.path.name
+        return self._map_path.name if file.name == model_files.ID_MAP else self.path.name
+
+    @property
+    def _map_path(self) -> Path:
+        """Where a single file's ID map goes."""
+        return self.path.with_name(f"{self.path.stem}.{model_files.ID_MAP}")
 
     def check(self, other_inputs: Iterable[str] = ()) -> None:
         """Refuse a place that must not be written. Call this before the work."""
@@ -81,14 +85,20 @@ class Destination:
     def write(self, files: Sequence[OutputFile]) -> None:
         with progress("writing", sum(file.size for file in files), "B") as advance:
             if self.is_file:
-                with writing(self._force) as outputs:
-                    for file in files:
-                        stream = outputs.create(self.path.with_name(self.name_of(file)))
-                        stream.writelines(_counted(file.chunks, advance))
+                self._write_table(files, advance)
                 return
             with writing_folder(self.path, self._survivors) as folder:
                 for file in files:
                     folder.write(file.name, _counted(file.chunks, advance))
+
+    def _write_table(self, files: Sequence[OutputFile], advance: Advance) -> None:
+        replaces = self.path.is_file()
+        with writing(self._force) as outputs:
+            for file in files:
+                stream = outputs.create(self.path.with_name(self.name_of(file)))
+                stream.writelines(_counted(file.chunks, advance))
+        if replaces and self._map_path not in outputs.paths and self._map_path.is_file():
+            self._map_path.unlink()  # It was the old table's.
 
     def _survivors(self) -> list[str]:
         # Checked again, because another program may have made the folder in the meantime.

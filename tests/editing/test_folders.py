@@ -223,3 +223,12 @@ def test_a_mounted_file_system_is_not_replaced_or_emptied(saved, out, old_output
     monkeypatch.setattr(os.path, "ismount", lambda path: path == out.resolve())
     run("edit", saved(GPT2), "-o", out, *ADD, "--force").fails("mount point")
     assert (fingerprint(out), neighbours(out)) == (old_output, [])
+
+
+def test_a_replaced_table_loses_its_id_map(saved, corpus, tmp_path):
+    table, new = tmp_path / "table.safetensors", tmp_path / "new.safetensors"
+    run("convert", saved(GPT2), "-o", table).ok()
+    run("edit", table, "-o", new, "--trim-to", corpus).ok()
+    assert (tmp_path / "new.id_map.json").exists()
+    run("edit", table, "-o", new, *ADD, "--force").ok()
+    assert not (tmp_path / "new.id_map.json").exists()
