@@ -205,11 +205,11 @@ def test_a_fresh_table_passes_strictly():
 
 def test_a_large_fresh_table_is_not_drawn(write):
     vocab = write("vocab.json", '{"a": 0, "<pad>": 70000, "b": 1999999}')
+    assert "torch" not in imported_by("check", vocab, "--no-cache")
     report = run("check", vocab, "--format", "json").ok().json()
     (finding,) = report["findings"]
     assert (finding["code"], finding["count"]) == ("rows-without-token", 2_000_000 - 3)
     assert report["not_checked"]
-    assert "torch" not in imported_by("check", vocab)
 
 
 def test_torch_is_not_imported(sound):

@@ -41,8 +41,8 @@ def audit(
     if isinstance(model, Table):
         model = Model(model.origin.source, [AuditedTable(model)])
     subjects: list[Subject] = []
-    for table, _ in model.tables:
-        prepared = replace(table, matrix=table.matrix.for_scanning())
+    for table, checks in model.tables:
+        prepared = table if checks == "none" else replace(table, matrix=table.matrix.for_scanning())
         subjects.append(Subject(prepared, model, subjects[0] if subjects else None, tally))
     findings: list[Finding] = []
     for check in CHECKS:
