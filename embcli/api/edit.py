@@ -149,7 +149,8 @@ def _rows_of(findings: list[CheckFinding], codes: list[str]) -> list[tuple[str |
             note(f"check finds no {code}, so no row starts again for it")
         for finding in matching:
             ids = finding.ids.tolist()
-            if code == "duplicate-rows":  # The first of each group may well be trained.
+            # Leave out the first row of each group of duplicates, which may well be trained.
+            if code == "duplicate-rows":
                 firsts = {int(group[0]) for group in finding.groups}
                 ids = [token_id for token_id in ids if token_id not in firsts]
             rows.append((finding.tensor, ids))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SIZE_CODES = ("tokens-beyond-table", "head-mismatch")
 _SETTING_CODES = ("config-mismatch", "tie-mismatch", "special-token-mismatch")
-# Under-trained rows and norm outliers may hold something learnt, so no restart is suggested.
+# Under-trained rows and norm outliers may hold something learnt, so never suggest resetting them.
 _RESTART_CODES = ("untrained-added-tokens", "zero-rows", "duplicate-rows")
 _INTRODUCTIONS = {
     "non-finite": "This starts them again, in a copy:",

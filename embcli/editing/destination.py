@@ -129,7 +129,7 @@ class Destination:
             raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
         users = self._users_entries()
         for name in (*inputs, *other_inputs):
-            # A link in a source may lead into the output, or the source be a folder of links.
+            # Check the path with and without following its last link: either may be in the output.
             path = Path(name)
             for real in (Path(os.path.realpath(path)), path.parent.resolve() / path.name):
                 inside = real.relative_to(self._real).parts if self._real in real.parents else ()

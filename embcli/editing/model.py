@@ -67,7 +67,10 @@ class EditableModel:
 
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:
-        """An edit reads far more of the JSON files than opening the model has checked."""
+        """Report malformed JSON values as an error.
+
+        An edit reads more of them than opening checks.
+        """
         try:
             yield
         except EmbcliError:

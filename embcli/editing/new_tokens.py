@@ -23,7 +23,7 @@ from embcli.editing.tokenizer_parts import library_ids
 from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
 
-# For each character, so that a new piece just beats the pieces that it replaces.
+# Added to a new piece's score for each character, so that it just beats the pieces it replaces.
 _SCORE_MARGIN = 1e-3
 
 

@@ -24,7 +24,7 @@ from embcli.editing.tokenizer_document import framing_ids
 from embcli.editing.trimming import needed_ids
 from embcli.sources.models import model_config
 
-# Models that number positions from the padding ID keep that ID among the first few.
+# A model that numbers its positions from the padding ID has a padding ID below this.
 _EARLY_IDS = 256
 
 

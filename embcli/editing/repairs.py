@@ -22,7 +22,7 @@ _TIED_KEY, _PADDING_KEY, _SIZE_KEY = "tie_word_embeddings", "pad_token_id", "voc
 
 
 def has_diverged(non_finite_rows: int, rows: int) -> bool:
-    """With so much of a tensor lost, new rows would only hide that training went wrong."""
+    """Whether so many rows are non-finite that new ones would only hide a failed training run."""
     return 4 * non_finite_rows > rows
 
 

@@ -15,12 +15,12 @@ from embcli.editing.token_tensors import TokenTensor
 _NOISE = 0.01
 # Spare rows need only differ, so that the audit does not report them as duplicates.
 _SPARE_NOISE = 0.001
-_MOST_LEAN = 0.1  # Tokens with the same pieces lean alike, so past this they move at random.
+_MOST_LEAN = 0.1  # the largest move towards a token's other pieces; beyond it, use noise
 _SAMPLED_ROWS = 256
 
 
 class RowMaker:
-    """Makes the new rows of one tensor. Two tied copies get the same bits from their makers."""
+    """Makes the new rows of one tensor. It is deterministic, so tied copies stay equal."""
 
     def __init__(self, tensor: TokenTensor, is_untied_head: bool, tokens: int) -> None:
         self._tensor, self._matrix = tensor, tensor.matrix
@@ -34,8 +34,8 @@ class RowMaker:
         """The stored bits of the row."""
         pieces = self._matrix.rows(np.array(start.pieces, np.int64)).astype(np.float64)
         pieces = pieces[np.isfinite(pieces).all(axis=1)]
-        # Head rows with one first piece move apart towards their other pieces, and not at random.
-        # They then differ in a way that means something, and the audit still sees them as new.
+        # Head rows that share a first piece are separated by a small step towards their other
+        # pieces. Unlike noise, that is meaningful, and the audit still sees the rows as new.
         lean = None
         if self._first_piece_only and len(pieces) > 1:
             lean, pieces = pieces[1:].mean(axis=0) - pieces[0], pieces[:1]

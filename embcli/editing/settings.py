@@ -109,7 +109,7 @@ class Settings:
                 if type(value) is int and (key in _SIZE_KEYS or is_size):
                     section[key] = plan.rows
                     is_stated = True
-        # A file leaves the size out when it is the class's default, which no longer holds.
+        # A file may leave out the size if it is the class's default. The new size must be stated.
         for section in _text_model_sections(config):
             if plan.rows != plan.old_rows and (section is not config or not is_stated):
                 section.setdefault("vocab_size", plan.rows)

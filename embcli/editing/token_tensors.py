@@ -173,7 +173,7 @@ def refuse_unknown_tensors(contents: Contents, known: TokenTensors, tokens: int,
     numbers = list(_numbers_in(contents.config))
     sizes = {*known.sizes, tokens} | {n for key, n in numbers if key.startswith("vocab_size")}
     sizes -= {0, 1}
-    # A small model's layers may be as wide as its vocabulary is long.
+    # In a small model, a layer's width may equal the vocabulary's size by coincidence.
     widths = {
         factor * number
         for key, number in numbers

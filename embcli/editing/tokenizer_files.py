@@ -50,7 +50,7 @@ class TokenizerFiles:
                 str(entry["id"]): {key: value for key, value in entry.items() if key != "id"}
                 for entry in self._document["added_tokens"]
             }
-        # A class's default, such as [MASK], would otherwise come back as one more token.
+        # Otherwise the class would add its default token, such as [MASK], again under the old name.
         stated = old.roles(None)
         for role, token in old.roles(family).items():
             if role not in stated and token.content in self._plan.renames:
@@ -65,7 +65,7 @@ class TokenizerFiles:
         renamed = set(plan.renames.values())
         new = [token.content for token in added if token.special and token.content not in renamed]
         if any(re.fullmatch(_SENTINEL, token) for token in plan.renames):
-            # T5's class would make each of its sentinel tokens again, unless it is told of none.
+            # T5's class adds its sentinel tokens again on loading, unless extra_ids is 0.
             settings["extra_ids"] = 0
         elif not new:
             return

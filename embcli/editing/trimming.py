@@ -41,7 +41,7 @@ def _alphabet(old: Vocabulary, document: Document) -> Iterator[int]:
     byte_ids = [pieces.get(f"<0x{byte:02X}>") for byte in range(256)]
     yield from (token_id for token_id in byte_ids if token_id is not None)
     if model.get("byte_fallback") and None not in byte_ids:
-        # Bytes spell everything but the mark of a space, which only decodes as a piece.
+        # Byte pieces can spell any text, but "▁" decodes to a space only as its own piece.
         yield from (token_id for token, token_id in pieces.items() if token == "▁")
         return
     for token, token_id in pieces.items():
