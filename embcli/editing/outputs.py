@@ -32,7 +32,7 @@ def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
         old_size = sum(status.st_size for status in model.source.open_files.inputs.values())
         return NewModel([table_file(model, plan, document), *_id_map(plan)], [], old_size)
     check_renames(model.settings.templates(), plan.renames)
-    settings = model.settings.edited(plan, model.vocabulary.vocab.end_id)
+    settings = model.settings.edited(plan, model.vocabulary.vocab)
     files, dropped = [*weight_files(model, plan), *_id_map(plan)], []
     if document:
         tokenizer = TokenizerFiles(model, plan, document)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from embcli.core.vocab import Vocab
 from embcli.editing.chat_templates import rename_in_template
 from embcli.editing.model_files import names_to_copy
 from embcli.editing.plan import Plan
@@ -83,7 +84,7 @@ class Settings:
                     _map_required_ids(key, value, collect)
         return found
 
-    def edited(self, plan: Plan, old_end_id: int | None) -> dict[str, Section]:
+    def edited(self, plan: Plan, vocab: Vocab) -> dict[str, Section]:
         """Every file's new contents, but for the tokenizer's own lists of added tokens."""
         files = copy.deepcopy(self.files)
         for change in plan.setting_changes:
@@ -97,9 +98,20 @@ class Settings:
                     section[key] = _renamed(key, _renumbered(key, section[key], plan), plan.renames)
         if plan.sets_sizes and CONFIG in files:
             self._set_sizes(files[CONFIG], plan)
-        if plan.changes_tokens and CONFIG in files and old_end_id is not None:
-            _state_end_id(files[CONFIG], old_end_id, plan.renumbered(old_end_id))
+        if plan.changes_tokens and CONFIG in files:
+            old_ids = {"eos_token_id": vocab.end_id, "bos_token_id": self._start_id(vocab)}
+            for key, old_id in old_ids.items():
+                if old_id is not None and (new_id := plan.new_id(old_id)) is not None:
+                    _state_id(files[CONFIG], key, old_id, new_id)
         return files
+
+    def _start_id(self, vocab: Vocab) -> int | None:
+        for name in (SETTINGS_FILE, SPECIAL_TOKENS):
+            token = self.files.get(name, {}).get("bos_token")
+            token = token.get("content") if isinstance(token, dict) else token
+            if isinstance(token, str):
+                return next(iter(vocab.tokens.find([token])[0]), None)
+        return None
 
     def _set_sizes(self, config: Section, plan: Plan) -> None:
         is_stated = False
@@ -121,13 +133,15 @@ def _text_model_sections(config: Section) -> list[Any]:
     return [section for section in sections if isinstance(section, dict)]
 
 
-def _state_end_id(config: Section, old_id: int, new_id: int) -> None:
-    """Where the model would otherwise go by its class's default, or by the highest ID."""
-    pools = re.fullmatch(layouts.POOLS_AT_END_TOKEN, str(config.get("model_type")))
-    is_stated = any("eos_token_id" in section for section in model_config.text_sections(config))
+def _state_id(config: Section, key: str, old_id: int, new_id: int) -> None:
+    """Write down an ID where the model would use its class's default, or the highest ID."""
+    pools = key == "eos_token_id" and re.fullmatch(
+        layouts.POOLS_AT_END_TOKEN, str(config.get("model_type"))
+    )
+    is_stated = any(key in section for section in model_config.text_sections(config))
     if pools or (new_id != old_id and not is_stated):
         for section in _text_model_sections(config):
-            section["eos_token_id"] = new_id
+            section[key] = new_id
 
 
 def _renamed(key: str, value: Any, renames: Mapping[str, str]) -> Any:

@@ -286,13 +286,22 @@ def test_a_model_that_pools_at_its_end_token_still_finds_it(tmp_path, corpus, ou
     assert torch.equal(output.pooler_output, output.last_hidden_state[:, -1])
 
 
-def test_an_end_id_left_to_the_class_is_stated_once_it_moves(copy_of, corpus, out):
+@pytest.mark.parametrize("name", ["eos_token_id", "bos_token_id"])
+def test_an_id_left_to_the_class_is_stated_once_it_moves(copy_of, corpus, out, name):
     source = copy_of(GPT2)
-    values = {key: value for key, value in settings(source).items() if key != "eos_token_id"}
+    values = {key: value for key, value in settings(source).items() if key != name}
     (source / "config.json").write_text(json.dumps(values))
     edit(source, out, "--trim-to", corpus)
     tokenizer, model = load(out)
-    assert model.config.eos_token_id == tokenizer.eos_token_id
+    assert getattr(model.config, name) == getattr(tokenizer, name)
+
+
+def test_stop_strings_follow_a_rename(saved, tmp_path, out):
+    source = tmp_path / "source"
+    edit(saved(GPT2), source, "--add-special", "<|stop|>")
+    (source / "generation_config.json").write_text('{"stop_strings": ["<|stop|>", "END"]}')
+    edit(source, out, "--rename", "<|stop|>=<|done|>")
+    assert load(out)[1].generation_config.stop_strings == ["<|done|>", "END"]
 
 
 @pytest.mark.parametrize(
