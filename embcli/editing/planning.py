@@ -24,7 +24,7 @@ from embcli.editing.tokenizer_document import framing_ids
 from embcli.editing.trimming import needed_ids
 from embcli.sources.models import model_config
 
-# A model that numbers its positions from the padding ID has a padding ID below this.
+# A trim does not move a padding ID below this, because the model may number its positions from it.
 _EARLY_IDS = 256
 
 

@@ -93,7 +93,7 @@ class Folder(ABC):
         """Whether the server may not be asked, so that a file can exist and yet seem absent."""
         return False
 
-    def is_at_hand(self, name: str) -> bool:
+    def is_available_offline(self, name: str) -> bool:
         """Whether the file can be read without the network."""
         return self.has(name)
 

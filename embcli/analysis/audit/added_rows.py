@@ -13,13 +13,13 @@ from embcli.analysis.audit import chance
 from embcli.analysis.audit.census import Census
 from embcli.analysis.audit.model_facts import ChatTemplate
 from embcli.analysis.audit.pieces import made_of_pieces
-from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, spread_over
+from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, evenly_sampled
 from embcli.analysis.norms import row_norms
-from embcli.analysis.robust import middle
+from embcli.analysis.robust import lower_median
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 
-# Distances, as shares of a typical row's distance from the table's mean.
+# Distance thresholds, as fractions of a typical row's distance from the table's mean.
 AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE = 0.05, 0.01, 0.15
 _BLOCK, _MOST_SPARE = 512, 64
 _LEAST_WIDTH = 16  # In a narrower table, a few rows can add up to another by chance.
@@ -67,7 +67,7 @@ def added_ids(
             ids.add(row)
         elif census.has_token[row] or len(vocab) - row > len(vocab.literal_ids) + table.rows:
             break
-    # A reserved name is a spare row, until the template puts it to use.
+    # A reserved token counts as a spare row, unless the chat template uses it.
     ids.difference_update(census.reserved.tolist())
     ids |= template_ids(table, template)
     if len(vocab) or table.contents.config:
@@ -91,7 +91,7 @@ def _last_rows_made_of_pieces(table: Table, survey: TableStatistics) -> list[int
 
 
 def _last_rows_at_the_mean(table: Table, survey: TableStatistics, census: Census) -> list[int]:
-    """Resizing leaves this sign even where no tokenizer says which tokens are new."""
+    """The last rows that lie at the mean, where resizing puts them. This needs no tokenizer."""
     scale = _typical_distance(survey, survey.mean)
     reach, found = _limit(AT_THE_MEAN, table) * scale, list[int]()
     stop = min(table.rows, len(table.vocab) or table.rows)
@@ -146,7 +146,7 @@ class _Judge:
         self._means = [survey.mean, _mean_without(table, survey, added)]
         self._scale = _typical_distance(survey, survey.mean)
         unused = np.setdiff1d(np.flatnonzero(census.unused & survey.live), added)
-        self._unused = _read(table, spread_over(unused, table.dim))
+        self._unused = _read(table, evenly_sampled(unused, table.dim))
         sample = survey.sample
         self._is_noise_unusual = len(sample) > 20 and self._look_random(sample).mean() < 0.02
 
@@ -172,10 +172,13 @@ class _Judge:
         return _limit(share, self._table) * self._scale
 
     def _among_unused(self, rows: Floats) -> Mask:
-        """Training moves all the rows that it never sees alike, so they stay together."""
+        """Which rows lie among the unused ones.
+
+        Unseen rows get the same updates, so they cluster.
+        """
         if len(self._unused) >= 2:
             centre = self._unused.mean(axis=0)
-            scatter = middle(_distances(self._unused, centre))
+            scatter = lower_median(_distances(self._unused, centre))
             if scatter < self._reach(_TIGHT_REFERENCE):
                 return _distances(rows, centre) < max(1.5 * scatter, self._reach(_TWINS))
         return np.zeros(len(rows), np.bool_)
@@ -192,7 +195,7 @@ class _Judge:
         return close
 
     def _look_random(self, rows: Floats) -> Mask:
-        """Fresh normal values have a known length, and no leaning towards the table's mean."""
+        """Which rows have the norm of a random initialisation, and no correlation with the mean."""
         width, mean = self._table.dim, self._means[1]
         norms = row_norms(rows)
         with np.errstate(all="ignore"):
@@ -204,7 +207,7 @@ class _Judge:
 
 
 def _limit(share: float, table: Table) -> float:
-    """In a narrow table, chance alone brings a row close to any point."""
+    """The threshold `share`, lowered in a narrow table, where rows lie close by chance."""
     return min(share, chance.ratio_range(table.rows, table.dim)[0])
 
 
@@ -218,7 +221,7 @@ def _mean_without(table: Table, survey: TableStatistics, ids: Ids) -> Floats:
 
 
 def _typical_distance(survey: TableStatistics, centre: Floats) -> float:
-    return middle(
+    return lower_median(
         _distances(survey.sample[::8] if len(survey.sample) > 512 else survey.sample, centre)
     )
 

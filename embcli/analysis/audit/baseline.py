@@ -17,7 +17,7 @@ def against_baseline(audit: Audit, baseline: Audit) -> Audit:
         other = theirs.get(
             (finding.code, _counterpart(finding.tensor, audit.model, baseline.model))
         )
-        if finding.code == "stale-weights":  # Its tensor is only the first that differs.
+        if finding.code == "stale-weights":  # match by code: its tensor is just an example
             other = codes.get(finding.code)
         findings.append(_marked(finding, other))
     return replace(audit, findings=findings)

@@ -1,4 +1,4 @@
-"""What chance alone does in a random table. The audit reports only what lies beyond that.
+"""Bounds on what happens by chance in a random table. The audit reports only what exceeds them.
 
 A row of 768 random numbers is never half as long as the others. A row of 2 often is.
 """
@@ -7,7 +7,7 @@ from math import exp, log, sqrt
 
 from embcli.analysis.precision import log_choices
 
-# Each test may raise a false alarm on this share of fresh tables.
+# The false-alarm rate that each test is allowed on a new random table.
 FALSE_ALARMS = 1e-5
 
 
@@ -17,14 +17,17 @@ def ratio_range(rows: int, width: int) -> tuple[float, float]:
     It holds for distances from any fixed point too, which vary less than lengths do.
     """
     shortest, longest = _length_range(width, FALSE_ALARMS / rows)
-    # The median of a few rows varies too. It is off only if half the rows fall in one tail.
+    # The median of a few rows varies too, but it is in a tail only if half the rows are.
     tail = (1 - sqrt(1 - FALSE_ALARMS ** (2 / rows))) / 2
     low_median, high_median = _length_range(width, tail)
     return shortest / high_median, longest / low_median
 
 
-def is_beyond_luck(trials: int, hits: int, log_chance: float) -> bool:
-    """`log_chance` is that of one given set of `hits` trials all hitting."""
+def is_significant(trials: int, hits: int, log_chance: float) -> bool:
+    """Whether `hits` out of `trials` is too unlikely to be chance.
+
+    `log_chance` is the log probability that one given set of `hits` trials all succeed.
+    """
     return log_choices(trials, hits) + log_chance < log(FALSE_ALARMS)
 
 
@@ -35,6 +38,6 @@ def _length_range(width: int, chance: float) -> tuple[float, float]:
     """
     excess = 1 - 2 * log(chance) / width
     low, high = 0.0, 2 * excess
-    for _ in range(2000):  # Each solves x - log(x) = excess, closing in from the safe side.
+    for _ in range(2000):  # fixed-point iteration for both roots of x - log(x) = excess
         low, high = exp(low - excess), excess + log(high)
     return sqrt(low), sqrt(high)

@@ -9,7 +9,7 @@ from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, check
 from embcli.analysis.audit.subject import Subject
 from embcli.analysis.norms import row_norms
-from embcli.analysis.robust import middle
+from embcli.analysis.robust import lower_median
 
 # Sound tables share a direction too. The highest such cosine seen in one is 0.94.
 _COSINE = 0.99
@@ -29,7 +29,7 @@ def collapsed(subject: Subject) -> Iterator[Finding]:
         return
     # A random row is this close to a given line with a probability of about sin ** (width - 1).
     log_chance = (width - 1) * log(sqrt(1 - _COSINE**2))
-    if not chance.is_beyond_luck(len(rows), len(rows) // 2, (len(rows) // 2 - 1) * log_chance):
+    if not chance.is_significant(len(rows), len(rows) // 2, (len(rows) // 2 - 1) * log_chance):
         return
     units = rows / row_norms(rows)[:, None]
     # Power iteration finds the main direction, whether the rows point along it or against it.
@@ -37,6 +37,6 @@ def collapsed(subject: Subject) -> Iterator[Finding]:
     for _ in range(_ITERATIONS):
         direction = units.T @ (units @ direction)
         direction /= np.linalg.norm(direction) or 1
-    if (cosine := middle(np.abs(units @ direction))) > _COSINE:
+    if (cosine := lower_median(np.abs(units @ direction))) > _COSINE:
         message = f"the rows lie along one line: their median cosine with it is {cosine:.4f}"
         yield Finding(np.empty(0, np.int64), message, {"cosine": cosine}, subject.table.rows)

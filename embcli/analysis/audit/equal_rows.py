@@ -25,7 +25,7 @@ def equal_rows(table: Table, survey: TableStatistics) -> Groups:
     for part in scan(SelectedMatrix(table.matrix, suspects), _digests, "comparing"):
         digests += part
     groups = Groups.by_key(suspects, np.frombuffer(digests, np.int64))
-    return _beyond_luck(groups, table, survey.step)
+    return _significant_groups(groups, table, survey.step)
 
 
 def copies_among(added: Ids, groups: Groups) -> Ids:
@@ -39,13 +39,13 @@ def _digests(start: int, block: Values) -> bytes:
     return b"".join(digest(row.data) for row in unsigned)
 
 
-def _beyond_luck(groups: Groups, table: Table, step: float) -> Groups:
-    """bfloat16 has few values to choose from: in two columns, equal rows are to be expected."""
-    # No value of a normal or uniform draw is likelier than half a step.
+def _significant_groups(groups: Groups, table: Table, step: float) -> Groups:
+    """The groups that are unlikely by chance. A narrow bfloat16 table has many equal rows."""
+    # No value of a normal or uniform sample has a probability above half the machine epsilon.
     match = table.dim * log(step / 2)
     unlikely_sizes = [
         size
         for size in np.unique(groups.sizes).tolist()
-        if chance.is_beyond_luck(table.rows, size, (size - 1) * match)
+        if chance.is_significant(table.rows, size, (size - 1) * match)
     ]
     return groups.where(np.isin(groups.sizes, unlikely_sizes))

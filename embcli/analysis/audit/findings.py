@@ -78,16 +78,18 @@ class Finding:
     """A check gives the IDs, the wording and any details. `Check.run` fills in the rest."""
 
     ids: Ids  # ascending
-    # The message, or a function that makes it from the IDs, so that it stays true if some go.
+    # The message, or a function that makes it from the IDs, so that it stays true if some are
+    # ignored.
     wording: str | Callable[[Ids], str]
-    # What only this code has, by JSON key: Groups, Scored, arrays and plain values.
+    # The details that only this code has, by JSON key: Groups, Scored, arrays and plain values.
     details: Mapping[str, Any] = field(default_factory=dict)
     stated_count: int | None = None  # where the IDs are not what is counted
     is_only_a_note: bool = False
     tensor: str | None = None  # by default, that of the audited table
     advice: str = ""  # by default, that of the check
     disagreements: Sequence[Disagreement] = ()  # where these are what is counted
-    # Rows that only just escaped. In a baseline they count as found: training nudges every score.
+    # Rows just outside the threshold. In a baseline they count as found, because training changes
+    # every score a little.
     borderline_ids: Ids = field(default_factory=lambda: np.empty(0, np.int64))
     code: str = ""
     severity: Severity = "note"

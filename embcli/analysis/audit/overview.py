@@ -69,7 +69,7 @@ def added_token_verdicts(audit: Audit) -> tuple[Ids, dict[str, list[Any]]]:
 
 
 def _edges(ordered: Floats) -> Floats:
-    """Equal bins. Far-off rows get a bin of their own, or they would squeeze the rest into one."""
+    """Equal histogram bins. Outliers get a bin of their own, or the rest would share one."""
     least, most = ordered[0], ordered[-1]
     if most - least <= 1e-5 * most:
         return np.array([least, most])
@@ -79,7 +79,7 @@ def _edges(ordered: Floats) -> Floats:
     low = low if low - least > span else least
     high = high if most - high > span else most
     bins = min(_MOST_BINS, max(2, len(ordered) // 2)) if high - low > 1e-5 * high else 1
-    # A bin leaves out its upper edge, so the bulk's last row must lie just under it.
+    # A bin excludes its upper edge, so put that edge just above the last row that is no outlier.
     top = high if high == most else np.nextafter(high, np.inf)
     inner = low + (top - low) / bins * np.arange(bins)
     return np.unique([least, *inner, top, most])

@@ -8,7 +8,7 @@ from embcli.core.table import Table
 
 _LONGEST_TOKEN, _LONGEST_PIECE = 48, 16
 _TRIED_FIRST = 24
-# With only a little training, the pieces already leave more of a row than this unexplained.
+# After even a little training, a row's relative distance from its pieces' span exceeds this.
 _LEAST_RESIDUAL = 1e-3
 
 
@@ -30,7 +30,10 @@ def made_of_pieces(table: Table, ids: Ids, step: float) -> Mask:
 
 
 def _is_spanned(table: Table, token_id: int, tolerance: float) -> bool:
-    """The old split is not recorded, so fit the row with every token that is part of its text."""
+    """Whether the row is a weighted sum of its pieces' rows.
+
+    The old split is not recorded, so every token that is part of its text counts as a piece.
+    """
     pieces = _pieces(table, token_id)[: table.dim // 2]
     if not pieces:
         return False

@@ -33,7 +33,7 @@ def special_token_mismatch(model: Model) -> Iterator[Finding]:
     table = model.tables[0].table
     stated: Stated = {(each.kind, each.role): each for each in model.token_settings}
     faults = list(_without_rows(model, stated))
-    # Elsewhere these IDs are never used, and many sound encoders keep stale defaults in them.
+    # Only a model that generates uses these IDs. Many sound encoders keep stale defaults in them.
     if model.generates or any(kind == "generation" for kind, _ in stated):
         faults += [*_end_faults(model, table, stated), *_start_faults(table, stated)]
     # The tokenizer and the template may both name the end token that a setting lacks.

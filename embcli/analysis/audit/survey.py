@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from embcli.analysis.audit import chance
 from embcli.analysis.norms import row_norms
 from embcli.analysis.precision import relative_step
-from embcli.analysis.robust import middle, usual_mean
+from embcli.analysis.robust import lower_median, mean_without_outliers
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
@@ -20,7 +20,7 @@ from embcli.core.table import Table
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
-NEXT_TO_ZERO = 1e-3  # of the usual size
+NEXT_TO_ZERO = 1e-3  # as a fraction of the typical size
 _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLED = 4096, 1 << 21, 8
 
 
@@ -50,7 +50,7 @@ class _Part(NamedTuple):
     other_extremes: list[float]  # of the rows that lows and highs leave out
 
 
-def spread_over(ids: Ids, width: int) -> Ids:
+def evenly_sampled(ids: Ids, width: int) -> Ids:
     """As many of the IDs as fit in a sample, evenly spaced."""
     most = min(_SAMPLE_ROWS, max(_FEWEST_SAMPLED, _SAMPLE_VALUES // width))
     return ids if len(ids) <= most else ids[np.arange(most) * len(ids) // most]
@@ -58,7 +58,7 @@ def spread_over(ids: Ids, width: int) -> Ids:
 
 def survey_of(table: Table) -> TableStatistics:
     sample = _sample(table)
-    centroid = usual_mean(sample)
+    centroid = mean_without_outliers(sample)
     norms, along = np.empty(table.rows), np.empty(table.rows)
     lows, highs = np.full(table.dim, np.inf), np.full(table.dim, -np.inf)
     extremes: list[float] = []
@@ -84,7 +84,7 @@ def survey_of(table: Table) -> TableStatistics:
         norms,
         zero,
         live,
-        middle(norms[live]),
+        lower_median(norms[live]),
         (min(extremes), max(extremes)) if extremes else None,
         column_ranges,
         sample,
@@ -96,7 +96,7 @@ def survey_of(table: Table) -> TableStatistics:
 
 
 def _sample(table: Table) -> Floats:
-    ids = spread_over(np.arange(table.rows), table.dim)
+    ids = evenly_sampled(np.arange(table.rows), table.dim)
     rows = table.matrix.rows(ids[ids != table.padding_idx])
     kept: Floats = rows[np.isfinite(rows).all(axis=1) & rows.any(axis=1)].astype(np.float64)
     return kept
@@ -127,4 +127,4 @@ def _measure(table: Table, centroid: Floats, start: int, block: Values) -> _Part
 def _zero_cut(norms: Floats, width: int) -> float:
     if not len(norms):
         return 0.0
-    return middle(norms) * min(NEXT_TO_ZERO, chance.ratio_range(len(norms), width)[0])
+    return lower_median(norms) * min(NEXT_TO_ZERO, chance.ratio_range(len(norms), width)[0])

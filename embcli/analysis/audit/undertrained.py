@@ -15,20 +15,20 @@ from embcli.analysis.audit import chance
 from embcli.analysis.audit.added_rows import are_at_the_mean
 from embcli.analysis.audit.findings import Finding, Scored, check
 from embcli.analysis.audit.subject import Subject
-from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, spread_over
+from embcli.analysis.audit.survey import Floats, Mask, TableStatistics, evenly_sampled
 from embcli.analysis.norms import row_norms
-from embcli.analysis.robust import middle
+from embcli.analysis.robust import lower_median
 from embcli.analysis.scan import scan
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.wording import counted
 
-# A row is a candidate if its score is below the threshold. That is at least the first of these,
-# and rises towards the second as the scores of ordinary rows get more alike.
+# A row is a candidate if its score is below the threshold. That is _DEVIATIONS standard deviations
+# below the median score, clamped between the lowest and the highest threshold.
 _LOWEST_THRESHOLD, _HIGHEST_THRESHOLD, _DEVIATIONS = 0.5, 0.7, 4.5
 _PAIR_THRESHOLD = 0.01
-# Above the first score, a candidate must also point the reference's way: the distance between
-# their directions must be under the second share of a typical row's.
+# A row that scores above _CLOSE_ANYWAY must also point in the reference's direction: the distance
+# between the two directions must be under _MOST_TURNED times that of a typical row.
 _CLOSE_ANYWAY, _MOST_TURNED = 1 / 3, 0.85
 _BORDERLINE = 1.05  # times the threshold
 _CLUMP, _FEWEST_IN_CLUMP, _FEWEST_ROWS_TO_SEARCH = 10, 3, 30
@@ -38,7 +38,7 @@ _POOL_SHARE, _POOL_ROWS, _POOL_VALUES = 0.02, 700, 1 << 20
 class _Reference(NamedTuple):
     kind: str  # "unused" rows, or a "clump" of ordinary ones
     ids: Ids
-    fewest_close: int  # the reference is too loose to use unless so many lie close to its mean
+    fewest_close: int  # use the reference only if this many of its rows are close to its mean
     close: float  # the score below which a row is close
     highest_threshold: float
 
@@ -81,15 +81,15 @@ def undertrained(subject: Subject) -> Iterator[Finding]:
 
 def _threshold(scores: Floats, reference: _Reference) -> float:
     """Far enough below the median that ordinary rows do not reach it."""
-    median = middle(scores)
-    deviation = 1.4826 * middle(median - scores[scores <= median])
+    median = lower_median(scores)
+    deviation = 1.4826 * lower_median(median - scores[scores <= median])
     return max(reference.close, min(reference.highest_threshold, median - _DEVIATIONS * deviation))
 
 
 def _are_only_short(
     survey: TableStatistics, reference: _Reference, scores: _Scores, ids: Ids
 ) -> Mask:
-    """Common words have short rows. Those lie near a short reference, but point elsewhere."""
+    """Which rows are near the reference only because both are short, as common words' rows are."""
 
     def turn(ids: Ids) -> Floats:
         """The distance between a row's direction and the reference's, by the law of cosines."""
@@ -98,14 +98,14 @@ def _are_only_short(
             squares = scores.of_rows[ids] ** 2 - (lengths - scores.of_origin) ** 2
             return np.sqrt(np.maximum(squares, 0) / (lengths * scores.of_origin))
 
-    typical = middle(turn(spread_over(np.flatnonzero(survey.live), 1)))
-    close_anyway = max(_CLOSE_ANYWAY, 1.5 * middle(scores.of_rows[reference.ids]))
+    typical = lower_median(turn(evenly_sampled(np.flatnonzero(survey.live), 1)))
+    close_anyway = max(_CLOSE_ANYWAY, 1.5 * lower_median(scores.of_rows[reference.ids]))
     return (scores.of_rows[ids] > close_anyway) & ~(turn(ids) < _MOST_TURNED * typical)
 
 
 def _are_copies(table: Table, ids: Ids) -> bool:
-    """Those are already reported as duplicates."""
-    rows = table.matrix.rows(spread_over(ids, table.dim))
+    """Whether the rows are all equal. Such rows are already reported as duplicates."""
+    rows = table.matrix.rows(evenly_sampled(ids, table.dim))
     return bool((rows == rows[0]).all())
 
 
@@ -114,7 +114,7 @@ def _references(subject: Subject, ordinary: Mask) -> Iterator[_Reference]:
     by_chance = chance.ratio_range(int(survey.live.sum()), table.dim)[0]
     limits = min(_LOWEST_THRESHOLD, by_chance), min(_HIGHEST_THRESHOLD, by_chance)
     if len(ids := _unused_ids(subject)):
-        yield _Reference("unused", ids, (len(spread_over(ids, table.dim)) + 1) // 2, *limits)
+        yield _Reference("unused", ids, (len(evenly_sampled(ids, table.dim)) + 1) // 2, *limits)
     if (count := ordinary.sum()) <= _CLUMP:
         return
     pool = _pool(survey, ordinary)
@@ -134,7 +134,7 @@ def _unused_ids(subject: Subject) -> Ids:
     spare = ids[ids >= len(table.vocab)][-_POOL_ROWS * 8 :]
     if not len(spare):
         return ids
-    # The rows that round a resized table up are made with those of its added tokens.
+    # Spare rows at the end of a resized table were initialised along with its added tokens.
     is_new = are_at_the_mean(table, survey, spare)
     if len(added := subject.added.untrained) and added[-1] == len(table.vocab) - 1:
         is_new[:] = True
@@ -174,21 +174,21 @@ def _tightest(squares: Floats, size: int) -> Ids:
 
 
 def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> _Scores | None:
-    rows = table.matrix.rows(spread_over(reference.ids, table.dim)).astype(np.float64)
+    rows = table.matrix.rows(evenly_sampled(reference.ids, table.dim)).astype(np.float64)
     mean = (rows / len(rows)).sum(axis=0)
 
     def distances(block: Values) -> Floats:
         with np.errstate(all="ignore"):
             return row_norms(block - mean)
 
-    # The sample is enough to dismiss a loose reference, which spares a sound table a second pass.
-    reach = reference.close * middle(distances(survey.sample))
+    # Reject a scattered reference on the sample alone, so that a sound table needs no second pass.
+    reach = reference.close * lower_median(distances(survey.sample))
     if (distances(rows) < reach).sum() < reference.fewest_close:
         return None
     scores = np.empty(table.rows)
     for start, part in scan(table.matrix, lambda at, block: (at, distances(block)), "scoring"):
         scores[start : start + len(part)] = part
-    median = middle(scores[survey.live])
+    median = lower_median(scores[survey.live])
     if not 0 < median < np.inf:
         return None
     with np.errstate(over="ignore"):

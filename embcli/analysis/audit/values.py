@@ -9,7 +9,7 @@ from embcli.analysis.audit import chance
 from embcli.analysis.audit.findings import Finding, Scored, check
 from embcli.analysis.audit.subject import Subject
 from embcli.analysis.audit.survey import NEXT_TO_ZERO, Floats, TableStatistics
-from embcli.analysis.robust import middle
+from embcli.analysis.robust import lower_median
 from embcli.core.dtypes import Ids
 from embcli.core.messages import option
 from embcli.core.wording import counted
@@ -53,7 +53,7 @@ def zero_rows(subject: Subject) -> Iterator[Finding]:
         # In a single column, a random value may round to exactly zero.
         floor = _FLOAT16_SMALLEST / survey.median_norm if table.dtype == "float16" else 0
         each = table.dim * log(min(0.5, max(floor, _FLOAT16_SMALLEST)))
-        if not chance.is_beyond_luck(table.rows, len(found), len(found) * each):
+        if not chance.is_significant(table.rows, len(found), len(found) * each):
             return
 
     def wording(ids: Ids) -> str:
@@ -76,7 +76,8 @@ def norm_outliers(subject: Subject) -> Iterator[Finding]:
     low, high = (median * ratio for ratio in _usual_ratios(norms[survey.live], median, width))
     found = np.flatnonzero(survey.live & ((norms < low) | (norms > high)))
     if len(found) and len(subject.table.vocab):
-        # Rows that only round a table up are often short by design. A long one may be generated.
+        # Spare rows with no token are often short by design. Report only long ones, which the model
+        # may generate.
         found = found[subject.census.has_token[found] | (norms[found] > high)]
     if not len(found):
         return
@@ -99,7 +100,7 @@ def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, floa
     norms.sort()
     below = norms[: np.searchsorted(norms, median, "right")][::-1]
     above = norms[np.searchsorted(norms, median, "left") :]
-    # Each side has its own spread: the norms of a narrow table trail far downwards, but not up.
+    # Estimate the spread on each side apart: a narrow table's norms have a long lower tail.
     shorter, longer = (
         max(_LEAST_FACTOR, exp(min(_DEVIATIONS * abs(log(quartile) - log(median)), 700)))
         for quartile in (side[(len(side) - 1) // 2] for side in (below, above))
@@ -119,7 +120,7 @@ def dead_columns(subject: Subject) -> Iterator[Finding]:
     rows = int(survey.live.sum())
     # A few rows may agree in some column by chance.
     log_chance = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, survey.step))
-    if rows < 2 or not chance.is_beyond_luck(width, 1, log_chance):
+    if rows < 2 or not chance.is_significant(width, 1, log_chance):
         return
 
     def wording(ids: Ids) -> str:
@@ -137,4 +138,4 @@ def _usual_spread(survey: TableStatistics) -> float:
         return 0.0
     with np.errstate(over="ignore"):
         spreads = rows[(3 * len(rows) - 1) // 4] - rows[len(rows) // 4]
-    return middle(spreads[spreads > 0])
+    return lower_median(spreads[spreads > 0])

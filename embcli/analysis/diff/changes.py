@@ -20,8 +20,8 @@ from embcli.analysis.scores import Prepared, Scores
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import block_rows
 
-# What a scaled row may miss the common factor by, as a share of its length: float32's rounding
-# over millions of steps. A coarser type is allowed two of its own steps.
+# How far a scaled row may be from the common factor, as a fraction of its length. This allows for
+# float32 rounding over millions of training steps. A coarser type is allowed twice its epsilon.
 _RESIDUAL = 1e-4
 _FALSE_FACTORS = 1e-3
 _SAMPLED_ROWS = 64
@@ -125,7 +125,7 @@ def _moves(
             steps[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
             sizes = _largest_in_rows(steps)
         distances, lengths = row_norms(steps), row_norms(before)
-        # From the step, not from B: a small change would be lost in subtracting large sums.
+        # Project b - a, not b: a small change would be lost in subtracting large sums.
         stretch = np.einsum("ij,ij->i", before, steps) / lengths / lengths
         across = np.sqrt(np.maximum((distances / lengths) ** 2 - stretch**2, 0))
     kept, distances = ~(sizes <= atol), measure(steps) if measure else distances
@@ -145,7 +145,7 @@ def _common_factor(
     first = min(pairs.rows, _SAMPLED_ROWS)
     step = max(relative_step(side.dtype, side.read(0, first)) for side in pairs)
     tolerance = max(_RESIDUAL, 2 * step)
-    # A row must have moved along itself, and not merely have moved very little, or been wiped.
+    # A scaled row kept its direction, is not zero, and changed mainly along that direction.
     kept_direction = (across <= tolerance) & (along > tolerance)
     places = np.flatnonzero(kept_direction & (2 * across < abs(along - 1)))
     if not len(places):
@@ -159,8 +159,9 @@ def _common_factor(
     count = int(fits.sum())
     if not count:
         return None, places[:0]
-    # The chance of this fit: one value sets the factor, and all others must land this close to it.
-    # That guards narrow tables. In a single column, any row is a multiple of what it was.
+    # The log probability of this fit by chance: one value sets the factor, and all the others must
+    # land this close to it. It matters in narrow tables: with one column, every change is a
+    # scaling.
     closeness = min(0.5, max(float(np.median(residuals[fits])), step / 4) / change)
-    luck = log_choices(differing, count) + (count * pairs.a.shape[1] - 1) * log(closeness)
-    return (factor, places[fits]) if luck < log(_FALSE_FACTORS) else (None, places[:0])
+    log_chance = log_choices(differing, count) + (count * pairs.a.shape[1] - 1) * log(closeness)
+    return (factor, places[fits]) if log_chance < log(_FALSE_FACTORS) else (None, places[:0])

@@ -23,8 +23,8 @@ _SOME_SHARE = 0.1
 _SIDEWAYS_SHARE = 0.1
 _FEWEST_ROWS, _FEWEST_FOR_DIRECTIONS, _FITTED_ROWS = 8, 64, 512
 _MOST_DIRECTIONS, _COLUMNS_A_DIRECTION = 64, 8
-# A direction is common if the median row moves along it by twice an even share of its squared
-# change. A random direction gets under half of an even share.
+# A direction is common if the median row puts over 2 / width of its squared change along it. A
+# random direction gets under 0.5 / width.
 _TIMES_AN_EVEN_SHARE = 2
 
 
@@ -73,9 +73,9 @@ def _is_weight_decay(rows: Scores, changes: Scores, typical: float) -> bool:
 
 
 def _common_directions(changes: Scores) -> Scores:
-    # At length one, a few rows that moved far cannot set a direction.
+    # Normalise the changes, so that a few rows that moved far cannot dominate.
     units, width = np.nan_to_num(unit_rows(changes)).astype(np.float64), changes.shape[1]
-    # Any rows share the directions that were fitted to them, so other rows judge those.
+    # Fit the directions on half of the rows and test them on the other half, to avoid overfitting.
     fitted, held_out = units[::2], units[1::2]
     fitted = fitted[:: -(-len(fitted) // _FITTED_ROWS)]
     most = min(_MOST_DIRECTIONS, width // _COLUMNS_A_DIRECTION)

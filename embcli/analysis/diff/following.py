@@ -22,7 +22,7 @@ class Followed:
     def __init__(self, ids: Ids) -> None:
         self.ids = ids  # in the last checkpoint
         self._current = ids  # in the checkpoint reached so far, or NO_ROW
-        # Whether rows of a head moved while the rest stood still, so that drift has no measure.
+        # Whether some rows of a head moved while the rest were frozen, so drift cannot be measured.
         self.may_hide_drift = False
         # One array for each step so far, the earliest first.
         self._distances: list[Scores] = []
@@ -68,7 +68,7 @@ class Followed:
 def _beyond_drift(
     found: Diff, pairs: Pairs, changed: NDArray[np.bool_], is_head: bool
 ) -> NDArray[np.bool_]:
-    """The changed rows whose change is their own, however the distances are shown."""
+    """The rows that changed by more than drift, whether or not `remove_drift` was given."""
     drift = found.drift
     if drift and drift.share >= DOMINANT_SHARE:
         own = changes_between(pairs, 0.0, drift.own_distances).distances

@@ -70,7 +70,7 @@ def fit_rotation(pairs: Pairs, centres: Centres, seed: int) -> Rotation | None:
 
 
 def _units(pairs: Pairs, centres: Centres, places: Ids) -> tuple[Rows, Rows]:
-    """Centred, and at length one to have an equal say. Non-finite pairs are left out."""
+    """The rows centred and normalised, to weigh equally. Non-finite pairs are left out."""
     a, b = (
         unit_rows(centred(side.rows(places), centre)).astype(np.float32)
         for side, centre in zip(pairs, centres, strict=True)
@@ -91,6 +91,6 @@ def _chunks(
 
 
 def _main_directions(rows: Rows, count: int) -> Rows:
-    """Orthonormal columns. They come from the rows' products, which a rotation leaves alone."""
+    """Orthonormal columns, found from the Gram matrix, which a rotation does not change."""
     weights = np.linalg.eigh((rows @ rows.T).astype(np.float64))[1][:, -count:]
     return np.asarray(np.linalg.qr(rows.T @ weights.astype(np.float32))[0], np.float32)

@@ -10,7 +10,7 @@ from embcli.analysis.diff.matching import Pairs
 from embcli.analysis.diff.rotation import Centres, Rotation, fit_rotation
 from embcli.analysis.neighbors import Search
 from embcli.analysis.norms import row_norms
-from embcli.analysis.robust import usual_mean
+from embcli.analysis.robust import mean_without_outliers
 from embcli.analysis.scores import Prepared, Scores, centred, sampled_ids
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
@@ -49,21 +49,21 @@ def share_coordinates(pairs: Pairs, changes: Changes, seed: int) -> bool:
     places, a, b = _sample(pairs, seed)
     if len(places) < 2 or a.size < _FEWEST_VALUES:
         return True
-    # One column of bfloat16 repeats values by luck, but never a tenth of them.
+    # A narrow bfloat16 table may have a few equal rows by chance, but never a tenth of them.
     if (changes.states[places] != State.CHANGED).mean() >= _UNTOUCHED_SHARE:
         return True
-    centres = usual_mean(a), usual_mean(b)
+    centres = mean_without_outliers(a), mean_without_outliers(b)
     if len(places) >= _FEWEST_TO_CENTRE:
         # An offset that all rows have would make any two of them look alike.
         a, b = centred(a, centres[0]), centred(b, centres[1])
     cosine = np.nan_to_num(_cosines(a, b)).mean()
-    # Among a few rows, one that was turned round would sink the mean.
+    # With few rows, one reversed row would pull the mean cosine down, so test distances too.
     barely_moved = row_norms(centred(b, a)) < _LITTLE * row_norms(a)
     if cosine >= _CLOSE or barely_moved.mean() >= 0.5:
         return True
     if cosine < min(_CLEAR, max(_WEAK, 4 / sqrt(a.size))):
         return False
-    # A rotation of a few columns may leave rows half aligned. Then turning back explains the rest.
+    # In a narrow table, a rotation may leave the cosines fairly high. Test whether one fits.
     can_tell = len(places) >= max(_FEWEST_TO_ROTATE, 4 * a.shape[1])
     rotation = fit_rotation(pairs, centres, seed) if can_tell else None
     return rotation is None or 1 - rotation.cosine >= (1 - (rotation.before or 0.0)) / 4
@@ -72,7 +72,7 @@ def share_coordinates(pairs: Pairs, changes: Changes, seed: int) -> bool:
 def likeness_of(pairs: Pairs, seed: int) -> Likeness:
     _, a, b = _sample(pairs, seed)
     cosine = float(_cosines(a, b).mean()) if len(a) and a.shape == b.shape else None
-    centres = usual_mean(a), usual_mean(b)
+    centres = mean_without_outliers(a), mean_without_outliers(b)
     overlap = _overlap(pairs, centres, seed) if len(a) > 2 else None
     return Likeness(cosine, overlap, fit_rotation(pairs, centres, seed))
 

@@ -1,4 +1,4 @@
-"""The files that an adapted model goes by."""
+"""The files of an adapted model: the adapter's own, and its base's settings."""
 
 import re
 from collections.abc import Collection
@@ -40,8 +40,8 @@ class AdapterFolder(Folder):
     def has(self, name: str) -> bool:
         return self._holding(name).has(name)
 
-    def is_at_hand(self, name: str) -> bool:
-        return self._holding(name).is_at_hand(name)
+    def is_available_offline(self, name: str) -> bool:
+        return self._holding(name).is_available_offline(name)
 
     def can_read(self, name: str) -> bool:
         return self._holding(name).can_read(name)

@@ -23,7 +23,7 @@ from embcli.sources.models.roles import has_part, rule_for
 FORMAT = "peft-adapter"
 Maker = Callable[[], StoredTensor]
 
-# Names for tables that the adapter's keys do not name, where the base does not either.
+# Default names for the table and the head, where neither the adapter nor the base names them.
 _TABLE, _HEAD = "embed_tokens.weight", "lm_head.weight"
 _SIDE = "encoder|decoder"
 

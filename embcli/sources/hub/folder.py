@@ -89,7 +89,7 @@ class HubFolder(Folder):
     def is_offline(self) -> bool:
         return hub_cache.is_offline()
 
-    def is_at_hand(self, name: str) -> bool:
+    def is_available_offline(self, name: str) -> bool:
         if self._snapshot.has(name):
             return True
         return self.has(name) and any(map(self._remote(name).holds, ("file", "header")))
@@ -97,7 +97,7 @@ class HubFolder(Folder):
     def can_read(self, name: str) -> bool:
         if not self.has(name):
             return False
-        if hub_cache.is_offline() and not self.is_at_hand(name):
+        if hub_cache.is_offline() and not self.is_available_offline(name):
             warn(f"going on without {name}: it is not cached, and HF_HUB_OFFLINE is set", self.name)
             return False
         return True

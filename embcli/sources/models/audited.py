@@ -237,7 +237,8 @@ class _Gatherer:
             return [TieFault(self._name, None, np.empty(0, np.int64))] if is_missing else []
         if not stated:
             return []
-        # A head that is only guessed from its size is no ground for a warning.
+        # Use only heads that are known by name. One guessed from its size does not justify a
+        # warning.
         tied = [] if self._copies.keys() & heads else self._checkpoint.named("head")
         if re.search(r"(?:^|\.)shared$", module_path(self._name)):
             tied += self._with_role("token")

@@ -67,11 +67,11 @@ def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
         return list(contents.tensors), "the only tensor"
     stated = model_config.vocabulary_sizes(contents.config)
     if named and "model_type" not in contents.config:
-        named += _rivals(checkpoint, named)
+        named += _other_candidates(checkpoint, named)
     sizes = checkpoint.vocabulary_sizes if len(named) > 1 else stated
     if sized := [name for name in named if checkpoint.rows(name) in (None, *sizes)]:
         return sized, "its name, and a row for each token"
-    # A table may have spare rows. One with too few yields to any tensor that has just enough.
+    # A table may have spare rows. If it has too few, prefer a tensor with exactly enough.
     too_short = all((checkpoint.rows(name) or 0) < min(stated, default=0) for name in named)
     if named and not (too_short and _unnamed_candidates(checkpoint)[1] == _BY_SIZE):
         return named, "its name"
@@ -81,8 +81,8 @@ def token_candidates(checkpoint: TensorRoles) -> tuple[list[str], str]:
     return _unnamed_candidates(checkpoint)
 
 
-def _rivals(checkpoint: TensorRoles, named: list[str]) -> list[str]:
-    """In a home-made model, `embedding` has no better claim than `embedding_fr` beside it."""
+def _other_candidates(checkpoint: TensorRoles, named: list[str]) -> list[str]:
+    """Other tensors that could be the token table, as `embedding_fr` is beside `embedding`."""
     heads = set(checkpoint.heads(named))
     outputs = [name for name in checkpoint.named("head") if "emb" in name and name not in heads]
     says_tokens = any(has_part(name, layouts.OF_TOKENS) for name in named)
@@ -146,7 +146,7 @@ def _token_table(source: str, checkpoint: TensorRoles) -> Choice:
 def _refuse_incomplete(
     source: str, checkpoint: TensorRoles, role: Role, name: str | None = None
 ) -> None:
-    """Unless it is asked for by `name`, a flat tensor is no fault beside a sound table."""
+    """Refuse an empty or flat table, if it was asked for by `name` or no sound one exists."""
     if role != "other" and (name or not any(map(checkpoint.rows, checkpoint.named(role)))):
         for error in incomplete_tables(source, checkpoint, role):
             if name in (None, error.tensor):
@@ -163,7 +163,8 @@ def _by_role(source: str, checkpoint: TensorRoles, role: Role) -> Choice:
         return _single(source, checkpoint, candidates, role, option("tensor", role))
     if tables and model_config.ties_head(checkpoint.contents.config):
         note(
-            f"{no_head(checkpoint.contents)}: the configuration ties it to the token table", source
+            f"{no_head_wording(checkpoint.contents)}: the configuration ties it to the token table",
+            source,
         )
         return _single(source, checkpoint, tables, role, "the head is tied to the token table")
     if role == "head" and (why := _WHY_NO_HEAD.get(checkpoint.contents.format)):
@@ -175,8 +176,8 @@ def _by_role(source: str, checkpoint: TensorRoles, role: Role) -> Choice:
     raise _nothing_for(source, checkpoint, role)
 
 
-def no_head(contents: Contents) -> str:
-    """In a format whose heads embcli may miss, finding none does not show that there is none."""
+def no_head_wording(contents: Contents) -> str:
+    """The wording for a missing head: "not found" where the format's reader may miss one."""
     return f"no output head {'is stored' if contents.heads is None else 'was found'}"
 
 

@@ -38,7 +38,7 @@ def declared_in(contents: Contents) -> Declared:
     config = contents.config
     widths = _widths(config, _TABLE_WIDTH_KEYS)
     layers = _widths(config, _LAYER_WIDTH_KEYS)
-    # Some families keep a key of the first kind for something else, so either kind may fit.
+    # Some families use a key of _TABLE_WIDTH_KEYS for something else, so accept either width.
     return Declared(
         config_name(contents),
         frozenset(model_config.vocabulary_sizes(config)),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.wording import byte_size
 from embcli.sources.models import comparing, layouts, model_config
-from embcli.sources.models.choose import no_head, token_candidates
+from embcli.sources.models.choose import no_head_wording, token_candidates
 from embcli.sources.models.layouts import ROLES, Role
 from embcli.sources.models.model import weights_in
 from embcli.sources.models.roles import TensorRoles, has_part
@@ -94,7 +94,7 @@ def _download_size(contents: Contents, *tensors: StoredTensor) -> int:
         if tensor.open_bytes:
             return tensor.open_bytes().is_remote
         folder = contents.folder
-        return folder is not None and not all(map(folder.is_at_hand, weights_in(folder)))
+        return folder is not None and not all(map(folder.is_available_offline, weights_in(folder)))
 
     return sum(tensor.stored_bytes for tensor in tensors if is_remote(tensor))
 
@@ -121,7 +121,7 @@ def _tying(
         if stated and checkpoint.contents.format == "gguf":
             return Tying(True, "a GGUF decoder that stores no head uses its token table")
         by = "" if stated is None else "by the configuration; "
-        return Tying(stated, by + no_head(checkpoint.contents))
+        return Tying(stated, by + no_head_wording(checkpoint.contents))
     stored_heads = [head for head in map(checkpoint.tensor, heads) if head]
     if len(stored_heads) < len(heads):
         return Tying(None, "the head's shard is not here")

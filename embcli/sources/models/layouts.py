@@ -12,7 +12,7 @@ class NameRule(NamedTuple):
     role: Role | None  # None: not a table, whatever a later rule would make of it
     pattern: str
     ranks: tuple[int, ...] = (2,)
-    # A loose rule counts only when no tensor has that role by a firm one.
+    # A loose rule counts only if no other rule gives any tensor that role.
     loose: bool = False
 
 

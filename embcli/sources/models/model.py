@@ -95,7 +95,7 @@ def weights_in(folder: Folder, known: str = "") -> list[str]:
     `known` names a file that exists, though a server with no listing would not reveal it.
     """
     if usual := [name for name in USUAL_WEIGHTS if folder.has(name)]:
-        return [next(filter(folder.is_at_hand, usual), usual[0])]
+        return [next(filter(folder.is_available_offline, usual), usual[0])]
     for suffixes in _OTHER_WEIGHTS:
         names = [name for name in {*folder.names, known} if name.endswith(suffixes)]
         if names := sorted(name for name in names if not re.fullmatch(_NOT_WEIGHTS, name)):

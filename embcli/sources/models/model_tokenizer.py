@@ -80,7 +80,7 @@ class ModelTokenizer:
         return document
 
     def _frame(self, family: Family | None) -> tuple[Sequence[str], Sequence[str]] | None:
-        """None keeps what the tokenizer.json has."""
+        """The special tokens before and after each text. None keeps those of the tokenizer.json."""
         values = self._parts.settings.values
         changed_by = [key for key in family.frame_settings if values.get(key)] if family else []
         if family and family.frame and not changed_by:

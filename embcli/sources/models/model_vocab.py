@@ -34,7 +34,7 @@ def read_model_vocab(
     unnumbered = [*roles.values(), *settings.extras, *stored.matched_whole]
     framing = [text for side in (family and family.frame) or () for text in side if "<" in text]
     ids = _ids_of(vocab, [token.content for token in (*settings.numbered, *unnumbered)] + framing)
-    # A family's default that the vocabulary lacks is no token of this model.
+    # Add only the tokens that the files state, and not a family's defaults.
     stated = [*settings.numbered, *settings.roles(None).values(), *settings.extras]
     new = _number_new_tokens(vocab, stated, ids, folder.name)
     special = {

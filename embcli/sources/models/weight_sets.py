@@ -30,7 +30,7 @@ def stale_weights(
     first, *others = sets
     options = OpenOptions(no_cache=options.no_cache)
     for files in others:
-        if not all(map(folder.is_at_hand, [*first, *files])):
+        if not all(map(folder.is_available_offline, [*first, *files])):
             not_checked.append(f"{files[0]}: comparing it with {first[0]} would mean a download")
             continue
         try:
