@@ -76,7 +76,7 @@ def _verdict(table: Table) -> str:
     elif spare < 0:
         fit = f"{counted(-spare, 'token has', 'tokens have')} no row, from ID {table.rows} on."
     else:
-        fit = "There is one token for each row."
+        fit = "The vocabulary fits the table."
     if table.is_fresh:
         return f"No values are stored: they are fresh, with seed {table.origin.seed}. {fit}"
     return fit

@@ -45,12 +45,17 @@ def _same_changes(shuffled, ordered):
     return is_shuffled and ours["changed"] == _CHANGED_ROWS and tops[0] == tops[1]
 
 
-def _reordered_diff(data):
+def _reordered_diff(data, *options):
     """Within 3 times of the same order."""
     before, after, shuffled = _tables(data)
-    ours = ["diff", before, shuffled, "--format", "json"]
-    peer = [_EMBCLI, "diff", before, after, "--format", "json"]
+    ours = ["diff", before, shuffled, "--format", "json", *options]
+    peer = [_EMBCLI, "diff", before, after, "--format", "json", *options]
     return Race(ours, "in the same order", peer, _same_changes, 0.34, exit_codes=(1,))
 
 
-RACES = {"diff of 10 million tokens in another order": _reordered_diff}
+RACES = {
+    "diff of 10 million tokens in another order, first": lambda data: _reordered_diff(
+        data, "--no-cache"
+    ),
+    "diff of 10 million tokens in another order, again": _reordered_diff,
+}

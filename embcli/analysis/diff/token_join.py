@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
+from embcli.core.threads import ordered_map
 from embcli.storage.packed_tokens import PackedTokens, TokenPacker
 
 _CHUNK = 1 << 18
@@ -28,17 +29,23 @@ def partners_by_token(a: Table, b: Table) -> Ids:
     """
     packed_a, packed_b = _packed(a), _packed(b)
     partners = np.full(a.rows, NO_ROW, np.int64)
-    keys_a, keys_b = _keys(packed_a, a.rows), _keys(packed_b, b.rows)
+    keys_a, keys_b = ordered_map(
+        lambda side: _keys(*side), [(packed_a, a.rows), (packed_b, b.rows)]
+    )
     shared = min(a.rows, b.rows)
     bare = np.flatnonzero(
         _lacks_token(keys_a, a.rows)[:shared] & _lacks_token(keys_b, b.rows)[:shared]
     )
     crowded_a, crowded_b = _pair_by_hash(keys_a, keys_b, partners)
     del keys_a, keys_b
-    ours, theirs = _Texts(packed_a), _Texts(packed_b)
-    for start in range(0, a.rows, _CHUNK):
+    ours, theirs = ordered_map(_Texts, [packed_a, packed_b])
+
+    def only_hashes_agree(start: int) -> Ids:
         ids = np.flatnonzero(partners[start : start + _CHUNK] != NO_ROW) + start
-        partners[ids[~ours.equal(ids, theirs, partners[ids])]] = NO_ROW
+        return ids[~ours.equal(ids, theirs, partners[ids])]
+
+    for ids in ordered_map(only_hashes_agree, range(0, a.rows, _CHUNK)):
+        partners[ids] = NO_ROW
     waiting: dict[bytes, list[int]] = {}
     for row, token in theirs.at(crowded_b[::-1]):
         waiting.setdefault(token, []).append(row)
