@@ -9,7 +9,7 @@ import numpy as np
 
 from embcli.analysis.audit import CODES, Audit, audit
 from embcli.analysis.audit.baseline import against_baseline
-from embcli.analysis.audit.model_facts import Model
+from embcli.analysis.audit.model_facts import AuditedModel
 from embcli.analysis.audit.run import Ignored
 from embcli.api.calls import library_function, pick
 from embcli.api.check_result import CheckFinding, CheckResult
@@ -86,7 +86,9 @@ def check(
     return with_edit_commands(report, source, options, ignored)
 
 
-def _model_of(source: Any, options: Mapping[str, Any], needs_one_table: bool = False) -> Model:
+def _model_of(
+    source: Any, options: Mapping[str, Any], needs_one_table: bool = False
+) -> AuditedModel:
     generation = getattr(source, "generation_config", None)
     tokenizers = (options.get("tokenizer"), options.get("vocab"))
     live = LiveSettings(

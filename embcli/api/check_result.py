@@ -9,7 +9,7 @@ import numpy as np
 
 from embcli.analysis.audit import CODES, Audit, Finding
 from embcli.analysis.audit.findings import SEVERITIES, Groups, Scored, Severity
-from embcli.analysis.audit.overview import Summary, added_token_verdicts, summary_of
+from embcli.analysis.audit.overview import Overview, added_token_verdicts, summary_of
 from embcli.analysis.audit.tally import InputTally
 from embcli.api.results import ReportResult
 from embcli.core.dtypes import Ids
@@ -36,7 +36,7 @@ class ScoredRow(NamedTuple):
     probability: float | None
 
 
-class AddedToken(NamedTuple):
+class AddedTokenVerdict(NamedTuple):
     """Each verdict is "trained", "untrained" or "unknown". `head` is None if there is no head."""
 
     id: int
@@ -97,7 +97,7 @@ class CheckResult(ReportResult):
     rows: int | None
     dim: int | None
     dtype: str | None
-    summary: Summary
+    summary: Overview
     input_ids_checked: int | None
     ignored: list[str]
     findings: list[CheckFinding]
@@ -109,7 +109,7 @@ class CheckResult(ReportResult):
     inherited: int
     tensors: list[CheckedTensor]
     not_checked: list[str]
-    added_tokens: Records[AddedToken]
+    added_tokens: Records[AddedTokenVerdict]
     _table: Table | None = field(repr=False)
     _input_name: str | None = field(repr=False)
 
@@ -160,7 +160,7 @@ def _finding(
     found: Finding,
     audit: Audit,
     tally: InputTally | None,
-    added: Records[AddedToken],
+    added: Records[AddedTokenVerdict],
     most: int | None,
 ) -> CheckFinding:
     subject = audit.subject_of(found)
@@ -208,9 +208,11 @@ def _public(detail: Any, vocab: Vocab, most: int | None) -> Any:
     return detail
 
 
-def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedToken]:
+def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedTokenVerdict]:
     ids, columns = added_token_verdicts(audit)
-    return Records(Grid({"id": ids, "token": TokenColumn.of(vocab, ids), **columns}), AddedToken)
+    return Records(
+        Grid({"id": ids, "token": TokenColumn.of(vocab, ids), **columns}), AddedTokenVerdict
+    )
 
 
 def _checked_tensors(audit: Audit) -> list[CheckedTensor]:

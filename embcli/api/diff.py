@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.diff import Settings, compare
+from embcli.analysis.diff import DiffSettings, compare
 from embcli.analysis.diff.matching import By, Matching, match_rows
 from embcli.analysis.selection import chosen_indexes, matching
 from embcli.api.calls import NonNegative, Size, library_function
@@ -48,7 +48,7 @@ def diff(
     as in `tensor_b="head"`, it applies to that side alone.
     """
     before, after = open_both(a, b, options)
-    settings = Settings(atol, remove_drift, seed_or_default(options.get("seed")))
+    settings = DiffSettings(atol, remove_drift, seed_or_default(options.get("seed")))
     whole, choice = match_rows(before, after, by), RowChoice(rows, match, added)
     chosen = choice.of(before, after, whole) if choice.is_given else whole
     found = compare(before, after, whole, chosen, settings)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.analysis.diff import Diff, Settings
+from embcli.analysis.diff import Diff, DiffSettings
 from embcli.analysis.diff.changes import State, cosines
 from embcli.analysis.diff.drift import DOMINANT_SHARE
 from embcli.analysis.diff.matching import By
@@ -65,7 +65,7 @@ class Sampling(NamedTuple):
     directions: int | None
 
 
-class Examples(NamedTuple):
+class RowExamples(NamedTuple):
     """The first few rows of each kind, which the readable report names whatever `top` is."""
 
     identical: list[int]  # listed only when rows were chosen
@@ -108,7 +108,7 @@ class DiffResult(ReportResult):
     remove_drift: bool
     drift_share: float | None  # the part of a typical row's squared change that all rows share
     _tables: tuple[Table, Table] = field(repr=False)
-    _examples: Examples = field(repr=False)
+    _examples: RowExamples = field(repr=False)
 
     @property
     def drift_dominates(self) -> bool:
@@ -121,7 +121,7 @@ class DiffResult(ReportResult):
 
 
 def result_of(
-    a: Table, b: Table, found: Diff, settings: Settings, top: int, selected: bool
+    a: Table, b: Table, found: Diff, settings: DiffSettings, top: int, selected: bool
 ) -> DiffResult:
     matching, changes = found.matching, found.changes
     moved, padding = matching.moved, _padding_row_change(a, b, found)
@@ -159,7 +159,7 @@ def result_of(
         remove_drift=settings.remove_drift,
         drift_share=found.drift.share if found.drift else None,
         _tables=(a, b),
-        _examples=Examples(
+        _examples=RowExamples(
             _first_identical(found) if selected else [],
             matching.added[:_EXAMPLES].tolist(),
             matching.removed[:_EXAMPLES].tolist(),

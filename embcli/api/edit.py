@@ -17,10 +17,10 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.wording import listed
-from embcli.editing.destination import Destination
+from embcli.editing.destination import EditDestination
 from embcli.editing.model import EditableModel, open_model
 from embcli.editing.outputs import new_model
-from embcli.editing.plan import ROW_FINDINGS, Request, Trim
+from embcli.editing.plan import ROW_FINDINGS, EditRequest, Trim
 from embcli.editing.planning import make_plan
 
 __all__ = ["EditResult", "edit"]
@@ -81,13 +81,13 @@ def edit(
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
 
     model = open_model(source_of(source, {"no_cache": no_cache}))
-    destination = None if output is None else Destination(Path(output), force, model)
+    destination = None if output is None else EditDestination(Path(output), force, model)
     if destination:
         destination.check([*corpora, *lists])
     reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
     tokens = [*as_list(add), *(token for name in lists for token in tokens_in_file(name, reading))]
     findings = _findings(model) if fix or codes else []
-    request = Request(
+    request = EditRequest(
         tokens,
         as_list(add_special),
         as_pairs(like, "like", {*tokens, *as_list(add_special), *as_list(reinit)}.__contains__),

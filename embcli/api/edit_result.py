@@ -8,7 +8,7 @@ from embcli.analysis.audit import Finding
 from embcli.api.results import ReportResult
 from embcli.core.escapes import visible
 from embcli.core.messages import Message, option
-from embcli.editing.destination import Destination
+from embcli.editing.destination import EditDestination
 from embcli.editing.model import EditableModel
 from embcli.editing.outputs import NewModel
 from embcli.editing.plan import ROW_FINDINGS, Plan
@@ -45,7 +45,7 @@ class FileChange(NamedTuple):
     bytes: int | None
 
 
-class Outcome(NamedTuple):
+class EditOutcome(NamedTuple):
     code: str  # of the finding
     message: str
 
@@ -65,8 +65,8 @@ class EditResult(ReportResult):
     changes: list[RowChange] = field(repr=False)
     tensors: list[TensorChange]
     files: list[FileChange]
-    mended: list[Outcome]
-    left: list[Outcome]  # by `fix`, each with the reason
+    mended: list[EditOutcome]
+    left: list[EditOutcome]  # by `fix`, each with the reason
 
     def render(self, view: View) -> Report:
         from embcli.reports import edit_report
@@ -78,7 +78,7 @@ def describe(
     model: EditableModel,
     plan: Plan,
     new: NewModel,
-    destination: Destination | None,
+    destination: EditDestination | None,
     dry_run: bool,
     findings: Sequence[Finding],
 ) -> EditResult:
@@ -107,7 +107,7 @@ def describe(
             *(FileChange(name_of(file), file.action, file.size) for file in new.files),
             *(FileChange(name, "left out", None) for name in new.left_out),
         ],
-        [Outcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
+        [EditOutcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
         list(_left(plan, findings)),
     )
 
@@ -126,8 +126,8 @@ def _row_changes(model: EditableModel, plan: Plan) -> Iterator[RowChange]:
         yield RowChange(token_id, token, start.reason, pieces)
 
 
-def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[Outcome]:
-    yield from (Outcome(r.code, Message(r.text)) for r in plan.repairs if not r.is_mended)
+def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[EditOutcome]:
+    yield from (EditOutcome(r.code, Message(r.text)) for r in plan.repairs if not r.is_mended)
     handled = {(repair.code, repair.tensor) for repair in plan.repairs}
     padding = [each.value for each in plan.setting_changes if each.path[-1] == "pad_token_id"]
     for finding in findings:
@@ -147,4 +147,4 @@ def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[Outcome]:
             if finding.code in ROW_FINDINGS and finding.tensor
             else ""
         )
-        yield Outcome(finding.code, Message(f"{where}{finding.message}; {why}"))
+        yield EditOutcome(finding.code, Message(f"{where}{finding.message}; {why}"))

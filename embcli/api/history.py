@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from embcli.analysis.diff import Diff, Settings, compare
+from embcli.analysis.diff import Diff, DiffSettings, compare
 from embcli.analysis.diff.changes import State
 from embcli.analysis.diff.following import Followed
 from embcli.analysis.diff.matching import By, match_rows
 from embcli.api.calls import NonNegative, Size, library_function
 from embcli.api.diff import RowChoice
 from embcli.api.diff_result import ChangedRow, result_of, with_tokens
-from embcli.api.history_result import FollowedRow, HistoryResult, Step
+from embcli.api.history_result import FollowedRow, HistoryResult, HistoryStep
 from embcli.api.opening import SourceLike
 from embcli.api.selecting import RangesLike
 from embcli.api.two_sources import Side, reject_unused_options
@@ -76,7 +76,7 @@ def history(
             "Name a folder that holds checkpoint-50, checkpoint-100 and so on, or list them.",
         )
     path = None if plot is None else _plot_path(plot, force)
-    settings = Settings(atol, remove_drift, seed_or_default(options.get("seed")))
+    settings = DiffSettings(atol, remove_drift, seed_or_default(options.get("seed")))
     result = _follow(run, by, settings, top, RowChoice(rows, match, added), options)
     if path is None:
         return result
@@ -102,14 +102,14 @@ def _plot_path(plot: str | os.PathLike[str], force: bool) -> Path:
 def _follow(
     run: list[Checkpoint],
     by: By | None,
-    settings: Settings,
+    settings: DiffSettings,
     top: int,
     choice: RowChoice,
     options: Any,
 ) -> HistoryResult:
     """Goes from the last checkpoint to the first, with two open at a time."""
     sides = [Side(checkpoint.source, options) for checkpoint in run]
-    b, steps = sides[-1].open(), list[Step]()
+    b, steps = sides[-1].open(), list[HistoryStep]()
     summary = f"{b.rows:,} x {b.dim:,} {b.dtype}"
     summary += f", {b.origin.tensor}" if len(b.contents.tensors) > 1 else ""
     followed, tokens = Followed(np.empty(0, np.int64)), TokenColumn([])
@@ -171,14 +171,14 @@ def _step(
     a: Table,
     b: Table,
     found: Diff,
-    settings: Settings,
+    settings: DiffSettings,
     top: int,
-) -> Step:
+) -> HistoryStep:
     result, changes = result_of(a, b, found, settings, top, selected=False), found.changes
     distances = changes.distances[changes.states == State.CHANGED] if changes else np.empty(0)
     columns = result.top.grid.columns
     top_rows = {**columns, "token": _detached(columns["token"])}
-    return Step(
+    return HistoryStep(
         a=names[0],
         b=names[1],
         step=number,

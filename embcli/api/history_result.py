@@ -11,7 +11,7 @@ from embcli.output.report import Report, View
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class HistoryStep:
     """From checkpoint `a` to the next, `b`. The counts and `top` are those of `diff`."""
 
     a: str
@@ -50,7 +50,7 @@ class FollowedRow(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class HistoryResult(ReportResult):
     checkpoints: list[str]
-    steps: list[Step]
+    steps: list[HistoryStep]
     rows: Records[FollowedRow]  # empty unless rows were chosen
     remove_drift: bool
     plot: str | None

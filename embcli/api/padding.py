@@ -104,9 +104,11 @@ def padding(
         step, sizes = (optimizer, lr, weight_decay), (_LSTM_HIDDEN, seed)
         return Program(str(demonstrations.padding(start, ids, mask, step, sizes, parts)))
     with running_torch():
-        from embcli.nn.padding import Step, demonstrate
+        from embcli.nn.padding import SgdStep, demonstrate
 
-        demo = demonstrate(table, ids, mask, table.padding_idx, Step(optimizer, lr, weight_decay))
+        demo = demonstrate(
+            table, ids, mask, table.padding_idx, SgdStep(optimizer, lr, weight_decay)
+        )
         effect = _lstm_effect(table, batch, side, length, seed) if lstm else None
     with np.errstate(invalid="ignore", over="ignore"):
         return replace(

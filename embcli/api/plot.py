@@ -12,7 +12,7 @@ from embcli.api.items.subjects import for_centring, read_all_subjects
 from embcli.api.items.written import ItemOptions
 from embcli.api.opening import SourceLike, table_of
 from embcli.api.plot_colours import check_column
-from embcli.api.plot_kinds import KINDS, Kind, Point, Request
+from embcli.api.plot_kinds import KINDS, Kind, PlotRequest, Point
 from embcli.api.results import ReportResult
 from embcli.api.selecting import RangesLike, select_rows
 from embcli.core.dtypes import Ids
@@ -105,7 +105,7 @@ def plot(
         check_column(table, color_by)
     if path:
         check_output(path, force)
-    request = Request(
+    request = PlotRequest(
         table,
         read_all_subjects(for_centring(table, center), given) if has_items else None,
         select_rows(table, rows, match),

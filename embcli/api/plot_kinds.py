@@ -38,7 +38,7 @@ _MARKED = ("undertrained", "norm-outliers", "zero-rows", "duplicate-rows")
 
 
 @dataclass(frozen=True)
-class Request:
+class PlotRequest:
     table: Table
     items: Subjects | None
     rows: Ids  # what is drawn if there are no items
@@ -80,7 +80,7 @@ class Drawing(NamedTuple):
     data: Mapping[str, Any] = {}  # the result's fields for this kind of picture
 
 
-def pca(request: Request) -> Drawing:
+def pca(request: PlotRequest) -> Drawing:
     table = request.table
     subjects = request.at_most(_MOST_PROJECTED, partial(sampled_ids, seed=request.seed))
     finite = np.isfinite(subjects.vectors).all(axis=1)
@@ -136,7 +136,7 @@ def _crowd(points: Scores, labels: list[str]) -> list[Series]:
     return [Series(points, (), "crowd"), Series(points[few], [labels[at] for at in few.tolist()])]
 
 
-def _with_neighbours(request: Request, items: Subjects) -> tuple[Subjects, list[list[int]]]:
+def _with_neighbours(request: PlotRequest, items: Subjects) -> tuple[Subjects, list[list[int]]]:
     """The items, then their neighbours. Also each item's group, as indexes with the item first."""
     if len(items) * min(request.neighbors, request.table.rows) > _MOST_PROJECTED:
         raise EmbcliError(
@@ -161,7 +161,7 @@ def _with_neighbours(request: Request, items: Subjects) -> tuple[Subjects, list[
     return Subjects.joined(request.table, [items, neighbours]), groups
 
 
-def heatmap(request: Request) -> Drawing:
+def heatmap(request: PlotRequest) -> Drawing:
     table, subjects = request.table, request.at_most(_MOST_CELLS_A_SIDE, evenly_spaced)
     columns = evenly_spaced(table.dim, _MOST_CELLS_A_SIDE)
     title = f"Values of {_extent(request, len(subjects))}"
@@ -173,7 +173,7 @@ def heatmap(request: Request) -> Drawing:
     return Drawing(picture, len(subjects), request.total, {"columns": len(columns)})
 
 
-def similarity(request: Request) -> Drawing:
+def similarity(request: PlotRequest) -> Drawing:
     subjects = request.at_most(_MOST_CELLS_A_SIDE, evenly_spaced)
     cosines, ticks = (
         cosine_matrix(centred(subjects.vectors, request.center)),
@@ -184,7 +184,7 @@ def similarity(request: Request) -> Drawing:
     return Drawing(picture, len(subjects), request.total)
 
 
-def norms(request: Request) -> Drawing:
+def norms(request: PlotRequest) -> Drawing:
     table = request.table
     result = audit(table)
     unit = Unit.for_values_near(result.survey.median_norm)
@@ -233,16 +233,16 @@ def _sample_with_extremes(rows: Ids, lengths: Scores, seed: int) -> Ids:
     return np.asarray(rows[np.unique(np.concatenate(chosen))])
 
 
-def _extent(request: Request, shown: int) -> str:
+def _extent(request: PlotRequest, shown: int) -> str:
     whole = counted(request.total, "row" if request.items is None else "item")
     return whole if shown == request.total else f"{shown:,} of {whole}"
 
 
-def _subtitle(request: Request) -> str:
+def _subtitle(request: PlotRequest) -> str:
     return ("" if request.center is None else "centred; ") + table_summary(request.table)
 
 
-def _ticks(request: Request, subjects: Subjects) -> Ticks:
+def _ticks(request: PlotRequest, subjects: Subjects) -> Ticks:
     if request.items is not None:
         places = np.arange(len(subjects)) * -(-request.total // len(subjects))
         return Ticks("item", places, subjects.labels(request.table))

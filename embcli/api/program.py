@@ -5,7 +5,7 @@ from typing import Any, Literal, ParamSpec, Protocol, TypeVar, cast, overload
 
 from embcli.api.results import ReportResult
 from embcli.core.frozen import frozen
-from embcli.output.report import Grid, Listing, Report, View
+from embcli.output.report import CodeBlock, Grid, Report, View
 
 Parameters = ParamSpec("Parameters")
 Answer_co = TypeVar("Answer_co", covariant=True)
@@ -18,7 +18,7 @@ class Program(ReportResult):
     code: str
 
     def render(self, view: View) -> Report:
-        return Report([Listing(self.code)], "", Grid({"code": [self.code]}))
+        return Report([CodeBlock(self.code)], "", Grid({"code": [self.code]}))
 
 
 class _OffersCode(Protocol[Parameters, Answer_co]):

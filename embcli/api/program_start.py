@@ -11,7 +11,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.limits import Limit
 from embcli.core.messages import option
 from embcli.core.table import Table
-from embcli.reports.programs.start import Drawn, InFile, Inlined, Start, Weights
+from embcli.reports.programs.start import Drawn, InFile, Inlined, ProgramStart, Weights
 
 _INLINED_VALUES = Limit("the numbers written into a program", 1 << 20, "values")
 # A table of at most this many values is written out whole.
@@ -19,7 +19,7 @@ _SMALL_TABLE = 256
 _TORCH_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
-def program_start(source: object, table: Table, batch: Batch) -> tuple[Start, Ids]:
+def program_start(source: object, table: Table, batch: Batch) -> tuple[ProgramStart, Ids]:
     """How the program starts, and the ID that it uses for each item of the batch."""
     ids, has_no_row = batch.ids.copy(), batch.ids == NO_ROW
     extra = np.empty((0, table.dim), dtypes.value_type(table.dtype))
@@ -33,7 +33,7 @@ def program_start(source: object, table: Table, batch: Batch) -> tuple[Start, Id
         if isinstance(source, Table) and not source.opened_with
         else _reproducible_weights(table)
     )
-    return Start(table, weights or _inlined(table, batch.ids[~has_no_row]), extra), ids
+    return ProgramStart(table, weights or _inlined(table, batch.ids[~has_no_row]), extra), ids
 
 
 def _reproducible_weights(table: Table) -> Weights | None:

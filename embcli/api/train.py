@@ -128,9 +128,9 @@ def train(
 
     where = start_torch(device)
     from embcli.nn.build import seeded_after
-    from embcli.nn.tagger.training import Settings, Training
+    from embcli.nn.tagger.training import Training, TrainingSettings
 
-    settings = Settings(shape, freeze, epochs, batch_size, lr, weight_decay)
+    settings = TrainingSettings(shape, freeze, epochs, batch_size, lr, weight_decay)
     with seeded_after(table, seed):
         outcome = Training(table, examples, settings, where).run(sides)
     trained, padding = replace(table, matrix=outcome.matrix), table.padding_idx
@@ -196,7 +196,7 @@ def _check_path(path: Path, force: bool, any_suffix: bool) -> None:
             trial.discard()
 
 
-def _check_fit(table: Table, examples: tagging.Examples, data: str, lowercase: bool) -> None:
+def _check_fit(table: Table, examples: tagging.TaggedExamples, data: str, lowercase: bool) -> None:
     share = examples.unknown_words / (examples.targets != tagging.NO_TAG).sum()
     hint = "Check that the token comes before the tag"
     hint += "" if lowercase else f", or try {option('lowercase', True)}"
@@ -208,7 +208,7 @@ def _check_fit(table: Table, examples: tagging.Examples, data: str, lowercase: b
         warn("every word has the same tag, so there is nothing to learn", data)
 
 
-def _check_size(shape: TaggerShape, examples: tagging.Examples, batch_size: int) -> None:
+def _check_size(shape: TaggerShape, examples: tagging.TaggedExamples, batch_size: int) -> None:
     batch = examples.batch
     weights = shape.weight_count + len(set(batch.ids.tolist())) * shape.dim
     limits.LAYER_VALUES.check(

@@ -20,7 +20,7 @@ from embcli.core.table import Table
 from embcli.core.urls import shown_name
 from embcli.editing.model import open_model
 from embcli.editing.new_tokens import spaces_join_words
-from embcli.editing.plan import Request, Trim
+from embcli.editing.plan import EditRequest, Trim
 from embcli.editing.planning import make_plan
 from embcli.editing.vocabulary import Vocabulary
 from embcli.output.records import Records
@@ -164,7 +164,7 @@ def _trim(table: Table, counts: CorpusCounts, min_count: int) -> TrimSaving | No
         return None
     try:
         model = open_model(table.source)
-        rows = make_plan(model, Request(trim=Trim(counts.by_id, min_count))).rows
+        rows = make_plan(model, EditRequest(trim=Trim(counts.by_id, min_count))).rows
     except EmbcliError:
         return None
     row_bytes = sum(

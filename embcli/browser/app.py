@@ -13,7 +13,7 @@ from textual.message import Message
 from embcli.api.browsing import NEIGHBORS_SHOWN, CheckedRows, Explorer
 from embcli.browser import drawing, shell
 from embcli.browser.listings import Invocation, Listing
-from embcli.browser.menus import Entry, Menu, keys_menu
+from embcli.browser.menus import Menu, MenuEntry, keys_menu
 from embcli.browser.panes import ListPane, Pane
 from embcli.browser.session import Session
 from embcli.core.escapes import visible
@@ -235,7 +235,7 @@ class Browser(App[None]):
                 self.session.say("This source has only one table.")
                 return
             names, current = list(tables), self.session.explorer.table.origin.tensor
-            entries = [Entry(f"{role:<9}{name}") for name, role in tables.items()]
+            entries = [MenuEntry(f"{role:<9}{name}") for name, role in tables.items()]
             menu = Menu("Tables", entries, names.index(current) if current in names else 0)
             self._ask(menu, lambda place: self.session.switch_to(names[place]))
 
@@ -254,13 +254,13 @@ class Browser(App[None]):
                     self.session.show_finding(findings[place])
 
             entries = [
-                Entry(
+                MenuEntry(
                     f"{each.severity:<8}{each.code}  {each.tensor or ''}",
                     f"{as_flags(each.message)}. {as_flags(each.advice)}",
                 )
                 for each in findings
             ]
-            entries += [Entry("not checked", as_flags(why)) for why in checked.not_checked]
+            entries += [MenuEntry("not checked", as_flags(why)) for why in checked.not_checked]
             if entries:
                 place = min(self._finding_place, len(entries) - 1)
                 self._ask(Menu(f"Findings in {subject}", entries, place), choose)

@@ -31,7 +31,7 @@ KEYS = {
 }
 
 
-class Entry(NamedTuple):
+class MenuEntry(NamedTuple):
     line: str
     details: str = ""  # shown under the list while the entry is selected
 
@@ -54,7 +54,7 @@ class Menu(ModalScreen[int | None]):
     ]
     _DETAIL_LINES = 7
 
-    def __init__(self, title: str, entries: Sequence[Entry], place: int | None = 0) -> None:
+    def __init__(self, title: str, entries: Sequence[MenuEntry], place: int | None = 0) -> None:
         """With no `place` there is nothing to choose, and the entries are only read."""
         super().__init__()
         self._heading, self._entries = title, entries
@@ -85,4 +85,4 @@ class Menu(ModalScreen[int | None]):
 
 
 def keys_menu() -> Menu:
-    return Menu("Keys", [Entry(f"{key:<13}{what}") for key, what in KEYS.items()], place=None)
+    return Menu("Keys", [MenuEntry(f"{key:<13}{what}") for key, what in KEYS.items()], place=None)

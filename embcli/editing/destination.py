@@ -11,7 +11,7 @@ from embcli.core.notices import Advance, note, progress
 from embcli.core.wording import listed
 from embcli.editing import model_files
 from embcli.editing.model import EditableModel
-from embcli.editing.output_file import OutputFile
+from embcli.editing.output_file import PlannedFile
 from embcli.sources.folders import LocalFolder
 from embcli.storage.output_folder import writing_folder
 from embcli.storage.outputs import check_output, no_folder_error, writing
@@ -19,7 +19,7 @@ from embcli.storage.outputs import check_output, no_folder_error, writing
 _ANOTHER_NAME = f"Choose another name for {option('output')}."
 
 
-class Destination:
+class EditDestination:
     """A folder, or one file for a saved table whose new name ends in .safetensors."""
 
     def __init__(self, path: Path, force: bool, model: EditableModel) -> None:
@@ -27,7 +27,7 @@ class Destination:
         self.is_file = path.suffix == ".safetensors" and model.folder is None
         self._real = Path(os.path.realpath(path))
 
-    def name_of(self, file: OutputFile) -> str:
+    def name_of(self, file: PlannedFile) -> str:
         if not self.is_file:
             return file.name
         return self._map_path.name if file.name == model_files.ID_MAP else self.path.name
@@ -65,7 +65,7 @@ class Destination:
         elif any(self._real.iterdir()):
             self._check_replaceable()
 
-    def without_clashes(self, files: Sequence[OutputFile]) -> list[OutputFile]:
+    def without_clashes(self, files: Sequence[PlannedFile]) -> list[PlannedFile]:
         """Where the user has a file of the same name, such as a README, that one stays."""
         users, source = self._users_entries(), self._model.folder
         clashes = [file for file in files if file.name.partition("/")[0] in users]
@@ -82,7 +82,7 @@ class Destination:
             note(f"keeping what is there, and not the source's {listed(names)}", str(self.path))
         return [file for file in files if file.name not in names]
 
-    def write(self, files: Sequence[OutputFile]) -> None:
+    def write(self, files: Sequence[PlannedFile]) -> None:
         with progress("writing", sum(file.size for file in files), "B") as advance:
             if self.is_file:
                 self._write_table(files, advance)
@@ -91,7 +91,7 @@ class Destination:
                 for file in files:
                     folder.write(file.name, _counted(file.chunks, advance))
 
-    def _write_table(self, files: Sequence[OutputFile], advance: Advance) -> None:
+    def _write_table(self, files: Sequence[PlannedFile], advance: Advance) -> None:
         replaces = self.path.is_file()
         with writing(self._force) as outputs:
             for file in files:

@@ -13,7 +13,7 @@ from embcli.core import dtypes
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.editing.settings import Settings
+from embcli.editing.settings import ModelSettings
 from embcli.editing.token_tensors import TokenTensors, find_token_tensors, refuse_unknown_tensors
 from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.safetensors import safetensors_file, saved
@@ -62,8 +62,8 @@ class EditableModel:
         return max(len(self.vocabulary.vocab), *(each.rows for each in self.token_tensors.each))
 
     @cached_property
-    def settings(self) -> Settings:
-        return Settings(self.folder, self.token_tensors.sizes)
+    def settings(self) -> ModelSettings:
+        return ModelSettings(self.folder, self.token_tensors.sizes)
 
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:

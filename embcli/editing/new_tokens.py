@@ -18,7 +18,7 @@ from embcli.core.notices import warn
 from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import listed
 from embcli.editing.narrow_tokenizer import NarrowTokenizer
-from embcli.editing.plan import Entry
+from embcli.editing.plan import TokenEntry
 from embcli.editing.tokenizer_parts import library_ids
 from embcli.editing.vocabulary import Vocabulary
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
@@ -55,10 +55,10 @@ def readable_form(text: str, old: Vocabulary) -> str:
     return old.vocab.readable(text) if mark and text.startswith(mark) else text
 
 
-def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False) -> Entry:
+def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False) -> TokenEntry:
     """`as_added` is for a token that is an added token already, and must stay one."""
     if not old.document:
-        return Entry(text, AddedToken(text) if special else None)
+        return TokenEntry(text, AddedToken(text) if special else None)
     if not special:
         if not spaces_join_words(old) or old.prepends_space:
             text = text.removeprefix(" ") if text.strip() else text
@@ -78,7 +78,7 @@ def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False)
         normalized=not special and (is_word(text) or not prepends) and not _gains_spaces(text, old),
         special=special,
     )
-    return Entry(text, added)
+    return TokenEntry(text, added)
 
 
 def _gains_spaces(text: str, old: Vocabulary) -> bool:
@@ -87,10 +87,10 @@ def _gains_spaces(text: str, old: Vocabulary) -> bool:
     return normalised.count(" ") > text.count(" ") or (text.isspace() and normalised != text)
 
 
-def renamed_entry(old_id: int, text: str, old: Vocabulary) -> Entry:
+def renamed_entry(old_id: int, text: str, old: Vocabulary) -> TokenEntry:
     token = str(old.tokens[old_id])
     if not old.document:
-        return Entry(text)
+        return TokenEntry(text)
     if old_id not in old.added and not RESERVED_NAME.fullmatch(token):
         raise EmbcliError(
             f"{quoted(token)} is an ordinary token, and other text depends on its spelling",
@@ -116,23 +116,23 @@ def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
     return old.ids.get(entry_for(text, special, old).content)
 
 
-def _as_piece(text: str, old: Vocabulary) -> Entry | None:
+def _as_piece(text: str, old: Vocabulary) -> TokenEntry | None:
     assert old.document
     prefix = old.continuing_prefix
     if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
-        return Entry(text)
+        return TokenEntry(text)
     words = old.narrow.words_of(text) if old.kind == "Unigram" and is_word(text) else []
     if len(words) != 1:
         return None
     pieces = old.document["model"]["vocab"]
     if not _is_spaced_word(text):
-        return Entry(words[0].removeprefix("▁"))
+        return TokenEntry(words[0].removeprefix("▁"))
     total = sum(pieces[each][1] for each in old.split(text) if each < len(pieces))
     # The lowest score sets the penalty for an unknown character, so it must not change.
-    return Entry(words[0], None, max(total + _SCORE_MARGIN * len(text), old.lowest_score))
+    return TokenEntry(words[0], None, max(total + _SCORE_MARGIN * len(text), old.lowest_score))
 
 
-def warn_of_bare_words(entries: Mapping[int, Entry], old: Vocabulary) -> None:
+def warn_of_bare_words(entries: Mapping[int, TokenEntry], old: Vocabulary) -> None:
     bare = [entry.content for entry in entries.values() if entry.added and entry.added.single_word]
     if bare and spaces_join_words(old):
         warn(
@@ -152,7 +152,7 @@ def _trial_sentence(text: str) -> str:
     return f"a {word} a {word}, a"
 
 
-def try_out(document: Document, entries: Mapping[int, Entry], old: Vocabulary) -> None:
+def try_out(document: Document, entries: Mapping[int, TokenEntry], old: Vocabulary) -> None:
     """Run the new tokenizer. Refuse if a token does not get the ID that the plan gave it."""
     real_ids = library_ids(document)
     for each in document["added_tokens"]:

@@ -11,23 +11,23 @@ Action = Literal["changed", "new", "copied"]
 CHUNK_BYTES = 1 << 20
 
 
-class OutputFile(NamedTuple):
+class PlannedFile(NamedTuple):
     name: str
     action: Action
     size: int
     chunks: Iterable[Any]  # buffers, each valid until the next is taken
 
     @classmethod
-    def of_bytes(cls, name: str, data: bytes, action: Action = "changed") -> "OutputFile":
+    def of_bytes(cls, name: str, data: bytes, action: Action = "changed") -> "PlannedFile":
         return cls(name, action, len(data), [data])
 
     @classmethod
-    def of_json(cls, name: str, value: Any, action: Action = "changed") -> "OutputFile":
+    def of_json(cls, name: str, value: Any, action: Action = "changed") -> "PlannedFile":
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
         return cls.of_bytes(name, text.encode(errors="backslashreplace"), action)
 
     @classmethod
-    def copy_of(cls, name: str, file: Blob) -> "OutputFile":
+    def copy_of(cls, name: str, file: Blob) -> "PlannedFile":
         return cls(name, "copied", file.size, chunks_of(file))
 
 

@@ -6,7 +6,7 @@ from embcli.editing import model_files
 from embcli.editing.chat_templates import check_renames, rename_in_template
 from embcli.editing.model import EditableModel
 from embcli.editing.new_tokens import try_out
-from embcli.editing.output_file import OutputFile
+from embcli.editing.output_file import PlannedFile
 from embcli.editing.plan import Plan, Trim
 from embcli.editing.saved_table import table_file
 from embcli.editing.tokenizer_document import check_splits_alike, edited_document
@@ -16,7 +16,7 @@ from embcli.formats.tokenizer.tokenizer_assembly import Document
 
 
 class NewModel(NamedTuple):
-    files: list[OutputFile]
+    files: list[PlannedFile]
     left_out: list[str]  # the source's files that would not match the new model
     old_size: int  # of the files that these replace
 
@@ -41,10 +41,12 @@ def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
         dropped = tokenizer.dropped
     for name, values in settings.items():
         if values != model.settings.files.get(name):
-            files.append(OutputFile.of_json(name, values, "changed" if folder.has(name) else "new"))
+            files.append(
+                PlannedFile.of_json(name, values, "changed" if folder.has(name) else "new")
+            )
     for name, template in model.settings.template_files.items():
         if (renamed := rename_in_template(template, plan.renames)) != template:
-            files.append(OutputFile.of_bytes(name, renamed.encode(errors="surrogateescape")))
+            files.append(PlannedFile.of_bytes(name, renamed.encode(errors="surrogateescape")))
     settled = {*dropped, *(file.name for file in files)}
     # Offline, the hub's cache holds only what transformers needed, which is not the README.
     others = {
@@ -52,7 +54,7 @@ def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
         for name in model_files.names_to_copy(folder)
         if not model_files.is_documentation(name) or folder.can_read(name)
     }
-    files += [OutputFile.copy_of(n, file) for n, file in others.items() if n not in settled]
+    files += [PlannedFile.copy_of(n, file) for n, file in others.items() if n not in settled]
     read = [*model.weights, *filter(None, [model.index])]
     old_size = sum(file.size for file in (*others.values(), *map(folder.open, read)))
     left_out = [*dropped, *(n for n in model_files.names_left_behind(folder) if n not in read)]
@@ -70,8 +72,8 @@ def _new_tokenizer(model: EditableModel, plan: Plan, trim: Trim | None) -> Docum
     return document
 
 
-def _id_map(plan: Plan) -> list[OutputFile]:
+def _id_map(plan: Plan) -> list[PlannedFile]:
     if plan.kept is None:
         return []
     new_ids = {str(old_id): new_id for new_id, old_id in enumerate(plan.kept.tolist())}
-    return [OutputFile.of_json(model_files.ID_MAP, new_ids, "new")]
+    return [PlannedFile.of_json(model_files.ID_MAP, new_ids, "new")]

@@ -28,7 +28,7 @@ class Trim(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class EditRequest:
     add: Sequence[str] = ()
     add_special: Sequence[str] = ()
     like: Mapping[str, str] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class Request:
     trim: Trim | None = None
 
 
-class Entry(NamedTuple):
+class TokenEntry(NamedTuple):
     """How the tokenizer comes to know a token."""
 
     content: str  # its stored form
@@ -51,7 +51,7 @@ class Entry(NamedTuple):
     score: float = 0.0  # of a Unigram piece
 
 
-class Start(NamedTuple):
+class RowStart(NamedTuple):
     """A row's new value comes from the rows of these old IDs. With none, from the mean row."""
 
     reason: Reason
@@ -84,8 +84,8 @@ class Plan:
     tokens: list[str | None]  # of the new model, by ID
     kept: Ids | None  # after a trim, the old ID of each row that remains
     renames: Mapping[str, str]
-    entries: Mapping[int, Entry]  # of new tokens, and of those renamed or made special
-    starts: Mapping[str, Mapping[int, Start]]  # by tensor, then by ID
+    entries: Mapping[int, TokenEntry]  # of new tokens, and of those renamed or made special
+    starts: Mapping[str, Mapping[int, RowStart]]  # by tensor, then by ID
     repairs: Sequence[Repair] = ()
     setting_changes: Sequence[SettingChange] = ()
     sets_sizes: bool = False  # the settings' vocabulary sizes all become `rows`

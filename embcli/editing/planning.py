@@ -18,7 +18,7 @@ from embcli.core.wording import counted, listed
 from embcli.editing import new_tokens
 from embcli.editing.chat_templates import template_texts
 from embcli.editing.model import EditableModel
-from embcli.editing.plan import Entry, Plan, Reason, Request, Start, Trim
+from embcli.editing.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.editing.repairs import Repairs
 from embcli.editing.tokenizer_document import framing_ids
 from embcli.editing.trimming import needed_ids
@@ -28,13 +28,13 @@ from embcli.sources.models import model_config
 _EARLY_IDS = 256
 
 
-def make_plan(model: EditableModel, request: Request) -> Plan:
+def make_plan(model: EditableModel, request: EditRequest) -> Plan:
     with model.explaining_damage():
         return _Planner(model, request).plan()
 
 
 class _Planner:
-    def __init__(self, model: EditableModel, request: Request) -> None:
+    def __init__(self, model: EditableModel, request: EditRequest) -> None:
         self._model, self._request, self._old = model, request, model.vocabulary
         self._tensors = model.token_tensors.each
         self._old_rows = model.token_tensors.rows
@@ -42,7 +42,7 @@ class _Planner:
         self._like = {new_tokens.readable_form(t, self._old): x for t, x in request.like.items()}
         self._used_like: set[str] = set()
         # By old ID: the tokenizer's changes, and for each tensor the rows that start again.
-        self._entries: dict[int, Entry] = {}
+        self._entries: dict[int, TokenEntry] = {}
         self._restarts: dict[str, dict[int, Reason]] = {each.name: {} for each in self._tensors}
         self._unsound: set[int] = set()
         self._also_keep: set[int] = set()  # asked to be added, and there already
@@ -69,7 +69,7 @@ class _Planner:
         entries = {place.get(old_id, old_id): entry for old_id, entry in self._entries.items()}
         starts = {
             name: {
-                place.get(old_id, old_id): Start(reason, self._pieces_of_row(old_id))
+                place.get(old_id, old_id): RowStart(reason, self._pieces_of_row(old_id))
                 for old_id, reason in restarts.items()
                 if kept is None or old_id in place
             }
@@ -77,7 +77,7 @@ class _Planner:
         }
         for token_id, (text, entry) in zip(self._free_ids(tokens, place), added, strict=False):
             entries[token_id] = entry
-            start = Start("added", self._pieces_of_text(text))
+            start = RowStart("added", self._pieces_of_text(text))
             for each in starts.values():
                 each[token_id] = start
         tokens += [None] * (max(entries, default=-1) + 1 - len(tokens))
@@ -86,7 +86,7 @@ class _Planner:
 
         rows = self._rounded(max(len(old_ids), len(tokens) if added else 0))
         for each in starts.values():
-            each.update({i: Start("spare") for i in range(len(old_ids), rows) if i not in each})
+            each.update({i: RowStart("spare") for i in range(len(old_ids), rows) if i not in each})
         self._check_plan(entries, any(starts.values()) or kept is not None)
         return Plan(
             self._old_rows,
@@ -115,7 +115,7 @@ class _Planner:
                 f"Add {option('fix', True)} to give it the missing rows.",
             )
 
-    def _check_plan(self, entries: dict[int, Entry], changes_rows: bool) -> None:
+    def _check_plan(self, entries: dict[int, TokenEntry], changes_rows: bool) -> None:
         model = self._model
         if unused := [token for token in self._like if token not in self._used_like]:
             raise EmbcliError(
@@ -189,7 +189,7 @@ class _Planner:
                 wanted.update(range(padding.row))
         return sorted(each for each in needed_ids(old, wanted) if each < self._full_rows)
 
-    def _new_entries(self) -> list[tuple[str, Entry]]:
+    def _new_entries(self) -> list[tuple[str, TokenEntry]]:
         """Each token to add, as it reads and as it is stored. Existing ones are passed over."""
         old, request = self._old, self._request
         asked = dict.fromkeys(request.add, False) | dict.fromkeys(request.add_special, True)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core import dtypes
-from embcli.editing.plan import Start
+from embcli.editing.plan import RowStart
 from embcli.editing.token_tensors import TokenTensor
 
 # Rows that would be equal are moved apart by this share of the tensor's standard deviation.
@@ -30,7 +30,7 @@ class RowMaker:
         self._rows_with_tokens = min(tokens or tensor.rows, tensor.rows)
         self._made: set[bytes] = set()
 
-    def row(self, token_id: int, start: Start) -> NDArray[Any]:
+    def row(self, token_id: int, start: RowStart) -> NDArray[Any]:
         """The stored bits of the row."""
         pieces = self._matrix.rows(np.array(start.pieces, np.int64)).astype(np.float64)
         pieces = pieces[np.isfinite(pieces).all(axis=1)]

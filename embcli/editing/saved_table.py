@@ -6,7 +6,7 @@ from embcli.core.contents import Padding
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.editing.model import EditableModel
-from embcli.editing.output_file import Action, OutputFile
+from embcli.editing.output_file import Action, PlannedFile
 from embcli.editing.plan import Plan
 from embcli.editing.tokenizer_parts import runner_of
 from embcli.editing.weights import changed_tensors, outgoing_tensors, safetensors
@@ -15,7 +15,7 @@ from embcli.formats.safetensors.safetensors_file import OutgoingTensor
 from embcli.formats.tokenizer.tokenizer_assembly import Document
 
 
-def table_file(model: EditableModel, plan: Plan, document: Document | None) -> OutputFile:
+def table_file(model: EditableModel, plan: Plan, document: Document | None) -> PlannedFile:
     """Other layers that were saved with the table, such as a tagger's, are kept."""
     old, contents = model.vocabulary.vocab, model.contents
 

@@ -36,7 +36,7 @@ _SIZE_KEYS = ("vocab_size", "src_vocab_size", "tgt_vocab_size", "decoder_vocab_s
 _OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words"
 
 
-class Settings:
+class ModelSettings:
     def __init__(self, folder: Folder | None, sizes: Collection[int]) -> None:
         self.folder, self._sizes = folder, sizes
 

@@ -8,7 +8,7 @@ import orjson
 
 from embcli.editing.model import EditableModel
 from embcli.editing.model_files import OTHER_TOKENIZER_FILES
-from embcli.editing.output_file import OutputFile
+from embcli.editing.output_file import PlannedFile
 from embcli.editing.plan import Plan
 from embcli.editing.settings import SPECIAL_TOKENS, Section
 from embcli.editing.tokenizer_document import with_references_updated
@@ -82,7 +82,7 @@ class TokenizerFiles:
     def _folder_has(self, *names: str) -> bool:
         return any(map(self._folder.has, names))
 
-    def _tokenizer_json(self) -> Iterator[OutputFile]:
+    def _tokenizer_json(self) -> Iterator[PlannedFile]:
         document = self._document
         if self._has_json:
             # The file keeps its own steps. Those in `document` are the ones transformers uses.
@@ -95,16 +95,16 @@ class TokenizerFiles:
             document = {**stored, "added_tokens": document["added_tokens"]}
         if self._gets_json:
             data = orjson.dumps({"version": "1.0", **document}, option=orjson.OPT_INDENT_2)
-            yield OutputFile.of_bytes(TOKENIZER_JSON, data, "changed" if self._has_json else "new")
+            yield PlannedFile.of_bytes(TOKENIZER_JSON, data, "changed" if self._has_json else "new")
 
-    def _vocabulary_files(self) -> Iterator[OutputFile]:
+    def _vocabulary_files(self) -> Iterator[PlannedFile]:
         plan, document = self._plan, self._document
         if self._folder.has(_ADDED_TOKENS):
             pieces = dict(pieces_in(document))
             listed = {plan.new_name(t) for t in self._folder.read_settings(_ADDED_TOKENS)}
             ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
             wanted = {t: each for t, each in ids.items() if t in listed or t not in pieces}
-            yield OutputFile.of_json(_ADDED_TOKENS, wanted)
+            yield PlannedFile.of_json(_ADDED_TOKENS, wanted)
         old_document = self._model.vocabulary.document
         old_vocab, vocab = (
             old_document and old_document["model"]["vocab"],
@@ -121,7 +121,7 @@ class TokenizerFiles:
                 if data is None:
                     self.dropped.append(name)
                 elif data != self._folder.read_small(name):
-                    yield OutputFile.of_bytes(name, data)
+                    yield PlannedFile.of_bytes(name, data)
 
     def _rewritten(self, name: str, pieces: dict[str, int]) -> bytes | None:
         """None where the file's format cannot hold the new vocabulary."""

@@ -11,7 +11,7 @@ import numpy as np
 from embcli.core import dtypes
 from embcli.core.contents import StoredTensor
 from embcli.editing.model import EditableModel
-from embcli.editing.output_file import CHUNK_BYTES, Action, OutputFile, chunks_of
+from embcli.editing.output_file import CHUNK_BYTES, Action, PlannedFile, chunks_of
 from embcli.editing.plan import Plan
 from embcli.editing.row_values import RowMaker
 from embcli.editing.token_tensors import TokenTensor, bytes_of
@@ -27,7 +27,7 @@ def changed_tensors(model: EditableModel, plan: Plan) -> list[TokenTensor]:
     ]
 
 
-def weight_files(model: EditableModel, plan: Plan) -> Iterator[OutputFile]:
+def weight_files(model: EditableModel, plan: Plan) -> Iterator[PlannedFile]:
     assert model.folder
     changed = {tensor.name for tensor in changed_tensors(model, plan)}
     size_change = value_change = 0
@@ -60,11 +60,11 @@ def outgoing_tensors(
 
 def safetensors(
     name: str, action: Action, tensors: Mapping[str, OutgoingTensor], metadata: Mapping[str, str]
-) -> OutputFile:
+) -> PlannedFile:
     chunks = file_chunks(tensors, metadata)
     header = next(chunks)
     size = len(header) + sum(tensor.size for tensor in tensors.values())
-    return OutputFile(name, action, size, chain([header], chunks))
+    return PlannedFile(name, action, size, chain([header], chunks))
 
 
 def _unchanged(tensor: StoredTensor) -> Iterator[memoryview]:
@@ -100,7 +100,7 @@ def _safetensors_name(name: str) -> str:
     return f"model{found[1] or ''}.safetensors" if found else name
 
 
-def _index(model: EditableModel, size_change: int, value_change: int) -> OutputFile:
+def _index(model: EditableModel, size_change: int, value_change: int) -> PlannedFile:
     assert model.folder
     assert model.index
     old = model.folder.read_settings(model.index)
@@ -111,4 +111,4 @@ def _index(model: EditableModel, size_change: int, value_change: int) -> OutputF
             totals[key] += change
     new, name = {**old, "metadata": totals, "weight_map": homes}, "model.safetensors.index.json"
     action: Action = "new" if name != model.index else "copied" if new == old else "changed"
-    return OutputFile.of_json(name, new, action)
+    return PlannedFile.of_json(name, new, action)

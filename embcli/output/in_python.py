@@ -10,11 +10,11 @@ from embcli.core.messages import as_keywords
 from embcli.output import readable
 from embcli.output.cells import cell_text, column_text, fixed, histogram_grid
 from embcli.output.report import (
+    CodeBlock,
     Facts,
     Grid,
     Heading,
     Histogram,
-    Listing,
     Renderable,
     Report,
     Section,
@@ -57,7 +57,7 @@ def _with_keywords(section: Section) -> Section:
         return str(_spelled(section))
     if isinstance(section, Heading):
         return Heading(_spelled(section.text))
-    if isinstance(section, Listing):
+    if isinstance(section, CodeBlock):
         return section
     if isinstance(section, Facts):
         return Facts({name: _spelled(value) for name, value in section.pairs.items()})
@@ -76,7 +76,7 @@ def _html(section: Section) -> str:
         return f"<p>{_text(section)}</p>"
     if isinstance(section, Heading):
         return f"<h4>{_text(section.text)}</h4>"
-    if isinstance(section, Listing):
+    if isinstance(section, CodeBlock):
         return f"<pre>{escape(section.code)}</pre>"
     if isinstance(section, Facts):
         rows = (

@@ -7,11 +7,11 @@ from embcli.core.escapes import visible
 from embcli.core.messages import as_flags
 from embcli.output.cells import cell_text, column_text, fixed, histogram_grid, is_numeric
 from embcli.output.report import (
+    CodeBlock,
     Facts,
     Grid,
     Heading,
     Histogram,
-    Listing,
     Report,
     RowStream,
     Section,
@@ -73,7 +73,7 @@ def _section(section: Section, precision: int) -> Iterator[str]:
         yield escape(section) + "\n"
     elif isinstance(section, Heading):
         yield f"## {escape(section.text)}\n"
-    elif isinstance(section, Listing):
+    elif isinstance(section, CodeBlock):
         yield f"```python\n{section.code}```\n"
     elif isinstance(section, Facts):
         for name, value in section.pairs.items():

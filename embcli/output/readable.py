@@ -7,11 +7,11 @@ from embcli.core.messages import as_flags, is_command
 from embcli.core.wording import listed
 from embcli.output.cells import cell_text, number, text_width, wrapped
 from embcli.output.report import (
+    CodeBlock,
     Facts,
     Grid,
     Heading,
     Histogram,
-    Listing,
     Report,
     RowStream,
     Section,
@@ -76,7 +76,7 @@ def _lines(section: Section, style: Style) -> list[str]:
         return _wrapped(section, style)
     if isinstance(section, Heading):
         return [style.paint(line, "bold") for line in _wrapped(section.text, style)]
-    if isinstance(section, Listing):
+    if isinstance(section, CodeBlock):
         return section.code.splitlines()
     if isinstance(section, Facts):
         return _facts(section, style)

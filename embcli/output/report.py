@@ -113,14 +113,14 @@ class Histogram:
 
 
 @frozen
-class Listing:
+class CodeBlock:
     """Python source, printed exactly as it is."""
 
     code: str
 
 
 # A plain string is a paragraph, wrapped to the terminal.
-Section = str | Heading | Facts | Grid | Histogram | Listing
+Section = str | Heading | Facts | Grid | Histogram | CodeBlock
 
 
 @frozen

@@ -13,7 +13,7 @@ from embcli.reports.describe import padding_remarks, table_summary
 from embcli.reports.row_lists import short_name, some_of
 
 if TYPE_CHECKING:
-    from embcli.api.diff_result import DiffResult, Examples, Sampling
+    from embcli.api.diff_result import DiffResult, RowExamples, Sampling
 
 _PADDING_FATES = {
     "identical": "did not change",
@@ -26,7 +26,7 @@ _PADDING_FATES = {
 _OVERLAP_WORDS = ((0.95, "the same"), (0.5, "mostly the same"), (0.2, "partly the same"))
 
 
-def report(result: DiffResult, a: Table, b: Table, examples: Examples) -> Report:
+def report(result: DiffResult, a: Table, b: Table, examples: RowExamples) -> Report:
     how = "ID" if result.by == "id" else "token"
     how += ", in readable form" if result.by_readable_form else ""
     how += f"; values within {result.atol:g} count as equal" if result.atol else ""
@@ -62,7 +62,7 @@ def _top_for_people(result: DiffResult, b: Table) -> Grid:
     )
 
 
-def _counts(result: DiffResult, a: Table, b: Table, examples: Examples) -> dict[str, str]:
+def _counts(result: DiffResult, a: Table, b: Table, examples: RowExamples) -> dict[str, str]:
     moves = [f"{short_name(a, id_a)} to {id_b}" for id_a, id_b in examples.moved]
     largest = result.max_difference or 0
     named = b if len(b.vocab) else a

@@ -12,7 +12,7 @@ from embcli.core.wording import byte_size, counted, listed, shape_text
 from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn, View
 
 if TYPE_CHECKING:
-    from embcli.api.edit_result import EditResult, Outcome, RowChange
+    from embcli.api.edit_result import EditOutcome, EditResult, RowChange
 
 _ROWS_SHOWN = 12
 _SUMMARIES = {
@@ -93,7 +93,7 @@ def _files(result: EditResult) -> Iterator[Section]:
             yield f"{change.capitalize()}: {listed(names[change], most)}{why}."
 
 
-def _outcomes(title: str, outcomes: Sequence[Outcome]) -> Iterator[Section]:
+def _outcomes(title: str, outcomes: Sequence[EditOutcome]) -> Iterator[Section]:
     if outcomes:
         yield Heading(title)
         yield from (f"{each.code}: {Message(each.message).template}." for each in outcomes)

@@ -17,7 +17,7 @@ from embcli.reports.diff_report import drift_remark
 from embcli.reports.row_lists import some_of
 
 if TYPE_CHECKING:
-    from embcli.api.history_result import HistoryResult, Step
+    from embcli.api.history_result import HistoryResult, HistoryStep
 
 _COUNTS = ("identical", "scaled", "changed", "added", "removed", "moved")
 _MOST_STEPS_AS_NUMBERS, _MOST_LINES, _NAMED_ROWS, _LONGEST_TOKEN = 5, 8, 3, 16
@@ -87,13 +87,13 @@ def _steps_for_people(result: HistoryResult, names: list[str]) -> Grid:
     )
 
 
-def _furthest_distance(step: Step) -> float | None:
+def _furthest_distance(step: HistoryStep) -> float | None:
     if not step.same_space:
         return None
     return step.top[0].distance if len(step.top) else step.max_distance
 
 
-def _furthest_names(step: Step) -> str:
+def _furthest_names(step: HistoryStep) -> str:
     if not step.same_space and step.matched:
         return "(two spaces)"
     return ", ".join(_row_name(row) for row in step.top[:_NAMED_ROWS])

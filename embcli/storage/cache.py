@@ -33,7 +33,7 @@ _SUFFIX = ".embcli-cache"
 _UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 
 
-class Entry(NamedTuple):
+class StoredEntry(NamedTuple):
     path: Path
     kind: str
     source: str
@@ -80,7 +80,7 @@ def cached_from(kind: str, file: Blob, settings: object, build: Build, no_cache:
     return cached(kind, file.name, depends_on, build)
 
 
-def entries() -> list[Entry]:
+def entries() -> list[StoredEntry]:
     """Every entry, the most recently used first."""
     found = []
     for path in cache_folder().glob(f"*{_SUFFIX}"):
@@ -91,11 +91,11 @@ def entries() -> list[Entry]:
             except DamagedEntryError:
                 source = "(damaged)"
             kind = path.stem.rpartition("-")[0]
-            found.append(Entry(path, kind, source, status.st_size, status.st_mtime))
+            found.append(StoredEntry(path, kind, source, status.st_size, status.st_mtime))
     return sorted(found, key=lambda entry: -entry.last_used)
 
 
-def clear() -> list[Entry]:
+def clear() -> list[StoredEntry]:
     """Remove embcli's own files, and nothing else that shares the folder."""
     removed = entries()
     for entry in removed:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from embcli.analysis.audit.findings import Finding
-from embcli.analysis.audit.model_facts import Model
+from embcli.analysis.audit.model_facts import AuditedModel
 from embcli.analysis.audit.run import Audit
 
 
@@ -23,7 +23,7 @@ def against_baseline(audit: Audit, baseline: Audit) -> Audit:
     return replace(audit, findings=findings)
 
 
-def _counterpart(tensor: str | None, ours: Model, theirs: Model) -> str | None:
+def _counterpart(tensor: str | None, ours: AuditedModel, theirs: AuditedModel) -> str | None:
     """The baseline's name for a tensor. Saving a model may add a prefix, or untie its head."""
     names = {each.table.origin.tensor: each.table.origin.role for each in theirs.tables}
     if tensor in names:

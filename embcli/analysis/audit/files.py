@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from embcli.analysis.audit.findings import Finding, check
-from embcli.analysis.audit.model_facts import Model
+from embcli.analysis.audit.model_facts import AuditedModel
 from embcli.core.wording import counted, listed
 
 _NO_IDS = np.empty(0, np.int64)
 
 
 @check("incomplete-table", "error", "Gather the weights, and save them again.", scope="model")
-def incomplete_table(model: Model) -> Iterator[Finding]:
+def incomplete_table(model: AuditedModel) -> Iterator[Finding]:
     for tensor, cause, fix in model.incomplete:
         yield Finding(_NO_IDS, cause, stated_count=1, tensor=tensor, advice=fix)
 
@@ -23,7 +23,7 @@ def incomplete_table(model: Model) -> Iterator[Finding]:
     "Programs differ in which set they load. Delete the old one, or save into an empty folder.",
     scope="model",
 )
-def stale_weights(model: Model) -> Iterator[Finding]:
+def stale_weights(model: AuditedModel) -> Iterator[Finding]:
     stale = list(model.stale_weights())
     if not stale:
         return

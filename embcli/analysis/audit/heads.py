@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from embcli.analysis.audit.findings import Disagreement, Finding, check
-from embcli.analysis.audit.model_facts import Model
+from embcli.analysis.audit.model_facts import AuditedModel
 from embcli.core.dtypes import Ids
 from embcli.core.wording import counted
 
@@ -19,7 +19,7 @@ _TIE = "tie_word_embeddings"
     "again.",
     scope="model",
 )
-def head_mismatch(model: Model) -> Iterator[Finding]:
+def head_mismatch(model: AuditedModel) -> Iterator[Finding]:
     if not (tables := model.with_role("token")):
         return
     main = tables[0]
@@ -43,7 +43,7 @@ def head_mismatch(model: Model) -> Iterator[Finding]:
     "flag, and drop the stored head.",
     scope="model",
 )
-def tie_mismatch(model: Model) -> Iterator[Finding]:
+def tie_mismatch(model: AuditedModel) -> Iterator[Finding]:
     file = model.declared.file
     for table, other, rows in model.tie_faults():
         if other is None:

@@ -68,7 +68,7 @@ class StaleWeights(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
+class AuditedModel:
     name: str  # of its source
     # The first is the main table: the token table, if there is one. Empty if that is incomplete.
     tables: Sequence[AuditedTable]

@@ -18,7 +18,7 @@ class NormHistogram(NamedTuple):
     edges: Floats  # one more than the counts
 
 
-class Summary(NamedTuple):
+class Overview(NamedTuple):
     """Of the finite values and rows. A figure is None where there are none."""
 
     min: float | None = None
@@ -30,22 +30,22 @@ class Summary(NamedTuple):
     norm_histogram: NormHistogram | None = None
 
 
-def summary_of(audit: Audit) -> Summary:
+def summary_of(audit: Audit) -> Overview:
     """Of the main table."""
     if not audit.subjects or audit.model.tables[0].checks == "none":
-        return Summary()
+        return Overview()
     table, survey = audit.subjects[0].table, audit.survey
     low, high = survey.value_range or (None, None)
     cosine = typical_cosine(table.matrix)
     norms = survey.norms[~np.isnan(survey.norms)]
     norms.sort()
     if not len(norms):
-        return Summary(low, high, cosine)
+        return Overview(low, high, cosine)
     edges = _edges(norms)
     below = np.searchsorted(norms, edges[1:-1])
     median = norms[(len(norms) - 1) // 2] / 2 + norms[len(norms) // 2] / 2
     histogram = NormHistogram(np.diff([0, *below, len(norms)]), edges)
-    return Summary(low, high, cosine, float(norms[0]), float(median), float(norms[-1]), histogram)
+    return Overview(low, high, cosine, float(norms[0]), float(median), float(norms[-1]), histogram)
 
 
 def added_token_verdicts(audit: Audit) -> tuple[Ids, dict[str, list[Any]]]:

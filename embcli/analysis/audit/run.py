@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from embcli.analysis.audit.findings import SEVERITIES, Check, Finding
-from embcli.analysis.audit.model_facts import AuditedTable, Model
+from embcli.analysis.audit.model_facts import AuditedModel, AuditedTable
 from embcli.analysis.audit.registry import CHECKS
 from embcli.analysis.audit.subject import Subject
 from embcli.analysis.audit.survey import TableStatistics
@@ -18,7 +18,7 @@ Ignored = Mapping[str, Ids | None]
 
 @dataclass(frozen=True)
 class Audit:
-    model: Model
+    model: AuditedModel
     subjects: list[Subject] = field(repr=False)  # one for each of the model's tables
     findings: list[Finding]  # at most one for each code and tensor, errors first
 
@@ -34,12 +34,12 @@ class Audit:
 
 
 def audit(
-    audited: Table | Model, ignored: Ignored | None = None, tally: InputTally | None = None
+    audited: Table | AuditedModel, ignored: Ignored | None = None, tally: InputTally | None = None
 ) -> Audit:
     """`tally` is what a data set holds, counted against the main table."""
     model = audited
     if isinstance(model, Table):
-        model = Model(model.origin.source, [AuditedTable(model)])
+        model = AuditedModel(model.origin.source, [AuditedTable(model)])
     subjects: list[Subject] = []
     for table, checks in model.tables:
         prepared = table if checks == "none" else replace(table, matrix=table.matrix.for_scanning())
@@ -54,7 +54,7 @@ def audit(
     return Audit(model, subjects, findings)
 
 
-def _run(check: Check, model: Model, subjects: list[Subject]) -> Iterator[Finding]:
+def _run(check: Check, model: AuditedModel, subjects: list[Subject]) -> Iterator[Finding]:
     if check.scope == "model":
         yield from check.run(model, subjects[0].table.origin.tensor if subjects else None)
         return

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from embcli.analysis.audit.added_rows import template_ids
 from embcli.analysis.audit.findings import Disagreement, Finding, check
-from embcli.analysis.audit.model_facts import Model, TokenSetting
+from embcli.analysis.audit.model_facts import AuditedModel, TokenSetting
 from embcli.core.escapes import quoted
 from embcli.core.table import Table
 from embcli.core.wording import listed
@@ -27,7 +27,7 @@ Stated = dict[tuple[str, str], TokenSetting]  # by kind and role
     "several IDs.",
     scope="model",
 )
-def special_token_mismatch(model: Model) -> Iterator[Finding]:
+def special_token_mismatch(model: AuditedModel) -> Iterator[Finding]:
     if not model.token_settings:
         return
     table = model.tables[0].table
@@ -44,7 +44,7 @@ def special_token_mismatch(model: Model) -> Iterator[Finding]:
         yield Finding.of_disagreements(list(distinct.values()))
 
 
-def _without_rows(model: Model, stated: Stated) -> Iterator[Disagreement]:
+def _without_rows(model: AuditedModel, stated: Stated) -> Iterator[Disagreement]:
     rows = max(table.rows for table in model.with_role("token", "other"))
     for setting in stated.values():
         # `config-mismatch` and `tokens-beyond-table` report these two.
@@ -61,7 +61,7 @@ def _without_rows(model: Model, stated: Stated) -> Iterator[Disagreement]:
             yield _fault(text, setting, next(filter(None, valid), []), beyond)
 
 
-def _end_faults(model: Model, table: Table, stated: Stated) -> Iterator[Disagreement]:
+def _end_faults(model: AuditedModel, table: Table, stated: Stated) -> Iterator[Disagreement]:
     config, tokenizer = stated.get(("config", "eos")), stated.get(("tokenizer", "eos"))
     if model.generation_file and ("generation", "eos") not in stated:
         # Speech and music models have a tokenizer with an end token that they never write.

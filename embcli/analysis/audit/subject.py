@@ -7,7 +7,7 @@ from embcli.analysis.audit.added_rows import AddedRows, added_ids, judge_added_r
 from embcli.analysis.audit.census import Census, census_of
 from embcli.analysis.audit.equal_rows import copies_among, equal_rows
 from embcli.analysis.audit.findings import Groups
-from embcli.analysis.audit.model_facts import Model
+from embcli.analysis.audit.model_facts import AuditedModel
 from embcli.analysis.audit.survey import TableStatistics, survey_of
 from embcli.analysis.audit.tally import InputTally
 from embcli.core.dtypes import Ids
@@ -19,7 +19,7 @@ class Subject:
     """The table and its tokens are each read once, however many checks ask."""
 
     table: Table
-    model: Model
+    model: AuditedModel
     main: "Subject | None" = None  # None in the main table's own subject
     tally: InputTally | None = None
 

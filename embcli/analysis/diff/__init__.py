@@ -14,7 +14,7 @@ from embcli.core.table import Table
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLED_VALUES = 256, 2000, 1 << 20
 
 
-class Settings(NamedTuple):
+class DiffSettings(NamedTuple):
     atol: float = 0.0
     remove_drift: bool = False
     seed: int = 0
@@ -36,7 +36,7 @@ class Diff:
         return bool(len(matching.moved)) or self.changes.count(State.IDENTICAL) < matching.count
 
 
-def compare(a: Table, b: Table, whole: Matching, chosen: Matching, settings: Settings) -> Diff:
+def compare(a: Table, b: Table, whole: Matching, chosen: Matching, settings: DiffSettings) -> Diff:
     """Compare the `chosen` rows. The space and the drift are always those of the whole tables."""
     pairs, seed = chosen.pairs_for_scanning(a.matrix, b.matrix), settings.seed
     all_pairs = pairs if chosen is whole else whole.pairs(a.matrix, b.matrix)

@@ -9,6 +9,10 @@ from embcli.cli.flags.output_flags import Force
 from embcli.core.frozen import frozen
 
 
+def _writable_formats(incomplete: str) -> list[str]:
+    return [name for name in WRITABLE_FORMATS.split(", ") if name.startswith(incomplete)]
+
+
 @frozen
 class SaveFlags:
     SECTION = "Options"
@@ -16,6 +20,11 @@ class SaveFlags:
     output: Annotated[Path, value("--output", "FILE", "The file to make.", "-o")]
     to: Annotated[
         str | None,
-        value("--to", "FORMAT", f"The format, if the suffix does not say: {WRITABLE_FORMATS}."),
+        value(
+            "--to",
+            "FORMAT",
+            f"The format, if the suffix does not say: {WRITABLE_FORMATS}.",
+            offer=_writable_formats,
+        ),
     ] = None
     force: Force = False

@@ -26,7 +26,7 @@ class Array(NamedTuple):
     group_name: str | None  # the `name` attribute of its group
 
 
-class Listing(NamedTuple):
+class Hdf5Listing(NamedTuple):
     arrays: list[Array]
     attributes: set[str]  # those of the root group
     model_config: str | None
@@ -58,14 +58,14 @@ class _CheckedHeaps(Blob):
                 )
 
 
-def list_file(file: Blob, skipped: tuple[str, ...]) -> Listing:
+def list_file(file: Blob, skipped: tuple[str, ...]) -> Hdf5Listing:
     """`skipped` names groups that are not looked into."""
     h5py = require_extra("h5py", "keras", f"reading {file.name}")
     try:
         # Unbuffered, because the headers lie scattered among the values.
         with h5py.File(_CheckedHeaps(file).stream().detach(), "r") as root:
             arrays = list(_arrays(h5py, root, skipped, file.name))
-            return Listing(arrays, set(root.attrs), _text_attribute(root, "model_config"))
+            return Hdf5Listing(arrays, set(root.attrs), _text_attribute(root, "model_config"))
     except _FAULTS as error:
         fault = "is cut short" if "truncated file" in str(error) else "is a damaged HDF5 file"
         raise EmbcliError(

@@ -15,32 +15,34 @@ _HANDS_ON_IDS = ("InputLayer", "Reshape", "Flatten", "Identity")
 
 
 @dataclass(eq=False)
-class Layer:
+class KerasLayer:
     kind: str
     settings: dict[str, Any]
     path: str  # of its weights and its assets in a .keras file
-    fed_by: "Layer | None" = None  # the lookup layer that all of its input comes from
+    fed_by: "KerasLayer | None" = None  # the lookup layer that all of its input comes from
 
     @property
     def name(self) -> str:
         return str(self.settings.get("name"))
 
 
-def embedding_layers(model: object) -> list[Layer]:
-    found: list[Layer] = []
+def embedding_layers(model: object) -> list[KerasLayer]:
+    found: list[KerasLayer] = []
     if isinstance(model, dict):
         _trace(_layer(model, ""), found)
     return found
 
 
-def _layer(entry: dict[str, Any], path: str) -> Layer:
+def _layer(entry: dict[str, Any], path: str) -> KerasLayer:
     settings = entry.get("config")
     if isinstance(settings, list):  # a Sequential model from before Keras 2.2
         settings = {"layers": settings}
-    return Layer(str(entry.get("class_name")), settings if isinstance(settings, dict) else {}, path)
+    return KerasLayer(
+        str(entry.get("class_name")), settings if isinstance(settings, dict) else {}, path
+    )
 
 
-def _trace(layer: Layer, found: list[Layer]) -> Layer | None:
+def _trace(layer: KerasLayer, found: list[KerasLayer]) -> KerasLayer | None:
     """Add the layer's Embeddings to `found`, and return the lookup whose IDs are its output."""
     if layer.kind in _EMBEDDINGS:
         found.append(layer)
@@ -60,10 +62,10 @@ def _trace(layer: Layer, found: list[Layer]) -> Layer | None:
     return None
 
 
-def _trace_graph(model: Layer, found: list[Layer]) -> Layer | None:
-    outputs: dict[str, Layer | None] = {}
+def _trace_graph(model: KerasLayer, found: list[KerasLayer]) -> KerasLayer | None:
+    outputs: dict[str, KerasLayer | None] = {}
 
-    def common_origin(references: object) -> Layer | None:
+    def common_origin(references: object) -> KerasLayer | None:
         origins = {outputs.get(name) for name in _layer_names(references)}
         return origins.pop() if len(origins) == 1 else None
 
@@ -74,7 +76,7 @@ def _trace_graph(model: Layer, found: list[Layer]) -> Layer | None:
     return common_origin(model.settings.get("output_layers"))
 
 
-def _layers_in(model: Layer) -> Iterator[tuple[dict[str, Any], Layer]]:
+def _layers_in(model: KerasLayer) -> Iterator[tuple[dict[str, Any], KerasLayer]]:
     """Keras files a layer under its class, not its name: `embedding`, `embedding_1` and so on."""
     entries, used = model.settings.get("layers"), Counter[str]()
     for entry in entries if isinstance(entries, list) else ():

@@ -22,7 +22,7 @@ from embcli.core.vocab import Vocab
 from embcli.formats.archives.zips import KERAS_WEIGHTS, Zip
 from embcli.formats.keras import hdf5
 from embcli.formats.keras.hdf5 import Array
-from embcli.formats.keras.layers import Layer, embedding_layers
+from embcli.formats.keras.layers import KerasLayer, embedding_layers
 from embcli.formats.keras.vocabulary import ReadMember, lookup_vocab
 from embcli.formats.text.decoding import parse_json
 from embcli.storage.blob import Blob
@@ -37,10 +37,10 @@ class _Weight(NamedTuple):
     array: Array
     name: str
     is_table: bool = False
-    layer: Layer | None = None  # for a table, where the configuration describes it
+    layer: KerasLayer | None = None  # for a table, where the configuration describes it
 
     @property
-    def lookup(self) -> Layer | None:
+    def lookup(self) -> KerasLayer | None:
         return self.layer and self.layer.fed_by
 
 
@@ -118,7 +118,7 @@ def _open_parts(file: Blob, options: OpenOptions) -> tuple[Blob, ReadMember]:
     return archive.member(KERAS_WEIGHTS, has_headers=True) if archive else file, read_member
 
 
-def _named_weight(array: Array, layers: list[Layer]) -> _Weight:
+def _named_weight(array: Array, layers: list[KerasLayer]) -> _Weight:
     """A path holds the top layer's name, and then the weight's own."""
     path = array.path.removeprefix("model_weights/").removesuffix(":0")
     table = re.search(r"([^/]+)/embeddings$", path)
@@ -132,7 +132,7 @@ def _named_weight(array: Array, layers: list[Layer]) -> _Weight:
     return _table(array, table[1], None)
 
 
-def _numbered_weight(array: Array, layers: list[Layer]) -> _Weight:
+def _numbered_weight(array: Array, layers: list[KerasLayer]) -> _Weight:
     # Keras 2.13 had another name for the list of a model's layers.
     path = array.path.replace("_layer_checkpoint_dependencies/", "layers/")
     owner, _, number = path.rpartition("vars/")
@@ -152,7 +152,7 @@ def _numbered_weight(array: Array, layers: list[Layer]) -> _Weight:
     return _table(array, name, None) if is_table else _Weight(array, path)
 
 
-def _table(array: Array, layer_name: str, layer: Layer | None) -> _Weight:
+def _table(array: Array, layer_name: str, layer: KerasLayer | None) -> _Weight:
     fits = layer and layer.settings.get("input_dim") == array.shape[0]
     return _Weight(array, f"{layer_name}/embeddings", True, layer if fits else None)
 

@@ -11,13 +11,13 @@ from embcli.core.notices import warn
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
-from embcli.formats.keras.layers import Layer
+from embcli.formats.keras.layers import KerasLayer
 
 # Gives the bytes of another file of the model, or None if it has no such file.
 ReadMember = Callable[[str], bytes | None]
 
 
-def lookup_vocab(lookup: Layer, rows: int, read_member: ReadMember, source: str) -> Vocab:
+def lookup_vocab(lookup: KerasLayer, rows: int, read_member: ReadMember, source: str) -> Vocab:
     """Empty, with a warning, unless the tokens are in the file and fit what it says of them."""
     settings, origin = lookup.settings, f"the layer {quoted(lookup.name)}"
     # TextVectorization has no such settings, and always uses these values.
@@ -47,7 +47,9 @@ def lookup_vocab(lookup: Layer, rows: int, read_member: ReadMember, source: str)
     return Vocab()
 
 
-def _stored_tokens(lookup: Layer, reserved: list[Any], read_member: ReadMember) -> list[str] | None:
+def _stored_tokens(
+    lookup: KerasLayer, reserved: list[Any], read_member: ReadMember
+) -> list[str] | None:
     """A list that was given is in the configuration. One that `adapt` found is an asset."""
     given = _unwrapped(lookup.settings.get("vocabulary"))
     if isinstance(given, list):

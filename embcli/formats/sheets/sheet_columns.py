@@ -29,7 +29,7 @@ _OR_A_TITLE = "Mend that line. If it is a title, put a header such as `token,cou
 _COUNT = r"\s*[-+]?(?:[0-9.](?:[-+0-9.,'eE]|\s(?=[0-9]))*|(?i:nan|inf|infinity))\s*"
 
 
-class Columns(NamedTuple):
+class SheetColumns(NamedTuple):
     name: str
     lines: Sequence[int]  # of each row
     cells: list[list[str]]  # by column
@@ -46,7 +46,9 @@ class Columns(NamedTuple):
                 )
 
 
-def read_columns(lines: list[str], grid: SheetGrid, width: int, token: int, name: str) -> Columns:
+def read_columns(
+    lines: list[str], grid: SheetGrid, width: int, token: int, name: str
+) -> SheetColumns:
     """`lines` is the whole file, and `token` the column that may hold the delimiter."""
     body, dialect = lines[grid.first_line - 1 : len(lines) - (not lines[-1])], grid.dialect
     if (flat := _split_at_once(body, dialect, width)) is not None:
@@ -57,7 +59,7 @@ def read_columns(lines: list[str], grid: SheetGrid, width: int, token: int, name
         if dialect.around is None and _leaves_tokens_bare(body, dialect, width, token):
             dialect = SheetDialect(dialect.delimiter, around=(token, width - token - 1))
         numbers, flat = _split_each(body, grid, dialect, width, token, name)
-    return Columns(name, numbers, [flat[at::width] for at in range(width)])
+    return SheetColumns(name, numbers, [flat[at::width] for at in range(width)])
 
 
 def _split_at_once(lines: list[str], dialect: SheetDialect, width: int) -> list[str] | None:

@@ -4,7 +4,7 @@ import struct
 from base64 import b64encode
 
 from embcli.formats.tokenizer import protobuf, sentencepiece
-from embcli.formats.tokenizer.sentencepiece import Model, PieceType
+from embcli.formats.tokenizer.sentencepiece import PieceType, SentencePieceModel
 from embcli.formats.tokenizer.tokenizer_assembly import (
     AddedToken,
     Document,
@@ -16,12 +16,14 @@ from embcli.formats.tokenizer.tokenizer_families import Family, Settings
 _CHARACTER_MAP = 2  # a field of the normaliser
 
 
-def rows(model: Model, family: Family, settings: Settings) -> list[str]:
+def rows(model: SentencePieceModel, family: Family, settings: Settings) -> list[str]:
     kept = model.pieces[family.pieces_dropped :]
     return [*family.rows_before, *kept, *family.rows_after(settings)]
 
 
-def matched_whole(model: Model, family: Family, settings: Settings) -> list[AddedToken]:
+def matched_whole(
+    model: SentencePieceModel, family: Family, settings: Settings
+) -> list[AddedToken]:
     """The tokens that are found in the raw text. Unigram finds user-defined ones by itself."""
     kinds = {PieceType.CONTROL: True}
     if family.model == "BPE":
@@ -33,7 +35,7 @@ def matched_whole(model: Model, family: Family, settings: Settings) -> list[Adde
     return own + [AddedToken(token) for token in family.rows_after(settings)]
 
 
-def document(model: Model, family: Family, settings: Settings) -> Document:
+def document(model: SentencePieceModel, family: Family, settings: Settings) -> Document:
     tokens = rows(model, family, settings)
     if family.model == "BPE":
         ids = numbered(tokens)

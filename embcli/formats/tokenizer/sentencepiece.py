@@ -75,7 +75,7 @@ class SentencePieceTokenizer:
 
 
 @dataclass(frozen=True)
-class Model:
+class SentencePieceModel:
     """A parsed .model file. ID is position, and None stands for SentencePiece's -1."""
 
     name: str
@@ -145,7 +145,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     )
 
 
-def parse(file: Blob, rows: int | None = None) -> Model:
+def parse(file: Blob, rows: int | None = None) -> SentencePieceModel:
     limits.HEADER_BYTES.check(file.size, file.name)
     data = file.read(0, file.size)
     pieces, types, sections = [], [], {}
@@ -178,7 +178,7 @@ def parse(file: Blob, rows: int | None = None) -> Model:
         return piece_id if types[piece_id] == PieceType.CONTROL else None
 
     ids = control_id(_END_ID, 2), control_id(_PADDING_ID, -1)
-    return Model(file.name, data, pieces, types, *ids)
+    return SentencePieceModel(file.name, data, pieces, types, *ids)
 
 
 def _piece(message: bytes) -> tuple[bytes, int]:

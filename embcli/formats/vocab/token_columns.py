@@ -15,7 +15,7 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
 from embcli.formats.sheets.grid_detection import one_column_grid
 from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers, is_number
-from embcli.formats.sheets.sheet_columns import Columns, read_columns
+from embcli.formats.sheets.sheet_columns import SheetColumns, read_columns
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
 from embcli.formats.sheets.sheet_tokens import cells_with_escapes, choose_unescaper
@@ -98,7 +98,7 @@ def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) 
 
 
 def _by_guessed_ids(
-    tokens: list[str], sheet: Columns, grid: SheetGrid, numbers: list[int], rows: int | None
+    tokens: list[str], sheet: SheetColumns, grid: SheetGrid, numbers: list[int], rows: int | None
 ) -> Sequence[str | None] | None:
     """The tokens at their IDs, if one of the unnamed columns of numbers looks like IDs."""
     for at in numbers:
@@ -137,7 +137,7 @@ def _note_possible_ids(grid: SheetGrid, token: int, name: str) -> None:
             return
 
 
-def _refuse_numbered_header(sheet: Columns, grid: SheetGrid) -> None:
+def _refuse_numbered_header(sheet: SheetColumns, grid: SheetGrid) -> None:
     first = grid.body[0].cells
     if grid.dialect.delimiter != "," or first not in (["", "0"], ["0", "1"]):
         return
@@ -149,7 +149,7 @@ def _refuse_numbered_header(sheet: Columns, grid: SheetGrid) -> None:
         )
 
 
-def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None:
+def _warn_of_second_header(sheet: SheetColumns, grid: SheetGrid, column: int) -> None:
     """`cat a.csv b.csv` leaves the second file's header among the rows."""
     other = int(not column)
     if grid.width > 1 and grid.header[other] in sheet.cells[other]:
@@ -158,7 +158,7 @@ def _warn_of_second_header(sheet: Columns, grid: SheetGrid, column: int) -> None
             warn(f"line {sheet.lines[place]} repeats the header, but takes an ID", sheet.name)
 
 
-def _warn_of_total(tokens: list[str], sheet: Columns) -> None:
+def _warn_of_total(tokens: list[str], sheet: SheetColumns) -> None:
     if len(tokens) > 2 and names_a_total(tokens[-1]):
         numbers = [cells for cells in sheet.cells if all(map(is_number, cells))]
         counts = [[float(in_ascii(cell)) for cell in cells] for cells in numbers]
@@ -182,7 +182,7 @@ def _token_column(grid: SheetGrid, layout: SheetLayout) -> int:
 
 
 def _unwrapped(
-    sheet: Columns, column: int, grid: SheetGrid, layout: SheetLayout, lines: list[str]
+    sheet: SheetColumns, column: int, grid: SheetGrid, layout: SheetLayout, lines: list[str]
 ) -> list[str]:
     """The tokens without what their writer put around them: escapes, quotes or padding."""
     cells, delimiter = sheet.cells[column], grid.dialect.delimiter
@@ -205,7 +205,7 @@ def _unwrapped(
 
 
 def _checked(
-    tokens: list[str], sheet: Columns, options: OpenOptions, first_id: int = 0
+    tokens: list[str], sheet: SheetColumns, options: OpenOptions, first_id: int = 0
 ) -> list[str]:
     check_token_lengths(tokens, sheet.name, "line", sheet.lines)
     places = raw_byte_places(tokens, sheet.name, options, sheet.lines)
@@ -214,7 +214,7 @@ def _checked(
 
 
 def _by_named_columns(
-    tokens: list[str], sheet: Columns, grid: SheetGrid, layout: SheetLayout, rows: int | None
+    tokens: list[str], sheet: SheetColumns, grid: SheetGrid, layout: SheetLayout, rows: int | None
 ) -> Sequence[str | None]:
     """The tokens by ID, where a header or an option says which column holds what."""
     if grid.header and grid.width == 1 and rows == len(tokens) + 1:

@@ -24,7 +24,7 @@ from embcli.core.table import Table
 from embcli.nn.devices import to_numpy
 
 
-class Step(NamedTuple):
+class SgdStep(NamedTuple):
     optimizer: Literal["sgd", "adam", "adamw"]
     learning_rate: float
     weight_decay: float
@@ -50,7 +50,7 @@ class PaddingDemo:
 
 
 def demonstrate(
-    table: Table, ids: Ids, mask: NDArray[np.bool_], padding_idx: int, step: Step
+    table: Table, ids: Ids, mask: NDArray[np.bool_], padding_idx: int, step: SgdStep
 ) -> PaddingDemo:
     # Each row is trained on its own, so a layer that holds just the rows in use behaves as the
     # whole table would, and a 100 GB model need not be loaded. The padding row becomes row 0.
@@ -76,7 +76,7 @@ def demonstrate(
 
 
 def train_one_step(
-    weight: torch.Tensor, ids: torch.Tensor, step: Step, padding_idx: int | None
+    weight: torch.Tensor, ids: torch.Tensor, step: SgdStep, padding_idx: int | None
 ) -> Trained:
     layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, padding_idx=padding_idx)
     # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
@@ -87,7 +87,7 @@ def train_one_step(
     return Trained(gradient, to_numpy(layer.weight))
 
 
-def _take_step(weight: torch.Tensor, step: Step) -> None:
+def _take_step(weight: torch.Tensor, step: SgdStep) -> None:
     lr, decay = step.learning_rate, step.weight_decay
     if step.optimizer != "sgd":
         kind = torch.optim.Adam if step.optimizer == "adam" else torch.optim.AdamW

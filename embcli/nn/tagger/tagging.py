@@ -24,7 +24,7 @@ _FILLER_WORD = "a"
 Sentences = Sequence[tuple[Sequence[str], Sequence[str]]]  # the words and the tags of each
 
 
-class Examples(NamedTuple):
+class TaggedExamples(NamedTuple):
     batch: Batch
     targets: Ids  # for each item of the batch: its place in `tag_names`, or NO_TAG
     tag_names: list[str]
@@ -44,7 +44,7 @@ class Baselines(NamedTuple):
     per_word: float  # of guessing the tag that each word had most often in training
 
 
-def encode(table: Table, sentences: Sentences) -> Examples:
+def encode(table: Table, sentences: Sentences) -> TaggedExamples:
     """Where a tokenizer splits a word, the model reads every piece, and the first has the tag."""
     if not len(table.vocab):
         raise EmbcliError(
@@ -67,7 +67,7 @@ def encode(table: Table, sentences: Sentences) -> Examples:
         batch = resolver.resolve([words for words, _ in sentences])
     resolver.report()
     unknown = (batch.ids == NO_ROW) | (batch.ids == unknown_id)
-    return Examples(batch, targets, tag_names, int(unknown[targets != NO_TAG].sum()))
+    return TaggedExamples(batch, targets, tag_names, int(unknown[targets != NO_TAG].sum()))
 
 
 def _pieces(

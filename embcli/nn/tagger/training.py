@@ -28,13 +28,13 @@ from embcli.core.table import Table
 from embcli.nn.devices import to_numpy
 from embcli.nn.tagger.model import Tagger, embedding_of
 from embcli.nn.tagger.shape import TaggerShape, TrainedTagger
-from embcli.nn.tagger.tagging import NO_TAG, Examples, Split
+from embcli.nn.tagger.tagging import NO_TAG, Split, TaggedExamples
 from embcli.nn.tagger.trained_matrix import TrainedMatrix
 
 _WIDEST_FOR_ONE_THREAD = 300
 
 
-class Settings(NamedTuple):
+class TrainingSettings(NamedTuple):
     shape: TaggerShape
     freeze: bool
     epochs: int
@@ -44,7 +44,7 @@ class Settings(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingOutcome:
     matrix: TrainedMatrix
     tagger: TrainedTagger
     losses: list[float]  # for each epoch, the mean over the training words
@@ -73,7 +73,11 @@ class Training:
     """Make and run it inside `seeded_after`, which fixes the first weights and the shuffling."""
 
     def __init__(
-        self, table: Table, examples: Examples, settings: Settings, device: torch.device
+        self,
+        table: Table,
+        examples: TaggedExamples,
+        settings: TrainingSettings,
+        device: torch.device,
     ) -> None:
         self._table, self._examples = table, examples
         self._settings, self._device = settings, device
@@ -93,7 +97,7 @@ class Training:
             fused=True,
         )
 
-    def run(self, sides: Split) -> Outcome:
+    def run(self, sides: Split) -> TrainingOutcome:
         settings = self._settings
         steps = settings.epochs * ceil(len(sides.training) / settings.batch_size)
         looked_up = self._looked_up(sides.training)
@@ -111,7 +115,7 @@ class Training:
         accuracies.append(self._accuracy(sides.held_out))
         weights = self._model.upper_weights()
         tagger = TrainedTagger(settings.shape, self._examples.tag_names, weights)
-        return Outcome(matrix, tagger, losses, accuracies, looked_up)
+        return TrainingOutcome(matrix, tagger, losses, accuracies, looked_up)
 
     def _epoch(self, sentences: Ids, advance: Advance) -> float:
         total, words = 0.0, 0

@@ -9,13 +9,18 @@ from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids
 from embcli.core.wording import shape_text
 from embcli.reports.programs.script import Script, call, comment, literal
-from embcli.reports.programs.start import Start, ids_tensor, script_with_embedding, token_comments
+from embcli.reports.programs.start import (
+    ProgramStart,
+    ids_tensor,
+    script_with_embedding,
+    token_comments,
+)
 
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 
 
 def padding(
-    start: Start,
+    start: ProgramStart,
     ids: Ids,
     mask: NDArray[np.bool_],
     step: tuple[str, float, float],
@@ -97,7 +102,11 @@ def _add_lstm(script: Script, dim: int, hidden: int, seed: int) -> None:
 
 
 def compare_onehot(
-    start: Start, batch: Batch, max_norm: float | None, scale_grad_by_freq: bool, gradient: bool
+    start: ProgramStart,
+    batch: Batch,
+    max_norm: float | None,
+    scale_grad_by_freq: bool,
+    gradient: bool,
 ) -> Script:
     table, script = start.table, script_with_embedding(start, max_norm)
     if scale_grad_by_freq:

@@ -6,11 +6,21 @@ from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids
 from embcli.core.wording import shape_text
 from embcli.reports.programs.script import Script, call, comment, literal
-from embcli.reports.programs.start import Start, ids_tensor, script_with_embedding, token_comments
+from embcli.reports.programs.start import (
+    ProgramStart,
+    ids_tensor,
+    script_with_embedding,
+    token_comments,
+)
 
 
 def lookup(
-    start: Start, batch: Batch, ids: Ids, max_norm: float | None, columns: Ids | None, norm: bool
+    start: ProgramStart,
+    batch: Batch,
+    ids: Ids,
+    max_norm: float | None,
+    columns: Ids | None,
+    norm: bool,
 ) -> Script:
     script = script_with_embedding(start, max_norm)
     sequences = [ids[span].tolist() for span in batch.spans]
@@ -37,7 +47,7 @@ def lookup(
 
 
 def pooled_lookup(
-    start: Start,
+    start: ProgramStart,
     batch: Batch,
     ids: Ids,
     mode: str,
@@ -66,7 +76,7 @@ def pooled_lookup(
     return _finished(script, columns, norm)
 
 
-def show_table(start: Start, ids: Ids, columns: Ids | None, norm: bool) -> Script:
+def show_table(start: ProgramStart, ids: Ids, columns: Ids | None, norm: bool) -> Script:
     script = script_with_embedding(start)
     is_whole = np.array_equal(ids, np.arange(start.table.rows))
     script.add(f"output = embedding.weight{'' if is_whole else f'[{_index(ids)}]'}")

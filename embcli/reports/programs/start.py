@@ -39,13 +39,13 @@ class Inlined(NamedTuple):
 Weights = Drawn | InFile | Inlined
 
 
-class Start(NamedTuple):
+class ProgramStart(NamedTuple):
     table: Table
     weights: Weights
     extra_rows: Values  # for items that have no row in the table
 
 
-def script_with_embedding(start: Start, max_norm: float | None = None) -> Script:
+def script_with_embedding(start: ProgramStart, max_norm: float | None = None) -> Script:
     table, weights, script = start.table, start.weights, Script()
     options = {"padding_idx": table.padding_idx, "max_norm": max_norm}
     layer = call("nn.Embedding.from_pretrained", "weight", "freeze=False", **options)

@@ -15,7 +15,7 @@ from embcli.reports.programs.script import Script, call, comment, literal
 from embcli.reports.programs.start import (
     Drawn,
     InFile,
-    Start,
+    ProgramStart,
     ids_tensor,
     script_with_embedding,
     token_comments,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def tagger(
-    start: Start,
+    start: ProgramStart,
     batch: Batch,
     ids: Ids,
     is_real: NDArray[np.bool_],
@@ -62,7 +62,12 @@ def tagger(
 
 
 def transformer(
-    start: Start, batch: Batch, ids: Ids, is_real: NDArray[np.bool_], shape: EncoderShape, seed: int
+    start: ProgramStart,
+    batch: Batch,
+    ids: Ids,
+    is_real: NDArray[np.bool_],
+    shape: EncoderShape,
+    seed: int,
 ) -> Script:
     script, dim = script_with_embedding(start), shape.dim
     script.add(
@@ -92,7 +97,9 @@ def transformer(
     return script
 
 
-def _looked_up(start: Start, batch: Batch, ids: Ids, is_real: NDArray[np.bool_]) -> list[str]:
+def _looked_up(
+    start: ProgramStart, batch: Batch, ids: Ids, is_real: NDArray[np.bool_]
+) -> list[str]:
     return [
         token_comments(start.table, batch),
         f"ids = {ids_tensor(ids.reshape(is_real.shape))}",
@@ -100,7 +107,7 @@ def _looked_up(start: Start, batch: Batch, ids: Ids, is_real: NDArray[np.bool_])
     ]
 
 
-def _seeding(start: Start, seed: int) -> str:
+def _seeding(start: ProgramStart, seed: int) -> str:
     """Seed torch so that the layers' weights are generated after a new table's, as in embcli."""
     table = start.table
     if isinstance(start.weights, Drawn) and seed == table.origin.seed:
@@ -115,7 +122,9 @@ def _cast(dtype: str, *layers: str) -> str:
     return "\n".join(f"{layer}.to(torch.{dtype})" for layer in layers)
 
 
-def _trained_weights(script: Script, start: Start, weights: Mapping[str, Values]) -> list[str]:
+def _trained_weights(
+    script: Script, start: ProgramStart, weights: Mapping[str, Values]
+) -> list[str]:
     model = 'model = nn.ModuleDict({"lstm": lstm, "linear": linear})'
     if isinstance(start.weights, InFile):
         script.need("from safetensors.torch import load_file")

@@ -27,7 +27,7 @@ _CHANGES = {
 
 
 @dataclass(eq=False)
-class Layer:
+class AdaptedLayer:
     path: str
     # By parameter name: the model's own values, saved along with the adapter.
     saved: dict[str, StoredTensor] = field(default_factory=dict)
@@ -48,13 +48,13 @@ class Layer:
 
 def layers_of(
     tensors: Mapping[str, StoredTensor], settings: AdapterSettings, is_module: Callable[[str], bool]
-) -> dict[str, Layer]:
+) -> dict[str, AdaptedLayer]:
     """`is_module` says whether a path is known to be a module with a weight."""
-    layers: dict[str, Layer] = {}
+    layers: dict[str, AdaptedLayer] = {}
     is_known_kind = settings.kind in _KNOWN_KINDS
 
-    def layer(path: str) -> Layer:
-        return layers.setdefault(path, Layer(path))
+    def layer(path: str) -> AdaptedLayer:
+        return layers.setdefault(path, AdaptedLayer(path))
 
     for key, tensor in tensors.items():
         parts = key.removeprefix(_PREFIX).split(".")

@@ -12,7 +12,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from embcli.core.contents import Contents, StoredTensor
-from embcli.sources.adapters.layers import Layer, layers_of
+from embcli.sources.adapters.layers import AdaptedLayer, layers_of
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.folders import UnavailableError
 from embcli.sources.models import model_config
@@ -102,7 +102,7 @@ class _Overlay:
         )
 
     def _weight(self, name: str) -> StoredTensor:
-        layer, is_head = self._acting.get(name) or Layer(name), self._role(name) == "head"
+        layer, is_head = self._acting.get(name) or AdaptedLayer(name), self._role(name) == "head"
         tensor = layer.copies.get("weight") or self._unadapted(name)
         sharing = self._sharing if self._is_shared(name) else [layer]
         if layer.unknown_key:
@@ -143,7 +143,7 @@ class _Overlay:
             name = next(iter(self._named("token")), name)
         return self._stored(name)
 
-    def _lora_bias(self, name: str, layer: Layer) -> StoredTensor:
+    def _lora_bias(self, name: str, layer: AdaptedLayer) -> StoredTensor:
         bias = _sibling(name, "bias")
         if "bias" not in layer.saved and bias not in self._base.tensors:
             bias = _outer_bias(name)
@@ -158,7 +158,7 @@ class _Overlay:
             return self._base.tensors[name]
         raise self._no_base or self._recipes.lacking(name)
 
-    def _tokens_for(self, name: str, layer: Layer) -> Layer | None:
+    def _tokens_for(self, name: str, layer: AdaptedLayer) -> AdaptedLayer | None:
         """The layer whose trainable tokens replace rows of this weight."""
         if "tokens" in layer.changes and not self._repeats_table_tokens(name):
             return layer
@@ -185,7 +185,7 @@ class _Overlay:
     @cached_property
     def _stays_tied(self) -> bool:
         table, head = (
-            self._acting.get(name or "") or Layer("") for name in (self._table, self._head)
+            self._acting.get(name or "") or AdaptedLayer("") for name in (self._table, self._head)
         )
         if self._tokens_for(self._head or _HEAD, head) not in (None, table):
             return False
@@ -200,7 +200,7 @@ class _Overlay:
         return all(own) and self._settings.keeps_tying and "magnitude" not in table.changes
 
     @cached_property
-    def _sharing(self) -> list[Layer]:
+    def _sharing(self) -> list[AdaptedLayer]:
         return [layer for name, layer in self._acting.items() if self._is_shared(name)]
 
     def _is_shared(self, name: str) -> bool:
@@ -219,7 +219,7 @@ class _Overlay:
                 return _with_size(config, *old, *new) if old and new and old != new else config
         return config
 
-    def _weight_name(self, layer: Layer) -> str:
+    def _weight_name(self, layer: AdaptedLayer) -> str:
         """The base's name for a layer's weight. Checkpoints and live models differ in prefixes."""
         name = f"{layer.path}.weight" if layer.path else "weight"
         if found := self._in_base(name):

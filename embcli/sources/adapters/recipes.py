@@ -14,7 +14,7 @@ from embcli.core.matrix import Matrix
 from embcli.core.messages import option
 from embcli.core.wording import shape_text
 from embcli.sources.adapters import matrices
-from embcli.sources.adapters.layers import Layer
+from embcli.sources.adapters.layers import AdaptedLayer
 from embcli.sources.adapters.settings import AdapterSettings
 from embcli.sources.folders import UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
@@ -30,7 +30,7 @@ class Recipes:
     settings: AdapterSettings
     no_cache: bool
 
-    def with_tokens(self, base: StoredTensor, layer: Layer) -> StoredTensor:
+    def with_tokens(self, base: StoredTensor, layer: AdaptedLayer) -> StoredTensor:
         rows = layer.changes["tokens"]
         dtype = base.dtype if base.dtype == rows.dtype else _sum_type(base, rows)
 
@@ -46,12 +46,12 @@ class Recipes:
         return _computed(base, dtype, build)
 
     def with_lora(
-        self, base: StoredTensor, layer: Layer, is_conv1d: Callable[[], bool]
+        self, base: StoredTensor, layer: AdaptedLayer, is_conv1d: Callable[[], bool]
     ) -> StoredTensor:
         dtype = _sum_type(base, *layer.changes.values())
         return _computed(base, dtype, lambda: self._lora(base, layer, is_conv1d, dtype))
 
-    def with_lora_bias(self, base: StoredTensor | None, layer: Layer) -> StoredTensor:
+    def with_lora_bias(self, base: StoredTensor | None, layer: AdaptedLayer) -> StoredTensor:
         added = layer.changes["linear_bias"]
         dtype = _sum_type(base or added, added)
 
@@ -70,14 +70,14 @@ class Recipes:
             f"Name the model that it was trained on with {option('base', 'SOURCE')}.",
         )
 
-    def refused(self, base: StoredTensor, layer: Layer, how: str) -> StoredTensor:
+    def refused(self, base: StoredTensor, layer: AdaptedLayer, how: str) -> StoredTensor:
         def build() -> Matrix:
             raise self._unsupported(layer, how)
 
         return _computed(base, base.dtype, build)
 
     def _lora(
-        self, base: StoredTensor, layer: Layer, is_conv1d: Callable[[], bool], dtype: str
+        self, base: StoredTensor, layer: AdaptedLayer, is_conv1d: Callable[[], bool], dtype: str
     ) -> Matrix:
         self._require_real_values(base, layer)
         is_table = "table_a" in layer.changes
@@ -106,7 +106,7 @@ class Recipes:
         identity = None if self.no_cache else _identity(scale, base, a, b)
         return matrices.ColumnsToLength(summed, magnitude.to_array(), self.source, identity)
 
-    def _factors(self, layer: Layer) -> tuple[StoredTensor, StoredTensor]:
+    def _factors(self, layer: AdaptedLayer) -> tuple[StoredTensor, StoredTensor]:
         kind = "table" if "table_a" in layer.changes else "linear"
         a, b = layer.changes.get(f"{kind}_a"), layer.changes.get(f"{kind}_b")
         if a and b and (len(a.shape), len(b.shape)) != (2, 2):
@@ -120,14 +120,16 @@ class Recipes:
             )
         return a, b
 
-    def _require_real_values(self, base: StoredTensor, layer: Layer) -> None:
+    def _require_real_values(self, base: StoredTensor, layer: AdaptedLayer) -> None:
         if base.dtype.startswith(("int", "uint", "float8")):
             raise EmbcliError(
                 f"the base of {self.source} holds {quoted(layer.path, 200)} as {base.dtype} codes",
                 f"Name an unquantised or GGUF copy with {option('base', 'SOURCE')}.",
             )
 
-    def _misfit(self, base: StoredTensor, layer: Layer, shape: tuple[int, ...]) -> EmbcliError:
+    def _misfit(
+        self, base: StoredTensor, layer: AdaptedLayer, shape: tuple[int, ...]
+    ) -> EmbcliError:
         return EmbcliError(
             f"{self.source} does not fit its base: {quoted(layer.path, 200)} needs "
             f"{shape_text(shape)}, and the base has {shape_text(base.shape)}",
@@ -135,7 +137,7 @@ class Recipes:
             "were added, that is the model after its table was resized.",
         )
 
-    def _unsupported(self, layer: Layer, how: str) -> EmbcliError:
+    def _unsupported(self, layer: AdaptedLayer, how: str) -> EmbcliError:
         return EmbcliError(
             f"{self.source} changes {quoted(layer.path, 200)} with {visible(how)}, which embcli "
             "cannot apply",

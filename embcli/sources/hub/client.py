@@ -37,14 +37,14 @@ class RefusedError(EmbcliError):
         self.status = status
 
 
-class Listing(NamedTuple):
+class HubListing(NamedTuple):
     commit: str
     names: list[str]
     # For a mirror that gives no listing: the names that it was asked for. It may have others.
     asked: list[str] | None = None
 
 
-def fetch_listing(repository: str, revision: str, name: str) -> Listing:
+def fetch_listing(repository: str, revision: str, name: str) -> HubListing:
     url = f"{endpoint()}/api/models/{repository}/revision/{quote(revision, safe='')}"
     body = fetch_small(url, name)
     try:
@@ -52,7 +52,7 @@ def fetch_listing(repository: str, revision: str, name: str) -> Listing:
         names = [entry["rfilename"] for entry in answer["siblings"]]
         if not re.fullmatch(COMMIT, answer["sha"]):
             raise ValueError
-        return Listing(answer["sha"], list(filter(stays_inside, names)))
+        return HubListing(answer["sha"], list(filter(stays_inside, names)))
     except (AttributeError, EmbcliError, KeyError, TypeError, ValueError):
         raise EmbcliError(
             f"{name}: {_host()} did not answer with a list of the model's files",

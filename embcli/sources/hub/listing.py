@@ -9,7 +9,7 @@ from typing import IO
 from embcli.core.notices import warn
 from embcli.sources.folders import UnavailableError
 from embcli.sources.hub.client import (
-    Listing,
+    HubListing,
     RefusedError,
     commit_holding,
     fetch_listing,
@@ -21,7 +21,7 @@ from embcli.sources.remote.download import UnreachableError
 from embcli.storage.cache import cached, entry_path
 
 
-def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> Listing:
+def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> HubListing:
     """A branch may move, so the hub is asked each time. Offline, its last answer is used.
 
     `path` is the file or folder that is wanted, which matters to a mirror that has no listing.
@@ -30,14 +30,14 @@ def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> Lis
     if no_cache:
         return fetch()
     key = f"{endpoint()} {repository} {revision} {path}"
-    fresh: Listing | None = None
+    fresh: HubListing | None = None
 
     def write(out: IO[bytes]) -> None:
         out.write(json.dumps(fresh or fetch()).encode())
 
-    def kept() -> Listing:
+    def kept() -> HubListing:
         saved = cached("hub-listing", f"hf:{repository}@{revision}", key, write)
-        return Listing(*json.loads(saved.read(0, saved.size)))
+        return HubListing(*json.loads(saved.read(0, saved.size)))
 
     if re.fullmatch(COMMIT, revision):
         return kept()
@@ -57,7 +57,7 @@ def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> Lis
     return fresh
 
 
-def _fetch(repository: str, revision: str, path: str) -> Listing:
+def _fetch(repository: str, revision: str, path: str) -> HubListing:
     name = f"hf:{repository}" + ("" if revision == "main" else f"@{revision}")
     try:
         return fetch_listing(repository, revision, name)
@@ -65,7 +65,7 @@ def _fetch(repository: str, revision: str, path: str) -> Listing:
         return _probe(repository, revision, path, name)
 
 
-def _probe(repository: str, revision: str, path: str, name: str) -> Listing:
+def _probe(repository: str, revision: str, path: str, name: str) -> HubListing:
     """Some mirrors serve files but no list of them, so ask for each of the usual names."""
     found: list[str] = []
     asked: list[str] = []
@@ -84,7 +84,7 @@ def _probe(repository: str, revision: str, path: str, name: str) -> Listing:
         ask(f"{folder}/{file}" if folder else file)
     if not found:
         raise RefusedError(name, 404)
-    return Listing(revision, found, asked)
+    return HubListing(revision, found, asked)
 
 
 def mirror_has(repository: str, commit: str, file: str, no_cache: bool) -> bool:

@@ -12,7 +12,7 @@ from embcli.sources.hub.hub_cache import CachedRepository, is_offline
 from embcli.sources.models import model, model_config, model_vocab
 
 if TYPE_CHECKING:
-    from embcli.sources.hub.client import Listing
+    from embcli.sources.hub.client import HubListing
 
 PREFIX = "hf:"
 
@@ -47,7 +47,7 @@ class Repository:
     def __init__(self, address: Address, no_cache: bool, as_vocabulary: bool) -> None:
         self.address, self.no_cache, self._as_vocabulary = address, no_cache, as_vocabulary
         self._cache = CachedRepository(address.repository)
-        self._listing: Listing | None = None
+        self._listing: HubListing | None = None
         self._probed: dict[str, bool] = {}
         revision = address.revision or "main"
         commit = self._cache.commit_of(revision)
@@ -89,7 +89,7 @@ class Repository:
         shards = model.shards_in(self.snapshot.subfolder(folder))
         return frozenset([*cached, *(prefix + shard for shard in shards)])
 
-    def _ask_for_listing(self, revision: str) -> "Listing":
+    def _ask_for_listing(self, revision: str) -> "HubListing":
         from embcli.sources.hub.listing import listing_of
 
         repository, path, _ = self.address

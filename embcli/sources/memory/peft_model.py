@@ -15,7 +15,7 @@ from peft.utils import ModulesToSaveWrapper
 from torch import nn
 
 from embcli.core.contents import StoredTensor
-from embcli.sources.adapters.layers import Layer
+from embcli.sources.adapters.layers import AdaptedLayer
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.adapters.settings import AdapterSettings
 from embcli.sources.memory.arrays import of_tensor
@@ -69,7 +69,7 @@ def adapted(
         if problem := _why_unsupported(layer):
             recipes, prefix = _recipes(name), _joined(path, "")
             for key in [key for key in result if key.startswith(prefix)]:
-                result[key] = recipes.refused(result[key], Layer(path), problem)
+                result[key] = recipes.refused(result[key], AdaptedLayer(path), problem)
             continue
         for adapter in _acting_adapters(layer):
             _apply(layer, adapter, path, result, name)
@@ -146,7 +146,7 @@ def _apply(
         kind: of_tensor(value, f"the adapter of {weight} in {name}")
         for kind, value in _changes(layer, adapter).items()
     }
-    described = Layer(path, changes=changes)
+    described = AdaptedLayer(path, changes=changes)
     if "tokens" in changes:
         recipes = _recipes(name, token_indices=list(map(int, layer.token_indices[adapter])))
         tensors[weight] = recipes.with_tokens(tensors[weight], described)

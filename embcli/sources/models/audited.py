@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from embcli.analysis.audit.model_facts import (
+    AuditedModel,
     AuditedTable,
     Copy,
     IncompleteTable,
-    Model,
     TieFault,
     ValueChecks,
 )
@@ -47,10 +47,10 @@ class LiveSettings(NamedTuple):
     chat_template: object = None
 
 
-def one_table(table: Table, live: LiveSettings) -> Model:
+def one_table(table: Table, live: LiveSettings) -> AuditedModel:
     """A table by itself, with no look at the rest of its model."""
     skips_values = table.is_fresh and table.rows > _MOST_FRESH_ROWS
-    return Model(
+    return AuditedModel(
         table.origin.source,
         [AuditedTable(table, "none" if skips_values else "all")],
         declared.declared_in(table.contents),
@@ -59,14 +59,14 @@ def one_table(table: Table, live: LiveSettings) -> Model:
     )
 
 
-def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = False) -> Model:
+def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = False) -> AuditedModel:
     """`needs_one_table` says that an option is about the token table, which must then be clear."""
     with source.open_files.collecting():
         try:
             main = _main_table(source, needs_one_table)
         except IncompleteTableError as error:
             rest = ["the rest of the model: it cannot be audited without its token table"]
-            return Model(
+            return AuditedModel(
                 source.name, [], incomplete=_all_incomplete(source, error), not_checked=rest
             )
         if source.options.tensor is not None or not source.tensors:
@@ -116,7 +116,7 @@ class _Gatherer:
         self._not_checked: list[str] = []
         self._copies: dict[str, Copy] = {}
 
-    def model(self, live: LiveSettings) -> Model:
+    def model(self, live: LiveSettings) -> AuditedModel:
         contents, config, folder = self._contents, self._contents.config, self._contents.folder
         for error in incomplete_tables(self._source.name, self._checkpoint, "head"):
             self._incomplete.append(IncompleteTable(error.tensor, error.cause, error.fix or ""))

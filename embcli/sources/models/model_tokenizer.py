@@ -20,7 +20,7 @@ _ADVICE = (
 )
 
 
-class Parts(NamedTuple):
+class TokenizerParts(NamedTuple):
     name: str
     # The stored tokenizer.json, or as much of one as the vocabulary files give.
     load: Callable[[], Document]
@@ -32,7 +32,7 @@ class Parts(NamedTuple):
 
 
 class ModelTokenizer:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: TokenizerParts) -> None:
         self._parts = parts
         self._runner = JsonTokenizer(lambda: self._json, parts.name)
 

@@ -12,7 +12,7 @@ from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
 from embcli.sources.folders import Folder
 from embcli.sources.models import model_config, vocab_files
 from embcli.sources.models.model_config import Config
-from embcli.sources.models.model_tokenizer import ModelTokenizer, Parts, UnknownTokenizer
+from embcli.sources.models.model_tokenizer import ModelTokenizer, TokenizerParts, UnknownTokenizer
 from embcli.sources.models.tokenizer_settings import TokenizerSettings
 
 
@@ -49,7 +49,7 @@ def read_model_vocab(
     tokenizer = vocab.tokenizer
     if stored.load:
         is_json = name == vocab_files.TOKENIZER_JSON
-        parts = Parts(folder.name, stored.load, is_json, family, settings, unnumbered, ids)
+        parts = TokenizerParts(folder.name, stored.load, is_json, family, settings, unnumbered, ids)
         tokenizer = ModelTokenizer(parts)
     elif kind := settings.class_name or (None if tokenizer else settings.model_type):
         tokenizer = UnknownTokenizer(folder.name, kind)

@@ -16,7 +16,7 @@ from embcli.core.wording import counted, shape_text
 from embcli.sources.folders import Folder
 from embcli.sources.models.model import with_model_files
 from embcli.sources.split.chunks import GET_ALL, PartFiles
-from embcli.sources.split.tensor_parallel import FORMAT, Parts, part_count
+from embcli.sources.split.tensor_parallel import FORMAT, ParallelParts, part_count
 
 _PARAMS = "params.json"
 _TABLE, _HEAD = "tok_embeddings.weight", "output.weight"
@@ -30,7 +30,7 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
     found = max(ranks, default=0) + 1
     while folder.has(_part_name(found)):  # where the server gives no listing
         found += 1
-    parts = Parts(PartFiles(folder), options)
+    parts = ParallelParts(PartFiles(folder), options)
     present = next((name for name in map(_part_name, range(found)) if folder.has(name)), None)
     tensors = parts.read(present).tensors if present else {}
     if found == 1 and _TABLE not in tensors:

@@ -19,7 +19,7 @@ from embcli.sources.folders import Folder
 from embcli.sources.models.model import with_model_files
 from embcli.sources.reading import read_folder
 from embcli.sources.split.chunks import GET_ALL, PartFiles
-from embcli.sources.split.tensor_parallel import FORMAT, Parts, part_count
+from embcli.sources.split.tensor_parallel import FORMAT, ParallelParts, part_count
 
 _LATEST = "latest_checkpointed_iteration.txt"
 _FILE_NAMES = ("model_optim_rng.pt", "model_rng.pt")
@@ -51,7 +51,7 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
     found = _parts_in(top, folder.own_name) if top else []
     if top is None or not found:
         return None
-    parts, first = Parts(PartFiles(top), options), found[0]
+    parts, first = ParallelParts(PartFiles(top), options), found[0]
     contents = parts.read(first[0])
     # Early versions have only model_parallel_size, and no pipeline.
     stated = _count(contents.config, top, "tensor_model_parallel_size", "model_parallel_size")

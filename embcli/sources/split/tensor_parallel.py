@@ -22,7 +22,7 @@ from embcli.sources.split.chunks import GET_ALL, Chunk, PartFiles, joined
 FORMAT = "tensor-parallel"
 
 
-class Parts:
+class ParallelParts:
     def __init__(self, files: PartFiles, options: OpenOptions) -> None:
         self.files, self._options = files, options
         self._read: dict[str, Contents] = {}
