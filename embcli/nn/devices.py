@@ -71,7 +71,8 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def default_modes() -> Iterator[None]:
     """Suspend the caller's `no_grad`, `inference_mode`, `autocast` and default device."""
-    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    # In torch 2.6, `get_default_device` does not see a `with torch.device(...)` block.
+    on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
