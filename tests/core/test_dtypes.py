@@ -10,6 +10,8 @@ from tests.support import same_bits
     "name", [name for name in dtypes.STORAGE if "float8" in name] + ["bfloat16", "float16"]
 )
 def test_every_bit_pattern_decodes_as_in_torch(name):
+    if name == "float8_e8m0fnu" and torch.__version__ < "2.7":
+        pytest.skip(f"this torch has no {name}")
     size = dtypes.STORAGE[name].itemsize
     codes = np.arange(256**size).astype(f"u{size}")
     expected = torch.from_numpy(codes).view(getattr(torch, name)).float().numpy()

@@ -104,7 +104,8 @@ def test_show_table_stops_when_cp_rewrites_its_file(tmp_path):
         subprocess.run(["cp", "-p", other, path], check=True)
         out, err = process.communicate()
     assert process.returncode == 2
-    assert b"changed while it was being read" in err
+    # cp empties the file first, and the command may meet it in that state.
+    assert any(b"was %s while it was being read" % how in err for how in (b"changed", b"cut short"))
     assert b"\t2.0" not in out
 
 

@@ -87,7 +87,7 @@ def _split_checkpoints(folder):
     weight = torch.tensor(VALUES)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that there is only one process
-        dcp.save({"embed.weight": weight}, checkpoint_id=folder / "distributed", no_dist=True)
+        dcp.save({"embed.weight": weight}, checkpoint_id=folder / "distributed")
     (folder / "consolidated").mkdir()
     (folder / "consolidated/params.json").write_text('{"dim": 3, "vocab_size": 6}')
     for rank, half in enumerate(weight.chunk(2)):
