@@ -66,7 +66,7 @@ def test_one_column_no_vocabulary_and_no_items(tmp_path):
     ]
     assert run("similarity", path).tsv() == [["id", "token"]]
     assert run("similarity", path, "--pairs").tsv() == [["a", "b", "score"]]
-    assert "\nid\n" in run("similarity", path, "--format", "table").ok().out
+    assert "token" in run("similarity", path, "--format", "table").ok().out
 
 
 def test_sentences_are_pooled_without_special_tokens(hub_model):
