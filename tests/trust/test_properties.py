@@ -236,3 +236,12 @@ def large_text(tmp_path_factory):
     )
     path.write_text("".join(rows))
     return path
+
+
+@pytest.mark.parametrize("value", [0.1, 1e300])
+def test_the_projectors_files_say_how_to_get_short_float64_values_back(value):
+    table = (["fig"], np.full((1, 2), value))
+    with saved(table) as source:
+        out = source.with_name("out.tsv")
+        result = run("convert", source, "--to", "projector", "-o", out).ok()
+        assert_holds(out, table, **options_named_in(result.err))

@@ -123,6 +123,7 @@ def metadata_path(vectors: Path) -> Path:
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:
     from embcli.core.floats import join_rows
+    from embcli.formats.words.word_writing import note_precision
 
     if table.dim < 2:
         raise EmbcliError(
@@ -142,3 +143,4 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
         if metadata:
             tokens = table.vocab.tokens.at(range(start, start + len(block)))
             metadata.write("".join(f"{_label(token)}\n" for token in tokens).encode())
+    note_precision(table, path)

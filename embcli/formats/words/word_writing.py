@@ -62,7 +62,7 @@ def _as_float32(block: Values) -> list[bytes]:
 
 def write_text(table: Table, path: Path, outputs: Outputs) -> None:
     _write(table, path, outputs, _Form("word2vec-text", " \t\n\r", True, _as_text))
-    _note_precision(table, path)
+    note_precision(table, path)
 
 
 def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
@@ -74,7 +74,7 @@ def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
             f"Use {option('to', 'word2vec-text')}, which begins with a header.",
         )
     _write(table, path, outputs, _Form("glove-text", " \t\n\r", False, _as_text))
-    _note_precision(table, path)
+    note_precision(table, path)
 
 
 def write_binary(table: Table, path: Path, outputs: Outputs) -> None:
@@ -177,7 +177,7 @@ def _warn_if_mistaken(start: MemoryBlob, format_name: str) -> None:
         )
 
 
-def _note_precision(table: Table, path: Path) -> None:
+def note_precision(table: Table, path: Path) -> None:
     """Text does not say its type, and short float64 numbers such as 0.1 read back as float32."""
     if dtypes.value_type(table.dtype) == np.float64:
         sample = table.matrix.rows(np.array(number_text.sample_ids(*table.shape), np.int64))
