@@ -44,7 +44,10 @@ def parse_ids(text: str) -> list[list[int]] | None:
 
 def parse_plain_lines(lines: list[str]) -> list[list[int]] | None:
     """A fast path for lines that hold only digits and spaces, as most piped IDs do."""
-    if re.search(r"[^0-9 \t\n]|\b0[0-9]|[0-9]{19}", "\n".join(lines)):
+    text = "\n".join(lines)
+    if re.fullmatch(r"(?:[1-9][0-9]{0,17}\n|0\n)*", text + "\n"):  # One ID a line is commonest.
+        return [[token_id] for token_id in map(int, lines)]
+    if re.search(r"[^0-9 \t\n]|\b0[0-9]|[0-9]{19}", text):
         return None
     return [list(map(int, line.split())) for line in lines]
 
