@@ -87,7 +87,7 @@ def _duplicates(data):
 def _many_labels(data):
     def plot(neighbors):
         picture = data.folder / f"neighbors-{neighbors}.png"
-        drawn = ["--neighbors", neighbors, "-o", picture, "--force", "--format", "tsv"]
+        drawn = ["--neighbors", neighbors, "-o", str(picture), "--force", "--format", "tsv"]
         return ["plot", data.table("NPY"), 1, *drawn]
 
     def all_were_drawn(ours, theirs):
