@@ -8,6 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embcli.core.dtypes import Values
+from embcli.core.frozen import frozen
 from embcli.core.matrix import Matrix
 from embcli.core.vocab import Vocab
 
@@ -80,7 +81,7 @@ def _no_vocab(rows: int | None) -> Vocab:
     return Vocab()
 
 
-@dataclass(frozen=True)
+@frozen
 class Contents:
     """A vocabulary file has no tensors. A file of word vectors has one, named `weight`."""
 

@@ -36,9 +36,9 @@ class OutputFolder:
             for chunk in chunks:
                 file.write(chunk)
                 if file.tell() - handed_over >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                    # Ask the system to start writing these bytes now, so that the final sync is
-                    # quick.
-                    os.posix_fadvise(file.fileno(), handed_over, 0, os.POSIX_FADV_DONTNEED)
+                    # The system starts writing the new bytes, so the final sync is quick, and frees
+                    # the pages that it has written, so the next ones reuse that memory.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                     handed_over = file.tell()
             file.flush()
             os.fsync(file.fileno())

@@ -5,7 +5,7 @@ line passes `Written` text, which is parsed, and which may stand for standard in
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from embcli.api.opening import SourceLike, is_stdin, open_options, table_of
 from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
+from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
 from embcli.core.table import Table
@@ -37,7 +38,7 @@ class Written(tuple[str, ...]):
         return cls(from_bytes(to_bytes(argument)) for argument in arguments or ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Items:
     given: ItemsLike
     options: ItemOptions
