@@ -36,8 +36,8 @@ class OutputFolder:
             for chunk in chunks:
                 file.write(chunk)
                 if file.tell() - handed_over >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
-                    # The system starts writing the new bytes, so the final sync is quick, and frees
-                    # the pages that it has written, so the next ones reuse that memory.
+                    # Start writing to the disk now, so that the final sync is quick. Naming the
+                    # whole file also frees the cached pages that are already on the disk.
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                     handed_over = file.tell()
             file.flush()
