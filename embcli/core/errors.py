@@ -46,6 +46,16 @@ class UnusedOptionError(EmbcliError):
         self.name, self.why = name, why
 
 
+def damaged(name: str, fault: str) -> EmbcliError:
+    """The error for a file that breaks its format's rules. `fault` may be a library's message."""
+    from embcli.core.escapes import visible
+
+    return EmbcliError(
+        f"{name} is damaged or cut short: {visible(fault.strip()[:300])}",
+        "The download or copy may be incomplete. Get the file again.",
+    )
+
+
 def reject_unused(options: Mapping[str, object], why: str) -> None:
     """Raise an error for the first of these options whose value is neither None nor False."""
     for name, value in options.items():

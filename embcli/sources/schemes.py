@@ -14,7 +14,10 @@ from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
 from embcli.core.urls import is_url
+from embcli.sources.archives import unpack
+from embcli.sources.files import open_blob
 from embcli.sources.inline import is_pasted, read_pasted
+from embcli.storage.blob import Blob
 
 if TYPE_CHECKING:
     from embcli.sources.folders import Folder
@@ -49,6 +52,11 @@ def folder_named(name: str, no_cache: bool) -> "Folder | None":
     # Not Path.is_dir, which raises for a name that is too long.
     is_folder = not has_scheme(name) and os.path.isdir(name)  # noqa: PTH112
     return LocalFolder(Path(name)) if is_folder else None
+
+
+def open_file(name: str, options: OpenOptions) -> Blob:
+    """The bytes of any file, local or remote, and unpacked if it is compressed or archived."""
+    return unpack(open_blob(name), options)
 
 
 def read_contents(name: str, options: OpenOptions, as_vocabulary: bool = False) -> Contents:

@@ -15,7 +15,7 @@ import numpy as np
 
 from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, StoredTensor
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.matrix import Matrix
 from embcli.core.messages import option
@@ -162,7 +162,7 @@ def array_tokens(header: ArrayHeader, data: Blob) -> list[str]:
                 )
             )
         except UnicodeError:
-            raise _damaged(data.name, "its strings are not Unicode") from None
+            raise damaged(data.name, "its strings are not Unicode") from None
         tokens += strings.tolist()
     return tokens
 
@@ -179,13 +179,13 @@ def _header(head: bytes, where: str) -> ArrayHeader:
     stop = start + int.from_bytes(head[8:start], "little")
     if stop > len(head):
         too_long = stop - start > _MAX_HEADER_BYTES
-        raise _damaged(where, "its header is too long" if too_long else "it ends inside its header")
+        raise damaged(where, "its header is too long" if too_long else "it ends inside its header")
     text = head[start:stop].replace(b'"', b"'").decode("latin-1")
     descr = re.search(r"'descr': *(?:'([<>|=][A-Za-z][0-9]{0,9})(?:\[\w+\])?'|\[)", text)
     order = re.search(r"'fortran_order': *(True|False)", text)
     shape = re.search(r"'shape': *\(((?:[0-9]{1,18}L?(?:, *|(?=\)))){0,64})\)", text)
     if not (descr and order and shape):
-        raise _damaged(where, "its header does not give a type, an order and a shape")
+        raise damaged(where, "its header does not give a type, an order and a shape")
     sizes = tuple(map(int, re.findall("[0-9]+", shape[1])))
     return ArrayHeader(descr[1] or "|V0", sizes, order[1] == "True", stop)
 
@@ -208,10 +208,6 @@ def _pickle_error(where: str) -> EmbcliError:
         "because a pickle can run code",
         "If you trust it, load it in Python and save the numbers alone with numpy.save.",
     )
-
-
-def _damaged(where: str, fault: str) -> EmbcliError:
-    return EmbcliError(f"{where} is damaged or cut short: {fault}", "Get the file again.")
 
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:

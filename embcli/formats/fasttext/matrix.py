@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids, Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.core.matrix import Matrix
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix, read_records
@@ -21,10 +21,6 @@ _CENTROIDS = 256
 _GAP_WORTH_READING = 64 << 10
 
 
-def damaged(file: Blob, fault: str) -> EmbcliError:
-    return EmbcliError(f"{file.name} is a damaged fastText file: {fault}", "Get the file again.")
-
-
 def unpack(layout: struct.Struct, file: Blob, offset: int) -> tuple[Any, ...]:
     return layout.unpack(file.read(offset, layout.size))
 
@@ -34,7 +30,7 @@ def read_matrix(file: Blob, offset: int, quantised: bool) -> tuple[Matrix, int]:
     if not quantised:
         rows, width = unpack(DENSE_HEADER, file, offset)
         if rows < 0 or width < 0:
-            raise damaged(file, "a matrix has a negative size")
+            raise damaged(file.name, "a matrix has a negative size")
         start, size = offset + DENSE_HEADER.size, 4 * rows * width
         values = file.part(start, size)
         values.gap_worth_reading = max(values.gap_worth_reading, _GAP_WORTH_READING)
@@ -79,7 +75,7 @@ def _read_codes(file: Blob, offset: int, size: int, rows: int, width: int) -> tu
     layout = _Layout(*unpack(_QUANTISER_HEADER, file, offset + size))
     covered = (layout.parts - 1) * layout.part_width + layout.last_width
     if min(layout) < 1 or not layout.width == covered == width or size != rows * layout.parts:
-        raise damaged(file, "a quantiser does not fit its matrix")
+        raise damaged(file.name, "a quantiser does not fit its matrix")
     start, centroid_bytes = offset + size + _QUANTISER_HEADER.size, 4 * _CENTROIDS * width
     return _Codes(codes, file.part(start, centroid_bytes), layout), start + centroid_bytes
 

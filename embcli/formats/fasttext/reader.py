@@ -15,7 +15,7 @@ import numpy as np
 from embcli.core import limits
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.dtypes import Ids, Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.matrix import Matrix
 from embcli.core.messages import option
@@ -24,7 +24,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import Tokens
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
-from embcli.formats.fasttext.matrix import DENSE_HEADER, damaged, read_matrix, unpack
+from embcli.formats.fasttext.matrix import DENSE_HEADER, read_matrix, unpack
 from embcli.formats.fasttext.ngrams import Composer
 from embcli.formats.text.decoding import WORTH_CACHING, codec_name, warn_of_raw_bytes
 from embcli.storage.blob import Blob
@@ -87,7 +87,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
             f"Leave {option('source_format')} out. A .vec file is word2vec text.",
         )
     if not header.is_plausible:
-        raise damaged(file, "its settings make no sense")
+        raise damaged(file.name, "its settings make no sense")
     limits.WIDTH.check(header.dim, file.name)
     limits.NGRAM_LENGTH.check(header.maxn, file.name)
     file.require(header.size, header.entries * _TAIL_BYTES)
@@ -148,7 +148,7 @@ def _entries(file: Blob, header: _Header) -> Iterator[tuple[list[bytes], int]]:
         limits.TOKEN_BYTES.check(int(lengths.max()), file.name)
         kinds = np.frombuffer(chunk, np.uint8)[np.cumsum(lengths + _TAIL_BYTES) - 1]
         if (kinds != (np.arange(done, done + len(entries)) >= header.words)).any():
-            raise damaged(file, "its dictionary is not words followed by labels")
+            raise damaged(file.name, "its dictionary is not words followed by labels")
         offset, done = offset + len(chunk) - len(rest), done + len(entries)
         yield entries, offset
 
@@ -187,13 +187,13 @@ def _composer(file: Blob, header: _Header, offset: int) -> tuple[Composer, int]:
         pairs = file.array(offset, 2 * header.kept_buckets, "<i4").reshape(-1, 2)
         buckets, places = pairs[np.argsort(pairs[:, 0])].T.astype(np.int64, order="C")
         if ((places < 0) | (places >= header.kept_buckets)).any():
-            raise damaged(file, "a pruned n-gram has no row")
+            raise damaged(file.name, "a pruned n-gram has no row")
         kept, offset = (buckets, places), offset + pairs.nbytes
     flag_bytes = int(header.version != _OLD)
     quantised = any(file.read(offset, flag_bytes))
     stored, end = read_matrix(file, offset + flag_bytes, quantised)
     if stored.shape != (header.stored_rows, header.dim):
-        raise damaged(file, f"its matrix should be {header.stored_rows:,} x {header.dim:,}")
+        raise damaged(file.name, f"its matrix should be {header.stored_rows:,} x {header.dim:,}")
     # The output matrix is not needed, but finding its end checks that the file is complete.
     _, size = read_matrix(file, end + flag_bytes, any(file.read(end, flag_bytes)) and quantised)
     if size < file.size:

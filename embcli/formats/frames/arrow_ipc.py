@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from embcli.core.contents import Contents
+from embcli.core.errors import damaged
 from embcli.core.matrix import BLOCK_VALUES
 from embcli.core.options import OpenOptions
 from embcli.formats.frames import arrow_messages
@@ -23,7 +24,6 @@ from embcli.formats.frames.frame import (
     FramePart,
     check_unpacked_size,
     column_kind,
-    damaged,
     from_numpy,
     is_list,
     numpy_type,

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from embcli.core import limits
+from embcli.core.errors import damaged
 from embcli.core.notices import warn
-from embcli.formats.frames.frame import damaged
 from embcli.storage.blob import Blob
 
 FILE_MAGIC = b"ARROW1"

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from embcli.core import limits
 from embcli.core.dtypes import Ids
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted, visible
 from embcli.formats.frames.frame_layout import ColumnKind
 from embcli.storage.blob import Blob
@@ -183,12 +183,6 @@ def check_unpacked_size(unpacked: int, stored: int, name: str) -> None:
     """A few compressed bytes can state any number of rows, so apply the limit on archives."""
     if unpacked > _FREELY_UNPACKED_BYTES:
         limits.UNPACKED_RATIO.check(unpacked // max(1, stored), name)
-
-
-def damaged(name: str, fault: str) -> EmbcliError:
-    return EmbcliError(
-        f"{name} is damaged or cut short: {visible(fault.strip()[:200])}", "Get the file again."
-    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from embcli.core.contents import Contents
+from embcli.core.errors import damaged
 from embcli.core.matrix import BLOCK_VALUES
 from embcli.core.options import OpenOptions
 from embcli.formats.frames.frame import (
@@ -13,7 +14,6 @@ from embcli.formats.frames.frame import (
     Frame,
     FrameFile,
     FramePart,
-    damaged,
     reporting_damage,
 )
 from embcli.formats.frames.frame_reading import read_frame

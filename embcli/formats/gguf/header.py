@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import from_bytes
 from embcli.core.messages import option
 from embcli.storage.blob import Blob
@@ -49,10 +49,6 @@ class _Array(NamedTuple):
     offset: int
 
 
-def damaged(file: Blob, fault: str) -> EmbcliError:
-    return EmbcliError(f"{file.name} is a damaged GGUF file: {fault}", "Get the file again.")
-
-
 class GgufHeader:
     def __init__(self, file: Blob) -> None:
         self.file, self._data, self._offset = file, b"", 8
@@ -69,7 +65,7 @@ class GgufHeader:
         self.tensors = [self._tensor_record() for _ in range(tensor_count)]
         alignment = self.scalars.get("general.alignment", _DEFAULT_ALIGNMENT)
         if type(alignment) is not int or alignment < 1:
-            raise damaged(file, "its alignment is not a positive integer")
+            raise damaged(file.name, "its alignment is not a positive integer")
         self.data_start = self._offset + -self._offset % alignment
 
     def strings(self, key: str) -> list[str]:
@@ -106,7 +102,7 @@ class GgufHeader:
     def _tensor_record(self) -> TensorRecord:
         name, rank = self._string(), self._number("I")
         if rank > _MAX_RANK:
-            raise damaged(self.file, f"a tensor claims {rank:,} dimensions")
+            raise damaged(self.file.name, f"a tensor claims {rank:,} dimensions")
         sizes = [self._number("Q") for _ in range(rank)]
         return TensorRecord(name, tuple(reversed(sizes)), self._number("I"), self._number("Q"))
 
@@ -139,7 +135,7 @@ class GgufHeader:
 
     def _code(self, value_type: int) -> str:
         if value_type not in _NUMBERS:
-            raise damaged(self.file, f"a key has the unknown type {value_type}")
+            raise damaged(self.file.name, f"a key has the unknown type {value_type}")
         return _NUMBERS[value_type]
 
     def _number(self, code: str) -> Any:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from embcli.core.contents import Contents, StoredTensor, matrix_shape
 from embcli.core.dtypes import Values
-from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.errors import EmbcliError, damaged, require_extra
 from embcli.core.escapes import quoted
 from embcli.core.matrix import Matrix
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
-from embcli.formats.gguf.header import GgufHeader, TensorRecord, damaged
+from embcli.formats.gguf.header import GgufHeader, TensorRecord
 from embcli.formats.gguf.vocab import read_vocab
 from embcli.storage.blob import Blob
 from embcli.storage.dense import RecordMatrix, dense_matrix
@@ -91,7 +91,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     for shard in shards:
         for record in shard.tensors:
             if record.name in tensors:
-                raise damaged(shard.file, f"two tensors are called {quoted(record.name)}")
+                raise damaged(shard.file.name, f"two tensors are called {quoted(record.name)}")
             tensors[record.name] = _tensor(shard, record)
     if missing:
         absent = f"{file.name} is part of a set that lacks {counted(missing, 'shard')}"
@@ -181,7 +181,7 @@ def _tensor(header: GgufHeader, record: TensorRecord) -> StoredTensor:
         name = f"GGUF type {record.type_id}"
         return StoredTensor(shape, name, 0, partial(_refuse, where, name, "Upgrade embcli"))
     if (shape[-1] if shape else 1) % kind.block_values:
-        raise damaged(header.file, f"the rows of {quoted(record.name)} are not whole blocks")
+        raise damaged(header.file.name, f"the rows of {quoted(record.name)} are not whole blocks")
     size = prod(shape) // kind.block_values * kind.block_bytes
     data = header.file.part(header.data_start + record.offset, size)
 

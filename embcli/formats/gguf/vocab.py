@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted
 from embcli.core.spelling import Spelling
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Tokenizer, Vocab
-from embcli.formats.gguf.header import GgufHeader, damaged
+from embcli.formats.gguf.header import GgufHeader
 from embcli.formats.gguf.json_tokenizers import SPLITTINGS, bpe_json, wordpiece_json
 from embcli.formats.gguf.piece_tokenizer import ALGORITHMS, PieceTokenizer
 from embcli.formats.gguf.tokenizer_keys import PREFIX, TokenizerKeys, cannot_split
@@ -36,7 +36,9 @@ def read_vocab(header: GgufHeader) -> Vocab:
         return Vocab()
     types = header.numbers(f"{PREFIX}token_type") or [PieceType.NORMAL] * len(tokens)
     if len(types) != len(tokens):
-        raise damaged(header.file, f"it has {len(tokens):,} tokens and {len(types):,} token types")
+        raise damaged(
+            header.file.name, f"it has {len(tokens):,} tokens and {len(types):,} token types"
+        )
     model = header.scalars.get(f"{PREFIX}model", "")
     if model == "bert":
         tokens = _as_bert_spells(tokens, types)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from embcli.core import limits
-from embcli.formats.onnx.wire import Span, Wire, damaged
+from embcli.core.errors import damaged
+from embcli.formats.onnx.wire import Span, Wire
 from embcli.storage.blob import Blob
 
 _EXTERNAL = 1

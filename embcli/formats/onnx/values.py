@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from embcli.core import dtypes, limits
 from embcli.core.contents import matrix_shape
 from embcli.core.dtypes import Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted
 from embcli.core.matrix import Matrix
 from embcli.formats.onnx.graph import Tensor
-from embcli.formats.onnx.wire import damaged, varints
+from embcli.formats.onnx.wire import varints
 from embcli.storage.blob import Blob, MemoryBlob
 from embcli.storage.dense import RecordMatrix, dense_matrix
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.core.escapes import from_bytes
 from embcli.formats.tokenizer.protobuf import read_varint
 from embcli.storage.blob import Blob
@@ -18,10 +18,6 @@ _WINDOW = 1 << 10
 class Span(NamedTuple):
     start: int
     size: int
-
-
-def damaged(name: str, fault: str) -> EmbcliError:
-    return EmbcliError(f"{name} is a damaged ONNX file: {fault}", "Get the file again.")
 
 
 def signed(number: int) -> int:

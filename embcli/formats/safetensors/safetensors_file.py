@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, StoredTensor, matrix_shape
 from embcli.core.dtypes import Values
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
@@ -89,13 +89,13 @@ def read_as_stored(file: Blob) -> Contents:
     limits.TENSORS.check(text.count(b'"data_offsets"'), file.name)
     header = parse_json(text, f"the header of {file.name}")
     if not isinstance(header, dict):
-        raise _damaged(file, "its header is not a JSON object")
+        raise damaged(file.name, "its header is not a JSON object")
     metadata = header.pop("__metadata__", None) or {}
     limits.TENSORS.check(len(header), file.name)
     if not isinstance(metadata, dict) or not all(
         isinstance(text, str) for text in metadata.values()
     ):
-        raise _damaged(file, "its metadata is not a map of strings")
+        raise damaged(file.name, "its metadata is not a map of strings")
     records = {name: _record(file, name, entry) for name, entry in header.items()}
     _check_layout(file, 8 + length, records.values())
 
@@ -122,18 +122,20 @@ def _record(file: Blob, name: str, entry: Any) -> _Record:
         code, shape, (start, stop) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
         dtype = _DTYPES.get(code) or code.lower()
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise _damaged(file, f"the header entry of {quoted(name)} is incomplete") from None
+        raise damaged(file.name, f"the header entry of {quoted(name)} is incomplete") from None
     sizes = (*shape, start, stop)
     if (
         len(shape) > 64
         or not all(type(size) is int and size >= 0 for size in sizes)
         or stop < start
     ):
-        raise _damaged(file, f"{quoted(name)} has an impossible shape or place")
+        raise damaged(file.name, f"{quoted(name)} has an impossible shape or place")
     # A type we do not know matters only if that tensor is the one asked for.
-    if dtype in dtypes.STORAGE and prod(shape) * dtypes.STORAGE[dtype].itemsize != stop - start:
-        raise _damaged(
-            file, f"{quoted(name)} claims {list(shape)} {dtype} values, in {stop - start:,} bytes"
+    size = stop - start
+    if dtype in dtypes.STORAGE and prod(shape) * dtypes.STORAGE[dtype].itemsize != size:
+        raise damaged(
+            file.name,
+            f"{quoted(name)} claims {list(shape)} {dtype} values, in {size:,} bytes",
         )
     return _Record(dtype, shape, start, stop)
 
@@ -142,15 +144,13 @@ def _check_layout(file: Blob, data_start: int, records: Iterable[_Record]) -> No
     end = 0
     for start, stop in sorted((record.start, record.stop) for record in records):
         if start != end:
-            raise _damaged(file, "its tensors overlap or leave a gap")
+            raise damaged(file.name, "its tensors overlap or leave a gap")
         end = stop
     file.require(data_start, end)
     if data_start + end < file.size:
-        raise _damaged(file, f"it should end after {data_start + end} bytes, and has {file.size}")
-
-
-def _damaged(file: Blob, fault: str) -> EmbcliError:
-    return EmbcliError(f"{file.name} is a damaged safetensors file: {fault}", "Get the file again.")
+        raise damaged(
+            file.name, f"it should end after {data_start + end} bytes, and has {file.size}"
+        )
 
 
 def write(

@@ -13,7 +13,7 @@ import numpy as np
 
 from embcli.core import limits
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.core.escapes import quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import warn
@@ -96,9 +96,9 @@ def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
             spelling=_spelling(document),
         )
     except UnicodeError:
-        raise _damaged(text.name, "a token holds half of a surrogate pair") from None
+        raise damaged(text.name, "a token holds half of a surrogate pair") from None
     except (AttributeError, KeyError, TypeError, ValueError):
-        raise _damaged(text.name, "model.vocab or added_tokens is missing or malformed") from None
+        raise damaged(text.name, "model.vocab or added_tokens is missing or malformed") from None
 
 
 def without_merges(text: Blob) -> bytes:
@@ -119,13 +119,13 @@ def _model_tokens(vocab: Any, name: str) -> list[str | None]:
             raise ValueError
         return [entry[0] for entry in vocab]
     if not all(type(token_id) is int and token_id >= 0 for token_id in vocab.values()):
-        raise _damaged(name, "an ID in model.vocab is not a whole number from 0 up")
+        raise damaged(name, "an ID in model.vocab is not a whole number from 0 up")
     size = max(vocab.values(), default=-1) + 1
     limits.TOKEN_ID.check(size, name)
     tokens: list[str | None] = [None] * size
     for token, token_id in vocab.items():
         if (other := tokens[token_id]) is not None:
-            raise _damaged(name, f"{quoted(other)} and {quoted(token)} share ID {token_id}")
+            raise damaged(name, f"{quoted(other)} and {quoted(token)} share ID {token_id}")
         tokens[token_id] = token
     return tokens
 
@@ -190,7 +190,3 @@ def _steps(parent: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
             yield step
             for inner in ("normalizers", "pretokenizers", "decoders"):
                 yield from _steps(step, inner)
-
-
-def _damaged(name: str, fault: str) -> EmbcliError:
-    return EmbcliError(f"{name} is a damaged tokenizer.json: {fault}", "Get the file again.")

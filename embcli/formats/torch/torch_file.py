@@ -16,7 +16,7 @@ from zipfile import ZipFile, ZipInfo
 
 from embcli.core import dtypes, limits
 from embcli.core.contents import Contents, StoredTensor
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
@@ -55,7 +55,7 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
     archive = Zip(file, options.no_cache)
     folder = archive.torch_folder()
     if folder is None:
-        raise _damaged(file, "it has no data.pkl")
+        raise damaged(file.name, "it has no data.pkl")
     if archive.start > 0:
         raise EmbcliError(
             f"{file.name} is several torch files end to end, as the .distcp files of a distributed "
@@ -71,7 +71,7 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
         storage = Storage.parse(stored)
         member = f"{folder}/{part}/{storage.key}"
         if archive.sizes.get(member, -1) < storage.size:
-            raise _damaged(file, f"its record {quoted(member)} is missing or too short")
+            raise damaged(file.name, f"its record {quoted(member)} is missing or too short")
         return replace(storage, key=member)
 
     big_endian = record("byteorder") == b"big"
@@ -91,9 +91,9 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
 
 def _restore(contents: Contents, metadata: Any, archive: Zip, folder: str, file: Blob) -> Contents:
     if not isinstance(metadata, dict) or {type(text) for text in metadata.values()} != {str}:
-        raise _damaged(file, f"{_OWN_METADATA} is not a map of strings")
+        raise damaged(file.name, f"{_OWN_METADATA} is not a map of strings")
     if saved.VERSION_KEY not in metadata:
-        raise _damaged(file, f"{_OWN_METADATA} has no version")
+        raise damaged(file.name, f"{_OWN_METADATA} has no version")
     own = {
         member.partition("/")[2]: archive.member(member)
         for member in archive.sizes
@@ -129,7 +129,7 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
         values.append(value)
     *_, root, keys = values
     if type(keys) is not list or {key if type(key) is str else 0 for key in keys} != {*storages}:
-        raise _damaged(file, "its list of storages does not match its tensors")
+        raise damaged(file.name, "its list of storages does not match its tensors")
     starts = {}
     for key in keys:
         starts[key] = offset + 8
@@ -139,7 +139,7 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
     def bytes_of(storage: Storage) -> Blob:
         start, whole = starts[storage.key], storages[storage.key]
         if int.from_bytes(file.read(start - 8, 8), "little") != whole.count:
-            raise _damaged(file, "a storage is not the size that its tensor states")
+            raise damaged(file.name, "a storage is not the size that its tensor states")
         return file.part(start, whole.size)
 
     # This form is little-endian whatever machine wrote it.
@@ -169,10 +169,6 @@ def _contents(search: CheckpointSearch, name: str) -> Contents:
         search.padding,
         search.config,
     )
-
-
-def _damaged(file: Blob, fault: str) -> EmbcliError:
-    return EmbcliError(f"{file.name} is a damaged torch file: {fault}", "Get the file again.")
 
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:
