@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from embcli import __version__
-from embcli.api.calls import tracking_inputs
 from embcli.cli.flags.declare import Debug, Quiet, ShortHelp, add_command
 from embcli.cli.help_pages import CONTEXT_SETTINGS, grouped_by_job
+from embcli.commands.shared.calls import tracking_inputs
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console

@@ -33,9 +33,9 @@ def command(
             "Run it on its own (over SSH, with ssh -t). In a pipe, use show-table or neighbors.",
         )
     require_extra("textual", "browse", "browse")
-    from embcli.api.browsing import Explorer
-    from embcli.browser.app import Browser
-    from embcli.browser.listings import Invocation
+    from embcli.commands.browse.app import Browser
+    from embcli.commands.browse.listings import Invocation
+    from embcli.commands.browse.queries import Explorer
 
     explorer = Explorer.open(source, keywords(source_flags), against)
     started = Invocation(shown_name(source), against and shown_name(against))

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.build import Unknown, build
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.output_flags import ReportFlags
 from embcli.cli.flags.save_flags import SaveFlags
 from embcli.cli.flags.source_flags import SourceFlags
+from embcli.commands.build.command import Unknown, build
 from embcli.core.segment import SplitName
 from embcli.output.emit import emit
 

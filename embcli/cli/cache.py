@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from embcli.api.cache import cache
 from embcli.cli.flags.declare import flag
 from embcli.cli.flags.output_flags import OutputFlags
+from embcli.commands.cache.command import cache
 from embcli.output.emit import emit
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from embcli.api.check import check
 from embcli.cli.flags.declare import flag, keywords, value
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.check.command import check
 from embcli.output.emit import emit
 
 

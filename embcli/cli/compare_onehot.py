@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.compare_onehot import compare_onehot
-from embcli.api.onehot_result import OneHotSection
 from embcli.cli.flags.declare import flag, keywords, real_number, value
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
 from embcli.cli.flags.torch_flags import Device
+from embcli.commands.compare_onehot.command import compare_onehot
+from embcli.commands.compare_onehot.result import OneHotSection
 from embcli.output.emit import emit
 
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.context import context
-from embcli.api.items.given import Written
 from embcli.cli.flags.declare import whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.torch_flags import Device
+from embcli.commands.context.command import context
+from embcli.commands.shared.items.given import Written
 from embcli.output.emit import emit
 
 

@@ -1,11 +1,11 @@
 """embcli convert"""
 
-from embcli.api.convert import convert
 from embcli.cli.flags.declare import keywords
 from embcli.cli.flags.output_flags import ReportFlags
 from embcli.cli.flags.row_flags import RowFlags
 from embcli.cli.flags.save_flags import SaveFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.convert.command import convert
 from embcli.output.emit import emit
 
 

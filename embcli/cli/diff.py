@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.diff import diff
 from embcli.cli.flags.declare import Suffix, keywords
 from embcli.cli.flags.diff_flags import DiffFlags
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.row_flags import RowFlags
 from embcli.cli.flags.source_flags import SourceFlags
+from embcli.commands.diff.command import diff
 from embcli.output.emit import emit
 
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.edit import edit
-from embcli.api.edit_inputs import Typed
 from embcli.cli.flags.corpus_flags import CorpusFlags
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.output_flags import ReportFlags
+from embcli.commands.edit.command import edit
+from embcli.commands.edit.inputs import Typed
 from embcli.output.emit import emit
 
 Texts = list[str] | None

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.evaluate import evaluate
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.evaluate.command import evaluate
 from embcli.output.emit import emit
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from embcli.api.info import info
 from embcli.cli.flags.declare import flag, keywords
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.info.command import info
 from embcli.output.emit import emit
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from embcli.api.items.given import Written
-from embcli.api.neighbors import neighbors
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.row_flags import FieldNames
 from embcli.cli.flags.score_flags import ScoreFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.neighbors.command import neighbors
+from embcli.commands.shared.items.given import Written
 from embcli.output.emit import emit
 
 

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.padding import padding
-from embcli.api.padding_result import Optimizer, PaddingSection
 from embcli.cli.flags.declare import flag, keywords, real_number, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
+from embcli.commands.padding.command import padding
+from embcli.commands.padding.result import Optimizer, PaddingSection
 from embcli.core.batch import Side
 from embcli.output.emit import emit
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.patches import DEFAULT_PATCH_SIZE, patches
 from embcli.cli.flags.declare import flag, value, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import Seed
 from embcli.cli.flags.torch_flags import Device
+from embcli.commands.patches.command import DEFAULT_PATCH_SIZE, patches
 from embcli.core.dtypes import CastName
 from embcli.core.options import DEFAULT_DIM
 from embcli.output.emit import emit

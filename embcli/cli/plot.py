@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-from embcli.api.items.given import Written
-from embcli.api.plot import Kind, plot
 from embcli.cli.flags.declare import keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import Force, ReportFlags
 from embcli.cli.flags.row_flags import RowFlags
 from embcli.cli.flags.score_flags import Center
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.plot.command import Kind, plot
+from embcli.commands.shared.items.given import Written
 from embcli.output.emit import emit
 
 

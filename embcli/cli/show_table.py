@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.show_table import SortKey, show_table
 from embcli.cli.flags.declare import flag, keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.row_flags import ColumnFlags, RowFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
+from embcli.commands.show_table.command import SortKey, show_table
 from embcli.output.emit import emit
 
 

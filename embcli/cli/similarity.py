@@ -2,14 +2,14 @@
 
 from typing import Annotated
 
-from embcli.api.items.given import Written
-from embcli.api.similarity import similarity
 from embcli.cli.flags.declare import flag, keywords
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.row_flags import FieldNames
 from embcli.cli.flags.score_flags import ScoreFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.shared.items.given import Written
+from embcli.commands.similarity.command import similarity
 from embcli.output.emit import emit
 
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.trace import DEFAULT_TAGS, MOST_LAYERS, Arch, trace
 from embcli.cli.flags.declare import keywords, value, whole_number
 from embcli.cli.flags.item_flags import ItemArguments, ItemFlags
 from embcli.cli.flags.model_flags import Bidirectional
@@ -13,6 +12,7 @@ from embcli.cli.flags.output_flags import Code, OutputFlags
 from embcli.cli.flags.source_flags import SourceFlags
 from embcli.cli.flags.text_source import OptionalSource, source_and_items
 from embcli.cli.flags.torch_flags import Device
+from embcli.commands.trace.command import DEFAULT_TAGS, MOST_LAYERS, Arch, trace
 from embcli.output.emit import emit
 
 

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.train import MOST_LAYERS, train
 from embcli.cli.flags.declare import flag, keywords, real_number, value, whole_number
 from embcli.cli.flags.model_flags import Bidirectional
 from embcli.cli.flags.output_flags import Force, ReportFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
 from embcli.cli.flags.torch_flags import Device
+from embcli.commands.train.command import MOST_LAYERS, train
 from embcli.output.emit import emit
 
 

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.usage import usage
 from embcli.cli.flags.corpus_flags import CorpusFlags
 from embcli.cli.flags.declare import keywords, whole_number
 from embcli.cli.flags.output_flags import OutputFlags
 from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.usage.command import usage
 from embcli.output.emit import emit
 
 

@@ -8,7 +8,7 @@ from embcli.core.table import Table
 from embcli.core.wording import shape_text
 from embcli.formats.safetensors import saved
 from embcli.formats.text.decoding import parse_json
-from embcli.nn.tagger.shape import MOST_LAYERS, TaggerShape, TrainedTagger
+from embcli.nn.tagger_shape import MOST_LAYERS, TaggerShape, TrainedTagger
 
 _KEY = "embcli.tagger"
 _PREFIX = "tagger."

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from embcli import EmbcliWarning, open_table
-from embcli.analysis import close_pairs, neighbors
+from embcli.analysis import neighbors
 from embcli.analysis.neighbors import Search
 from embcli.analysis.rough_scores import DOUBLE, SINGLE, RoughScorer, common_point
 from embcli.analysis.scores import Prepared, centred, mean_row, typical_cosine
-from embcli.analysis.summary import summarise
-from embcli.analysis.transfer import transfer
+from embcli.commands.build.transfer import transfer
+from embcli.commands.info.summary import summarise
+from embcli.commands.similarity import close_pairs
 from tests.support import ArrayMatrix
 
 METRICS = ["cosine", "dot", "euclidean"]

@@ -7,7 +7,7 @@ from statistics import median
 
 from tests.benchmarks.data import word
 from tests.benchmarks.measure import measure, warm
-from tests.check_support import VERIFIED_IN_GPT2
+from tests.commands.check.support import VERIFIED_IN_GPT2
 from tests.support import EMBCLI
 
 HEADER = ("Work", "Time", "Peak", "Result", "Goal")

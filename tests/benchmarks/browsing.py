@@ -7,7 +7,7 @@ from statistics import median
 
 from tests.benchmarks.data import Data, word
 from tests.benchmarks.measure import measure, warm
-from tests.browser.terminal import Terminal
+from tests.commands.browse.terminal import Terminal
 from tests.support import EMBCLI
 
 HEADER = ("Table", "A lookup", "First screen", "Ratio (goal 4)", "A key", "Peak, after a sort")

@@ -6,7 +6,7 @@ import typer
 
 
 def tensor_names(context: typer.Context, incomplete: str) -> list[str]:
-    from embcli.api.choices import tensor_choices
+    from embcli.commands.shared.choices import tensor_choices
 
     given: list[Any] = [context.params.get("source"), *context.args]
     source = next((each for each in given if isinstance(each, str)), None)
@@ -14,6 +14,6 @@ def tensor_names(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def format_names(incomplete: str) -> list[str]:
-    from embcli.api.choices import format_choices
+    from embcli.commands.shared.choices import format_choices
 
     return [name for name in format_choices() if name.startswith(incomplete)]

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from embcli.api.diff import By
 from embcli.cli.flags.declare import flag, real_number, value, whole_number
+from embcli.commands.diff.command import By
 from embcli.core.frozen import frozen
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from embcli.api.saving import WRITABLE_FORMATS
 from embcli.cli.flags.declare import value
 from embcli.cli.flags.output_flags import Force
+from embcli.commands.shared.saving import WRITABLE_FORMATS
 from embcli.core.frozen import frozen
 
 

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from embcli.api.scoring import Metric
 from embcli.cli.flags.declare import flag, real_number, value
+from embcli.commands.shared.scoring import Metric
 from embcli.core.frozen import frozen
 
 Center = Annotated[bool, flag("--center", "Subtract the table's mean row from every vector.")]

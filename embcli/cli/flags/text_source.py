@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from embcli.api.items.given import Written
-from embcli.api.opening import names_a_source
 from embcli.cli.flags.source_flags import SOURCE_HELP
 from embcli.cli.help_pages import TYPED_ARGUMENTS
+from embcli.commands.shared.items.given import Written
+from embcli.commands.shared.opening import names_a_source
 from embcli.core.errors import EmbcliError
 from embcli.core.segment import has_unspaced_script
 

@@ -8,14 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.analysis.audit.model_facts import (
-    AuditedModel,
-    AuditedTable,
-    Copy,
-    IncompleteTable,
-    TieFault,
-    ValueChecks,
-)
 from embcli.core import limits
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
@@ -31,6 +23,14 @@ from embcli.sources.models import choose, comparing, declared, layouts, model_co
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
 from embcli.sources.models.inventory import table_roles
 from embcli.sources.models.model_config import Config
+from embcli.sources.models.model_facts import (
+    AuditedModel,
+    AuditedTable,
+    Copy,
+    IncompleteTable,
+    TieFault,
+    ValueChecks,
+)
 from embcli.sources.models.roles import TensorRoles, has_part, module_path
 from embcli.sources.models.shards import MissingShardError
 from embcli.sources.models.weight_sets import stale_weights

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from embcli.analysis.audit.model_facts import ChatTemplate, Declared, TokenSetting
 from embcli.core.contents import Contents
 from embcli.core.escapes import from_bytes
 from embcli.core.vocab import Vocab
 from embcli.sources.models import model_config
 from embcli.sources.models.model_config import Config
+from embcli.sources.models.model_facts import ChatTemplate, Declared, TokenSetting
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE, TokenizerSettings
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from embcli.analysis.audit.model_facts import StaleWeights
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
@@ -11,6 +10,7 @@ from embcli.sources.files import read_blob
 from embcli.sources.folders import Folder
 from embcli.sources.models import comparing, model
 from embcli.sources.models.inventory import table_roles
+from embcli.sources.models.model_facts import StaleWeights
 from embcli.sources.models.shards import read_index
 
 # The names that transformers and Mistral give to weights: whole or a shard, and perhaps a variant.

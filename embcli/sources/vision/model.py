@@ -17,11 +17,11 @@ from embcli.core.notices import note, note_guess, warn
 from embcli.core.wording import shape_text
 from embcli.formats.images.preprocessor import Preparation, read_preparation
 from embcli.formats.text.decoding import parse_json
-from embcli.nn.patches.weights import PatchWeights, Positions
 from embcli.sources.models.choose import NoChoiceError, choose_tensor
 from embcli.sources.models.roles import TensorRoles, module_path
 from embcli.sources.source import Source
 from embcli.sources.vision import layouts
+from embcli.sources.vision.weights import PatchWeights, Positions
 
 _PREPROCESSOR = "preprocessor_config.json"
 

@@ -1,1 +1,0 @@
-"""The library: one function for each command, with the type of its result."""

@@ -1,0 +1,240 @@
+"""Tell from the weights alone whether the rows of added tokens were ever trained.
+
+A new row starts in one of a few known ways: as zeros, at the mean of the old rows, as the mean of
+the token's old pieces, or as random values. A row that is still there was not trained.
+"""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from embcli.analysis.norms import row_norms
+from embcli.analysis.robust import lower_median
+from embcli.commands.check.audit import chance
+from embcli.commands.check.audit.census import Census
+from embcli.commands.check.audit.pieces import made_of_pieces
+from embcli.commands.check.audit.survey import Floats, Mask, TableStatistics, evenly_sampled
+from embcli.core.dtypes import Ids
+from embcli.core.table import Table
+from embcli.sources.models.model_facts import ChatTemplate
+
+# Distance thresholds, as fractions of a typical row's distance from the table's mean.
+AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE = 0.05, 0.01, 0.15
+_BLOCK, _MOST_SPARE = 512, 64
+_LEAST_WIDTH = 16  # In a narrower table, a few rows can add up to another by chance.
+_USUAL_DEVIATIONS = (0.02, 1.0)  # transformers' default, and nn.Embedding's
+
+TRAINED, UNTRAINED, UNKNOWN = "trained", "untrained", "unknown"
+MADE_OF_PIECES, A_COPY = "made of its old pieces", "a copy of an older row"
+
+
+class AddedRows(NamedTuple):
+    ids: Ids
+    verdicts: list[str]
+    reasons: list[str | None]  # of each verdict but "trained"
+
+    def by_id(self) -> dict[int, tuple[str | None, str | None]]:
+        pairs = zip(self.verdicts, self.reasons, strict=True)
+        return dict(zip(self.ids.tolist(), pairs, strict=True))
+
+    @property
+    def untrained(self) -> Ids:
+        return self.ids[np.array([verdict == UNTRAINED for verdict in self.verdicts], np.bool_)]
+
+
+def template_ids(table: Table, template: ChatTemplate | None) -> set[int]:
+    """The added and special tokens that a chat template writes."""
+    if template is None:
+        return set()
+    vocab = table.vocab
+    ids = sorted(vocab.special_ids | vocab.literal_ids)
+    tokens = zip(ids, vocab.tokens.at(ids), strict=True)
+    used = {row for row, token in tokens if token and token.strip() and token in template.text}
+    uses_end = vocab.end_id is not None and "eos_token" in template.text
+    return used | ({vocab.end_id} if uses_end and vocab.end_id is not None else set())
+
+
+def added_ids(
+    table: Table, survey: TableStatistics, census: Census, template: ChatTemplate | None
+) -> Ids:
+    """Tokens added after the vocabulary's end, and any special ones in the chat template."""
+    vocab, ids = table.vocab, set[int]()
+    if table.origin.role not in ("token", "head"):
+        return np.empty(0, np.int64)
+    for row in range(len(vocab) - 1, -1, -1):
+        if row in vocab.literal_ids:
+            ids.add(row)
+        elif census.has_token[row] or len(vocab) - row > len(vocab.literal_ids) + table.rows:
+            break
+    # A reserved token counts as a spare row, unless the chat template uses it.
+    ids.difference_update(census.reserved.tolist())
+    ids |= template_ids(table, template)
+    if len(vocab) or table.contents.config:
+        ids.update(_last_rows_at_the_mean(table, survey, census))
+    if vocab.tokenizer and vocab.spelling != "byte-level" and table.dim >= _LEAST_WIDTH:
+        ids.update(_last_rows_made_of_pieces(table, survey))
+    return np.array(sorted(ids), np.int64)
+
+
+def _last_rows_made_of_pieces(table: Table, survey: TableStatistics) -> list[int]:
+    """Unigram and WordPiece can take a new token into the vocabulary, where nothing marks it."""
+    stop, found = min(table.rows, len(table.vocab)), list[int]()
+    while stop > 0:
+        ids = np.arange(max(stop - 8, 0), stop)
+        new = ids[made_of_pieces(table, ids, survey.step)]
+        if not len(new):
+            break
+        found += new.tolist()
+        stop = int(ids[0])
+    return found
+
+
+def _last_rows_at_the_mean(table: Table, survey: TableStatistics, census: Census) -> list[int]:
+    """The last rows that lie at the mean, where resizing puts them. This needs no tokenizer."""
+    scale = _typical_distance(survey, survey.mean)
+    reach, found = _limit(AT_THE_MEAN, table) * scale, list[int]()
+    stop = min(table.rows, len(table.vocab) or table.rows)
+    while stop > table.rows // 2:
+        start = max(stop - 64, 0)
+        is_near = _distances(_read(table, np.arange(start, stop)), survey.mean) < reach
+        near = int(np.cumprod(is_near[::-1]).sum())
+        found += range(stop - near, stop)
+        if near < len(is_near):
+            return [row for row in found if not census.unused[row]]
+        stop = start
+    return []
+
+
+def judge_added_rows(
+    table: Table,
+    survey: TableStatistics,
+    census: Census,
+    ids: Ids,
+    copies: Ids,
+    deviation: float | None,
+) -> AddedRows:
+    """`copies` are those of `ids` whose row equals an older token's."""
+    if not len(ids):
+        return AddedRows(ids, [], [])
+    judge = _Judge(table, survey, census, ids, deviation)
+    found = [
+        verdict
+        for start in range(0, len(ids), _BLOCK)
+        for verdict in judge.verdicts(ids[start : start + _BLOCK])
+    ]
+    doubtful = [place for place, (verdict, _) in enumerate(found) if verdict != UNTRAINED]
+    for place in np.array(doubtful, np.int64)[made_of_pieces(table, ids[doubtful], survey.step)]:
+        found[place] = UNTRAINED, MADE_OF_PIECES
+    for place in np.flatnonzero(np.isin(ids, copies)):
+        if found[place][0] != UNTRAINED:
+            found[place] = UNTRAINED, A_COPY
+    return AddedRows(ids, [verdict for verdict, _ in found], [reason for _, reason in found])
+
+
+class _Judge:
+    def __init__(
+        self,
+        table: Table,
+        survey: TableStatistics,
+        census: Census,
+        added: Ids,
+        deviation: float | None,
+    ) -> None:
+        self._table, self._survey = table, survey
+        self._deviations = (*_USUAL_DEVIATIONS, *([deviation] if deviation else []))
+        self._means = [survey.mean, _mean_without(table, survey, added)]
+        self._scale = _typical_distance(survey, survey.mean)
+        unused = np.setdiff1d(np.flatnonzero(census.unused & survey.live), added)
+        self._unused = _read(table, evenly_sampled(unused, table.dim))
+        sample = survey.sample
+        self._is_noise_unusual = len(sample) > 20 and self._look_random(sample).mean() < 0.02
+
+    def verdicts(self, ids: Ids) -> list[tuple[str, str | None]]:
+        rows, survey = _read(self._table, ids), self._survey
+        from_mean = np.minimum(*(_distances(rows, mean) for mean in self._means))
+        look_random = self._look_random(rows)
+        rules: list[tuple[Mask, str, str]] = [
+            (np.isnan(survey.norms[ids]), UNKNOWN, "NaN or infinity"),
+            (survey.zero[ids], UNTRAINED, "zero"),
+            (from_mean < self._reach(AT_THE_MEAN), UNTRAINED, "still at the mean"),
+            (self._among_unused(rows), UNTRAINED, "among the unused rows"),
+            (self._have_twins(rows), UNTRAINED, "almost equal to another"),
+            (look_random & self._is_noise_unusual, UNTRAINED, "still looks random"),
+            (look_random, UNKNOWN, "old rows look random too"),
+        ]
+        return [
+            next(((verdict, why) for hits, verdict, why in rules if hits[place]), (TRAINED, None))
+            for place in range(len(ids))
+        ]
+
+    def _reach(self, share: float) -> float:
+        return _limit(share, self._table) * self._scale
+
+    def _among_unused(self, rows: Floats) -> Mask:
+        """Which rows lie among the unused ones.
+
+        Unseen rows get the same updates, so they cluster.
+        """
+        if len(self._unused) >= 2:
+            centre = self._unused.mean(axis=0)
+            scatter = lower_median(_distances(self._unused, centre))
+            if scatter < self._reach(_TIGHT_REFERENCE):
+                return _distances(rows, centre) < max(1.5 * scatter, self._reach(_TWINS))
+        return np.zeros(len(rows), np.bool_)
+
+    def _have_twins(self, rows: Floats) -> Mask:
+        with np.errstate(all="ignore"):
+            others = (np.vstack([rows, self._unused[-_MOST_SPARE:]]) - self._means[0]) / self._scale
+            ours, lengths = others[: len(rows)], np.einsum("ij,ij->i", others, others)
+            squares = lengths[: len(rows), None] + lengths - 2 * ours @ others.T
+        np.fill_diagonal(squares, np.inf)
+        # n rows make n² pairs, so a close pair arises by chance more often than a close row.
+        reach = min(_TWINS, _limit(1.0, self._table) ** 2)
+        close: Mask = (squares < reach**2).any(axis=1)
+        return close
+
+    def _look_random(self, rows: Floats) -> Mask:
+        """Which rows have the norm of a random initialisation, and no correlation with the mean."""
+        width, mean = self._table.dim, self._means[1]
+        norms = row_norms(rows)
+        with np.errstate(all="ignore"):
+            leaning = np.abs(rows @ mean) / (norms * np.linalg.norm(mean))
+            ratios = norms[:, None] / (sqrt(width) * np.array(self._deviations))
+        # Four standard deviations each.
+        fits: Mask = (np.abs(ratios - 1) < 4 / sqrt(2 * width)).any(axis=1)
+        return fits & ~(leaning > 4 / sqrt(width))
+
+
+def _limit(share: float, table: Table) -> float:
+    """The threshold `share`, lowered in a narrow table, where rows lie close by chance."""
+    return min(share, chance.ratio_range(table.rows, table.dim)[0])
+
+
+def _mean_without(table: Table, survey: TableStatistics, ids: Ids) -> Floats:
+    finite = ~np.isnan(survey.norms)
+    ids, count = ids[finite[ids]], int(finite.sum())
+    blocks = (_read(table, ids[start : start + _BLOCK]) for start in range(0, len(ids), _BLOCK))
+    with np.errstate(all="ignore"):
+        theirs = sum((block.sum(axis=0) for block in blocks), np.zeros(table.dim))
+        return (survey.mean * count - theirs) / max(count - len(ids), 1)
+
+
+def _typical_distance(survey: TableStatistics, centre: Floats) -> float:
+    return lower_median(
+        _distances(survey.sample[::8] if len(survey.sample) > 512 else survey.sample, centre)
+    )
+
+
+def _read(table: Table, ids: Ids) -> Floats:
+    return table.matrix.rows(ids).astype(np.float64)
+
+
+def _distances(rows: Floats, point: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return row_norms(rows - point)
+
+
+def are_at_the_mean(table: Table, survey: TableStatistics, ids: Ids) -> Mask:
+    reach = _limit(AT_THE_MEAN, table) * _typical_distance(survey, survey.mean)
+    return _distances(_read(table, ids), survey.mean) < reach

@@ -1,0 +1,57 @@
+"""Added tokens whose rows were never trained."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from embcli.commands.check.audit.added_rows import template_ids
+from embcli.commands.check.audit.findings import Finding, check
+from embcli.commands.check.audit.subject import Subject
+from embcli.core.dtypes import Ids
+from embcli.core.wording import counted
+
+_TRAIN_THE_TABLE = (
+    "Train on data that holds these tokens, with the table unfrozen. With PEFT, name them in "
+    "trainable_token_indices, or put the table and the head in modules_to_save."
+)
+_TRAIN_THE_HEAD = (
+    "The model can hardly write these tokens. Train with the head unfrozen and with these tokens "
+    "in the labels. With PEFT, put the head in modules_to_save."
+)
+
+
+@check("untrained-added-tokens", "warning", _TRAIN_THE_TABLE)
+def untrained_added_tokens(subject: Subject) -> Iterator[Finding]:
+    found = subject.added.untrained
+    if not len(found):
+        return
+    in_template = list(template_ids(subject.table, subject.model.chat_template))
+    is_head = subject.table.origin.role == "head"
+
+    def wording(ids: Ids) -> str:
+        tokens = counted(len(ids), "added token has", "added tokens have")
+        used = int(np.isin(ids, in_template).sum())
+        which = "it" if len(ids) == 1 else "all" if used == len(ids) else f"{used:,}"
+        ending = f", and the chat template uses {which}" if used else ""
+        return f"{tokens} an untrained row in the {'head' if is_head else 'table'}{ending}"
+
+    needed = np.setdiff1d(found, _never_trained(subject, in_template))
+    advice = _TRAIN_THE_HEAD if is_head else _TRAIN_THE_TABLE
+    ids = needed if len(needed) else found
+    yield Finding(ids, wording, is_only_a_note=not len(needed), advice=advice)
+
+
+def _never_trained(subject: Subject, in_template: list[int]) -> Ids:
+    """Padding and suppressed tokens go unused by design, and no head predicts the start token."""
+    table = subject.table
+    ids = list(subject.model.suppressed_ids.difference(in_template))
+    if table.padding_idx is not None and table.padding_idx not in (
+        table.vocab.end_id,
+        *in_template,
+    ):
+        ids.append(table.padding_idx)
+    if table.origin.role == "head":
+        settings = subject.model.token_settings
+        starts = {row for each in settings if each.role == "bos" for row in each.ids}
+        ids += starts - {row for each in settings if each.role == "eos" for row in each.ids}
+    return np.array(ids, np.int64)

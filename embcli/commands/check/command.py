@@ -1,0 +1,182 @@
+"""Audit a model before training, before a release, or in CI."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from embcli.commands.check.audit import CODES, Audit, audit
+from embcli.commands.check.audit.baseline import against_baseline
+from embcli.commands.check.audit.run import Ignored
+from embcli.commands.check.edit_advice import with_edit_commands
+from embcli.commands.check.result import CheckFinding, CheckResult
+from embcli.commands.shared.calls import library_function, pick
+from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
+from embcli.core.errors import EmbcliError, UnusedOptionError, reject_unused
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.sources.models.audited import LiveSettings, one_table, whole_model
+from embcli.sources.models.model_facts import AuditedModel
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from embcli.commands.shared.keywords import SourceKeywords
+
+__all__ = ["CheckFinding", "CheckResult", "check"]
+
+
+@library_function(OpenOptions)
+def check(
+    source: SourceLike,
+    *,
+    input: str | os.PathLike[str] | Sequence[Any] | None = None,
+    text: bool | str | Sequence[str] = False,
+    baseline: "SourceLike | None" = None,
+    strict: bool = False,
+    ignore: str | Sequence[str] = (),
+    verify: bool = False,
+    device: str | None = None,
+    full: bool = False,
+    **options: "Unpack[SourceKeywords]",
+) -> CheckResult:
+    """Look for what would break or spoil a training job or a release. `passed` is the verdict.
+
+    Audits every table of a model and compares its files. With `tensor`, or given a `Table`, it
+    audits that table alone.
+
+    `input` is a data set to check too: a file, or sequences of IDs. `text` says that it holds
+    sentences, or may be the sentences themselves. What `baseline` has too is marked as inherited,
+    and never fails. `strict` fails on warnings as well as errors. `ignore` lists codes to leave
+    out, or single rows, as in "zero-rows:7,8". `verify` runs a causal language model on `device`
+    to test the under-trained candidates. `full` lists every token, not the first 50,000.
+    """
+    ignored = _ignored([ignore] if isinstance(ignore, str) else ignore)
+    data = _data_set(input, text)
+    if not verify:
+        reject_unused({"device": device}, f"only {option('verify', True)} runs the model")
+    _check_stdin_is_used_once(source, input=input, baseline=baseline)
+    model = _model_of(source, options, needs_one_table=data is not None)
+    main = model.tables[0].table if model.tables else None
+    verifier = tally = None
+    if verify and main:
+        from embcli.commands.check.verify import Verifier
+
+        verifier = Verifier(source, main, device)
+    if data is not None and main:
+        from embcli.commands.check.id_file import tally_data
+
+        skipped = ignored.get("bad-input-ids")
+        no_cache = options.get("no_cache", False)
+        tally = tally_data(
+            data, text is not False, main, no_cache, () if skipped is None else skipped
+        )
+    result = audit(model, ignored, tally)
+    if verifier:
+        result = verifier.verified(result)
+    baseline_name = None
+    if baseline is not None:
+        theirs = _audit_of_baseline(baseline, options, result)
+        result, baseline_name = against_baseline(result, theirs), theirs.model.name
+    report = CheckResult.of(result, tally, _as_written(ignored), baseline_name, strict, full)
+    return with_edit_commands(report, source, options, ignored)
+
+
+def _model_of(
+    source: Any, options: Mapping[str, Any], needs_one_table: bool = False
+) -> AuditedModel:
+    generation = getattr(source, "generation_config", None)
+    tokenizers = (options.get("tokenizer"), options.get("vocab"))
+    live = LiveSettings(
+        generation.to_dict() if generation is not None else None,
+        next(filter(None, (getattr(each, "chat_template", None) for each in tokenizers)), None),
+    )
+    if isinstance(source, Table):
+        return one_table(table_of(source, options), live)
+    return whole_model(source_of(source, options), live, needs_one_table)
+
+
+def _audit_of_baseline(baseline: SourceLike, options: Mapping[str, Any], ours: Audit) -> Audit:
+    """Audit the baseline with the source options that apply to it, for the codes in `ours`."""
+    shared = pick(OpenOptions, options) | {"base": None}
+    needless = dict.fromkeys(CODES.keys() - {finding.code for finding in ours.findings})
+    while True:
+        try:
+            return audit(_model_of(baseline, shared), needless)
+        except UnusedOptionError as error:
+            if shared.get(error.name) in (None, False):
+                raise
+            del shared[error.name]
+
+
+def _data_set(input: Any, text: bool | str | Sequence[str]) -> Any:
+    if isinstance(text, bool):
+        if input is None:
+            reject_unused({"text": text}, f"there is no {option('input')}")
+        return input
+    if input is not None:
+        raise EmbcliError(
+            f"there is an {option('input')}, and sentences in {option('text')} too",
+            f"Give one of them. {option('text', True)} says that the input holds sentences.",
+        )
+    return [text] if isinstance(text, str) else text
+
+
+def _check_stdin_is_used_once(source: object, **others: object) -> None:
+    users = ["the source"] * is_stdin(source)
+    users += [option(name) for name, given in others.items() if is_stdin(given)]
+    if len(users) > 1:
+        raise EmbcliError(
+            f"{users[0]} and {users[1]} cannot both be standard input",
+            "Name a file for one of them.",
+        )
+
+
+def _ignored(given: Sequence[str]) -> Ignored:
+    """In `zero-rows:7,8,undertrained`, a number belongs to the last code with a colon."""
+    rows: dict[str, list[int]] = {}
+    whole = set()
+    for entry in given:
+        code = None
+        for part in map(str.strip, str(entry).split(",")):
+            if ":" in part:
+                name, _, part = map(str.strip, part.partition(":"))
+                code = _known_code(name)
+            elif code is None or re.match("[a-zA-Z]", part):
+                whole.add(_known_code(part))
+                code = None
+                continue
+            if not re.fullmatch("-?[0-9]{1,18}", part):
+                raise EmbcliError(
+                    f"{option('ignore')}: {quoted(part)} is not an ID",
+                    f"Write the code and then the IDs, as in {option('ignore', f'{code}:5,9')}.",
+                )
+            rows.setdefault(code, []).append(int(part))
+    return {
+        code: None if code in whole else np.unique(np.array(rows[code], np.int64))
+        for code in CODES
+        if code in whole or code in rows
+    }
+
+
+def _as_written(ignored: Ignored) -> list[str]:
+    return [
+        code if rows is None else f"{code}:{','.join(map(str, rows))}"
+        for code, rows in ignored.items()
+    ]
+
+
+def _known_code(code: str) -> str:
+    if code in CODES:
+        return code
+    from difflib import get_close_matches
+
+    close = get_close_matches(code, CODES, 1)
+    raise EmbcliError(
+        f"{option('ignore')}: no finding has the code {quoted(code)}",
+        f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(CODES)}.",
+    )

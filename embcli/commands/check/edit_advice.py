@@ -1,0 +1,154 @@
+"""Where `edit` can mend a finding of `check`, the advice ends with the exact command."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from embcli.commands.check.audit.added_rows import A_COPY, MADE_OF_PIECES
+from embcli.commands.check.audit.run import Ignored
+from embcli.commands.check.result import CheckFinding, CheckResult
+from embcli.commands.shared.opening import is_stdin
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import Message, command
+from embcli.core.options import OpenOptions
+
+if TYPE_CHECKING:
+    from embcli.commands.edit.model import EditableModel
+
+_SIZE_CODES = ("tokens-beyond-table", "head-mismatch")
+_SETTING_CODES = ("config-mismatch", "tie-mismatch", "special-token-mismatch")
+# Under-trained rows and norm outliers may hold something learnt, so never suggest resetting them.
+_RESTART_CODES = ("untrained-added-tokens", "zero-rows", "duplicate-rows")
+_INTRODUCTIONS = {
+    "non-finite": "This starts them again, in a copy:",
+    "untrained-added-tokens": "First give each a better start, in a copy:",
+    "zero-rows": "This starts them again, in a copy:",
+    "duplicate-rows": "This starts all but the first of each group again, in a copy:",
+    **dict.fromkeys((*_SIZE_CODES, *_SETTING_CODES), "This mends it, in a copy:"),
+}
+
+
+def with_edit_commands(
+    result: CheckResult, source: object, options: Mapping[str, Any], ignored: Ignored
+) -> CheckResult:
+    """`source` and `options` are those that `check` was given."""
+    if (
+        not isinstance(source, str | os.PathLike)
+        or is_stdin(source)
+        or _has_source_options(options)
+    ):
+        return result
+    name = os.fspath(source)
+    # `edit` would also change the rows of a finding that the user asked to leave out.
+    wanted = [
+        finding
+        for finding in result.findings
+        if finding.code in _INTRODUCTIONS and finding.code not in ignored
+        if finding.severity != "note" and not finding.inherited
+    ]
+    model = _editable(result) if wanted else None
+    if model is None:
+        return result
+    has_missing_rows = any(finding.code in _SIZE_CODES for finding in result.findings)
+    output, advised = _new_name(name, model), {}
+    for finding in wanted:
+        if not _can_mend(model, finding, result, has_missing_rows):
+            continue
+        restarts = finding.code in _RESTART_CODES
+        call = command(
+            "edit",
+            name,
+            output=output,
+            fix=has_missing_rows or not restarts,
+            reinit_finding=finding.code if restarts else None,
+        )
+        prose = f"{finding._found.advice} {_INTRODUCTIONS[finding.code]}"
+        advised[finding] = replace(
+            finding,
+            advice=Message(f"{prose} `{call}`"),
+            command=Message(call),
+            _found=replace(finding._found, advice=prose),
+        )
+    return replace(result, findings=[advised.get(each, each) for each in result.findings])
+
+
+def _has_source_options(options: Mapping[str, Any]) -> bool:
+    """Whether `check` was given source options.
+
+    `edit` takes none, so it would see another model.
+    """
+    usual = OpenOptions()
+    return any(
+        value is not None and (type(value) is not type(default) or value != default)
+        for name, value in options.items()
+        for default in [getattr(usual, name, None)]
+        if name != "no_cache"
+    )
+
+
+def _editable(result: CheckResult) -> "EditableModel | None":
+    source = result._table.source if result._table else None
+    if source is None or source.format not in ("safetensors", "torch"):
+        return None
+    from embcli.commands.edit.model import open_model
+
+    try:
+        model = open_model(source)
+        return model if model.token_tensors.each else None
+    except EmbcliError:
+        return None
+
+
+def _can_mend(
+    model: "EditableModel", finding: CheckFinding, result: CheckResult, has_missing_rows: bool
+) -> bool:
+    from embcli.commands.edit.repairs import has_diverged, why_unsafe
+
+    found, tensors = finding._found, {each.name: each for each in model.token_tensors.each}
+    # `fix` makes every safe repair, so it is refused if any of them needs rows that it cannot make.
+    changes_rows = finding.code not in _SETTING_CODES or has_missing_rows
+    if changes_rows or any(each.code == "non-finite" for each in result.findings):
+        try:
+            model.require_known_tensors(len(result._table.vocab) if result._table else 0)
+        except EmbcliError:
+            return False
+    if finding.code in _SETTING_CODES:
+        return any(
+            why_unsafe(model, found, each) is None for each in found.details["disagreements"]
+        )
+    if finding.tensor not in tensors:
+        return False
+    if finding.code == "non-finite":
+        return not has_diverged(len(finding.ids), tensors[finding.tensor].rows)
+    if finding.code == "untrained-added-tokens":
+        return not _start_from_their_pieces(finding.ids.tolist(), result)
+    return True
+
+
+def _start_from_their_pieces(ids: Sequence[int], result: CheckResult) -> bool:
+    """Whether the rows are already made of their pieces, as `edit` would make them."""
+    reasons = {token.id: token.reason for token in result.added_tokens}
+    return all(reasons.get(each) in (MADE_OF_PIECES, A_COPY) for each in ids)
+
+
+def _new_name(name: str, model: "EditableModel") -> str:
+    """A free name beside a local source, or else in the working folder."""
+    path, suffix = Path(name), "" if model.folder else ".safetensors"
+    if not path.exists():
+        path = Path(re.sub(r"(/[^/]+\.(safetensors|bin|json))?(@.*)?$", "", name, count=1))
+        path = Path(path.name.rpartition(":")[2])
+    elif model.folder and path.is_file():
+        path = path.parent
+    if path.name in ("", ".."):
+        path = path.resolve()
+    is_in_hub_cache = path.parent.name == "snapshots"
+    if is_in_hub_cache or not os.access(path.parent, os.W_OK):
+        path = Path("model" if is_in_hub_cache else path.name)
+    stem = path.name if model.folder else path.stem
+    endings = ("" if number == 1 else f"-{number}" for number in count(1))
+    names = (path.parent / f"{stem}-fixed{ending}{suffix}" for ending in endings)
+    return str(next(each for each in names if not os.path.lexists(each)))

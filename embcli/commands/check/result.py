@@ -1,0 +1,224 @@
+"""What `check` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from embcli.commands.check.audit import CODES, Audit, Finding
+from embcli.commands.check.audit.findings import SEVERITIES, Groups, Scored, Severity
+from embcli.commands.check.audit.overview import Overview, added_token_verdicts, summary_of
+from embcli.commands.check.audit.tally import InputTally
+from embcli.commands.shared.results import ReportResult
+from embcli.core.dtypes import Ids
+from embcli.core.messages import Message
+from embcli.core.table import Table
+from embcli.core.vocab import Vocab
+from embcli.output.records import Records, json_fields, when_present
+from embcli.output.report import Grid, Report, TokenColumn, View
+
+# Unless `full` is set, lists of tokens and of groups stop here. `ids` is always complete.
+_MOST_LISTED = 50_000
+
+
+class ScoredRow(NamedTuple):
+    """A row in a finding's list, with its scores. Fields that the list does not use are None."""
+
+    id: int
+    token: str | None
+    text: str | None  # the token as it reads: " king" for Ġking
+    token_hex: str | None  # only where the token's bytes are not UTF-8
+    score: float | None
+    norm: float | None
+    occurrences: int | None
+    probability: float | None
+
+
+class AddedTokenVerdict(NamedTuple):
+    """Each verdict is "trained", "untrained" or "unknown". `head` is None if there is no head."""
+
+    id: int
+    token: str | None
+    text: str | None
+    token_hex: str | None
+    table: str
+    head: str | None
+    in_chat_template: bool
+    reason: str | None
+
+
+class CheckedTensor(NamedTuple):
+    tensor: str | None
+    role: str
+    checks: str  # "all", "non-finite", or "none" for a copy or a large fresh table
+    same_as: str | None  # the audited tensor that it equals in every value
+
+
+@dataclass(frozen=True, eq=False)
+class CheckFinding:
+    """One fault in one tensor. Details of its code, such as `groups`, are attributes too."""
+
+    code: str
+    severity: Severity
+    count: int
+    message: str
+    advice: str
+    ids: Ids
+    tokens: Sequence[str | None] = field(repr=False)
+    tensor: str | None  # None for a fresh table
+    inherited: bool  # whether the baseline has the whole finding too
+    _found: Finding = field(repr=False)
+    _table: Table | None = field(repr=False)
+    _details: Mapping[str, Any] = field(repr=False)
+    command: str | None = when_present()  # the call of `edit` that the advice ends with
+    inherited_ids: Ids | None = when_present()  # with a baseline
+    new_ids: Ids | None = when_present()
+    used: Records[ScoredRow] | None = when_present()  # the rows that the data set uses
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._details:
+            raise AttributeError(f"this finding has no {name!r}")
+        return self._details[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._details]
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**json_fields(self), "tokens": TokenColumn(self.tokens), **self._details}
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult(ReportResult):
+    """`rows`, `dim`, `dtype` and `summary` are the token table's, and None if it is incomplete."""
+
+    source: str
+    rows: int | None
+    dim: int | None
+    dtype: str | None
+    summary: Overview
+    input_ids_checked: int | None
+    ignored: list[str]
+    findings: list[CheckFinding]
+    errors: int  # these three leave out what is inherited
+    warnings: int
+    notes: int
+    passed: bool
+    baseline: str | None
+    inherited: int
+    tensors: list[CheckedTensor]
+    not_checked: list[str]
+    added_tokens: Records[AddedTokenVerdict]
+    _table: Table | None = field(repr=False)
+    _input_name: str | None = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        audit: Audit,
+        tally: InputTally | None,
+        ignored: list[str],
+        baseline: str | None,
+        strict: bool,
+        full: bool,
+    ) -> "CheckResult":
+        model, most = audit.model, None if full else _MOST_LISTED
+        table = audit.subjects[0].table if audit.subjects else None
+        own = [finding.severity for finding in audit.findings if not finding.is_inherited]
+        errors, warnings, notes = map(own.count, SEVERITIES)
+        added = _added_tokens(audit, table.vocab if table else Vocab())
+        return cls(
+            model.name,
+            table.rows if table else None,
+            table.dim if table else None,
+            table.dtype if table else None,
+            summary_of(audit),
+            tally.total if tally else None,
+            ignored,
+            [_finding(found, audit, tally, added, most) for found in audit.findings],
+            errors,
+            warnings,
+            notes,
+            passed=not (errors or (strict and warnings)),
+            baseline=baseline,
+            inherited=len(audit.findings) - len(own),
+            tensors=_checked_tensors(audit),
+            not_checked=list(map(Message, model.not_checked)),
+            added_tokens=added,
+            _table=table,
+            _input_name=tally.name if tally else None,
+        )
+
+    def render(self, view: View) -> Report:
+        from embcli.commands.check import report as check_report
+
+        return check_report.report(self, view)
+
+
+def _finding(
+    found: Finding,
+    audit: Audit,
+    tally: InputTally | None,
+    added: Records[AddedTokenVerdict],
+    most: int | None,
+) -> CheckFinding:
+    subject = audit.subject_of(found)
+    vocab = subject.table.vocab if subject else Vocab()
+    are_rows = CODES[found.code].ids_are_rows
+    details = {key: _public(detail, vocab, most) for key, detail in found.details.items()}
+    if found.code == "untrained-added-tokens":
+        details["verdicts"] = added
+    used = None
+    if tally and subject and subject.shares_tokens and are_rows and found.code != "bad-input-ids":
+        used = _public(tally.usage(found.ids), vocab, most)
+    inherited = found.inherited_ids
+    return CheckFinding(
+        found.code,
+        found.severity,
+        found.count,
+        Message(found.message),
+        Message(found.advice),
+        found.ids,
+        vocab.tokens.at(found.ids[: most if are_rows else 0].tolist()),
+        found.tensor,
+        found.is_inherited,
+        found,
+        subject.table if subject else None,
+        details,
+        inherited_ids=inherited,
+        new_ids=None if inherited is None else np.setdiff1d(found.ids, inherited, True),
+        used=used,
+    )
+
+
+def _public(detail: Any, vocab: Vocab, most: int | None) -> Any:
+    if isinstance(detail, Groups):
+        return list(islice(detail.each(), most))
+    if isinstance(detail, Scored):
+        ids = detail.ids[:most]
+        columns = {
+            "id": ids,
+            "token": TokenColumn.of(vocab, ids),
+            detail.name: detail.values[:most],
+        }
+        if detail.probabilities is not None:
+            columns["probability"] = detail.probabilities[:most]
+        return Records[ScoredRow](Grid(columns), ScoredRow)  # type: ignore[arg-type]
+    return detail
+
+
+def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedTokenVerdict]:
+    ids, columns = added_token_verdicts(audit)
+    return Records(
+        Grid({"id": ids, "token": TokenColumn.of(vocab, ids), **columns}), AddedTokenVerdict
+    )
+
+
+def _checked_tensors(audit: Audit) -> list[CheckedTensor]:
+    audited = [
+        CheckedTensor(table.origin.tensor, table.origin.role, checks, None)
+        for table, checks in audit.model.tables
+    ]
+    copies = audit.model.copies.items()
+    return audited + [CheckedTensor(name, copy.role, "none", copy.of) for name, copy in copies]

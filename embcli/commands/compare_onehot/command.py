@@ -1,0 +1,139 @@
+"""Check that a lookup equals a one-hot vector times a linear layer."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from embcli.commands.compare_onehot import report as onehot_report
+from embcli.commands.compare_onehot.result import (
+    CompareOnehotResult,
+    Explanation,
+    OneHotSection,
+    RowGradient,
+    WorkedExample,
+)
+from embcli.commands.shared.calls import NonNegative, library_function
+from embcli.commands.shared.describe import row_labels
+from embcli.commands.shared.examples import example_ids
+from embcli.commands.shared.items.example import batch_or_example
+from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.written import ItemOptions
+from embcli.commands.shared.opening import SourceLike, warn_of_layer_settings
+from embcli.commands.shared.programs.result import Program, offers_code
+from embcli.commands.shared.torch_work import start_torch
+from embcli.core import limits
+from embcli.core.dtypes import Ids
+from embcli.core.errors import reject_unused
+from embcli.core.messages import Message
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.core.wording import byte_size
+from embcli.output.records import Records
+from embcli.output.report import Grid
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from embcli.commands.shared.keywords import ItemKeywords
+
+_ROWS_ON_EACH_SIDE = 2
+
+
+@offers_code
+@library_function(ItemOptions, OpenOptions)
+def compare_onehot(
+    source: "SourceLike | None" = None,
+    items: ItemsLike = None,
+    *,
+    max_norm: NonNegative | None = None,
+    scale_grad_by_freq: bool = False,
+    device: str = "cpu",
+    section: OneHotSection | None = None,
+    code: bool = False,
+    **options: "Unpack[ItemKeywords]",
+) -> CompareOnehotResult | Program:
+    """Compute `nn.Embedding(ids)` and `nn.Linear(one_hot(ids))`, and compare the two.
+
+    `max_norm` and `scale_grad_by_freq` are passed to `nn.Embedding`. Without `items`, a few IDs
+    are made up. `section` limits the report and the JSON to one part.
+    `code=True` returns a PyTorch program that gives the same numbers.
+    """
+    table, given = Items.of(items, options).with_table(source, options, has_default=True)
+    warn_of_layer_settings(source, max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq)
+    batch = batch_or_example(given, table, source, _example)
+    ids = batch.ids
+    _check_size(table, len(ids))
+    if code:
+        from embcli.commands.shared.programs.demonstrations import compare_onehot as program
+        from embcli.commands.shared.programs.table import program_start
+
+        reject_unused({"device": device != "cpu"}, "the program runs on the CPU")
+        start, _ = program_start(source, table, batch)
+        with_gradient = section in (None, "gradient", "differences")
+        return Program(str(program(start, batch, max_norm, scale_grad_by_freq, with_gradient)))
+    where = start_torch(device)
+    from embcli.commands.compare_onehot import demo as onehot
+    from embcli.commands.compare_onehot.agreement import causes, judge
+
+    layer = onehot.LayerOptions(table.padding_idx, max_norm, scale_grad_by_freq)
+    comparison = onehot.compare(table, ids, layer, where)
+    agreement = judge(comparison, ids, layer)
+    lookup, linear, used = comparison.lookup, comparison.linear, np.unique(ids)
+    gradients = {
+        **row_labels(table, used),
+        "lookups": agreement.lookups[used],
+        "lookup_gradient": lookup.gradient_range[used, 1],
+        "onehot_gradient": linear.gradient_range[used, 1],
+    }
+    return CompareOnehotResult(
+        equal=agreement.equal,
+        bitwise_equal=agreement.bitwise_equal,
+        max_abs_diff=agreement.gaps.max(),
+        values_differing=int(agreement.differs.sum()),
+        zero_signs_differing=agreement.zero_signs,
+        gradient_rows_differing=agreement.gradient_differs.tolist(),
+        explanations=tuple(
+            Explanation(code, Message(onehot_report.explanation(table, code, subject)))
+            for code, subject in causes(comparison, agreement, layer).items()
+        ),
+        ids=ids,
+        rows=table.rows,
+        dim=table.dim,
+        dtype=comparison.dtype,
+        device=comparison.device,
+        blocks=comparison.blocks,
+        gradients=Records(Grid(gradients), RowGradient),
+        lookup_seconds=lookup.seconds,
+        lookup_bytes=lookup.input_bytes + comparison.output_bytes,
+        lookup_output=lookup.output,
+        onehot_seconds=linear.seconds,
+        onehot_bytes=linear.input_bytes + comparison.output_bytes,
+        onehot_output=linear.output,
+        _table=table,
+        _differs=np.asarray(agreement.differs.any(axis=1)),
+        _gaps=agreement.gaps,
+        _worked=_worked_example(table, ids),
+        _is_example=given.are_absent,
+        _section=section,
+    )
+
+
+def _example(table: Table) -> list[list[int]]:
+    first, second = example_ids(table, 2)
+    return [[first, second, second, *([] if table.padding_idx is None else [table.padding_idx])]]
+
+
+def _worked_example(table: Table, ids: Ids) -> WorkedExample:
+    """The first ID that is not padding, with a small table whole or else the rows around it."""
+    place = int(np.argmax(ids != table.padding_idx))
+    reach = table.rows if table.rows <= onehot_report.SMALL_TABLE else _ROWS_ON_EACH_SIDE
+    row_ids = np.arange(max(0, ids[place] - reach), min(table.rows, ids[place] + reach + 1))
+    return WorkedExample(place, row_ids, table.matrix.rows(row_ids))
+
+
+def _check_size(table: Table, count: int) -> None:
+    hint = "Compare fewer IDs at a time."
+    results = f"the two results for {count:,} IDs need {byte_size(8 * count * table.dim)}"
+    limits.TORCH_VALUES.check(count * table.dim, results, hint)
+    size = f"{count:,} x {table.rows:,}, needs {byte_size(4 * count * table.rows)}"
+    limits.ONE_HOT_VALUES.check(count * table.rows, f"the one-hot matrix, {size}", hint)

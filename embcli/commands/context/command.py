@@ -1,0 +1,180 @@
+"""Follow a word through the layers of a pretrained model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from embcli.commands.context import report as context_report
+from embcli.commands.context.occurrences import Tokenized, covering, find_word
+from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.opening import SourceLike, source_of
+from embcli.commands.shared.results import ReportResult
+from embcli.commands.shared.torch_work import running_torch, start_torch
+from embcli.commands.shared.whole_models import check_device_of_live, checked_location
+from embcli.core import limits
+from embcli.core.dtypes import Values
+from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.escapes import quoted, valid_unicode
+from embcli.core.messages import option
+from embcli.core.notices import progress, warn
+from embcli.core.vocab import Vocab
+from embcli.output.report import Report, View
+from embcli.sources.models import model_config
+from embcli.sources.source import Source
+
+_MOST_SENTENCES = 100
+
+
+class Occurrence(NamedTuple):
+    """The word's tokens in one sentence."""
+
+    sentence: str
+    positions: list[int]
+    ids: list[int]
+    tokens: list[str | None]
+
+
+class LayerCosines(NamedTuple):
+    name: str
+    cosine: float  # between the word's vectors in the first two sentences
+    matrix: Values  # the same for every pair of sentences
+
+
+@dataclass(frozen=True, eq=False)
+class ContextResult(ReportResult):
+    """`layers` starts with the table and the embedding block, then has each layer of the model."""
+
+    model: str
+    word: str
+    occurrences: tuple[Occurrence, ...]
+    layers: tuple[LayerCosines, ...]
+    _vocab: Vocab = field(repr=False)
+
+    def render(self, view: View) -> Report:
+        return context_report.report(self)
+
+
+class _Model(NamedTuple):
+    name: str
+    config: model_config.Config
+    vocab: Vocab
+
+
+@library_function()
+def context(
+    source: SourceLike,
+    word: str,
+    sentences: Sequence[str],
+    *,
+    occurrence: Count | None = None,
+    device: str | None = None,
+    vocab: Any = None,
+    tokenizer: Any = None,
+) -> ContextResult:
+    """Compare a word's vectors in several sentences, after each layer of a transformers model.
+
+    `source` is a model folder, `hf:ORG/NAME`, or a live model with its `tokenizer`. A live model
+    runs on its own device and in its own type, and is left as it was. Others run on `device`, by
+    default the CPU.
+    """
+    word, texts = _checked_texts(word, sentences)
+    if isinstance(source, str | os.PathLike) and Path(source).is_file():
+        raise EmbcliError(
+            f"{source} is a file, and `context` runs a whole model",
+            "Name a folder that holds config.json, or hf:ORG/NAME. For a bare table, try `trace`.",
+        )
+    opened = source_of(source, {"vocab": vocab, "tokenizer": tokenizer})
+    live: Any = source if hasattr(source, "base_model") and hasattr(source, "config") else None
+    location = (
+        None if live is not None else checked_location(opened, "For a bare table, try `trace`.")
+    )
+    model = _Model(opened.name, opened.config, _vocab_of(opened, is_live=live is not None))
+    found = _find(model, word, texts, occurrence)
+
+    where = start_torch(device or "cpu")
+    with running_torch():
+        transformers = require_extra("transformers", "context", "embcli context")
+    from embcli.commands.context import layers
+
+    if location:
+        with progress("loading the whole model", None, unit=""):
+            reader = layers.load_text_model(transformers, model.name, *location).to(where)
+    else:
+        reader = layers.text_part(live.base_model, model.name)
+        check_device_of_live(live, model.name, where if device else None)
+    cosines = layers.follow(transformers, reader, found)
+    names = ["table", "embeddings", *(f"layer_{number}" for number in range(1, len(cosines) - 1))]
+    return ContextResult(
+        model=model.name,
+        word=word,
+        occurrences=tuple(
+            Occurrence(text, one.places, one.word_ids, list(model.vocab.tokens.at(one.word_ids)))
+            for text, one in zip(texts, found, strict=True)
+        ),
+        layers=tuple(map(LayerCosines, names, cosines[:, 0, 1], cosines)),
+        _vocab=model.vocab,
+    )
+
+
+def _checked_texts(word: str, sentences: Sequence[str]) -> tuple[str, list[str]]:
+    texts = [sentences] if isinstance(sentences, str) else list(sentences)
+    are_text = all(isinstance(text, str) for text in (word, *texts))
+    if not are_text or not word.strip() or not 2 <= len(texts) <= _MOST_SENTENCES:
+        raise EmbcliError(
+            f"context needs a word, then from 2 to {_MOST_SENTENCES} sentences to compare",
+            'For example, the word bank, and then "the river bank" and "the savings bank".',
+        )
+    return valid_unicode(word.strip()), list(map(valid_unicode, texts))
+
+
+def _vocab_of(source: Source, is_live: bool) -> Vocab:
+    is_given = source.options.vocab is not None or source.options.tokenizer is not None
+    vocab = source.vocab if is_given else source.contents.read_vocab(None)
+    if is_live and not vocab.tokenizer:
+        raise EmbcliError(
+            f"{source.name} comes without a tokenizer", f"Pass its own as {option('tokenizer')}."
+        )
+    if not len(vocab):
+        raise EmbcliError(
+            f"{source.name} has no vocabulary", "Name a language model and its tokenizer."
+        )
+    return vocab
+
+
+def _find(
+    model: _Model, word: str, sentences: list[str], occurrence: int | None
+) -> list[Tokenized]:
+    from embcli.formats.tokenizer.token_offsets import encode_with_offsets
+
+    spans = find_word(word, sentences, occurrence)
+    encoded = encode_with_offsets(model.vocab, sentences, model.name)
+    found = []
+    for index, (ids, offsets) in enumerate(encoded):
+        where = f"sentence {index + 1}"
+        _check_length(model, len(ids), where)
+        one = Tokenized(ids, covering(spans[index], offsets))
+        if not one.places:
+            raise EmbcliError(
+                f"the tokenizer makes no token of {quoted(word)} in {where}", "Try another word."
+            )
+        if model.vocab.unknown_id in one.word_ids:
+            warn(f"in {where}, the model sees {quoted(word)}, or part of it, as its unknown token")
+        found.append(one)
+    return found
+
+
+def _check_length(model: _Model, length: int, where: str) -> None:
+    config = model.config
+    stated = [
+        model_config.setting(config, key, int) for key in ("max_position_embeddings", "n_positions")
+    ]
+    most = next(filter(None, stated), 0) - (model_config.position_offset(config) or 0)
+    if 0 < most < length:
+        raise EmbcliError(
+            f"{where} has {length:,} tokens, and {model.name} takes {most:,}",
+            "Shorten it.",
+        )
+    heads = model_config.setting(config, "num_attention_heads", int) or 8
+    limits.ATTENTION_VALUES.check(heads * length**2, where, "Shorten it.")

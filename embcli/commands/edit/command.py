@@ -1,0 +1,157 @@
+"""Add, rename, repair or remove a model's tokens, with its weights and settings kept in step."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from embcli.commands.check.result import CheckFinding
+from embcli.commands.edit.destination import EditDestination
+from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file
+from embcli.commands.edit.model import EditableModel, open_model
+from embcli.commands.edit.outputs import new_model
+from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest, Trim
+from embcli.commands.edit.planning import make_plan
+from embcli.commands.edit.result import EditResult, describe
+from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
+from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
+from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.wording import listed
+
+__all__ = ["EditResult", "edit"]
+
+Texts: TypeAlias = str | Sequence[str] | None
+Items: TypeAlias = int | str | Sequence[int | str] | None
+Pairs: TypeAlias = Mapping[str, str] | str | Sequence[str] | None
+
+
+@library_function()
+def edit(
+    source: SourceLike,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    add: Texts = None,
+    add_special: Texts = None,
+    add_file: FilesLike | None = None,
+    like: Pairs = None,
+    rename: Pairs = None,
+    reinit: Items = None,
+    reinit_finding: Texts = None,
+    multiple_of: Count | None = None,
+    fix: bool = False,
+    trim_to: FilesLike | None = None,
+    min_count: Count | None = None,
+    keep: Items = None,
+    field: str | None = None,
+    data_encoding: str | None = None,
+    data_member: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    no_cache: bool = False,
+) -> EditResult:
+    """Write a copy of a model to the folder `output`, with its vocabulary changed.
+
+    `add` and `add_special` are new tokens, and `add_file` lists more. `like` maps a token to the
+    text that its row starts from. `rename` maps old names to new. `reinit` lists the tokens or IDs
+    whose rows start again, and `reinit_finding` takes them from `check`. `multiple_of` rounds the
+    rows up. `fix` makes the safe repairs. `trim_to` keeps the rows that a corpus uses at least
+    `min_count` times, and those in `keep`. `dry_run` writes nothing.
+    """
+    corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
+    if not any(
+        [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
+    ):
+        wanted = [option(name) for name in ("add", "rename", "reinit", "fix", "trim_to")]
+        raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
+    if not corpora:
+        of_a_trim = {"min_count": min_count, "keep": keep, "field": field}
+        reject_unused(of_a_trim | {"data_member": data_member}, f"there is no {option('trim_to')}")
+        reject_unused({"data_encoding": None if lists else data_encoding}, "no text file is read")
+    if output is None and not dry_run:
+        raise EmbcliError(
+            "the edited model needs a new folder",
+            f"Name it with {option('output')}, or pass {option('dry_run', True)} to see the plan.",
+        )
+    if sum(map(is_stdin, [source, *corpora, *lists])) > 1:
+        raise EmbcliError("only one input can be standard input", "Name a file for the others.")
+
+    model = open_model(source_of(source, {"no_cache": no_cache}))
+    destination = None if output is None else EditDestination(Path(output), force, model)
+    if destination:
+        destination.check([*corpora, *lists])
+    reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
+    tokens = [*as_list(add), *(token for name in lists for token in tokens_in_file(name, reading))]
+    findings = _findings(model) if fix or codes else []
+    request = EditRequest(
+        tokens,
+        as_list(add_special),
+        as_pairs(like, "like", {*tokens, *as_list(add_special), *as_list(reinit)}.__contains__),
+        as_pairs(rename, "rename", lambda token: model.vocabulary.find(token) is not None),
+        as_items(reinit),
+        _rows_of(findings, codes),
+        multiple_of,
+        fix,
+        [finding._found for finding in findings],
+        _trim(model, corpora, field, reading, min_count or 1, keep) if corpora else None,
+    )
+    plan = make_plan(model, request)
+    new = new_model(model, plan, request.trim)
+    if destination:
+        new = new._replace(files=destination.without_clashes(new.files))
+        if not dry_run:
+            destination.write(new.files)
+    unmended = [each for each in request.findings if fix and each.code not in codes]
+    return describe(model, plan, new, destination, dry_run, unmended)
+
+
+def _trim(
+    model: EditableModel,
+    corpora: list[str],
+    field: str | None,
+    reading: OpenOptions,
+    min_count: int,
+    keep: Items,
+) -> Trim:
+    with model.explaining_damage():
+        model.require_rewritable_tokens()  # before the corpus is read, which may take hours
+        vocab = model.vocabulary.as_run
+    counts = count_corpora(vocab, corpora, field, reading)
+    return Trim(counts.by_id, min_count, as_items(keep), counts.sample)
+
+
+def _codes(given: Texts) -> list[str]:
+    codes = [code.strip() for text in as_list(given) for code in text.split(",")]
+    for code in codes:
+        if code not in ROW_FINDINGS:
+            raise EmbcliError(
+                f"{option('reinit_finding')}: {quoted(code)} is not a finding about rows' values",
+                f"Choose from: {', '.join(ROW_FINDINGS)}.",
+            )
+    return codes
+
+
+def _findings(model: EditableModel) -> list[CheckFinding]:
+    from embcli.commands.check.command import check
+
+    return check(model.source).findings
+
+
+def _rows_of(findings: list[CheckFinding], codes: list[str]) -> list[tuple[str | None, list[int]]]:
+    rows = []
+    for code in codes:
+        matching = [finding for finding in findings if finding.code == code]
+        if not any(len(finding.ids) for finding in matching):
+            note(f"check finds no {code}, so no row starts again for it")
+        for finding in matching:
+            ids = finding.ids.tolist()
+            # Leave out the first row of each group of duplicates, which may well be trained.
+            if code == "duplicate-rows":
+                firsts = {int(group[0]) for group in finding.groups}
+                ids = [token_id for token_id in ids if token_id not in firsts]
+            rows.append((finding.tensor, ids))
+    return rows

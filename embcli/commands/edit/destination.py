@@ -1,0 +1,146 @@
+"""Where the edited model goes. The source is never written to, and the user's files are kept."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from embcli.commands.edit import model_files
+from embcli.commands.edit.model import EditableModel
+from embcli.commands.edit.output_file import PlannedFile
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+from embcli.core.notices import Advance, note, progress
+from embcli.core.wording import listed
+from embcli.sources.folders import LocalFolder
+from embcli.storage.output_folder import writing_folder
+from embcli.storage.outputs import check_output, no_folder_error, writing
+
+_ANOTHER_NAME = f"Choose another name for {option('output')}."
+
+
+class EditDestination:
+    """A folder, or one file for a saved table whose new name ends in .safetensors."""
+
+    def __init__(self, path: Path, force: bool, model: EditableModel) -> None:
+        self.path, self._force, self._model = path, force, model
+        self.is_file = path.suffix == ".safetensors" and model.folder is None
+        self._real = Path(os.path.realpath(path))
+
+    def name_of(self, file: PlannedFile) -> str:
+        if not self.is_file:
+            return file.name
+        return self._map_path.name if file.name == model_files.ID_MAP else self.path.name
+
+    @property
+    def _map_path(self) -> Path:
+        """Where a single file's ID map goes."""
+        return self.path.with_name(f"{self.path.stem}.{model_files.ID_MAP}")
+
+    def check(self, other_inputs: Iterable[str] = ()) -> None:
+        """Refuse a place that must not be written. Call this before the work."""
+        path = self.path
+        if self.is_file:
+            check_output(path, self._force)
+            return
+        if str(path) == "-" or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".gguf"):
+            what = "a folder" if self._model.folder else "a folder, or a .safetensors file"
+            raise EmbcliError(f"cannot write {path}: an edit makes {what}", _ANOTHER_NAME)
+        self._check_apart_from_source(other_inputs)
+        if not self._real.exists():
+            if not self._real.parent.is_dir():
+                raise no_folder_error(path)
+        elif not self._real.is_dir():
+            raise EmbcliError(f"cannot write {path}: it is a file, not a folder", _ANOTHER_NAME)
+        elif os.path.ismount(self._real):
+            raise EmbcliError(
+                f"cannot replace {path} in one step: it is a mount point",
+                f"Name a folder inside it, such as {path / 'model'}.",
+            )
+        elif Path.cwd().resolve().is_relative_to(self._real):
+            raise EmbcliError(
+                f"cannot replace {path}: the command is running in it",
+                f"Run it from another folder, or choose another name for {option('output')}.",
+            )
+        elif any(self._real.iterdir()):
+            self._check_replaceable()
+
+    def without_clashes(self, files: Sequence[PlannedFile]) -> list[PlannedFile]:
+        """Where the user has a file of the same name, such as a README, that one stays."""
+        users, source = self._users_entries(), self._model.folder
+        clashes = [file for file in files if file.name.partition("/")[0] in users]
+        for file in clashes:
+            if file.action != "copied" or (
+                source and model_files.is_needed_to_load(file.name, source)
+            ):
+                raise EmbcliError(
+                    f"cannot write {self.path}: the new model needs {file.name}, and what is there "
+                    "under that name is not part of the old model",
+                    f"Move it away, or choose another name for {option('output')}.",
+                )
+        if names := [file.name for file in clashes]:
+            note(f"keeping what is there, and not the source's {listed(names)}", str(self.path))
+        return [file for file in files if file.name not in names]
+
+    def write(self, files: Sequence[PlannedFile]) -> None:
+        with progress("writing", sum(file.size for file in files), "B") as advance:
+            if self.is_file:
+                self._write_table(files, advance)
+                return
+            with writing_folder(self.path, self._survivors) as folder:
+                for file in files:
+                    folder.write(file.name, _counted(file.chunks, advance))
+
+    def _write_table(self, files: Sequence[PlannedFile], advance: Advance) -> None:
+        replaces = self.path.is_file()
+        with writing(self._force) as outputs:
+            for file in files:
+                stream = outputs.create(self.path.with_name(self.name_of(file)))
+                stream.writelines(_counted(file.chunks, advance))
+        if replaces and self._map_path not in outputs.paths and self._map_path.is_file():
+            self._map_path.unlink()  # It was the old table's.
+
+    def _survivors(self) -> list[str]:
+        # Checked again, because another program may have made the folder in the meantime.
+        self.check()
+        return self._users_entries()
+
+    def _users_entries(self) -> list[str]:
+        return model_files.users_entries(self._real) if self._real.is_dir() else []
+
+    def _check_replaceable(self) -> None:
+        if not model_files.holds_model(self._real):
+            raise EmbcliError(
+                f"{self.path} already exists and holds no model, so even "
+                f"{option('force', True)} does not replace it",
+                _ANOTHER_NAME,
+            )
+        if not self._force:
+            raise EmbcliError(
+                f"{self.path} already exists",
+                f"Pass {option('force', True)} to replace its model. Your other files in it stay.",
+            )
+
+    def _check_apart_from_source(self, other_inputs: Iterable[str]) -> None:
+        folder = self._model.folder
+        inputs = [*map(str, self._model.source.open_files.inputs), *self._model.source.files]
+        if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
+            where = "is" if self._real == folder.path.resolve() else "is inside"
+            raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
+        users = self._users_entries()
+        for name in (*inputs, *other_inputs):
+            # Check the path with and without following its last link: either may be in the output.
+            path = Path(name)
+            for real in (Path(os.path.realpath(path)), path.parent.resolve() / path.name):
+                inside = real.relative_to(self._real).parts if self._real in real.parents else ()
+                if inside and real.exists() and (name in inputs or inside[0] not in users):
+                    raise EmbcliError(
+                        f"cannot write {self.path}: it holds {name}, a source of this command",
+                        _ANOTHER_NAME,
+                    )
+
+
+def _counted(chunks: Iterable[Any], advance: Advance) -> Iterator[Any]:
+    for chunk in chunks:
+        yield chunk
+        advance(memoryview(chunk).nbytes)

@@ -1,0 +1,90 @@
+"""The tokens that `edit` is given: in a file, as OLD=NEW, or as IDs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any
+
+from embcli.commands.shared.items.id_syntax import is_id
+from embcli.core import limits
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, unescape_tsv
+from embcli.core.messages import option
+from embcli.core.notices import warn
+from embcli.core.options import OpenOptions
+from embcli.formats.text.checks import refuse_binary
+from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.lines import line_batches
+from embcli.sources.archives import unpack
+from embcli.sources.files import open_blob
+
+_USAGE_HEADER = "token\tcount\tpieces\tsaved"
+
+
+class Typed(str):
+    """An item from the command line, where `42` is an ID. In Python, a str is always a token."""
+
+
+def as_list(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def as_items(given: Any) -> list[int | str]:
+    items: list[int | str] = []
+    for item in as_list(given.tolist() if hasattr(given, "tolist") else given):
+        if isinstance(item, bool) or not isinstance(item, Integral | str):
+            raise EmbcliError(f"{item!r} is neither an ID nor a token", "Pass integers or strings.")
+        is_number = not isinstance(item, str) or (isinstance(item, Typed) and is_id(item))
+        items.append(int(item) if is_number else str(item))
+    return items
+
+
+def as_pairs(given: Any, keyword: str, is_token: Callable[[str], bool]) -> dict[str, str]:
+    """A token may hold `=` itself, so each text is cut where its left side is a known token."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    pairs: dict[str, str] = {}
+    for text in as_list(given):
+        cuts = [place for place, character in enumerate(text) if character == "=" and place]
+        if not cuts:
+            form = "OLD=NEW" if keyword == "rename" else "TOKEN=some text"
+            raise EmbcliError(f"{option(keyword)}: {quoted(text)} has no =", f"Write '{form}'.")
+        cut = next((place for place in cuts if is_token(text[:place])), cuts[0])
+        if pairs.setdefault(text[:cut], text[cut + 1 :]) != text[cut + 1 :]:
+            raise EmbcliError(f"{option(keyword)} names {quoted(text[:cut])} twice", "Keep one.")
+    return pairs
+
+
+def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
+    """One token a line, exactly as written. Or TSV, whose first column is read with its escapes."""
+    try:
+        text = as_utf8(unpack(open_blob(name), OpenOptions(no_cache=options.no_cache)), options)
+    except EmbcliError as error:
+        raise error.renaming(encoding="data_encoding") from error
+    refuse_binary(text.head(1 << 14), text.name)
+    lines = [from_bytes(line) for batch in line_batches(text, "reading") for line in batch]
+    limits.TOKEN_ID.check(len(lines), text.name)
+    tokens = []
+    for number, line in enumerate((line.removesuffix("\r") for line in lines), 1):
+        where, token = f"{text.name}, line {number}", line.partition("\t")[0]
+        if has_raw_bytes(line):
+            hint = f"Name the file's encoding with {option('data_encoding')}."
+            raise EmbcliError(f"{where}: not valid UTF-8", hint)
+        if number == 1 and _is_a_report(line):
+            raise EmbcliError(
+                f"{where}: {quoted(line)} starts a report or a table, not a list of tokens",
+                "Write one token on each line, as `embcli usage --format tsv` does.",
+            )
+        if token and not (number == 1 and line == _USAGE_HEADER):
+            tokens.append(unescape_tsv(token) if "\t" in line else token)
+    if not tokens and lines[:1] != [_USAGE_HEADER]:
+        raise EmbcliError(f"{text.name} lists no tokens", "Write one token on each line.")
+    if padded := [token for token in tokens if token.endswith(" ")]:
+        warn(f"spaces at the end of a line are part of its token: {quoted(padded[0])}", text.name)
+    return tokens
+
+
+def _is_a_report(line: str) -> bool:
+    starts = ('{"', '["', "token,count,", "| ")
+    return "  " in line.strip() or line.startswith(starts) or line in ("{", "[")

@@ -1,0 +1,192 @@
+"""How each kind of tokenizer is taught a new token, so that other text splits as before.
+
+BPE never produces a vocabulary entry that no merge makes, so there a new token is an added token:
+it is found in the text before the text is split. Unigram finds any piece of its vocabulary, and
+loses the spaces around an added token, so there a word becomes a piece.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+from embcli.commands.check.audit.census import _RESERVED as RESERVED_NAME
+from embcli.commands.edit.narrow_tokenizer import NarrowTokenizer
+from embcli.commands.edit.plan import TokenEntry
+from embcli.commands.edit.tokenizer_parts import library_ids
+from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.core import limits, spelling
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import has_raw_bytes, quoted, to_bytes
+from embcli.core.messages import option
+from embcli.core.notices import warn
+from embcli.core.segment import UNSPACED_SCRIPTS
+from embcli.core.wording import listed
+from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+
+# Added to a new piece's score for each character, so that it just beats the pieces it replaces.
+_SCORE_MARGIN = 1e-3
+
+
+def is_word(text: str) -> bool:
+    """Whether the text starts and ends as a word does, unlike a marker such as <tool>."""
+    return text[:1].isalnum() and unicodedata.category(text[-1])[0] in "LMN"
+
+
+def _is_spaced_word(text: str) -> bool:
+    return is_word(text) and not re.search(f"[{UNSPACED_SCRIPTS}]", text[0] + text[-1])
+
+
+def spaces_join_words(old: Vocabulary) -> bool:
+    """Whether a word in running text takes the space before it as its first character."""
+    return old.kind == "BPE" and old.vocab.spelling != "plain" and not _has_word_suffix(old)
+
+
+def _has_word_suffix(old: Vocabulary) -> bool:
+    return bool(old.document and old.document["model"].get("end_of_word_suffix"))
+
+
+def readable_form(text: str, old: Vocabulary) -> str:
+    """A token as it reads. It may be given as it would be stored, as Ġword or ▁word."""
+    if not text or has_raw_bytes(text):
+        fault = "is not valid UTF-8" if text else "is empty"
+        raise EmbcliError(f"the new token {quoted(text)} {fault}", "Give each token as text.")
+    limits.TOKEN_BYTES.check(len(to_bytes(text)), "a new token")
+    mark = {"byte-level": "Ġ", "sentencepiece": "▁"}.get(old.vocab.spelling)
+    return old.vocab.readable(text) if mark and text.startswith(mark) else text
+
+
+def entry_for(text: str, special: bool, old: Vocabulary, as_added: bool = False) -> TokenEntry:
+    """`as_added` is for a token that is an added token already, and must stay one."""
+    if not old.document:
+        return TokenEntry(text, AddedToken(text) if special else None)
+    if not special:
+        if not spaces_join_words(old) or old.prepends_space:
+            text = text.removeprefix(" ") if text.strip() else text
+        if not as_added and (piece := _as_piece(text, old)):
+            return piece
+    if old.vocab.spelling == "byte-level" and spelling.readable(text, "byte-level") != text:
+        raise EmbcliError(
+            f"{quoted(text)} would not decode to itself: this tokenizer would take each of its "
+            "accented letters for a single byte",
+            f"Add it with the space before it, as {quoted(' ' + text)}, or spell it in ASCII.",
+        )
+    # A normaliser that prepends a space does so to the token too, which suits only a word.
+    prepends = old.prepends_space
+    added = AddedToken(
+        text,
+        single_word=not special and not prepends and _is_spaced_word(text),
+        normalized=not special and (is_word(text) or not prepends) and not _gains_spaces(text, old),
+        special=special,
+    )
+    return TokenEntry(text, added)
+
+
+def _gains_spaces(text: str, old: Vocabulary) -> bool:
+    """Normalised, a line break may become a space, and such a token would match every space."""
+    normalised = old.narrow.normalised(text)
+    return normalised.count(" ") > text.count(" ") or (text.isspace() and normalised != text)
+
+
+def renamed_entry(old_id: int, text: str, old: Vocabulary) -> TokenEntry:
+    token = str(old.tokens[old_id])
+    if not old.document:
+        return TokenEntry(text)
+    if old_id not in old.added and not RESERVED_NAME.fullmatch(token):
+        raise EmbcliError(
+            f"{quoted(token)} is an ordinary token, and other text depends on its spelling",
+            f"Only reserved and added tokens can be renamed. {option('add')} makes a new one.",
+        )
+    was = old.added.get(old_id, {})
+    entry = entry_for(text, bool(was.get("special")), old, as_added=bool(was))
+    if entry.added and was.get("special"):
+        flags = {key: was[key] for key in ("lstrip", "rstrip", "normalized") if key in was}
+        return entry._replace(added=entry.added._replace(**flags))
+    return entry
+
+
+def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
+    """The ID of the token that `text` already is, if there is one."""
+    if special or not old.document:
+        return old.ids.get(text)
+    ids = old.narrow.split(text)
+    is_lost = not old.narrow.normalised(text).strip() and old.narrow.normalised(text) != text
+    if len(ids) == 1 and ids[0] != old.vocab.unknown_id and not is_lost:
+        return ids[0]
+    # An added token that is spelled like a token of the vocabulary would only share its ID.
+    return old.ids.get(entry_for(text, special, old).content)
+
+
+def _as_piece(text: str, old: Vocabulary) -> TokenEntry | None:
+    assert old.document
+    prefix = old.continuing_prefix
+    if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
+        return TokenEntry(text)
+    words = old.narrow.words_of(text) if old.kind == "Unigram" and is_word(text) else []
+    if len(words) != 1:
+        return None
+    pieces = old.document["model"]["vocab"]
+    if not _is_spaced_word(text):
+        return TokenEntry(words[0].removeprefix("▁"))
+    total = sum(pieces[each][1] for each in old.split(text) if each < len(pieces))
+    # The lowest score sets the penalty for an unknown character, so it must not change.
+    return TokenEntry(words[0], None, max(total + _SCORE_MARGIN * len(text), old.lowest_score))
+
+
+def warn_of_bare_words(entries: Mapping[int, TokenEntry], old: Vocabulary) -> None:
+    bare = [entry.content for entry in entries.values() if entry.added and entry.added.single_word]
+    if bare and spaces_join_words(old):
+        warn(
+            f"this tokenizer joins a word to the space before it, so in running text the space "
+            f"before {listed([*map(quoted, bare)], 3, 'or')} becomes a token of its own. To "
+            f"avoid that, add {quoted(' ' + bare[0])}"
+        )
+
+
+def texts_to_split(text: str) -> tuple[str, ...]:
+    """What the old tokenizer is asked about a new token."""
+    return text, text.removeprefix(" "), _trial_sentence(text)
+
+
+def _trial_sentence(text: str) -> str:
+    word = text.removeprefix(" ")
+    return f"a {word} a {word}, a"
+
+
+def try_out(document: Document, entries: Mapping[int, TokenEntry], old: Vocabulary) -> None:
+    """Run the new tokenizer. Refuse if a token does not get the ID that the plan gave it."""
+    real_ids = library_ids(document)
+    for each in document["added_tokens"]:
+        if (real := real_ids.get(each["content"])) != each["id"]:
+            token = quoted(each["content"])
+            raise old.cannot_rewrite(f"{token} would get the ID {real}, not {each['id']}")
+    texts = {
+        token_id: entry.content if entry.added else old.vocab.readable(entry.content)
+        for token_id, entry in entries.items()
+        if entry.added or old.kind == "Unigram"
+    }
+    # Merges play no part in finding an added token.
+    model = {**document["model"], **({"merges": []} if old.kind == "BPE" else {})}
+    sentences = [*map(_trial_sentence, texts.values())]
+    new = NarrowTokenizer({**document, "model": model}, old.name, sentences)
+    respaced = []
+    for (token_id, text), sentence in zip(texts.items(), sentences, strict=True):
+        entry, ids = entries[token_id], new.split(sentence)
+        if token_id not in ids:
+            raise EmbcliError(
+                f"the tokenizer of {old.name} would never produce {quoted(text)}: it changes "
+                "that text, or another token is matched first",
+                "Leave that token out, or spell it another way.",
+            )
+        is_special = entry.added and entry.added.special
+        if document["decoder"] and not is_special and _is_respaced(sentence, new.decode(ids), old):
+            respaced.append(quoted(text))
+    if respaced:
+        warn(
+            f"decoding may not restore the spaces next to {listed(respaced, 3)}: this tokenizer "
+            "does not record whether an added token has a space beside it"
+        )
+
+
+def _is_respaced(sentence: str, decoded: str, old: Vocabulary) -> bool:
+    before = old.narrow.decode(old.narrow.split(sentence))
+    return decoded.casefold() not in (sentence.casefold(), before.casefold())

@@ -1,0 +1,119 @@
+"""What was asked for, and the plan of changes that follows from it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from embcli.commands.check.audit.findings import Finding
+from embcli.core.dtypes import Ids
+from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
+
+# Why a row gets a new value. A "spare" row has no token, and only rounds the size up.
+Reason = Literal["added", "reinitialised", "had no row", "non-finite", "spare"]
+# The findings that are about the values in rows, which can start again.
+ROW_FINDINGS = (
+    *("untrained-added-tokens", "undertrained", "non-finite"),
+    *("zero-rows", "duplicate-rows", "norm-outliers"),
+)
+
+
+class Trim(NamedTuple):
+    counts: Ids  # how often the corpus uses each ID
+    min_count: int = 1
+    keep: Sequence[int | str] = ()
+    sample: Sequence[str] = ()  # some documents, on which the trimmed tokenizer is tried
+
+
+@dataclass(frozen=True)
+class EditRequest:
+    add: Sequence[str] = ()
+    add_special: Sequence[str] = ()
+    like: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    reinit: Sequence[int | str] = ()
+    # IDs to start again in one tensor only, as a finding of the audit names them.
+    reinit_in: Sequence[tuple[str | None, Sequence[int]]] = ()
+    multiple_of: int | None = None
+    fix: bool = False
+    findings: Sequence[Finding] = ()  # of the audit, for `fix` to mend
+    trim: Trim | None = None
+
+
+class TokenEntry(NamedTuple):
+    """How the tokenizer comes to know a token."""
+
+    content: str  # its stored form
+    # Set if it is matched in the text before splitting. If None, it is a piece of the vocabulary.
+    added: AddedToken | None = None
+    score: float = 0.0  # of a Unigram piece
+
+
+class RowStart(NamedTuple):
+    """A row's new value comes from the rows of these old IDs. With none, from the mean row."""
+
+    reason: Reason
+    pieces: tuple[int, ...] = ()
+
+
+class Repair(NamedTuple):
+    """What `--fix` does about a finding, or why it does nothing."""
+
+    code: str
+    text: str
+    is_mended: bool = True
+    tensor: str | None = None  # None: it is about the finding in every tensor
+
+
+class SettingChange(NamedTuple):
+    """IDs in `value` are the old ones: they are renumbered later, with all the others."""
+
+    file: str
+    path: tuple[str, ...]  # the sections, and then the key
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """IDs are those of the new model, unless a name says "old"."""
+
+    old_rows: int
+    rows: int
+    tokens: list[str | None]  # of the new model, by ID
+    kept: Ids | None  # after a trim, the old ID of each row that remains
+    renames: Mapping[str, str]
+    entries: Mapping[int, TokenEntry]  # of new tokens, and of those renamed or made special
+    starts: Mapping[str, Mapping[int, RowStart]]  # by tensor, then by ID
+    repairs: Sequence[Repair] = ()
+    setting_changes: Sequence[SettingChange] = ()
+    sets_sizes: bool = False  # the settings' vocabulary sizes all become `rows`
+
+    @property
+    def changes_tokens(self) -> bool:
+        return self.kept is not None or bool(self.entries)
+
+    def new_id(self, old_id: int) -> int | None:
+        """None for an ID that the trim removed."""
+        return old_id if self.kept is None else self._new_ids.get(old_id)
+
+    def renumbered(self, old_id: int) -> int:
+        """For an ID in the settings. A trim keeps all of those that have a row."""
+        token_id = self.new_id(old_id)
+        return old_id if token_id is None else token_id
+
+    def new_name(self, token: str) -> str:
+        return self.renames.get(token, token)
+
+    def old_ids(self, stored_rows: int) -> Ids:
+        """For each new row, the row of a tensor that it comes from, or -1 if there is none."""
+        kept = np.arange(self.rows) if self.kept is None else self.kept
+        old_ids = np.full(self.rows, -1)
+        old_ids[: len(kept)] = np.where(kept < stored_rows, kept, -1)
+        return old_ids
+
+    @cached_property
+    def _new_ids(self) -> dict[int, int]:
+        kept = [] if self.kept is None else self.kept.tolist()
+        return {old_id: new_id for new_id, old_id in enumerate(kept)}

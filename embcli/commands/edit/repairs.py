@@ -1,0 +1,140 @@
+"""The safe repairs of `--fix`. Each is named by the code of the finding that it mends."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from embcli.analysis.scan import scan
+from embcli.commands.check.audit.findings import Disagreement, Finding
+from embcli.commands.edit.model import EditableModel
+from embcli.commands.edit.plan import Reason, Repair, SettingChange
+from embcli.commands.edit.settings import GENERATION
+from embcli.commands.edit.token_tensors import TokenTensor
+from embcli.core.dtypes import Ids, Values
+from embcli.core.escapes import quoted
+from embcli.core.wording import counted
+from embcli.sources.models import model_config
+from embcli.sources.models.model import CONFIG
+
+_TIED_KEY, _PADDING_KEY, _SIZE_KEY = "tie_word_embeddings", "pad_token_id", "vocab_size"
+
+
+def has_diverged(non_finite_rows: int, rows: int) -> bool:
+    """Whether so many rows are non-finite that new ones would only hide a failed training run."""
+    return 4 * non_finite_rows > rows
+
+
+def why_unsafe(model: EditableModel, finding: Finding, fault: Disagreement) -> str | None:
+    """Why a setting that the audit disputes must be left as it is. None if it can be mended."""
+    if fault.key == _SIZE_KEY:
+        return None
+    if fault.file not in model.settings.files:
+        return "it is not in a file of settings"
+    if fault.key == _TIED_KEY:
+        heads = [tensor.name for tensor in model.token_tensors.each if tensor.kind == "head"]
+        is_about_head = fault.expected or finding.tensor in heads
+        return None if is_about_head else "the flag is about the head, and this is no head"
+    if not fault.key.endswith("_token_id"):
+        return "that is the model's own shape, so these weights may be another model's"
+    is_padding = (fault.file, fault.key) == (CONFIG, _PADDING_KEY)
+    if is_padding and model_config.position_offset(model.source.config) is not None:
+        return "this model numbers its positions from that ID"
+    has_no_row = type(fault.value) is int and fault.value >= model.full_rows
+    if fault.expected is None and not (is_padding and has_no_row) and not _gets_rows(model, fault):
+        return "nothing says what the right ID is"
+    return None
+
+
+def _gets_rows(model: EditableModel, fault: Disagreement) -> bool:
+    """Whether the setting is right, and its IDs only lack the rows that this repair makes."""
+    stated = _as_list(fault.value)
+    missing = range(model.token_tensors.rows, model.full_rows)
+    return bool(fault.ids) and all(each in missing and each in stated for each in fault.ids)
+
+
+class Repairs:
+    """Adds the rows that must start again to `restarts`, by tensor and then by ID."""
+
+    def __init__(
+        self,
+        model: EditableModel,
+        findings: Sequence[Finding],
+        restarts: dict[str, dict[int, Reason]],
+    ) -> None:
+        self._model, self._restarts = model, restarts
+        self._values: dict[tuple[str, str], Any] = {}  # by file and key
+        self.done = [each for tensor in model.token_tensors.each for each in self._rows(tensor)]
+        for finding in findings:
+            for fault in finding.details.get("disagreements", ()):
+                self.done.append(self._setting(finding, fault))
+        self.setting_changes = [
+            SettingChange(file, (*path, key), value)
+            for (file, key), value in self._values.items()
+            for path in self._sections_for(file, key)
+        ]
+
+    def _rows(self, tensor: TokenTensor) -> Iterator[Repair]:
+        model, name = self._model, quoted(tensor.name, 200)
+        table_rows, restarts = model.token_tensors.rows, self._restarts[tensor.name]
+        restarts.update(dict.fromkeys(range(tensor.rows, model.full_rows), "had no row"))
+        grows = f"{name} gets {counted(model.full_rows - tensor.rows, 'more row')}"
+        if tensor.rows < len(model.vocabulary.vocab) and tensor.rows == table_rows:
+            yield Repair("tokens-beyond-table", grows)
+        elif tensor.rows < model.full_rows:
+            yield Repair("head-mismatch", grows)
+        elif tensor.rows > table_rows:
+            yield Repair("head-mismatch", f"the table gets as many rows as {name}")
+        ids = np.concatenate(list(scan(tensor.matrix, _non_finite_ids, "checking")))
+        if has_diverged(len(ids), tensor.rows):
+            why = f"{len(ids):,} of the {tensor.rows:,} rows of {name} are lost"
+            text = f"{why}, so go back to an earlier checkpoint"
+            yield Repair("non-finite", text, False, tensor.name)
+        elif len(ids):
+            restarts.update(dict.fromkeys(ids.tolist(), "non-finite"))
+            text = f"{counted(len(ids), 'row')} of {name} will start again"
+            yield Repair("non-finite", text, True, tensor.name)
+
+    def _setting(self, finding: Finding, fault: Disagreement) -> Repair:
+        if why := why_unsafe(self._model, finding, fault):
+            return Repair(finding.code, f"{fault.message}; {why}", False)
+        where = f"{fault.key} in {fault.file}"
+        if fault.key == _SIZE_KEY:  # The plan sets every size.
+            return Repair(finding.code, f"{where} becomes the number of rows, not {fault.value}")
+        if _gets_rows(self._model, fault):
+            return Repair(finding.code, f"the ID that {where} gives gets a row")
+        value = fault.expected
+        if fault.key == "eos_token_id" and (earlier := self._values.get((fault.file, fault.key))):
+            # The tokenizer and the chat template may each name an end token that is missing.
+            ids = list(dict.fromkeys([*_as_list(earlier), *_as_list(value)]))
+            value = ids if ids[1:] else ids[0]
+        self._values[fault.file, fault.key] = value
+        generation = self._model.settings.files.get(GENERATION, {})
+        if fault.key == _PADDING_KEY and generation.get(_PADDING_KEY, "unset") == fault.value:
+            self._values[GENERATION, _PADDING_KEY] = value
+        return Repair(
+            finding.code, f"{where} becomes {json.dumps(value)}, not {json.dumps(fault.value)}"
+        )
+
+    def _sections_for(self, file: str, key: str) -> list[tuple[str, ...]]:
+        """The text model's sections that state the key, or else the one where it belongs."""
+        settings = self._model.settings.files[file]
+        decoder = settings.get("decoder")
+        # The flag at the top of an encoder-decoder is about its two halves, not about the head.
+        is_in_decoder = key == _TIED_KEY and isinstance(decoder, dict) and "model_type" in decoder
+        ours = list(model_config.text_sections(settings["decoder"] if is_in_decoder else settings))
+        stating = [
+            path
+            for path, section in self._model.settings.sections(settings)
+            if section.get(key) is not None and any(section is each for each in ours)
+        ]
+        return stating or [("decoder",) if is_in_decoder else ()]
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _non_finite_ids(first: int, block: Values) -> Ids:
+    return first + np.flatnonzero(~np.isfinite(block).all(axis=1))

@@ -1,0 +1,112 @@
+"""What an edit changed: rows, tensors and files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from embcli.core.escapes import display, visible
+from embcli.core.messages import Message
+from embcli.core.wording import byte_size, counted, listed, shape_text
+from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn, View
+
+if TYPE_CHECKING:
+    from embcli.commands.edit.result import EditOutcome, EditResult, RowChange
+
+_ROWS_SHOWN = 12
+_SUMMARIES = {
+    "added": ("token added", "tokens added"),
+    "renamed": ("token renamed", "tokens renamed"),
+    "made special": ("token made special", "tokens made special"),
+    "reinitialised": ("row started again", "rows started again"),
+    "non-finite": ("non-finite row started again", "non-finite rows started again"),
+    "had no row": ("missing row made", "missing rows made"),
+    "spare": ("spare row added", "spare rows added"),
+}
+
+
+def report(result: EditResult, view: View) -> Report:
+    facts = {
+        "source": visible(result.source),
+        "rows": f"{result.rows_before:,} -> {result.rows_after:,}",
+        "size": f"{byte_size(result.bytes_before)} -> {byte_size(result.bytes_after)}",
+    }
+    sections: list[Section] = [
+        Facts(facts),
+        *_rows(result.changes, view.full),
+        *_tensors(result),
+        *_files(result),
+        *_outcomes("Mended", result.mended),
+        *_outcomes("Left as it is", result.left),
+    ]
+    return Report(sections, _verdict(result), _grid(result.changes, for_people=False))
+
+
+def _grid(changes: Sequence[RowChange], for_people: bool) -> Grid:
+    def origin(row: RowChange) -> str:
+        if not for_people:
+            return " ".join(row.made_from)
+        usual = "" if row.change == "made special" else "the mean row"
+        return " ".join(map(display, row.made_from)) or usual
+
+    return Grid(
+        {
+            "id": [row.id for row in changes],
+            "token": TokenColumn([row.token for row in changes]),
+            "change": [row.change for row in changes],
+            "from" if for_people else "made_from": list(map(origin, changes)),
+        }
+    )
+
+
+def _rows(changes: Sequence[RowChange], full: bool) -> Iterator[Section]:
+    named = [row for row in changes if row.change != "spare"]
+    shown = named if full else named[:_ROWS_SHOWN]
+    if shown:
+        yield _grid(shown, for_people=True)
+    if len(shown) < len(named):
+        yield f"And {len(named) - len(shown):,} more, which TSV and JSON list."
+
+
+def _tensors(result: EditResult) -> Iterator[Section]:
+    if tensors := result.tensors:
+        yield Grid(
+            {
+                "tensor": [tensor.name for tensor in tensors],
+                "before": [shape_text(tensor.shape_before) for tensor in tensors],
+                "after": [shape_text(tensor.shape_after) for tensor in tensors],
+                "new rows": [tensor.new_rows for tensor in tensors],
+            }
+        )
+
+
+def _files(result: EditResult) -> Iterator[Section]:
+    names: dict[str, list[str]] = {
+        change: [] for change in ("changed", "new", "copied", "left out")
+    }
+    for file in result.files:
+        names[file.change].append(visible(file.name))
+    for change, most in (("changed", 12), ("new", 12), ("copied", 4), ("left out", 12)):
+        if names[change]:
+            why = ", which would not match the new model" if change == "left out" else ""
+            yield f"{change.capitalize()}: {listed(names[change], most)}{why}."
+
+
+def _outcomes(title: str, outcomes: Sequence[EditOutcome]) -> Iterator[Section]:
+    if outcomes:
+        yield Heading(title)
+        yield from (f"{each.code}: {Message(each.message).template}." for each in outcomes)
+
+
+def _verdict(result: EditResult) -> str:
+    counts = Counter(row.change for row in result.changes)
+    parts = [counted(counts[key], *words) for key, words in _SUMMARIES.items() if counts[key]]
+    if result.rows_removed:
+        parts.insert(0, counted(result.rows_removed, "row removed", "rows removed"))
+    if mended := {outcome.code for outcome in result.mended}:
+        parts.append(counted(len(mended), "finding mended", "findings mended"))
+    summary = listed(parts, 9) or "nothing changed"
+    if result.dry_run:
+        return f"A dry run, so nothing was written. The plan: {summary}."
+    return f"Wrote {visible(str(result.output))}: {summary}."

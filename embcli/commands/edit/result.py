@@ -1,0 +1,150 @@
+"""What `edit` returns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from embcli.commands.check.audit import Finding
+from embcli.commands.edit.destination import EditDestination
+from embcli.commands.edit.model import EditableModel
+from embcli.commands.edit.outputs import NewModel
+from embcli.commands.edit.plan import ROW_FINDINGS, Plan
+from embcli.commands.edit.weights import changed_tensors
+from embcli.commands.shared.results import ReportResult
+from embcli.core.escapes import visible
+from embcli.core.messages import Message, option
+from embcli.output.report import Report, View
+
+_WHY_LEFT = {
+    "untrained-added-tokens": "only training mends that",
+    "stale-weights": "the new folder has only the weights that are loaded",
+    "collapsed": "go back to an earlier checkpoint",
+}
+
+
+class RowChange(NamedTuple):
+    id: int  # in the new model
+    token: str | None
+    # "added", "renamed", "made special", "reinitialised", "had no row", "non-finite" or "spare"
+    change: str
+    # The tokens whose rows its value comes from, or its old name. Empty for the mean row.
+    made_from: list[str]
+
+
+class TensorChange(NamedTuple):
+    name: str
+    dtype: str
+    shape_before: list[int]
+    shape_after: list[int]
+    new_rows: int  # the rows whose values embcli made
+
+
+class FileChange(NamedTuple):
+    name: str
+    change: str  # "changed", "new", "copied" or "left out"
+    bytes: int | None
+
+
+class EditOutcome(NamedTuple):
+    code: str  # of the finding
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class EditResult(ReportResult):
+    """What changed, or with `dry_run`, what would."""
+
+    source: str
+    output: str | None
+    dry_run: bool
+    rows_before: int
+    rows_after: int
+    rows_removed: int
+    bytes_before: int
+    bytes_after: int
+    changes: list[RowChange] = field(repr=False)
+    tensors: list[TensorChange]
+    files: list[FileChange]
+    mended: list[EditOutcome]
+    left: list[EditOutcome]  # by `fix`, each with the reason
+
+    def render(self, view: View) -> Report:
+        from embcli.commands.edit import report as edit_report
+
+        return edit_report.report(self, view)
+
+
+def describe(
+    model: EditableModel,
+    plan: Plan,
+    new: NewModel,
+    destination: EditDestination | None,
+    dry_run: bool,
+    findings: Sequence[Finding],
+) -> EditResult:
+    name_of = destination.name_of if destination else lambda file: file.name
+    return EditResult(
+        model.name,
+        str(destination.path) if destination else None,
+        dry_run,
+        plan.old_rows,
+        plan.rows,
+        0 if plan.kept is None else plan.old_rows - int((plan.kept < plan.old_rows).sum()),
+        new.old_size,
+        sum(file.size for file in new.files),
+        sorted(_row_changes(model, plan), key=lambda change: change.id),
+        [
+            TensorChange(
+                tensor.name,
+                tensor.stored.dtype,
+                list(tensor.stored.shape),
+                list(tensor.shape_with(plan.rows)),
+                len(plan.starts[tensor.name]),
+            )
+            for tensor in changed_tensors(model, plan)
+        ],
+        [
+            *(FileChange(name_of(file), file.action, file.size) for file in new.files),
+            *(FileChange(name, "left out", None) for name in new.left_out),
+        ],
+        [EditOutcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
+        list(_left(plan, findings)),
+    )
+
+
+def _row_changes(model: EditableModel, plan: Plan) -> Iterator[RowChange]:
+    old_tokens, old_names = model.vocabulary.tokens, {new: old for old, new in plan.renames.items()}
+    starts = {i: start for each in [*plan.starts.values()][::-1] for i, start in each.items()}
+    for token_id, entry in plan.entries.items():
+        if entry.content in old_names:
+            yield RowChange(token_id, entry.content, "renamed", [old_names[entry.content]])
+        elif token_id not in starts:
+            yield RowChange(token_id, entry.content, "made special", [])
+    for token_id, start in starts.items():
+        token = plan.tokens[token_id] if token_id < len(plan.tokens) else None
+        pieces = [old_tokens[piece] or "" for piece in start.pieces]
+        yield RowChange(token_id, token, start.reason, pieces)
+
+
+def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[EditOutcome]:
+    yield from (EditOutcome(r.code, Message(r.text)) for r in plan.repairs if not r.is_mended)
+    handled = {(repair.code, repair.tensor) for repair in plan.repairs}
+    padding = [each.value for each in plan.setting_changes if each.path[-1] == "pad_token_id"]
+    for finding in findings:
+        if finding.code == "zero-rows" and finding.ids.tolist() == padding[:1]:
+            continue  # It is the padding row, now that the padding ID is right.
+        is_handled = handled & {(finding.code, None), (finding.code, finding.tensor)}
+        if is_handled or finding.severity == "note":
+            continue
+        why = _WHY_LEFT.get(finding.code, "no repair is safe")
+        if finding.code in ROW_FINDINGS and finding.code not in _WHY_LEFT:
+            again = option("reinit_finding", finding.code)
+            why = f"that may be by design, so only {again} starts them again"
+        if finding.code in ROW_FINDINGS and finding.tensor not in plan.starts:
+            why = "its rows do not belong to tokens"
+        where = (
+            f"in {visible(finding.tensor)}, "
+            if finding.code in ROW_FINDINGS and finding.tensor
+            else ""
+        )
+        yield EditOutcome(finding.code, Message(f"{where}{finding.message}; {why}"))

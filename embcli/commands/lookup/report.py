@@ -1,0 +1,90 @@
+"""The rows of a lookup, the shapes that go in and come out, and what a learner should notice."""
+
+from embcli.analysis.lookup import Rows, made_from_subwords
+from embcli.commands.shared.describe import if_untrained, padding_remarks, row_name, table_facts
+from embcli.core import dtypes
+from embcli.core.batch import NO_ROW, Batch
+from embcli.core.dtypes import Ids
+from embcli.core.messages import option
+from embcli.core.table import Table
+from embcli.core.wording import counted, shape_text
+from embcli.output.report import Column, Facts, Grid, TokenColumn
+
+_SHORTENED = "(shortened)"
+
+
+def item_rows(table: Table, batch: Batch, span: slice, rows: Rows, caption: str = "") -> Grid:
+    """`seq pos id token`, and the vector."""
+    ids = [None if token_id == NO_ROW else token_id for token_id in batch.ids[span].tolist()]
+    remarks, subwords = padding_remarks(table, ids), made_from_subwords(table, batch, span)
+    for place, token_id in enumerate(ids):
+        if token_id is None:
+            remarks[place] = "(subwords)" if subwords[place] else "(missing)"
+        elif remarks[place] and rows.vectors[place].any():
+            remarks[place] = "(padding, not zero)"
+    for place in rows.shortened.nonzero()[0].tolist():
+        remarks[place] = remarks[place] or _SHORTENED
+    return Grid(
+        {
+            "seq": batch.sequence_numbers[span],
+            "pos": batch.positions[span],
+            "id": ids,
+            "token": TokenColumn(batch.tokens(table, span), table.vocab, ids),
+        },
+        rows.vectors,
+        remarks=remarks,
+        json_fields={"subwords": [made or None for made in subwords]},
+        caption=caption,
+    )
+
+
+def pooled_rows(sequences: Ids, rows: Rows, is_brief: bool) -> Grid:
+    assert rows.counts is not None
+    if is_brief:
+        return Grid({"seq": sequences, "items": rows.counts}, rows.vectors)
+    # Programs get the same columns as from any lookup.
+    blank = [None] * len(sequences)
+    columns: dict[str, Column] = {"seq": sequences, "pos": blank, "id": blank, "token": blank}
+    return Grid(columns, rows.vectors, json_fields={"count": rows.counts.tolist()})
+
+
+def shapes(table: Table, batch: Batch, width: int, pooling: str | None) -> Facts:
+    count, longest = len(batch.lengths), int(batch.lengths.max(initial=0))
+    sequences, numbers = counted(count, "sequence"), counted(width, "number")
+    values = f"{dtypes.computing_dtype(table.dtype)} on cpu"
+    if batch.is_ragged:
+        going_in = f"{sequences} of {batch.lengths.min()} to {longest} IDs, int64 on cpu"
+        coming_out = (
+            f"[length, {width}] each, {values} ({option('pad', True)} makes them one tensor)"
+        )
+    else:
+        axes = f"{sequences} x {counted(longest, 'ID')}"
+        going_in = f"{shape_text((count, longest))} int64 on cpu: {axes}"
+        coming_out = f"{shape_text((count, longest, width))} {values}: {axes} x {numbers} per ID"
+    facts = {**table_facts(table), "in": going_in, "out": coming_out}
+    if pooling:
+        pooled = f"{shape_text((count, width))} {dtypes.value_type(table.dtype)} on cpu"
+        facts["out"] = f"{pooled}: {sequences} x {numbers}"
+        facts["pool"] = f'the {pooling} without padding, as in nn.EmbeddingBag(mode="{pooling}")'
+    return Facts(facts)
+
+
+def lessons(table: Table, repeat: tuple[int, int] | None, max_norm: float | None) -> list[str]:
+    """`repeat` is an ID that appears more than once, with its count."""
+    sentences = if_untrained(table)
+    if repeat:
+        token_id, count = repeat
+        times = "twice" if count == 2 else f"{count:,} times"
+        sentences.append(
+            f"ID {row_name(table, token_id)} appears {times}, and gets the same row each time."
+        )
+    if max_norm is not None:
+        sentences.append(f"{max_norm_lesson(max_norm)}.")
+    return [" ".join(sentences)] if sentences else []
+
+
+def max_norm_lesson(max_norm: float | None) -> str:
+    return (
+        f"{option('max_norm', f'{max_norm:g}')} scales each longer row down to that norm. torch "
+        "would also rewrite the row in its table, but embcli leaves the source unchanged"
+    )

@@ -1,0 +1,197 @@
+"""What padding does to a batch, its gradient, a training step and a mean."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embcli.analysis.lookup import real_items
+from embcli.analysis.norms import row_norms
+from embcli.commands.padding.result import (
+    LstmEffect,
+    LstmRun,
+    Optimizer,
+    PaddingResult,
+    PaddingSection,
+    SparseGradient,
+    TrainedRow,
+)
+from embcli.commands.shared.calls import Between, Count, library_function
+from embcli.commands.shared.describe import row_labels
+from embcli.commands.shared.examples import example_ids
+from embcli.commands.shared.items.example import batch_or_example
+from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.written import ItemOptions
+from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.programs.result import Program, offers_code
+from embcli.commands.shared.torch_work import layer_seed, running_torch
+from embcli.core import limits
+from embcli.core.batch import Batch, Side
+from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.messages import Message, option
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.output.records import Records
+from embcli.output.report import Grid
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from embcli.commands.padding.demo import PaddingDemo
+    from embcli.commands.shared.keywords import ItemKeywords
+
+Rate = Annotated[float, Between(0, 1000)]
+
+_USUAL_PARTS = ("row", "batch", "gradient", "step", "mean")
+_LSTM_HIDDEN = 2  # numbers for each direction, few enough to print
+
+
+@offers_code
+@library_function(ItemOptions, OpenOptions)
+def padding(
+    source: "SourceLike | None" = None,
+    items: ItemsLike = None,
+    *,
+    side: Side = "right",
+    length: Count | None = None,
+    optimizer: Optimizer = "sgd",
+    lr: Rate = 0.1,
+    weight_decay: Rate = 0.0,
+    lstm: bool = False,
+    sparse: bool = False,
+    section: PaddingSection | None = None,
+    code: bool = False,
+    **options: "Unpack[ItemKeywords]",
+) -> PaddingResult | Program:
+    """Pad a batch, and run torch on it with and without `padding_idx`.
+
+    `items` is a list of sequences, such as `[[1, 2], [3]]`. Without it, a small batch is made up.
+    `section` limits the report and the JSON to one part.
+    `code=True` returns a PyTorch program that gives the same numbers.
+    """
+    if section:
+        others = {name: on for name, on in (("lstm", lstm), ("sparse", sparse)) if name != section}
+        reject_unused(others, f"{option('section', section)} leaves it out")
+        lstm, sparse = section == "lstm", section == "sparse"
+    given = Items.of(items, options)
+    table, given = given.with_table(source, options, has_default=True, seed_is_used=lstm)
+    batch = batch_or_example(given, table, source, _example)
+    result = PaddingResult(
+        padding_idx=table.padding_idx, padding_origin=Message(table.padding.origin), _table=table
+    )
+    if table.padding_idx is None and code:
+        raise EmbcliError(
+            "this table has no padding row, so there is no program to print",
+            f"Choose one with {option('padding_idx', 'N')}.",
+        )
+    if table.padding_idx is None:
+        return result
+    ids, mask = _padded(table, batch, side, length)
+    seed = layer_seed(table, options)
+    if lstm and not mask.any(axis=1).all():
+        raise EmbcliError(
+            f"sequence {mask.any(axis=1).argmin()} has no real item, so an LSTM cannot run on it",
+            f"Remove that sequence, or leave out {option('lstm', True)}.",
+        )
+    if code:
+        from embcli.commands.shared.programs import demonstrations
+        from embcli.commands.shared.programs.table import program_start
+
+        start, _ = program_start(source, table, Batch.of([*ids.tolist(), [table.padding_idx]]))
+        parts = [section] if section else [*_USUAL_PARTS, *["lstm"] * lstm, *["sparse"] * sparse]
+        step, sizes = (optimizer, lr, weight_decay), (_LSTM_HIDDEN, seed)
+        return Program(str(demonstrations.padding(start, ids, mask, step, sizes, parts)))
+    with running_torch():
+        from embcli.commands.padding.demo import SgdStep, demonstrate
+
+        demo = demonstrate(
+            table, ids, mask, table.padding_idx, SgdStep(optimizer, lr, weight_decay)
+        )
+        effect = _lstm_effect(table, batch, side, length, seed) if lstm else None
+    with np.errstate(invalid="ignore", over="ignore"):
+        return replace(
+            result,
+            token=table.vocab.token(table.padding_idx),
+            row_norm=float(row_norms(demo.before[:1])[0]),
+            row_is_zero=not demo.before[0].any(),
+            gradient_is_zero=not demo.with_idx.gradient[0].any(),
+            row_moved=not np.array_equal(demo.before[0], demo.with_idx.after[0], equal_nan=True),
+            side=side,
+            ids=ids,
+            mask=mask.astype(np.int64),
+            vectors=demo.vectors,
+            optimizer=optimizer,
+            learning_rate=float(lr),
+            weight_decay=float(weight_decay),
+            rows=_trained_rows(table, demo),
+            masked_mean=demo.masked_mean,
+            unmasked_mean=demo.plain_mean,
+            mean_distance=row_norms(demo.plain_mean - demo.masked_mean),
+            sparse=_sparse_gradient(table, demo) if sparse else None,
+            lstm=effect,
+            _is_example=given.are_absent,
+            _section=section,
+        )
+
+
+def _example(table: Table) -> list[list[int]]:
+    first, second, third = example_ids(table, 3)
+    return [[first, second, third], [first]]
+
+
+def _padded(
+    table: Table, batch: Batch, side: Side, length: int | None
+) -> tuple[Ids, NDArray[np.bool_]]:
+    """The IDs as a rectangle, and its mask. Padding that the user typed is masked too."""
+    padded, is_given = batch.padded(table.padding_idx, side, length)
+    size = f"{len(padded.ids):,} items x {table.dim:,} columns"
+    hint = f"Use fewer items or a shorter {option('length')}."
+    limits.EXPLAINED_ITEMS.check(len(padded.ids), size, hint)
+    limits.TORCH_VALUES.check(len(padded.ids) * table.dim, size, hint)
+    mask = np.zeros_like(is_given)
+    mask[is_given] = real_items(table, batch.ids)
+    return padded.ids.reshape(mask.shape), mask
+
+
+def _trained_rows(table: Table, demo: "PaddingDemo") -> Records[TrainedRow]:
+    columns = {
+        **row_labels(table, demo.row_ids),
+        "lookups": demo.lookups,
+        "gradient_with": demo.with_idx.gradient[:, 0],
+        "gradient_without": demo.without_idx.gradient[:, 0],
+        "moved_with": row_norms(demo.with_idx.after - demo.before),
+        "moved_without": row_norms(demo.without_idx.after - demo.before),
+    }
+    vectors = {
+        "before": list(demo.before),
+        "after": list(demo.with_idx.after),
+        "after_without": list(demo.without_idx.after),
+    }
+    return Records(Grid(columns, json_fields=vectors), TrainedRow)
+
+
+def _sparse_gradient(table: Table, demo: "PaddingDemo") -> SparseGradient:
+    stored = len(demo.sparse_ids) * table.dim
+    return SparseGradient(demo.sparse_ids, demo.sparse_values, stored, table.rows * table.dim)
+
+
+def _lstm_effect(
+    table: Table, batch: Batch, side: Side, length: int | None, seed: int
+) -> LstmEffect:
+    from embcli.commands.padding.lstm import run_lstm
+
+    by_side = {}
+    for each in get_args(Side):
+        ids, mask = _padded(table, batch, each, length)
+        vectors = table.matrix.rows(ids.ravel()).reshape(*ids.shape, table.dim)
+        by_side[each] = run_lstm(vectors, mask, _LSTM_HIDDEN, seed)
+    shortest, chosen = int(mask.sum(axis=1).argmin()), by_side[side]
+    runs = [LstmRun("alone", None, 0.0, chosen.alone.first_outputs[shortest])]
+    for each, (_, padded, packed) in by_side.items():
+        runs.append(LstmRun("padded", each, padded.max_diff, padded.first_outputs[shortest]))
+        runs.append(LstmRun("packed", each, packed.max_diff, packed.first_outputs[shortest]))
+    return LstmEffect(
+        chosen.padded.max_diff, chosen.packed.max_diff, _LSTM_HIDDEN, seed, shortest, tuple(runs)
+    )

@@ -1,0 +1,174 @@
+"""Items as they are typed or piped: IDs in several notations, tokens, or sentences."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+
+from embcli.commands.shared.items import id_syntax
+from embcli.commands.shared.items.stdin_lines import Lines
+from embcli.core import limits
+from embcli.core.batch import Batch
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, unescape_tsv
+from embcli.core.frozen import frozen
+from embcli.core.messages import option
+from embcli.core.notices import warn
+from embcli.core.resolve import Missing, Resolver
+from embcli.core.segment import SplitName, Splitting
+from embcli.core.table import Table
+
+
+@frozen
+class ItemOptions:
+    """How to read the items. Each field is the keyword, and the option, of the same name."""
+
+    ids: bool = False
+    tokens: bool = False
+    text: bool | Sequence[str] = False
+    no_special: bool = False
+    lowercase: bool = False
+    split: SplitName | None = None
+    missing: Missing | None = None
+
+    def __post_init__(self) -> None:
+        if self.ids + self.tokens + bool(self.text) > 1:
+            raise EmbcliError(
+                f"{option('ids', True)}, {option('tokens', True)} and {option('text', True)} "
+                "exclude one another",
+                "Pass one of them.",
+            )
+        for name in ("no_special", "lowercase", "split"):
+            if getattr(self, name) and not self.text:
+                raise EmbcliError(
+                    f"{option(name)} can have no effect without {option('text')}",
+                    f"Add {option('text', True)}.",
+                )
+
+    @property
+    def splitting(self) -> Splitting:
+        return Splitting(self.split or "whitespace", self.lowercase)
+
+
+class WrittenItemReader:
+    """Decides once between IDs and tokens, and counts what was missing."""
+
+    def __init__(self, table: Table, options: ItemOptions) -> None:
+        self._table, self._options = table, options
+        self._resolver = Resolver(table, options.missing, options.splitting)
+        self._are_ids = True if options.ids else False if options.tokens else None
+        self._may_warn = not options.ids and len(table.vocab) > 0
+        self._open_list: list[str] = []
+        self._open_since = self._open_brackets = self._open_size = 0
+
+    def from_arguments(self, arguments: Sequence[str]) -> Batch:
+        items = list(arguments)
+        if self._options.text:
+            return self._resolver.resolve_text(items, not self._options.no_special)
+        sequences = None if self._options.tokens else self._ids_in_arguments(items)
+        if sequences is None:
+            return self._resolver.resolve([items])
+        self._warn_if_ambiguous(sequences, items)
+        return self._resolver.resolve(sequences)
+
+    def from_lines(self, lines: Lines) -> Batch | None:
+        """None while a list that was pasted over several lines is still open."""
+        if self._options.text:
+            return self._resolver.resolve_text(
+                lines.texts, not self._options.no_special, lines.numbers
+            )
+        first = next((text for text in lines.texts if text), None)
+        if self._are_ids is None and first is not None:
+            self._are_ids = id_syntax.starts_a_longer_list(first, False) or any(
+                id_syntax.parse_ids(first) or ()
+            )
+        if not self._are_ids:
+            has_empty = bool(self._table.vocab.tokens.find([""])[0])
+            tokens = [[unescape_tsv(text)] if text or has_empty else [] for text in lines.texts]
+            return self._resolver.resolve(tokens, lines.numbers)
+        sequences, numbers = self._ids_in_lines(lines)
+        self._warn_if_ambiguous(sequences, lines.texts[:1])
+        return self._resolver.resolve(sequences, numbers) if sequences else None
+
+    def finish(self) -> None:
+        if self._open_list:
+            raise EmbcliError(
+                f"standard input, line {self._open_since}: this list is never closed",
+                "Add the missing ].",
+            )
+        self._resolver.report()
+
+    def _ids_in_arguments(self, items: list[str]) -> list[list[int]] | None:
+        # A token such as "," or " " among numbers is no separator.
+        separate_words = not all(re.search(r"[^\s,]", item) for item in items)
+        sequences = None if separate_words else id_syntax.parse_ids(" ".join(items))
+        if not self._options.ids:
+            return sequences if any(sequences or ()) else None
+        if sequences is None:
+            culprit = next((item for item in items if not id_syntax.is_id(item)), "")
+            raise EmbcliError(
+                f"{quoted(culprit)} is not an ID",
+                "An ID is a whole number with no leading zero. For tokens, leave "
+                f"{option('ids', True)} out.",
+            )
+        return sequences
+
+    def _ids_in_lines(self, lines: Lines) -> tuple[list[list[int]], Sequence[int]]:
+        if not self._open_list and (plain := id_syntax.parse_plain_lines(lines.texts)):
+            return plain, lines.numbers
+        sequences: list[list[int]] = []
+        numbers: list[int] = []
+        for number, line in zip(lines.numbers, lines.texts, strict=True):
+            text = self._completed(line, number)
+            if text is None:
+                continue
+            parsed = id_syntax.parse_ids(text)
+            if parsed is None:
+                raise EmbcliError(
+                    f"standard input, line {self._open_since}: {quoted(text)} is not IDs",
+                    f"If the lines are tokens, pass {option('tokens', True)}.",
+                )
+            sequences += parsed
+            numbers += [self._open_since] * len(parsed)
+        return sequences, numbers
+
+    def _completed(self, line: str, number: int) -> str | None:
+        """The line, joined to those before it that left a list open; None if it still is."""
+        if not self._open_list:
+            self._open_since, self._open_brackets, self._open_size = number, 0, 0
+            if not id_syntax.starts_a_longer_list(line, self._options.ids):
+                return line
+        self._open_list.append(line)
+        self._open_brackets += id_syntax.open_brackets(line)
+        self._open_size += len(line) + 1
+        limits.LINE_BYTES.check(
+            self._open_size, f"standard input, the list on line {self._open_since}"
+        )
+        if self._open_brackets > 0:
+            return None
+        text, self._open_list = " ".join(self._open_list), []
+        return text
+
+    def _warn_if_ambiguous(self, sequences: list[list[int]], written: list[str]) -> None:
+        """Warn once if what was read as IDs is also a token with another ID."""
+        if not self._may_warn:
+            return
+        vocab = self._table.vocab
+        given = list(dict.fromkeys(chain.from_iterable(sequences)))
+        texts = [*written, *map(str, given)]
+        # Download a large vocabulary for this warning only if the tokens at these IDs are numbers.
+        if vocab.tokens.would_download(1) and not any(
+            token and id_syntax.is_id(token) for token in vocab.tokens.at(given)
+        ):
+            return
+        for text, ids in zip(texts, vocab.tokens.find(texts), strict=True):
+            if not ids or text == str(ids[0]) or not any(id_syntax.parse_ids(text) or ()):
+                continue
+            token = vocab.token(int(text)) if id_syntax.is_id(text) else None
+            reading = f"ID {text}" if id_syntax.is_id(text) else "a list of IDs"
+            reading += "" if token is None else f" ({quoted(token)})"
+            warn(
+                f"{text} was read as {reading}, but is also a token, with ID {ids[0]}. "
+                f"{option('ids', True)} or {option('tokens', True)} settles it"
+            )
+            self._may_warn = False
+            return

@@ -1,0 +1,121 @@
+"""Open the sources of a comparison, each with its own options and the shared ones that fit it."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import field, fields, make_dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from embcli.commands.shared.opening import SourceLike, is_stdin, open_options, source_of, table_of
+from embcli.core.errors import EmbcliError, UnusedOptionError
+from embcli.core.messages import option
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.sources.source import Source
+
+Answer = TypeVar("Answer")
+
+# Every source option again with each suffix: `tensor_a`, `tensor_b` and so on.
+SideOptions = make_dataclass(
+    "SideOptions",
+    [
+        (f"{each.name}_{letter}", each.type, field(default=each.default))
+        for letter in "ab"
+        for each in fields(OpenOptions)
+    ],
+)
+
+
+def open_both(a: SourceLike, b: SourceLike, options: Mapping[str, Any]) -> tuple[Table, Table]:
+    if is_stdin(a) and is_stdin(b):
+        raise EmbcliError("A and B cannot both be standard input", "Name a file for one of them.")
+    first, second = Side(a, options, "_a"), Side(b, options, "_b")
+    tables = first.open(), second.open()
+    reject_unused_options([first, second], options)
+    return tables
+
+
+class Side:
+    """One source of a comparison.
+
+    Which options a source takes is known only when it is opened. So each shared option is tried,
+    and dropped if the source refuses it. An option with this side's suffix is never dropped.
+    """
+
+    def __init__(self, source: SourceLike, options: Mapping[str, Any], suffix: str = "") -> None:
+        self._source, self._suffix = source, suffix
+        self._own = _given(options, suffix) if suffix else {}
+        self.shared = {
+            name: value for name, value in _given(options).items() if name not in self._own
+        }
+        self.refusals: dict[str, EmbcliError] = {}
+
+    def open(self) -> Table:
+        source, seed_is_used = self._source, "seed" not in self._own
+        opened: Source | None = None
+        if isinstance(source, str | os.PathLike):
+            # The file is read once, however many options its table then refuses.
+            is_stream = is_stdin(source) or Path(source).is_fifo()
+            opened = self._offering(lambda options: source_of(source, options), not is_stream)
+
+        def table_with(options: dict[str, Any]) -> Table:
+            if opened is None:
+                return table_of(source, options, seed_is_used)
+            return replace(opened, options=open_options(options)).table(seed_is_used=seed_is_used)
+
+        def choose(options: dict[str, Any]) -> Table:
+            try:
+                return table_with(options)
+            except EmbcliError as error:
+                # If this source has only one tensor, the shared `tensor` is meant for another
+                # source.
+                if (
+                    "tensor" not in self.shared
+                    or len((opened or source_of(source, {})).tensors) != 1
+                ):
+                    raise
+                table = table_with(options | {"tensor": None})
+                self._withdraw("tensor", error)
+                return table
+
+        return self._offering(choose, True)
+
+    def _offering(self, attempt: Callable[[dict[str, Any]], Answer], may_repeat: bool) -> Answer:
+        while True:
+            try:
+                return attempt(self.shared | self._own)
+            except UnusedOptionError as error:
+                name = error.name
+                if name in self._own:
+                    raise UnusedOptionError(name + self._suffix, error.why) from None
+                if name not in self.shared or not (may_repeat or self._suffix):
+                    raise
+                if not may_repeat:
+                    other = option(name + ("_b" if self._suffix == "_a" else "_a"))
+                    raise EmbcliError(
+                        error.cause, f"Give it to the other side alone, as {other}."
+                    ) from None
+                self._withdraw(name, error)
+
+    def _withdraw(self, name: str, error: EmbcliError) -> None:
+        del self.shared[name]
+        self.refusals[name] = error
+
+
+def reject_unused_options(sides: Iterable[Side], options: Mapping[str, Any]) -> None:
+    """Refuse a shared option that no source took. The seed always has a use: it picks samples."""
+    unused, refusals = _given(options).keys() - {"seed"}, dict[str, EmbcliError]()
+    for side in sides:
+        unused, refusals = unused - side.shared.keys(), side.refusals | refusals
+    if unused:
+        name = min(unused)
+        raise refusals.get(name) or UnusedOptionError(
+            name, f"{option(name + '_a')} and {option(name + '_b')} override it"
+        )
+
+
+def _given(options: Mapping[str, Any], suffix: str = "") -> dict[str, Any]:
+    values = {each.name: options.get(each.name + suffix) for each in fields(OpenOptions)}
+    return {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }

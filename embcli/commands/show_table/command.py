@@ -1,0 +1,187 @@
+"""A table's rows, chosen and ordered."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
+
+import numpy as np
+
+from embcli.analysis.lookup import spans
+from embcli.analysis.selection import SortKey, ordered
+from embcli.commands.shared.calls import Size, library_function
+from embcli.commands.shared.describe import if_untrained, padding_remarks, table_summary
+from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.written import ItemOptions
+from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value
+from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.programs.result import Program, offers_code
+from embcli.commands.shared.results import RowsResult
+from embcli.commands.shared.selecting import Columns, RangesLike, select_rows
+from embcli.core.batch import Batch
+from embcli.core.dtypes import Ids, Values
+from embcli.core.errors import reject_unused
+from embcli.core.matrix import Matrix, best_for
+from embcli.core.messages import option
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.output.fields import FieldsLike
+from embcli.output.report import Facts, Grid, RowStream, TokenColumn, View
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from embcli.commands.shared.keywords import ItemKeywords
+
+__all__ = ["ShowTableResult", "ShowTableRow", "SortKey", "show_table"]
+
+_FIELDS = ("id", "token", "text", "norm", "vector")
+# A selection of at most this many rows is read during the call.
+_FEW_ROWS = 128
+
+
+class ShowTableRow(NamedTuple):
+    id: int
+    token: str | None
+    text: str | None  # the token as it reads: " king" for Ġking
+    token_hex: str | None  # only where the token's bytes are not UTF-8
+    norm: float | None
+    vector: Values
+    metadata: dict[str, Any] | None  # each is an attribute too
+
+    def __getattr__(self, name: str) -> Any:
+        return metadata_value(self, name)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShowTableResult(RowsResult[ShowTableRow]):
+    """One row for each chosen ID. A large selection is read only as its rows are used."""
+
+    row_type = ShowTableRow
+
+    _table: Table
+    _ids: Ids
+    _columns: Columns
+    _heatmap: bool
+    _snapshot: Values | None
+
+    @property
+    def ids(self) -> list[int]:
+        ids: list[int] = self._ids.tolist()
+        return ids
+
+    @property
+    def tokens(self) -> list[str | None]:
+        """As they are stored. A row that has no token gives None."""
+        return self._table.vocab.tokens.at(self.ids)
+
+    @property
+    def vectors(self) -> Values:
+        """All the chosen rows as one array, [rows, columns]."""
+        self._columns.require_vectors()
+        return self._stacked_vectors()
+
+    @overload
+    def __getitem__(self, index: int) -> ShowTableRow: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[ShowTableRow]: ...
+    def __getitem__(self, index: int | slice) -> ShowTableRow | list[ShowTableRow]:
+        if not isinstance(index, slice):
+            place = range(len(self._ids))[index]
+            return self[place : place + 1][0]
+        snapshot = None if self._snapshot is None else self._snapshot[index]
+        return list(replace(self, _ids=self._ids[index], _snapshot=snapshot))
+
+    def render(self, view: View) -> RowStream:
+        table = self._table
+        metadata, fields = MetadataFields.of(table, _FIELDS), self._columns.fields
+        stream = RowStream(
+            (
+                metadata.added_to(grid, grid.columns["id"], fields, view)
+                for grid in self._read(view.screen_rows)
+            ),
+            total=len(self._ids),
+            above=[Facts({"table": table_summary(table)})] if view.format == "table" else (),
+            below=if_untrained(table) if self._columns.need_values else (),
+            array_shape=(len(self._ids), self._columns.width(table)),
+            heatmap=self._heatmap,
+        )
+        return fields.applied_to(stream, view)
+
+    def _read(self, screenful: int) -> Iterator[Grid]:
+        matrix, dim = self._table.matrix, self._table.dim
+        # Yield the first rows before `for_scanning`, since a terminal or `head` may stop there.
+        for span in spans(min(screenful, len(self._ids)), dim):
+            yield self._grid(span, matrix)
+        if (rest := len(self._ids) - screenful) > 0:
+            if self._columns.need_values and self._snapshot is None:
+                matrix = best_for(matrix, rest)
+            for span in spans(rest, dim):
+                yield self._grid(slice(screenful + span.start, screenful + span.stop), matrix)
+
+    def _grid(self, span: slice, matrix: Matrix) -> Grid:
+        ids = self._ids[span]
+        in_a_run = len(ids) > 0 and bool((np.diff(ids) == 1).all())
+        wanted = range(ids[0], ids[-1] + 1) if in_a_run else ids.tolist()
+        if not self._columns.need_values:
+            vectors = None
+        elif self._snapshot is not None:
+            vectors = self._snapshot[span].copy()  # the caller may write to it
+        else:
+            vectors = matrix.read(wanted[0], wanted[-1] + 1) if in_a_run else matrix.rows(ids)
+        grid = Grid(
+            {"id": ids, "token": TokenColumn.of(self._table.vocab, wanted)},
+            vectors,
+            remarks=padding_remarks(self._table, wanted),
+        )
+        return self._columns.applied_to(grid)
+
+
+@offers_code
+@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+def show_table(
+    source: "SourceLike | None" = None,
+    items: ItemsLike = None,
+    *,
+    rows: RangesLike | None = None,
+    match: str | None = None,
+    columns: RangesLike | None = None,
+    norm: bool = False,
+    sort: SortKey | None = None,
+    reverse: bool = False,
+    limit: Size | None = None,
+    heatmap: bool = False,
+    fields: FieldsLike | None = None,
+    code: bool = False,
+    **options: "Unpack[ItemKeywords]",
+) -> ShowTableResult | Program:
+    """The rows of a table, or some of them.
+
+    `rows` and `columns` take a range, a slice, a list, or text such as "0:10,42". `match` keeps the
+    tokens that contain a regular expression. `items` or `text` keeps the rows that they use.
+    `code=True` returns a PyTorch program that gives the same numbers.
+    """
+    table, given = Items.of(items, options).with_table(source, options, has_default=True)
+    available = [*_FIELDS, *MetadataFields.of(table, _FIELDS).names]
+    shown = Columns.of(table, columns, norm, fields, available)
+    selected = select_rows(table, rows, match)
+    if given.are_absent:
+        given.reject_options()
+    elif source is not None:
+        selected = selected[np.isin(selected, given.batch(table).ids)]
+    if match is not None and not len(selected):
+        note("no token matches")
+    ids = ordered(table, selected, sort, reverse)[:limit]
+    if code:
+        from embcli.commands.shared.programs.rows import show_table as program
+        from embcli.commands.shared.programs.table import program_start
+
+        unused = {"fields": fields, "heatmap": heatmap}
+        reject_unused(unused, f"{option('code', True)} prints a program")
+        start, _ = program_start(source, table, Batch.of([ids.tolist()]))
+        return Program(str(program(start, ids, shown.indexes, shown.norm)))
+    # Read the rows now: a live layer may be trained, or a file closed, before they are used.
+    is_small = len(ids) <= _FEW_ROWS
+    read_now = shown.need_values and (is_small or table.contents.format == "memory")
+    snapshot = table.matrix.rows(ids) if read_now else None
+    return ShowTableResult(table, ids, shown, heatmap, snapshot)

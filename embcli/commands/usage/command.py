@@ -1,0 +1,174 @@
+"""How a corpus uses a model's vocabulary: what to know before an edit."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from embcli.analysis.usage import CorpusCounts, WordSaving, words_worth_adding
+from embcli.commands.check.audit import CODES, audit
+from embcli.commands.edit.model import open_model
+from embcli.commands.edit.new_tokens import spaces_join_words
+from embcli.commands.edit.plan import EditRequest, Trim
+from embcli.commands.edit.planning import make_plan
+from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.calls import Count, Size, library_function
+from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
+from embcli.commands.shared.opening import SourceLike, is_stdin, table_of
+from embcli.commands.shared.results import ReportResult
+from embcli.core import dtypes
+from embcli.core.errors import EmbcliError
+from embcli.core.messages import option
+from embcli.core.notices import note
+from embcli.core.options import OpenOptions
+from embcli.core.table import Table
+from embcli.core.urls import shown_name
+from embcli.output.records import Records
+from embcli.output.report import Grid, Report, TokenColumn, View
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from embcli.commands.shared.keywords import SourceKeywords
+
+__all__ = ["UsageResult", "usage"]
+
+
+class UsedRow(NamedTuple):
+    id: int
+    token: str | None
+    text: str | None  # the token as it reads: " king" for Ġking
+    token_hex: str | None  # only where the token's bytes are not UTF-8
+    count: int  # type: ignore[assignment]
+
+
+class TrimSaving(NamedTuple):
+    rows: int  # that would remain
+    bytes_saved: int  # in the table, the head and its bias
+
+
+@dataclass(frozen=True, eq=False)
+class UsageResult(ReportResult):
+    """`to_pandas()` and TSV give `words_to_add`, which `edit` takes as `add_file`."""
+
+    source: str
+    corpora: list[str]
+    documents: int
+    words: int
+    tokens: int
+    tokens_per_word: float | None
+    unknown: int
+    unknown_rate: float
+    rows: int
+    rows_used: int
+    tokens_without_row: int
+    undertrained: Records[UsedRow]  # the candidates that the corpus uses, the most used first
+    words_to_add: list[WordSaving]
+    trim: TrimSaving | None  # None for a source that `edit` cannot trim
+    _table: Table = field(repr=False)
+
+    def render(self, view: View) -> Report:
+        from embcli.commands.usage import report as usage_report
+
+        return usage_report.report(self, view)
+
+
+@library_function(OpenOptions)
+def usage(
+    source: SourceLike,
+    corpus: FilesLike,
+    *,
+    field: str | None = None,
+    words: Size = 100,
+    min_count: Count = 1,
+    data_encoding: str | None = None,
+    data_member: str | None = None,
+    **options: "Unpack[SourceKeywords]",
+) -> UsageResult:
+    """Count how a corpus uses the vocabulary, and what adding words or trimming would save.
+
+    `corpus` is a file, or a list of files: text with a document on each line, JSON Lines or
+    Parquet. `field` names the field that holds the text. `words` is the most words to suggest.
+    `min_count` is that of the trim.
+    """
+    names = file_names(corpus)
+    if not names:
+        raise EmbcliError("there is no corpus", "Name a file of text, JSON Lines or Parquet.")
+    if sum(map(is_stdin, [source, *names])) > 1:
+        raise EmbcliError("only one input can be standard input", "Name a file for the others.")
+    table = table_of(source, options)
+    vocab = table.vocab
+    if not len(vocab):
+        raise EmbcliError(
+            f"{table.origin.source} has no vocabulary, so it cannot split text",
+            f"Supply one with {option('tokenizer')} or {option('vocab')}.",
+        )
+    if not vocab.tokenizer and vocab.spelling != "plain":
+        note(f"there is no tokenizer, so text is split at spaces; {option('tokenizer')} gives one")
+    reading = OpenOptions(
+        encoding=data_encoding, member=data_member, no_cache=options.get("no_cache", False)
+    )
+    counts = count_corpora(vocab, names, field, reading, count_words=True)
+    unknown = counts.without_id + _unknown_tokens(table, counts)
+    has_other_tokens = any(options.get(name) is not None for name in ("vocab", "tokenizer"))
+    return UsageResult(
+        table.origin.source,
+        [*map(shown_name, names)],
+        counts.documents,
+        counts.words,
+        counts.tokens,
+        counts.tokens / counts.words if counts.words else None,
+        unknown,
+        unknown / counts.tokens,
+        table.rows,
+        int(np.count_nonzero(counts.by_id[: table.rows])),
+        int(counts.by_id[table.rows :].sum()),
+        _undertrained(table, counts),
+        words_worth_adding(vocab, counts, _spaces_join_words(table), words),
+        None if has_other_tokens else _trim(table, counts, min_count),
+        table,
+    )
+
+
+def _unknown_tokens(table: Table, counts: CorpusCounts) -> int:
+    """A byte-level vocabulary can spell anything. Its "unknown" token is just the end token."""
+    unknown_id = table.vocab.unknown_id
+    if unknown_id is None or (table.vocab.spelling == "byte-level" and table.vocab.tokenizer):
+        return 0
+    return int(counts.by_id[unknown_id])
+
+
+def _spaces_join_words(table: Table) -> bool:
+    try:
+        return spaces_join_words(Vocabulary(table.vocab, table.origin.source))
+    except EmbcliError:  # The tokenizer is SentencePiece's own, which drops a space.
+        return False
+
+
+def _undertrained(table: Table, counts: CorpusCounts) -> Records[UsedRow]:
+    wanted = ("undertrained", "untrained-added-tokens")
+    found = audit(table, dict.fromkeys(CODES.keys() - wanted)).findings
+    ids = np.unique(np.concatenate([np.empty(0, np.int64), *(each.ids for each in found)]))
+    ids = ids[ids < len(counts.by_id)]
+    ids = ids[counts.by_id[ids] > 0]
+    ids = ids[np.argsort(-counts.by_id[ids], kind="stable")]
+    columns = Grid(
+        {"id": ids, "token": TokenColumn.of(table.vocab, ids), "count": counts.by_id[ids]}
+    )
+    return Records(columns, UsedRow)
+
+
+def _trim(table: Table, counts: CorpusCounts, min_count: int) -> TrimSaving | None:
+    """The plan that `edit` would make."""
+    if table.source is None:
+        return None
+    try:
+        model = open_model(table.source)
+        rows = make_plan(model, EditRequest(trim=Trim(counts.by_id, min_count))).rows
+    except EmbcliError:
+        return None
+    row_bytes = sum(
+        tensor.width * dtypes.STORAGE[tensor.stored.dtype].itemsize
+        for tensor in model.token_tensors.each
+    )
+    return TrimSaving(rows, (model.token_tensors.rows - rows) * row_bytes)

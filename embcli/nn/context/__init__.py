@@ -1,1 +1,0 @@
-"""Follow a word through a pretrained model, for `context`. Only `layers` imports torch."""

@@ -1,1 +1,0 @@
-"""Turn an image into vectors, for `patches`. `weights` does not import torch."""

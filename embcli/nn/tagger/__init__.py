@@ -1,1 +1,0 @@
-"""The LSTM tagger of `train` and `trace`. Only `model` and `training` import torch."""

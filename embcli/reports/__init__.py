@@ -1,1 +1,0 @@
-"""Each result in words and tables. A report computes nothing and reads no file."""
