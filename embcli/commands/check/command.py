@@ -11,6 +11,7 @@ from embcli.commands.check.audit import CODES, Audit, audit
 from embcli.commands.check.audit.baseline import against_baseline
 from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.edit_advice import with_edit_commands
+from embcli.commands.check.gather import LiveSettings, one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
 from embcli.commands.shared.calls import library_function, pick
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
@@ -19,7 +20,6 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
-from embcli.sources.models.audited import LiveSettings, one_table, whole_model
 from embcli.sources.models.model_facts import AuditedModel
 
 if TYPE_CHECKING:
@@ -62,27 +62,27 @@ def check(
     _check_stdin_is_used_once(source, input=input, baseline=baseline)
     model = _model_of(source, options, needs_one_table=data is not None)
     main = model.tables[0].table if model.tables else None
-    verifier = tally = None
+    verifier = input_counts = None
     if verify and main:
         from embcli.commands.check.verify import Verifier
 
         verifier = Verifier(source, main, device)
     if data is not None and main:
-        from embcli.commands.check.id_file import tally_data
+        from embcli.commands.check.id_file import count_input
 
         skipped = ignored.get("bad-input-ids")
         no_cache = options.get("no_cache", False)
-        tally = tally_data(
+        input_counts = count_input(
             data, text is not False, main, no_cache, () if skipped is None else skipped
         )
-    result = audit(model, ignored, tally)
+    result = audit(model, ignored, input_counts)
     if verifier:
         result = verifier.verified(result)
     baseline_name = None
     if baseline is not None:
         theirs = _audit_of_baseline(baseline, options, result)
         result, baseline_name = against_baseline(result, theirs), theirs.model.name
-    report = CheckResult.of(result, tally, _as_written(ignored), baseline_name, strict, full)
+    report = CheckResult.of(result, input_counts, _as_written(ignored), baseline_name, strict, full)
     return with_edit_commands(report, source, options, ignored)
 
 

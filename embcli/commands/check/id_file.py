@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embcli.commands.check.audit.tally import InputTally
+from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.shared.items import id_syntax
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -36,25 +36,27 @@ Numbered = Sequence[tuple[int, Any]]  # each line's number, with what it holds
 _LEADING_ZERO = re.compile(rb" 0[0-9]")
 
 
-def tally_data(
+def count_input(
     data: Any, is_text: bool, table: Table, no_cache: bool, ignored: Iterable[int]
-) -> InputTally:
+) -> InputCounts:
     """`data` names a file, or holds the sequences or the sentences themselves."""
     text = None
     if isinstance(data, str | os.PathLike):
         options = OpenOptions(no_cache=no_cache)
         text = as_utf8(unpack(open_blob(os.fspath(data)), options), options)
-    tally = InputTally(table.rows, text.name if text else "the input", set(map(int, ignored)))
+    input_counts = InputCounts(
+        table.rows, text.name if text else "the input", set(map(int, ignored))
+    )
     if is_text:
-        _add_sentences(_file_sentences(text) if text else _in_batches(data), table, tally)
+        _add_sentences(_file_sentences(text) if text else _in_batches(data), table, input_counts)
     elif text:
-        _add_id_lines(text, tally)
+        _add_id_lines(text, input_counts)
     else:
         for batch in _in_batches(data):
-            tally.add([(number, _given_ids(value, number)) for number, value in batch])
-    if not tally.total:
-        warn("holds no IDs to check", tally.name)
-    return tally
+            input_counts.add([(number, _given_ids(value, number)) for number, value in batch])
+    if not input_counts.total:
+        warn("holds no IDs to check", input_counts.name)
+    return input_counts
 
 
 def _in_batches(values: Iterable[Any]) -> Iterator[Numbered]:
@@ -73,7 +75,7 @@ def _given_ids(value: Any, number: int) -> list[int]:
     return flat
 
 
-def _add_sentences(batches: Iterable[Numbered], table: Table, tally: InputTally) -> None:
+def _add_sentences(batches: Iterable[Numbered], table: Table, input_counts: InputCounts) -> None:
     tokenizer, resolver = table.vocab.tokenizer, Resolver(table, None)
     for batch in batches:
         numbers, sentences = [number for number, _ in batch], [text for _, text in batch]
@@ -86,7 +88,7 @@ def _add_sentences(batches: Iterable[Numbered], table: Table, tally: InputTally)
             found = resolver.resolve_text(sentences, lines=numbers)
             parts = np.split(found.ids, np.cumsum(found.lengths)[:-1])
             sequences = [part[part >= 0].tolist() for part in parts[: len(numbers)]]
-        tally.add(list(zip(numbers, sequences, strict=True)))
+        input_counts.add(list(zip(numbers, sequences, strict=True)))
     resolver.report()
 
 
@@ -121,12 +123,12 @@ def _content(message: dict[str, Any]) -> object:
     return "".join(str(part.get("text") or "") for part in content)
 
 
-def _add_id_lines(text: Blob, tally: InputTally) -> None:
+def _add_id_lines(text: Blob, input_counts: InputCounts) -> None:
     parser, first = _Parser(text.name), 1
     for lines in line_batches(text, "reading IDs"):
-        if parser.open_since or not _plain_and_valid(lines, tally):
+        if parser.open_since or not _plain_and_valid(lines, input_counts):
             parsed = (parser.take(line, number) for number, line in enumerate(lines, first))
-            tally.add([line for line in parsed if line])
+            input_counts.add([line for line in parsed if line])
         first += len(lines)
     if parser.open_since:
         raise EmbcliError(
@@ -135,13 +137,13 @@ def _add_id_lines(text: Blob, tally: InputTally) -> None:
         )
 
 
-def _plain_and_valid(lines: list[bytes], tally: InputTally) -> bool:
+def _plain_and_valid(lines: list[bytes], input_counts: InputCounts) -> bool:
     """A fast path for lines of digits and spaces. It makes no Python object for each ID."""
     text = b" ".join([b"", *lines]).replace(b"\t", b" ")
     if text.translate(None, b"0123456789 \r") or _LEADING_ZERO.search(text) or not text.strip():
         return False
     # A number too large for int64 is clamped to its maximum, which is out of range too.
-    return tally.add_if_valid(np.fromstring(text, np.int64, sep=" "))
+    return input_counts.add_if_valid(np.fromstring(text, np.int64, sep=" "))
 
 
 class _Parser:

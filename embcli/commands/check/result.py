@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from embcli.analysis.scores import typical_cosine
 from embcli.commands.check.audit import CODES, Audit, Finding
+from embcli.commands.check.audit.added_rows import UNTRAINED, template_ids
 from embcli.commands.check.audit.findings import SEVERITIES, Groups, Scored, Severity
-from embcli.commands.check.audit.overview import Overview, added_token_verdicts, summary_of
-from embcli.commands.check.audit.tally import InputTally
+from embcli.commands.check.audit.input_counts import InputCounts
+from embcli.commands.check.audit.value_stats import Floats
 from embcli.commands.shared.results import ReportResult
 from embcli.core.dtypes import Ids
 from embcli.core.messages import Message
@@ -21,6 +23,24 @@ from embcli.output.report import Grid, Report, TokenColumn, View
 
 # Unless `full` is set, lists of tokens and of groups stop here. `ids` is always complete.
 _MOST_LISTED = 50_000
+_MOST_BINS = 8
+
+
+class NormHistogram(NamedTuple):
+    counts: Ids
+    edges: Floats  # one more than the counts
+
+
+class Overview(NamedTuple):
+    """Of the finite values and rows. A figure is None where there are none."""
+
+    min: float | None = None
+    max: float | None = None
+    mean_cosine: float | None = None
+    norm_min: float | None = None
+    norm_median: float | None = None
+    norm_max: float | None = None
+    norm_histogram: NormHistogram | None = None
 
 
 class ScoredRow(NamedTuple):
@@ -117,7 +137,7 @@ class CheckResult(ReportResult):
     def of(
         cls,
         audit: Audit,
-        tally: InputTally | None,
+        input_counts: InputCounts | None,
         ignored: list[str],
         baseline: str | None,
         strict: bool,
@@ -133,10 +153,10 @@ class CheckResult(ReportResult):
             table.rows if table else None,
             table.dim if table else None,
             table.dtype if table else None,
-            summary_of(audit),
-            tally.total if tally else None,
+            _summary(audit),
+            input_counts.total if input_counts else None,
             ignored,
-            [_finding(found, audit, tally, added, most) for found in audit.findings],
+            [_finding(found, audit, input_counts, added, most) for found in audit.findings],
             errors,
             warnings,
             notes,
@@ -147,7 +167,7 @@ class CheckResult(ReportResult):
             not_checked=list(map(Message, model.not_checked)),
             added_tokens=added,
             _table=table,
-            _input_name=tally.name if tally else None,
+            _input_name=input_counts.name if input_counts else None,
         )
 
     def render(self, view: View) -> Report:
@@ -159,7 +179,7 @@ class CheckResult(ReportResult):
 def _finding(
     found: Finding,
     audit: Audit,
-    tally: InputTally | None,
+    input_counts: InputCounts | None,
     added: Records[AddedTokenVerdict],
     most: int | None,
 ) -> CheckFinding:
@@ -170,8 +190,14 @@ def _finding(
     if found.code == "untrained-added-tokens":
         details["verdicts"] = added
     used = None
-    if tally and subject and subject.shares_tokens and are_rows and found.code != "bad-input-ids":
-        used = _public(tally.usage(found.ids), vocab, most)
+    if (
+        input_counts
+        and subject
+        and subject.shares_tokens
+        and are_rows
+        and found.code != "bad-input-ids"
+    ):
+        used = _public(input_counts.usage(found.ids), vocab, most)
     inherited = found.inherited_ids
     return CheckFinding(
         found.code,
@@ -209,7 +235,7 @@ def _public(detail: Any, vocab: Vocab, most: int | None) -> Any:
 
 
 def _added_tokens(audit: Audit, vocab: Vocab) -> Records[AddedTokenVerdict]:
-    ids, columns = added_token_verdicts(audit)
+    ids, columns = _added_token_verdicts(audit)
     return Records(
         Grid({"id": ids, "token": TokenColumn.of(vocab, ids), **columns}), AddedTokenVerdict
     )
@@ -222,3 +248,58 @@ def _checked_tensors(audit: Audit) -> list[CheckedTensor]:
     ]
     copies = audit.model.copies.items()
     return audited + [CheckedTensor(name, copy.role, "none", copy.of) for name, copy in copies]
+
+
+def _summary(audit: Audit) -> Overview:
+    """Of the main table."""
+    if not audit.subjects or audit.model.tables[0].checks == "none":
+        return Overview()
+    table, stats = audit.subjects[0].table, audit.value_stats
+    low, high = stats.value_range or (None, None)
+    cosine = typical_cosine(table.matrix)
+    norms = stats.norms[~np.isnan(stats.norms)]
+    norms.sort()
+    if not len(norms):
+        return Overview(low, high, cosine)
+    edges = _edges(norms)
+    below = np.searchsorted(norms, edges[1:-1])
+    median = norms[(len(norms) - 1) // 2] / 2 + norms[len(norms) // 2] / 2
+    histogram = NormHistogram(np.diff([0, *below, len(norms)]), edges)
+    return Overview(low, high, cosine, float(norms[0]), float(median), float(norms[-1]), histogram)
+
+
+def _added_token_verdicts(audit: Audit) -> tuple[Ids, dict[str, list[Any]]]:
+    """The IDs, those with an untrained row first, and a column for each thing known of them."""
+    columns: dict[str, list[Any]] = {"table": [], "head": [], "in_chat_template": [], "reason": []}
+    if not audit.subjects or audit.model.tables[0].checks != "all":
+        return np.empty(0, np.int64), columns
+    main, *others = audit.subjects
+    heads = [each for each in others if each.table.origin.role == "head" and each.shares_tokens]
+    in_table = main.added.by_id()
+    in_head = heads[0].added.by_id() if heads else in_table if audit.model.has_tied_head else {}
+    in_template = template_ids(main.table, audit.model.chat_template)
+    verdicts = {row: (in_table[row], in_head.get(row, (None, None))) for row in in_table}
+    ids = sorted(verdicts, key=lambda row: all(each[0] != UNTRAINED for each in verdicts[row]))
+    for row in ids:
+        (table, table_reason), (head, head_reason) = verdicts[row]
+        reason = head_reason if head == UNTRAINED != table else table_reason or head_reason
+        for name, cell in zip(columns, (table, head, row in in_template, reason), strict=True):
+            columns[name].append(cell)
+    return np.array(ids, np.int64), columns
+
+
+def _edges(ordered: Floats) -> Floats:
+    """Equal histogram bins. Outliers get a bin of their own, or the rest would share one."""
+    least, most = ordered[0], ordered[-1]
+    if most - least <= 1e-5 * most:
+        return np.array([least, most])
+    trim = -(-len(ordered) // 200) if len(ordered) >= 20 else 0
+    low, high = ordered[trim], ordered[-1 - trim]
+    span = high - low
+    low = low if low - least > span else least
+    high = high if most - high > span else most
+    bins = min(_MOST_BINS, max(2, len(ordered) // 2)) if high - low > 1e-5 * high else 1
+    # A bin excludes its upper edge, so put that edge just above the last row that is no outlier.
+    top = high if high == most else np.nextafter(high, np.inf)
+    inner = low + (top - low) / bins * np.arange(bins)
+    return np.unique([least, *inner, top, most])

@@ -125,8 +125,8 @@ class Verifier:
 
 def _controls(subject: Subject, candidates: Ids, rows: int) -> tuple[Ids, Ids]:
     """The control IDs: a fixed random sample of ordinary tokens, and a few unused rows."""
-    vocab, unused = subject.table.vocab, subject.census.unused
-    is_ordinary = subject.survey.live & ~unused
+    vocab, unused = subject.table.vocab, subject.token_stats.unused
+    is_ordinary = subject.value_stats.live & ~unused
     others = np.array([*vocab.special_ids, *vocab.literal_ids, *candidates], np.int64)
     is_ordinary[others[others < len(is_ordinary)]] = False
     pool = np.flatnonzero(is_ordinary[:rows])

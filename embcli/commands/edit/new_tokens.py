@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 
-from embcli.commands.check.audit.census import _RESERVED as RESERVED_NAME
+from embcli.commands.check.audit.token_stats import RESERVED_NAME
 from embcli.commands.edit.narrow_tokenizer import NarrowTokenizer
 from embcli.commands.edit.plan import TokenEntry
 from embcli.commands.edit.tokenizer_parts import library_ids

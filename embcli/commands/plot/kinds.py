@@ -187,8 +187,8 @@ def similarity(request: PlotRequest) -> Drawing:
 def norms(request: PlotRequest) -> Drawing:
     table = request.table
     result = audit(table)
-    unit = Unit.for_values_near(result.survey.median_norm)
-    lengths = np.minimum(result.survey.norms, min(1e300 * unit.size, sys.float_info.max))
+    unit = Unit.for_values_near(result.value_stats.median_norm)
+    lengths = np.minimum(result.value_stats.norms, min(1e300 * unit.size, sys.float_info.max))
     lengths /= unit.size
     rows = request.rows[~np.isnan(lengths[request.rows])]
     if len(rows) < len(request.rows):
@@ -213,7 +213,7 @@ def norms(request: PlotRequest) -> Drawing:
     if request.items is not None:
         ids = np.array([row for own in request.items.own_rows for row in own], np.int64)
         layers.append(series(ids[np.isfinite(lengths[ids])], _MOST_LABELS, name="items"))
-    usual = result.survey.median_norm / unit.size
+    usual = result.value_stats.median_norm / unit.size
     picture = Scatter(
         f"Lengths of {_extent(replace(request, items=None), len(drawn))}",
         table_summary(table),

@@ -227,7 +227,7 @@ def test_the_block_size_changes_nothing(monkeypatch):
         result = audit(table_of(values))
         scores = result.findings[-1].details["candidates"].values.tolist()
         findings = [(each.code, each.ids.tolist()) for each in result.findings]
-        return findings, scores, result.survey.value_range, result.survey.norms.tobytes()
+        return findings, scores, result.value_stats.value_range, result.value_stats.norms.tobytes()
 
     expected = everything()
     monkeypatch.setattr(matrix, "BLOCK_VALUES", 200)

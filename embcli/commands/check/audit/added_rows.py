@@ -12,9 +12,9 @@ import numpy as np
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
 from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.census import Census
 from embcli.commands.check.audit.pieces import made_of_pieces
-from embcli.commands.check.audit.survey import Floats, Mask, TableStatistics, evenly_sampled
+from embcli.commands.check.audit.token_stats import TokenStats
+from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import ChatTemplate
@@ -56,7 +56,7 @@ def template_ids(table: Table, template: ChatTemplate | None) -> set[int]:
 
 
 def added_ids(
-    table: Table, survey: TableStatistics, census: Census, template: ChatTemplate | None
+    table: Table, stats: ValueStats, token_stats: TokenStats, template: ChatTemplate | None
 ) -> Ids:
     """Tokens added after the vocabulary's end, and any special ones in the chat template."""
     vocab, ids = table.vocab, set[int]()
@@ -65,24 +65,24 @@ def added_ids(
     for row in range(len(vocab) - 1, -1, -1):
         if row in vocab.literal_ids:
             ids.add(row)
-        elif census.has_token[row] or len(vocab) - row > len(vocab.literal_ids) + table.rows:
+        elif token_stats.has_token[row] or len(vocab) - row > len(vocab.literal_ids) + table.rows:
             break
     # A reserved token counts as a spare row, unless the chat template uses it.
-    ids.difference_update(census.reserved.tolist())
+    ids.difference_update(token_stats.reserved.tolist())
     ids |= template_ids(table, template)
     if len(vocab) or table.contents.config:
-        ids.update(_last_rows_at_the_mean(table, survey, census))
+        ids.update(_last_rows_at_the_mean(table, stats, token_stats))
     if vocab.tokenizer and vocab.spelling != "byte-level" and table.dim >= _LEAST_WIDTH:
-        ids.update(_last_rows_made_of_pieces(table, survey))
+        ids.update(_last_rows_made_of_pieces(table, stats))
     return np.array(sorted(ids), np.int64)
 
 
-def _last_rows_made_of_pieces(table: Table, survey: TableStatistics) -> list[int]:
+def _last_rows_made_of_pieces(table: Table, stats: ValueStats) -> list[int]:
     """Unigram and WordPiece can take a new token into the vocabulary, where nothing marks it."""
     stop, found = min(table.rows, len(table.vocab)), list[int]()
     while stop > 0:
         ids = np.arange(max(stop - 8, 0), stop)
-        new = ids[made_of_pieces(table, ids, survey.step)]
+        new = ids[made_of_pieces(table, ids, stats.step)]
         if not len(new):
             break
         found += new.tolist()
@@ -90,26 +90,26 @@ def _last_rows_made_of_pieces(table: Table, survey: TableStatistics) -> list[int
     return found
 
 
-def _last_rows_at_the_mean(table: Table, survey: TableStatistics, census: Census) -> list[int]:
+def _last_rows_at_the_mean(table: Table, stats: ValueStats, token_stats: TokenStats) -> list[int]:
     """The last rows that lie at the mean, where resizing puts them. This needs no tokenizer."""
-    scale = _typical_distance(survey, survey.mean)
+    scale = _typical_distance(stats, stats.mean)
     reach, found = _limit(AT_THE_MEAN, table) * scale, list[int]()
     stop = min(table.rows, len(table.vocab) or table.rows)
     while stop > table.rows // 2:
         start = max(stop - 64, 0)
-        is_near = _distances(_read(table, np.arange(start, stop)), survey.mean) < reach
+        is_near = _distances(_read(table, np.arange(start, stop)), stats.mean) < reach
         near = int(np.cumprod(is_near[::-1]).sum())
         found += range(stop - near, stop)
         if near < len(is_near):
-            return [row for row in found if not census.unused[row]]
+            return [row for row in found if not token_stats.unused[row]]
         stop = start
     return []
 
 
 def judge_added_rows(
     table: Table,
-    survey: TableStatistics,
-    census: Census,
+    stats: ValueStats,
+    token_stats: TokenStats,
     ids: Ids,
     copies: Ids,
     deviation: float | None,
@@ -117,14 +117,14 @@ def judge_added_rows(
     """`copies` are those of `ids` whose row equals an older token's."""
     if not len(ids):
         return AddedRows(ids, [], [])
-    judge = _Judge(table, survey, census, ids, deviation)
+    judge = _Judge(table, stats, token_stats, ids, deviation)
     found = [
         verdict
         for start in range(0, len(ids), _BLOCK)
         for verdict in judge.verdicts(ids[start : start + _BLOCK])
     ]
     doubtful = [place for place, (verdict, _) in enumerate(found) if verdict != UNTRAINED]
-    for place in np.array(doubtful, np.int64)[made_of_pieces(table, ids[doubtful], survey.step)]:
+    for place in np.array(doubtful, np.int64)[made_of_pieces(table, ids[doubtful], stats.step)]:
         found[place] = UNTRAINED, MADE_OF_PIECES
     for place in np.flatnonzero(np.isin(ids, copies)):
         if found[place][0] != UNTRAINED:
@@ -136,27 +136,27 @@ class _Judge:
     def __init__(
         self,
         table: Table,
-        survey: TableStatistics,
-        census: Census,
+        stats: ValueStats,
+        token_stats: TokenStats,
         added: Ids,
         deviation: float | None,
     ) -> None:
-        self._table, self._survey = table, survey
+        self._table, self._survey = table, stats
         self._deviations = (*_USUAL_DEVIATIONS, *([deviation] if deviation else []))
-        self._means = [survey.mean, _mean_without(table, survey, added)]
-        self._scale = _typical_distance(survey, survey.mean)
-        unused = np.setdiff1d(np.flatnonzero(census.unused & survey.live), added)
+        self._means = [stats.mean, _mean_without(table, stats, added)]
+        self._scale = _typical_distance(stats, stats.mean)
+        unused = np.setdiff1d(np.flatnonzero(token_stats.unused & stats.live), added)
         self._unused = _read(table, evenly_sampled(unused, table.dim))
-        sample = survey.sample
+        sample = stats.sample
         self._is_noise_unusual = len(sample) > 20 and self._look_random(sample).mean() < 0.02
 
     def verdicts(self, ids: Ids) -> list[tuple[str, str | None]]:
-        rows, survey = _read(self._table, ids), self._survey
+        rows, stats = _read(self._table, ids), self._survey
         from_mean = np.minimum(*(_distances(rows, mean) for mean in self._means))
         look_random = self._look_random(rows)
         rules: list[tuple[Mask, str, str]] = [
-            (np.isnan(survey.norms[ids]), UNKNOWN, "NaN or infinity"),
-            (survey.zero[ids], UNTRAINED, "zero"),
+            (np.isnan(stats.norms[ids]), UNKNOWN, "NaN or infinity"),
+            (stats.zero[ids], UNTRAINED, "zero"),
             (from_mean < self._reach(AT_THE_MEAN), UNTRAINED, "still at the mean"),
             (self._among_unused(rows), UNTRAINED, "among the unused rows"),
             (self._have_twins(rows), UNTRAINED, "almost equal to another"),
@@ -211,18 +211,18 @@ def _limit(share: float, table: Table) -> float:
     return min(share, chance.ratio_range(table.rows, table.dim)[0])
 
 
-def _mean_without(table: Table, survey: TableStatistics, ids: Ids) -> Floats:
-    finite = ~np.isnan(survey.norms)
+def _mean_without(table: Table, stats: ValueStats, ids: Ids) -> Floats:
+    finite = ~np.isnan(stats.norms)
     ids, count = ids[finite[ids]], int(finite.sum())
     blocks = (_read(table, ids[start : start + _BLOCK]) for start in range(0, len(ids), _BLOCK))
     with np.errstate(all="ignore"):
         theirs = sum((block.sum(axis=0) for block in blocks), np.zeros(table.dim))
-        return (survey.mean * count - theirs) / max(count - len(ids), 1)
+        return (stats.mean * count - theirs) / max(count - len(ids), 1)
 
 
-def _typical_distance(survey: TableStatistics, centre: Floats) -> float:
+def _typical_distance(stats: ValueStats, centre: Floats) -> float:
     return lower_median(
-        _distances(survey.sample[::8] if len(survey.sample) > 512 else survey.sample, centre)
+        _distances(stats.sample[::8] if len(stats.sample) > 512 else stats.sample, centre)
     )
 
 
@@ -235,6 +235,6 @@ def _distances(rows: Floats, point: Floats) -> Floats:
         return row_norms(rows - point)
 
 
-def are_at_the_mean(table: Table, survey: TableStatistics, ids: Ids) -> Mask:
-    reach = _limit(AT_THE_MEAN, table) * _typical_distance(survey, survey.mean)
-    return _distances(_read(table, ids), survey.mean) < reach
+def are_at_the_mean(table: Table, stats: ValueStats, ids: Ids) -> Mask:
+    reach = _limit(AT_THE_MEAN, table) * _typical_distance(stats, stats.mean)
+    return _distances(_read(table, ids), stats.mean) < reach

@@ -161,5 +161,5 @@ class Check(NamedTuple):
 def check(
     code: str, severity: Severity, advice: str, scope: Scope = "tables", ids_are_rows: bool = True
 ) -> Callable[[Finder], Check]:
-    """Make a check of a function that yields findings. List the check in `registry.py` too."""
+    """Make a check of a function that yields findings. List the check in `run.py` too."""
     return lambda find: Check(code, severity, advice, find, scope, ids_are_rows)

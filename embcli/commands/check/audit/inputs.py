@@ -16,14 +16,18 @@ from embcli.core.wording import counted
     scope="main table",
 )
 def bad_input_ids(subject: Subject) -> Iterator[Finding]:
-    tally = subject.tally
-    if tally is None or not tally.bad_lines:
+    input_counts = subject.input_counts
+    if input_counts is None or not input_counts.bad_lines:
         return
-    lines = np.concatenate(tally.bad_lines)
+    lines = np.concatenate(input_counts.bad_lines)
     message = (
-        f"{counted(len(tally.bad_ids), 'ID')} outside 0 to {tally.rows - 1}, "
-        f"used {counted(tally.bad_occurrences, 'time')} on {counted(len(lines), 'line')} "
-        f"of {tally.name}"
+        f"{counted(len(input_counts.bad_ids), 'ID')} outside 0 to {input_counts.rows - 1}, "
+        f"used {counted(input_counts.bad_occurrences, 'time')} on {counted(len(lines), 'line')} "
+        f"of {input_counts.name}"
     )
-    details = {"lines": lines, "occurrences": tally.bad_occurrences, "places": tally.bad_places}
-    yield Finding(tally.bad_ids, message, details)
+    details = {
+        "lines": lines,
+        "occurrences": input_counts.bad_occurrences,
+        "places": input_counts.bad_places,
+    }
+    yield Finding(input_counts.bad_ids, message, details)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embcli.commands.check.audit.survey import Mask
+from embcli.commands.check.audit.value_stats import Mask
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 

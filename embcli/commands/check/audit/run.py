@@ -1,16 +1,48 @@
-"""Run every check on a model."""
+"""Every check, and how they are run on a model."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from embcli.commands.check.audit import (
+    files,
+    inputs,
+    special_tokens,
+    tokens,
+    undertrained,
+    values,
+)
 from embcli.commands.check.audit.findings import SEVERITIES, Check, Finding
-from embcli.commands.check.audit.registry import CHECKS
+from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.survey import TableStatistics
-from embcli.commands.check.audit.tally import InputTally
+from embcli.commands.check.audit.value_stats import ValueStats
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel, AuditedTable
+
+# In the order in which findings of one severity are reported.
+CHECKS = (
+    files.incomplete_table,
+    values.non_finite,
+    tokens.tokens_beyond_table,
+    files.head_mismatch,
+    inputs.bad_input_ids,
+    files.config_mismatch,
+    files.tie_mismatch,
+    special_tokens.special_token_mismatch,
+    files.stale_weights,
+    values.collapsed,
+    tokens.untrained_added_tokens,
+    values.zero_rows,
+    values.duplicate_rows,
+    tokens.duplicate_tokens,
+    values.norm_outliers,
+    values.dead_columns,
+    undertrained.undertrained,
+    tokens.rows_without_token,
+    tokens.padding_not_zero,
+    tokens.padding_is_eos,
+)
+CODES = {check.code: check for check in CHECKS}
 
 # For each code, the rows to leave out, or None to leave out the whole finding.
 Ignored = Mapping[str, Ids | None]
@@ -23,9 +55,9 @@ class Audit:
     findings: list[Finding]  # at most one for each code and tensor, errors first
 
     @property
-    def survey(self) -> TableStatistics:
+    def value_stats(self) -> ValueStats:
         """Of the main table."""
-        return self.subjects[0].survey
+        return self.subjects[0].value_stats
 
     def subject_of(self, finding: Finding) -> Subject | None:
         """The table whose tokens name the finding's IDs."""
@@ -34,16 +66,18 @@ class Audit:
 
 
 def audit(
-    audited: Table | AuditedModel, ignored: Ignored | None = None, tally: InputTally | None = None
+    audited: Table | AuditedModel,
+    ignored: Ignored | None = None,
+    input_counts: InputCounts | None = None,
 ) -> Audit:
-    """`tally` is what a data set holds, counted against the main table."""
+    """`input_counts` is what a data set holds, counted against the main table."""
     model = audited
     if isinstance(model, Table):
         model = AuditedModel(model.origin.source, [AuditedTable(model)])
     subjects: list[Subject] = []
     for table, checks in model.tables:
         prepared = table if checks == "none" else replace(table, matrix=table.matrix.for_scanning())
-        subjects.append(Subject(prepared, model, subjects[0] if subjects else None, tally))
+        subjects.append(Subject(prepared, model, subjects[0] if subjects else None, input_counts))
     findings: list[Finding] = []
     for check in CHECKS:
         if ignored is None or check.code not in ignored:

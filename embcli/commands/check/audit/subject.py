@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from embcli.commands.check.audit.added_rows import AddedRows, added_ids, judge_added_rows
-from embcli.commands.check.audit.census import Census, census_of
-from embcli.commands.check.audit.equal_rows import copies_among, equal_rows
 from embcli.commands.check.audit.findings import Groups
-from embcli.commands.check.audit.survey import TableStatistics, survey_of
-from embcli.commands.check.audit.tally import InputTally
+from embcli.commands.check.audit.input_counts import InputCounts
+from embcli.commands.check.audit.repeats import copies_among, equal_rows
+from embcli.commands.check.audit.token_stats import TokenStats, token_stats_of
+from embcli.commands.check.audit.value_stats import ValueStats, value_stats_of
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel
@@ -21,17 +21,17 @@ class Subject:
     table: Table
     model: AuditedModel
     main: "Subject | None" = None  # None in the main table's own subject
-    tally: InputTally | None = None
+    input_counts: InputCounts | None = None
 
     @cached_property
-    def survey(self) -> TableStatistics:
-        return survey_of(self.table)
+    def value_stats(self) -> ValueStats:
+        return value_stats_of(self.table)
 
     @cached_property
-    def census(self) -> Census:
+    def token_stats(self) -> TokenStats:
         if self.main and self.shares_tokens and self.table.rows == self.main.table.rows:
-            return self.main.census
-        return census_of(self.table)
+            return self.main.token_stats
+        return token_stats_of(self.table)
 
     @property
     def shares_tokens(self) -> bool:
@@ -45,11 +45,13 @@ class Subject:
         deviation = self.model.declared.initial_deviation
         ids = ids[ids < self.table.rows]
         copies = self.added_copies if len(ids) else ids
-        return judge_added_rows(self.table, self.survey, self.census, ids, copies, deviation)
+        return judge_added_rows(
+            self.table, self.value_stats, self.token_stats, ids, copies, deviation
+        )
 
     @cached_property
     def equal_rows(self) -> Groups:
-        return equal_rows(self.table, self.survey)
+        return equal_rows(self.table, self.value_stats)
 
     @cached_property
     def added_copies(self) -> Ids:
@@ -59,4 +61,4 @@ class Subject:
     def _added_ids(self) -> Ids:
         if self.main and self.shares_tokens:
             return self.main._added_ids
-        return added_ids(self.table, self.survey, self.census, self.model.chat_template)
+        return added_ids(self.table, self.value_stats, self.token_stats, self.model.chat_template)

@@ -1,9 +1,10 @@
-"""Faults in the vocabulary: tokens with no row, rows with no token, and repeated tokens."""
+"""Faults between tokens and rows: one without the other, repeats, padding, and added tokens."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from embcli.commands.check.audit.added_rows import template_ids
 from embcli.commands.check.audit.findings import Finding, check
 from embcli.commands.check.audit.subject import Subject
 from embcli.core.dtypes import Ids
@@ -24,7 +25,7 @@ def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
         tokens = counted(len(ids), "token has", "tokens have")
         return f"{tokens} no row: the table ends at ID {rows - 1}"
 
-    if len(beyond := rows + np.flatnonzero(subject.census.has_token[rows:])):
+    if len(beyond := rows + np.flatnonzero(subject.token_stats.has_token[rows:])):
         yield Finding(beyond, wording)
 
 
@@ -36,7 +37,9 @@ def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
 )
 def rows_without_token(subject: Subject) -> Iterator[Finding]:
     table = subject.table
-    if len(table.vocab) and len(bare := np.flatnonzero(~subject.census.has_token[: table.rows])):
+    if len(table.vocab) and len(
+        bare := np.flatnonzero(~subject.token_stats.has_token[: table.rows])
+    ):
         yield Finding(bare, lambda ids: f"{counted(len(ids), 'row has', 'rows have')} no token")
 
 
@@ -47,7 +50,7 @@ def rows_without_token(subject: Subject) -> Iterator[Finding]:
     scope="main table",
 )
 def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
-    groups = subject.census.repeated
+    groups = subject.token_stats.repeated
 
     def wording(ids: Ids) -> str:
         tokens = counted(len(groups.holding(ids).sizes), "token appears", "tokens appear")
@@ -55,3 +58,76 @@ def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
 
     if len(groups.sizes):
         yield Finding(np.sort(groups.members), wording, {"groups": groups})
+
+
+@check(
+    "padding-not-zero",
+    "note",
+    "Usual in a pretrained table. Mask padding when you pool.",
+    scope="main table",
+)
+def padding_not_zero(subject: Subject) -> Iterator[Finding]:
+    row = subject.table.padding_idx
+    if row is None or subject.table.is_fresh:  # A fresh table's padding row is always zero.
+        return
+    if (norm := subject.value_stats.norms[row]) > 0:
+        yield Finding(np.array([row]), f"the padding row has norm {norm:.4g}")
+
+
+@check(
+    "padding-is-eos",
+    "note",
+    "Mask labels by position, not by ID, or the model never learns to stop.",
+    scope="main table",
+)
+def padding_is_eos(subject: Subject) -> Iterator[Finding]:
+    row = subject.table.padding_idx
+    if row is not None and row == subject.table.vocab.end_id:
+        yield Finding(np.array([row]), "the padding token is also the end token")
+
+
+_TRAIN_THE_TABLE = (
+    "Train on data that holds these tokens, with the table unfrozen. With PEFT, name them in "
+    "trainable_token_indices, or put the table and the head in modules_to_save."
+)
+_TRAIN_THE_HEAD = (
+    "The model can hardly write these tokens. Train with the head unfrozen and with these tokens "
+    "in the labels. With PEFT, put the head in modules_to_save."
+)
+
+
+@check("untrained-added-tokens", "warning", _TRAIN_THE_TABLE)
+def untrained_added_tokens(subject: Subject) -> Iterator[Finding]:
+    found = subject.added.untrained
+    if not len(found):
+        return
+    in_template = list(template_ids(subject.table, subject.model.chat_template))
+    is_head = subject.table.origin.role == "head"
+
+    def wording(ids: Ids) -> str:
+        tokens = counted(len(ids), "added token has", "added tokens have")
+        used = int(np.isin(ids, in_template).sum())
+        which = "it" if len(ids) == 1 else "all" if used == len(ids) else f"{used:,}"
+        ending = f", and the chat template uses {which}" if used else ""
+        return f"{tokens} an untrained row in the {'head' if is_head else 'table'}{ending}"
+
+    needed = np.setdiff1d(found, _never_trained(subject, in_template))
+    advice = _TRAIN_THE_HEAD if is_head else _TRAIN_THE_TABLE
+    ids = needed if len(needed) else found
+    yield Finding(ids, wording, is_only_a_note=not len(needed), advice=advice)
+
+
+def _never_trained(subject: Subject, in_template: list[int]) -> Ids:
+    """Padding and suppressed tokens go unused by design, and no head predicts the start token."""
+    table = subject.table
+    ids = list(subject.model.suppressed_ids.difference(in_template))
+    if table.padding_idx is not None and table.padding_idx not in (
+        table.vocab.end_id,
+        *in_template,
+    ):
+        ids.append(table.padding_idx)
+    if table.origin.role == "head":
+        settings = subject.model.token_settings
+        starts = {row for each in settings if each.role == "bos" for row in each.ids}
+        ids += starts - {row for each in settings if each.role == "eos" for row in each.ids}
+    return np.array(ids, np.int64)

@@ -18,7 +18,7 @@ from embcli.commands.check.audit import chance
 from embcli.commands.check.audit.added_rows import are_at_the_mean
 from embcli.commands.check.audit.findings import Finding, Scored, check
 from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.survey import Floats, Mask, TableStatistics, evenly_sampled
+from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.wording import counted
@@ -55,23 +55,23 @@ class _Scores(NamedTuple):
     "Keep these tokens out of inputs, or train them before you rely on them.",
 )
 def undertrained(subject: Subject) -> Iterator[Finding]:
-    table, survey = subject.table, subject.survey
+    table, stats = subject.table, subject.value_stats
     # Neighbouring positions resemble each other by design, and no tokenizer skips one.
-    if table.origin.role not in ("token", "head") or survey.live.sum() < 3:
+    if table.origin.role not in ("token", "head") or stats.live.sum() < 3:
         return
     # Untrained added tokens have a finding of their own, and must not hide the other candidates.
-    ordinary = survey.live & ~subject.census.unused
+    ordinary = stats.live & ~subject.token_stats.unused
     ordinary[subject.added.untrained] = False
     for reference in _references(subject, ordinary):
-        if reference.close < survey.step:  # Rounding alone would bring rows that close.
+        if reference.close < stats.step:  # Rounding alone would bring rows that close.
             return
-        scored = _scores(table, survey, reference)
+        scored = _scores(table, stats, reference)
         if scored is None:
             continue
         scores = scored.of_rows
         threshold = _threshold(scores[ordinary], reference)
         close = np.flatnonzero(ordinary & (scores < threshold))
-        close = close[~_are_only_short(survey, reference, scored, close)]
+        close = close[~_are_only_short(stats, reference, scored, close)]
         if len(close) and (reference.kind == "unused" or not _are_copies(table, close)):
             borderline = np.flatnonzero(ordinary & (scores < _BORDERLINE * threshold))
             finding = _finding(subject, reference, close, scores, threshold)
@@ -86,19 +86,17 @@ def _threshold(scores: Floats, reference: _Reference) -> float:
     return max(reference.close, min(reference.highest_threshold, median - _DEVIATIONS * deviation))
 
 
-def _are_only_short(
-    survey: TableStatistics, reference: _Reference, scores: _Scores, ids: Ids
-) -> Mask:
+def _are_only_short(stats: ValueStats, reference: _Reference, scores: _Scores, ids: Ids) -> Mask:
     """Which rows are near the reference only because both are short, as common words' rows are."""
 
     def turn(ids: Ids) -> Floats:
         """The distance between a row's direction and the reference's, by the law of cosines."""
         with np.errstate(all="ignore"):
-            lengths = survey.norms[ids] / scores.unit
+            lengths = stats.norms[ids] / scores.unit
             squares = scores.of_rows[ids] ** 2 - (lengths - scores.of_origin) ** 2
             return np.sqrt(np.maximum(squares, 0) / (lengths * scores.of_origin))
 
-    typical = lower_median(turn(evenly_sampled(np.flatnonzero(survey.live), 1)))
+    typical = lower_median(turn(evenly_sampled(np.flatnonzero(stats.live), 1)))
     close_anyway = max(_CLOSE_ANYWAY, 1.5 * lower_median(scores.of_rows[reference.ids]))
     return (scores.of_rows[ids] > close_anyway) & ~(turn(ids) < _MOST_TURNED * typical)
 
@@ -110,14 +108,14 @@ def _are_copies(table: Table, ids: Ids) -> bool:
 
 
 def _references(subject: Subject, ordinary: Mask) -> Iterator[_Reference]:
-    table, survey = subject.table, subject.survey
-    by_chance = chance.ratio_range(int(survey.live.sum()), table.dim)[0]
+    table, stats = subject.table, subject.value_stats
+    by_chance = chance.ratio_range(int(stats.live.sum()), table.dim)[0]
     limits = min(_LOWEST_THRESHOLD, by_chance), min(_HIGHEST_THRESHOLD, by_chance)
     if len(ids := _unused_ids(subject)):
         yield _Reference("unused", ids, (len(evenly_sampled(ids, table.dim)) + 1) // 2, *limits)
     if (count := ordinary.sum()) <= _CLUMP:
         return
-    pool = _pool(survey, ordinary)
+    pool = _pool(stats, ordinary)
     squares = _square_distances(table, pool)
     if count >= _FEWEST_ROWS_TO_SEARCH:
         yield _Reference("clump", pool[_tightest(squares, _CLUMP)], _FEWEST_IN_CLUMP, *limits)
@@ -129,23 +127,23 @@ def _references(subject: Subject, ordinary: Mask) -> Iterator[_Reference]:
 
 def _unused_ids(subject: Subject) -> Ids:
     """Rows that no text reaches, less those that were put at the table's mean after training."""
-    table, survey = subject.table, subject.survey
-    ids = np.flatnonzero(subject.census.unused & survey.live)
+    table, stats = subject.table, subject.value_stats
+    ids = np.flatnonzero(subject.token_stats.unused & stats.live)
     spare = ids[ids >= len(table.vocab)][-_POOL_ROWS * 8 :]
     if not len(spare):
         return ids
     # Spare rows at the end of a resized table were initialised along with its added tokens.
-    is_new = are_at_the_mean(table, survey, spare)
+    is_new = are_at_the_mean(table, stats, spare)
     if len(added := subject.added.untrained) and added[-1] == len(table.vocab) - 1:
         is_new[:] = True
     return ids[~np.isin(ids, spare[is_new])] if is_new.any() else ids
 
 
-def _pool(survey: TableStatistics, ordinary: Mask) -> Ids:
+def _pool(stats: ValueStats, ordinary: Mask) -> Ids:
     """The rows nearest the centroid, by distance or by cosine, and the shortest."""
     ids = np.flatnonzero(ordinary)
-    norms, along = survey.norms[ids], survey.along_centroid[ids]
-    most = min(int(_POOL_SHARE * len(ids)), _POOL_ROWS, _POOL_VALUES // len(survey.centroid))
+    norms, along = stats.norms[ids], stats.along_centroid[ids]
+    most = min(int(_POOL_SHARE * len(ids)), _POOL_ROWS, _POOL_VALUES // len(stats.centroid))
     size = max(_CLUMP, most)
     with np.errstate(all="ignore"):
         places = [
@@ -173,7 +171,7 @@ def _tightest(squares: Floats, size: int) -> Ids:
     return np.sort(np.argsort(squares[np.argmin(spreads)], kind="stable")[:size])
 
 
-def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> _Scores | None:
+def _scores(table: Table, stats: ValueStats, reference: _Reference) -> _Scores | None:
     rows = table.matrix.rows(evenly_sampled(reference.ids, table.dim)).astype(np.float64)
     mean = (rows / len(rows)).sum(axis=0)
 
@@ -182,13 +180,13 @@ def _scores(table: Table, survey: TableStatistics, reference: _Reference) -> _Sc
             return row_norms(block - mean)
 
     # Reject a scattered reference on the sample alone, so that a sound table needs no second pass.
-    reach = reference.close * lower_median(distances(survey.sample))
+    reach = reference.close * lower_median(distances(stats.sample))
     if (distances(rows) < reach).sum() < reference.fewest_close:
         return None
     scores = np.empty(table.rows)
     for start, part in scan(table.matrix, lambda at, block: (at, distances(block)), "scoring"):
         scores[start : start + len(part)] = part
-    median = lower_median(scores[survey.live])
+    median = lower_median(scores[stats.live])
     if not 0 < median < np.inf:
         return None
     with np.errstate(over="ignore"):

@@ -1,15 +1,16 @@
-"""Faults in the numbers themselves: NaN, zero rows, odd lengths and dead columns."""
+"""Faults in the numbers: NaN, zero, equal or odd rows, dead columns, and a collapsed table."""
 
 from collections.abc import Iterator
-from math import exp, log
+from math import exp, log, sqrt
 
 import numpy as np
 
+from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
 from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.findings import Finding, Scored, check
+from embcli.commands.check.audit.findings import Finding, Groups, Scored, check
 from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.survey import NEXT_TO_ZERO, Floats, TableStatistics
+from embcli.commands.check.audit.value_stats import NEXT_TO_ZERO, Floats, ValueStats
 from embcli.core.dtypes import Ids
 from embcli.core.messages import option
 from embcli.core.wording import counted
@@ -34,7 +35,7 @@ def non_finite(subject: Subject) -> Iterator[Finding]:
             return f"{counted(len(ids), 'value is', 'values are')} NaN or infinite"
         return f"{counted(len(ids), 'row holds', 'rows hold')} NaN or infinity"
 
-    if len(found := np.flatnonzero(np.isnan(subject.survey.norms))):
+    if len(found := np.flatnonzero(np.isnan(subject.value_stats.norms))):
         yield Finding(found, wording)
 
 
@@ -44,20 +45,20 @@ def non_finite(subject: Subject) -> Iterator[Finding]:
     f"Initialise or train them. If one is the padding row, pass {option('padding_idx')}.",
 )
 def zero_rows(subject: Subject) -> Iterator[Finding]:
-    table, survey = subject.table, subject.survey
-    found = np.flatnonzero(survey.zero)
+    table, stats = subject.table, subject.value_stats
+    found = np.flatnonzero(stats.zero)
     found = found[found != table.padding_idx]
     if not len(found):
         return
-    if survey.median_norm:
+    if stats.median_norm:
         # In a single column, a random value may round to exactly zero.
-        floor = _FLOAT16_SMALLEST / survey.median_norm if table.dtype == "float16" else 0
+        floor = _FLOAT16_SMALLEST / stats.median_norm if table.dtype == "float16" else 0
         each = table.dim * log(min(0.5, max(floor, _FLOAT16_SMALLEST)))
         if not chance.is_significant(table.rows, len(found), len(found) * each):
             return
 
     def wording(ids: Ids) -> str:
-        how = "zero or next to it" if survey.norms[ids].any() else "zero"
+        how = "zero or next to it" if stats.norms[ids].any() else "zero"
         return f"{counted(len(ids), 'row is', 'rows are')} {how}"
 
     yield Finding(found, wording)
@@ -69,16 +70,16 @@ def zero_rows(subject: Subject) -> Iterator[Finding]:
     "See whether they were initialised at another scale, or diverged in training.",
 )
 def norm_outliers(subject: Subject) -> Iterator[Finding]:
-    survey, width = subject.survey, subject.table.dim
-    norms, median = survey.norms, survey.median_norm
-    if survey.live.sum() < 3:
+    stats, width = subject.value_stats, subject.table.dim
+    norms, median = stats.norms, stats.median_norm
+    if stats.live.sum() < 3:
         return
-    low, high = (median * ratio for ratio in _usual_ratios(norms[survey.live], median, width))
-    found = np.flatnonzero(survey.live & ((norms < low) | (norms > high)))
+    low, high = (median * ratio for ratio in _usual_ratios(norms[stats.live], median, width))
+    found = np.flatnonzero(stats.live & ((norms < low) | (norms > high)))
     if len(found) and len(subject.table.vocab):
         # Spare rows with no token are often short by design. Report only long ones, which the model
         # may generate.
-        found = found[subject.census.has_token[found] | (norms[found] > high)]
+        found = found[subject.token_stats.has_token[found] | (norms[found] > high)]
     if not len(found):
         return
 
@@ -116,26 +117,83 @@ def _usual_ratios(norms: Floats, median: float, width: int) -> tuple[float, floa
     ids_are_rows=False,
 )
 def dead_columns(subject: Subject) -> Iterator[Finding]:
-    survey, width = subject.survey, subject.table.dim
-    rows = int(survey.live.sum())
+    stats, width = subject.value_stats, subject.table.dim
+    rows = int(stats.live.sum())
     # A few rows may agree in some column by chance.
-    log_chance = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, survey.step))
+    log_chance = log(rows or 1) + (rows - 1) * log(max(NEXT_TO_ZERO, stats.step))
     if rows < 2 or not chance.is_significant(width, 1, log_chance):
         return
 
     def wording(ids: Ids) -> str:
         return f"{counted(len(ids), 'column is', 'columns are')} constant, or next to it"
 
-    found = np.flatnonzero(survey.column_ranges <= NEXT_TO_ZERO * _usual_spread(survey))
+    found = np.flatnonzero(stats.column_ranges <= NEXT_TO_ZERO * _usual_spread(stats))
     if 0 < len(found) < width:  # If no column varies, the rows are duplicates.
         yield Finding(found, wording, {"columns": found})
 
 
-def _usual_spread(survey: TableStatistics) -> float:
+def _usual_spread(stats: ValueStats) -> float:
     """The interquartile range of the median column, among those that have one."""
-    rows = np.sort(survey.sample[:: 1 + len(survey.sample) // 512], axis=0)
+    rows = np.sort(stats.sample[:: 1 + len(stats.sample) // 512], axis=0)
     if not len(rows):
         return 0.0
     with np.errstate(over="ignore"):
         spreads = rows[(3 * len(rows) - 1) // 4] - rows[len(rows) // 4]
     return lower_median(spreads[spreads > 0])
+
+
+@check(
+    "duplicate-rows",
+    "warning",
+    "A model cannot tell them apart. Train them, or start each from its own values.",
+)
+def duplicate_rows(subject: Subject) -> Iterator[Finding]:
+    groups = subject.equal_rows
+    if subject.table.origin.role == "head" and len(groups.sizes):
+        # A copy of its first piece is a sound start for a new token. It is reported as untrained.
+        groups = _without(groups, subject.added_copies)
+    if len(groups.sizes):
+
+        def wording(ids: Ids) -> str:
+            rows = counted(len(ids), "row has", "rows have")
+            sets = counted(len(groups.holding(ids).sizes), "group")
+            return f"{rows} the same values as another, in {sets}"
+
+        yield Finding(np.sort(groups.members), wording, {"groups": groups})
+
+
+def _without(groups: Groups, ids: Ids) -> Groups:
+    stays = ~np.isin(groups.members, ids)
+    sizes = np.add.reduceat(stays, np.cumsum(groups.sizes) - groups.sizes, dtype=np.int64)
+    return Groups(groups.members[stays], sizes).where(sizes > 1)
+
+
+# Sound tables share a direction too. The highest such cosine seen in one is 0.94.
+_COLLAPSED_COSINE = 0.99
+_COLLAPSE_SAMPLE, _ITERATIONS = 512, 8
+
+
+@check(
+    "collapsed",
+    "warning",
+    "Training probably diverged. Go back to an earlier checkpoint, and lower the learning rate.",
+    ids_are_rows=False,
+)
+def collapsed(subject: Subject) -> Iterator[Finding]:
+    sample, width = subject.value_stats.sample, subject.table.dim
+    rows = sample[:: 1 + len(sample) // _COLLAPSE_SAMPLE]
+    if width < 2 or len(rows) < 4 or (rows == rows[0]).all():  # Equal rows are duplicates.
+        return
+    # A random row is this close to a given line with a probability of about sin ** (width - 1).
+    log_chance = (width - 1) * log(sqrt(1 - _COLLAPSED_COSINE**2))
+    if not chance.is_significant(len(rows), len(rows) // 2, (len(rows) // 2 - 1) * log_chance):
+        return
+    units = rows / row_norms(rows)[:, None]
+    # Power iteration finds the main direction, whether the rows point along it or against it.
+    direction = units[len(units) // 2]
+    for _ in range(_ITERATIONS):
+        direction = units.T @ (units @ direction)
+        direction /= np.linalg.norm(direction) or 1
+    if (cosine := lower_median(np.abs(units @ direction))) > _COLLAPSED_COSINE:
+        message = f"the rows lie along one line: their median cosine with it is {cosine:.4f}"
+        yield Finding(np.empty(0, np.int64), message, {"cosine": cosine}, subject.table.rows)

@@ -7,7 +7,7 @@ import numpy as np
 
 from embcli.commands.check.audit.findings import Groups
 from embcli.commands.check.audit.repeats import digest, sharing_a_key
-from embcli.commands.check.audit.survey import Mask
+from embcli.commands.check.audit.value_stats import Mask
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import to_bytes
 from embcli.core.notices import progress
@@ -16,7 +16,7 @@ from embcli.core.table import Table
 from embcli.core.vocab import Vocab
 
 _CHUNK = 1 << 14
-_RESERVED = re.compile(
+RESERVED_NAME = re.compile(
     r"\[unused_?\d+\]|<unused_?\d+>|<\|reserved[^|]*\|>|<reserved_?\d+>|madeupword\d+"
 )
 _RESERVED_HINTS = ("unused", "reserved", "madeupword")
@@ -25,14 +25,14 @@ _IMPOSSIBLE_BYTES = [chr(0xDC00 + byte) for byte in (0xC0, 0xC1, *range(0xF5, 0x
 
 
 @dataclass(frozen=True)
-class Census:
+class TokenStats:
     has_token: Mask  # for each ID of the table or the vocabulary, whichever is longer
     reserved: Ids  # tokens that no text produces
     repeated: Groups
     unused: Mask  # for each row: reserved, or with no token in a table that has tokens
 
 
-def census_of(table: Table) -> Census:
+def token_stats_of(table: Table) -> TokenStats:
     vocab = table.vocab
     has_token = np.zeros(max(table.rows, len(vocab)), np.bool_)
     # Only IDs that have a token are hashed: a sparse vocabulary may have millions that do not.
@@ -53,14 +53,14 @@ def census_of(table: Table) -> Census:
     unused = ~has_token if len(vocab) else np.zeros(table.rows, np.bool_)
     unused[np.concatenate(reserved)] = True
     repeated = _repeated(vocab, suspects)
-    return Census(has_token, np.concatenate(reserved), repeated, unused[: table.rows])
+    return TokenStats(has_token, np.concatenate(reserved), repeated, unused[: table.rows])
 
 
 def _reserved_places(tokens: list[str | None]) -> Ids:
     text = "".join(filter(None, tokens))
     if not any(hint in text for hint in _RESERVED_HINTS):
         return np.empty(0, np.int64)
-    return np.flatnonzero([bool(token and _RESERVED.fullmatch(token)) for token in tokens])
+    return np.flatnonzero([bool(token and RESERVED_NAME.fullmatch(token)) for token in tokens])
 
 
 def _impossible_bytes(vocab: Vocab) -> list[int]:

@@ -25,7 +25,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES, _FEWEST_SAMPLED = 4096, 1 << 21, 8
 
 
 @dataclass(frozen=True)
-class TableStatistics:
+class ValueStats:
     norms: Floats  # NaN for a row that holds NaN or infinity
     zero: Mask  # zero or next to it
     # The rows that statistics rest on: finite, not zero, and not the padding row.
@@ -56,7 +56,7 @@ def evenly_sampled(ids: Ids, width: int) -> Ids:
     return ids if len(ids) <= most else ids[np.arange(most) * len(ids) // most]
 
 
-def survey_of(table: Table) -> TableStatistics:
+def value_stats_of(table: Table) -> ValueStats:
     sample = _sample(table)
     centroid = mean_without_outliers(sample)
     norms, along = np.empty(table.rows), np.empty(table.rows)
@@ -80,7 +80,7 @@ def survey_of(table: Table) -> TableStatistics:
     live &= ~zero
     with np.errstate(over="ignore"):
         column_ranges = highs - lows
-    return TableStatistics(
+    return ValueStats(
         norms,
         zero,
         live,

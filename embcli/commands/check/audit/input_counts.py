@@ -11,7 +11,7 @@ _MOST_PLACES = 1000
 _LARGEST = 2**63 - 1
 
 
-class InputTally:
+class InputCounts:
     """Takes a data set a batch of lines at a time, and keeps none of it.
 
     `ignored` are IDs with no row that are not to be reported.
