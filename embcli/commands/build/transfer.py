@@ -14,6 +14,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
 from embcli.core.table import Table
+from embcli.core.vocab import Vocab
 
 Unknown = Literal["random", "mean", "zero"]
 
@@ -76,25 +77,60 @@ def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
     # If the vocabularies spell tokens differently, compare the decoded text. In a byte-level
     # vocabulary, the stored character é stands for one byte and not for that letter.
     same = ours.spelling == theirs.spelling
-    texts = [
-        token if same or token is None else ours.readable(token, row)
+    texts = {
+        row: token if same else ours.readable(token, row)
         for row, token in enumerate(tokens)
-    ]
+        if token is not None
+    }
     ids = np.full(fresh.rows, NO_ROW, dtype=np.int64)
-    exact = theirs.match(
-        [text or "" for text in texts], readable_first=not same and theirs.spelling == "byte-level"
-    )
-    for row, (text, found) in enumerate(zip(texts, exact, strict=True)):
-        if (
-            text
-            and not found
-            and not pretrained.contents.subwords
-            and not (same and ours.spelling == "byte-level")
-        ):
-            found = theirs.match_normalised(text)
-        if text is not None and found and found[0] < pretrained.rows:
-            ids[row] = found[0]
+
+    def take(forms: dict[int, str]) -> None:
+        forms = {row: form for row, form in forms.items() if ids[row] == NO_ROW}
+        as_read = not same and theirs.spelling == "byte-level"
+        for row, found in zip(forms, theirs.match(list(forms.values()), as_read), strict=True):
+            if found and found[0] < pretrained.rows:
+                ids[row] = found[0]
+
+    if (ours.spelling == "plain") != (theirs.spelling == "plain"):
+        forms = _in_their_notation(texts, ours, theirs)
+        take(forms)
+        if _is_uncased(theirs):
+            take({row: form.lower() for row, form in forms.items()})
+    take(texts)
+    if not pretrained.contents.subwords and not (same and ours.spelling == "byte-level"):
+        for row, text in texts.items():
+            found = theirs.match_normalised(text) if text and ids[row] == NO_ROW else ()
+            if found and found[0] < pretrained.rows:
+                ids[row] = found[0]
     return ids
+
+
+def _in_their_notation(texts: dict[int, str], ours: Vocab, theirs: Vocab) -> dict[int, str]:
+    """One vocabulary marks a word's start with a space. The other may mark its rest with ##.
+
+    " king" is "king", and "king" is "##king". Punctuation stands alone in both.
+    """
+    if ours.spelling == "plain":
+        words = {row: f" {text}" for row, text in texts.items() if text[:1].isalnum()}
+        rests = {row: text[2:] for row, text in texts.items() if text.startswith("##")}
+        return words | (rests if _is_word_piece(ours) else {})
+    words = {row: text[1:] for row, text in texts.items() if text[:1] == " " and text.strip()}
+    rests = {row: f"##{text}" for row, text in texts.items() if text[:1].isalnum()}
+    return words | (rests if _is_word_piece(theirs) else {})
+
+
+def _is_word_piece(vocab: Vocab) -> bool:
+    """A list of words may hold ## by chance, but has no tokenizer and none of BERT's markers."""
+    return vocab.tokenizer is not None or all(vocab.tokens.find(["[UNK]"]))
+
+
+def _is_uncased(vocab: Vocab) -> bool:
+    """Whether its own tokenizer would give "King" the row of "king"."""
+    try:
+        lower, upper = vocab.tokenizer.encode(["a", "A"], False) if vocab.tokenizer else ([], [])
+    except EmbcliError:  # The rows can be matched by name even if the tokenizer cannot be run.
+        return False
+    return bool(lower) and lower == upper and lower != [vocab.unknown_id]
 
 
 def _mean_and_rms(matrix: Matrix) -> tuple[Values, float]:

@@ -136,3 +136,27 @@ class TestInitFrom:
 def test_a_corpus_has_no_format(tmp_path):
     options = ("--from-corpus", "--source-format", "lines", "-o", tmp_path / "t.safetensors")
     run("build", TINY, *options).fails("--source-format can have no effect")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        ("spaced", "pieces", {"Ġking": "king", "king": "##king", ",": ",", "Ġ,": ","}),
+        ("pieces", "spaced", {"king": "Ġking", "##king": "king", ",": ","}),
+        ("words", "spaced", {"king": "Ġking", ",": ","}),
+        ("spaced", "words", {"Ġking": "king", "king": "king"}),
+    ],
+)
+def test_words_match_across_tokenizers(tmp_path, ours, theirs, expected):
+    tokens = {
+        "spaced": ["king", "Ġking", ",", "Ġ,"],
+        "pieces": ["[UNK]", "##king", "king", ",", "##,"],
+        "words": ["king", ","],
+    }
+    old, new = (
+        save_table(tmp_path / name, np.eye(len(tokens[name]), 5, dtype="f4"), tokens[name])
+        for name in (theirs, ours)
+    )
+    embcli.build(new, tmp_path / "built.safetensors", init_from=old)
+    rows = embcli.open_table(tmp_path / "built.safetensors").lookup(list(expected))
+    assert (rows == embcli.open_table(old).lookup(list(expected.values()))).all()
