@@ -96,11 +96,12 @@ def add_tokens(
 ) -> None:
     """`override` lets a token's flags replace those that the document has for it."""
     entries = {entry["content"]: entry for entry in document.get("added_tokens") or []}
-    for token in tokens:
+    # The library numbers new tokens in the order in which they are listed.
+    for token in sorted(tokens, key=lambda token: ids.get(token.content, 0)):
         if token.content in ids and (override or token.content not in entries):
             fields = {key: value for key, value in token._asdict().items() if key != "stated_id"}
             entries[token.content] = {"id": ids[token.content], **fields}
-    document["added_tokens"] = sorted(entries.values(), key=lambda entry: entry["id"])
+    document["added_tokens"] = list(entries.values())
 
 
 def usual_decoder(model: Mapping[str, Any], spelling: Spelling) -> Step | None:

@@ -15,7 +15,6 @@ from embcli.core import limits
 from embcli.core.contents import Contents
 from embcli.core.errors import damaged
 from embcli.core.escapes import quoted, to_bytes
-from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.spelling import Spelling
@@ -75,7 +74,7 @@ def _tokens_and_facts(text: Blob, options: OpenOptions) -> tuple[Tokens, _Facts]
         out.write(len(header).to_bytes(8, "little") + header)
         TokenPacker().add_all(tokens).write(out)
 
-    entry = cached_from("tokens", text, "tokenizer.json", build, no_cache=False)
+    entry = cached_from("tokens", text, "tokenizer.json, library IDs", build, no_cache=False)
     length = int.from_bytes(entry.read(0, 8), "little")
     return PackedTokens.read(entry, 8 + length), _Facts(*json.loads(entry.read(8, length)))
 
@@ -86,11 +85,14 @@ def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
         model = document["model"]
         tokens = _model_tokens(model["vocab"], text.name)
         added = document.get("added_tokens") or []
-        literal_ids = _place_added(tokens, added, text.name)
+        stored = tokens[:]
+        ids = _place_added(tokens, added, text.name)
         to_bytes("".join(filter(None, tokens)))
         return tokens, _Facts(
-            special_ids=[entry["id"] for entry in added if entry.get("special")],
-            literal_ids=literal_ids,
+            special_ids=[
+                ids[each["content"]] for each in added if each.get("special") and each["content"]
+            ],
+            literal_ids=[row for row in ids.values() if row >= len(stored) or stored[row] is None],
             padding_id=_padding_id(document.get("padding") or {}, tokens),
             unknown_id=_unknown_id(model, tokens),
             spelling=_spelling(document),
@@ -130,33 +132,33 @@ def _model_tokens(vocab: Any, name: str) -> list[str | None]:
     return tokens
 
 
-def _place_added(tokens: list[str | None], added: Sequence[Any], name: str) -> list[int]:
-    """Put each added token at its stated ID, and return the IDs of those the model lacks."""
+def _place_added(tokens: list[str | None], added: Sequence[Any], name: str) -> dict[str, int]:
+    """Give each added token the ID that the library does. It ignores the stated one.
+
+    Returns every added token's ID. One that the model lacks takes the next after the model's count.
+    """
     contents = {entry["content"] for entry in added}
-    known = {token: index for index, token in enumerate(tokens) if token in contents}
-    next_id, new_ids, strays = len(tokens) - tokens.count(None), [], []
+    ids = {token: index for index, token in enumerate(tokens) if token and token in contents}
+    next_id, strays = len(tokens) - tokens.count(None), []
     for entry in added:
         token_id, content = entry["id"], entry["content"]
         if type(token_id) is not int or token_id < 0 or not isinstance(content, str):
             raise ValueError
-        limits.TOKEN_ID.check(token_id, name)
-        if content not in known:
-            known[content], next_id = next_id, next_id + 1
-            new_ids.append(token_id)
-        if known[content] != token_id:
+        if content and content not in ids:
+            ids[content], next_id = next_id, next_id + 1
+            tokens.extend([None] * (next_id - len(tokens)))
+            tokens[next_id - 1] = tokens[next_id - 1] or content
+        if ids.get(content, token_id) != token_id:
             strays.append((content, token_id))
-        tokens.extend([None] * (token_id + 1 - len(tokens)))
-        if tokens[token_id] is None:
-            tokens[token_id] = content
     if strays:
         content, token_id = strays[0]
         more = f" (and {len(strays) - 1:,} more)" if len(strays) > 1 else ""
         warn(
-            f"the added token {quoted(content)} has ID {token_id}, which does not follow on{more}: "
-            f"the tokenizer, and so {option('text', True)}, gives it ID {known[content]}",
+            f"the added token {quoted(content)} is said to have ID {token_id}, which does not "
+            f"follow on{more}: the tokenizer gives it ID {ids[content]}",
             name,
         )
-    return new_ids
+    return ids
 
 
 def _padding_id(padding: dict[str, Any], tokens: list[str | None]) -> int | None:

@@ -63,8 +63,8 @@ def test_gaps_keep_their_ids(write):
 
 def test_an_added_id_that_does_not_follow_on(write):
     document = {"model": {"vocab": {"a": 0, "b": 1}}, "added_tokens": [{"id": 9, "content": "c"}]}
-    with pytest.warns(embcli.EmbcliWarning, match="'c' has ID 9.*gives it ID 2"):
-        assert vocab_of(write, document).token(9) == "c"
+    with pytest.warns(embcli.EmbcliWarning, match="'c' is said to have ID 9.*gives it ID 2"):
+        assert list(vocab_of(write, document)) == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
