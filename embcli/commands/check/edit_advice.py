@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from embcli.commands.check.audit.added_rows import A_COPY, MADE_OF_PIECES
+from embcli.commands.check.audit.added_rows import A_COPY, MADE_OF_OLD_ROWS, MADE_OF_PIECES
 from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.result import CheckFinding, CheckResult
 from embcli.commands.shared.opening import is_stdin
@@ -24,10 +24,10 @@ _SETTING_CODES = ("config-mismatch", "tie-mismatch", "special-token-mismatch")
 # Under-trained rows and norm outliers may hold something learnt, so never suggest resetting them.
 _RESTART_CODES = ("untrained-added-tokens", "zero-rows", "duplicate-rows")
 _INTRODUCTIONS = {
-    "non-finite": "This starts them again, in a copy:",
+    "non-finite": "This reinitialises those rows in a copy:",
     "untrained-added-tokens": "First give each a better start, in a copy:",
-    "zero-rows": "This starts them again, in a copy:",
-    "duplicate-rows": "This starts all but the first of each group again, in a copy:",
+    "zero-rows": "This reinitialises those rows in a copy:",
+    "duplicate-rows": "This reinitialises all but the first of each group, in a copy:",
     **dict.fromkeys((*_SIZE_CODES, *_SETTING_CODES), "This mends it, in a copy:"),
 }
 
@@ -130,9 +130,9 @@ def _can_mend(
 
 
 def _start_from_their_pieces(ids: Sequence[int], result: CheckResult) -> bool:
-    """Whether the rows are already made of their pieces, as `edit` would make them."""
+    """Whether the rows are already made of old ones, as `edit` would make them."""
     reasons = {token.id: token.reason for token in result.added_tokens}
-    return all(reasons.get(each) in (MADE_OF_PIECES, A_COPY) for each in ids)
+    return all(reasons.get(each) in (MADE_OF_PIECES, MADE_OF_OLD_ROWS, A_COPY) for each in ids)
 
 
 def _new_name(name: str, model: "EditableModel") -> str:

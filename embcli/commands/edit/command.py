@@ -148,10 +148,9 @@ def _rows_of(findings: list[CheckFinding], codes: list[str]) -> list[tuple[str |
         if not any(len(finding.ids) for finding in matching):
             note(f"check finds no {code}, so no row starts again for it")
         for finding in matching:
-            ids = finding.ids.tolist()
-            # Leave out the first row of each group of duplicates, which may well be trained.
-            if code == "duplicate-rows":
-                firsts = {int(group[0]) for group in finding.groups}
-                ids = [token_id for token_id in ids if token_id not in firsts]
-            rows.append((finding.tensor, ids))
+            # The first row of each group of duplicates stays: it may well be trained.
+            groups = finding._found.details.get("groups")
+            rows.append(
+                (finding.tensor, (groups.all_but_first() if groups else finding.ids).tolist())
+            )
     return rows

@@ -12,6 +12,7 @@ from tests.commands.check.support import (
     ROWS,
     TABLE,
     TEMPLATE,
+    WIDTH,
     faults,
     report_of,
     saved,
@@ -148,3 +149,52 @@ def test_an_adapter_that_saves_only_the_table_leaves_the_head_untrained(tmp_path
         train(model, [1, 7, ROWS, 8, ROWS, 2])
         model.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     assert untrained(tmp_path / "adapter", "--base", base) == {HEAD: [ROWS]}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_row_made_from_other_text_is_not_trained(tmp_path, dtype):
+    model, tokenizer = resized(["<call>", "<tool>"], tied=True)
+    table = model.lm_head.weight.data
+    table[ROWS], table[ROWS + 1] = table[[17, 60, 151]].mean(dim=0), table[[9, 80]].mean(dim=0)
+    table[ROWS + 1] += 0.003 * torch.randn(table.shape[1])
+    verdicts = embcli.check(model.to(dtype), vocab=tokenizer).added_tokens
+    assert [(each.table, each.reason) for each in verdicts if each.id >= ROWS] == [
+        ("untrained", "made of a few old rows"),
+        ("trained", None),
+    ]
+
+
+def test_in_a_table_of_low_rank_no_sum_is_evidence():
+    model, tokenizer = resized(["<call>"], tied=True)
+    model.lm_head.weight.data = torch.randn(ROWS + 1, 6) @ torch.randn(6, WIDTH)
+    assert CODE not in [each.code for each in embcli.check(model, vocab=tokenizer).findings]
+
+
+@pytest.mark.parametrize("original", ["</s>", "<tool>"])
+def test_only_the_copy_of_a_trained_token_is_untrained(tmp_path, original):
+    model, tokenizer = resized(["<tool>"], tied=True)
+    train(model, [1, 7, ROWS, 8, ROWS, 2])
+    source, copy, fixed = saved(tmp_path / "a", model, tokenizer), tmp_path / "b", tmp_path / "c"
+    run("edit", source, "-o", copy, "--add-special", "<eot>", "--like", f"<eot>={original}").ok()
+    assert untrained(copy) == {TABLE: [ROWS + 1]}
+    run("edit", copy, "-o", fixed, "--reinit-finding", f"{CODE},duplicate-rows").ok()
+    before, after = (embcli.open_table(each).lookup([original]) for each in (source, fixed))
+    assert (before == after).all()
+
+
+def test_words_whose_pieces_are_parts_of_characters(hub_model, tmp_path):
+    words = [f" {a}{b}ння" for a in ("мож", "ї", "ґру", "зві", "Щи") for b in "аєиіїоую"]
+    embcli.edit(hub_model("distilbert/distilgpt2"), tmp_path / "new", add=words)
+    reasons = [each.reason for each in embcli.check(tmp_path / "new").added_tokens]
+    assert reasons == ["made of its old pieces"] * len(words)
+
+
+def test_the_first_of_each_group_stays_however_few_groups_are_listed(tmp_path, monkeypatch):
+    monkeypatch.setattr("embcli.commands.check.result._MOST_LISTED", 2)
+    model = tiny_llama(tied=True)
+    table = model.lm_head.weight.data
+    table[100:110] = table[10:20]
+    source = saved(tmp_path / "a", model)
+    embcli.edit(source, tmp_path / "b", reinit_finding="duplicate-rows")
+    changed = (embcli.open_table(tmp_path / "b").matrix.to_array() != table.numpy()).any(axis=1)
+    assert changed.nonzero()[0].tolist() == list(range(100, 110))

@@ -12,7 +12,7 @@ import numpy as np
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
 from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.pieces import made_of_pieces
+from embcli.commands.check.audit.mixtures import LEAST_WIDTH, made_of_older_rows, made_of_pieces
 from embcli.commands.check.audit.token_stats import TokenStats
 from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids
@@ -20,19 +20,20 @@ from embcli.core.table import Table
 from embcli.sources.models.model_facts import ChatTemplate
 
 # Distance thresholds, as fractions of a typical row's distance from the table's mean.
-AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE = 0.05, 0.01, 0.15
+AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE, _FAR_FROM_THE_MEAN = 0.05, 0.01, 0.15, 0.5
 _BLOCK, _MOST_SPARE = 512, 64
-_LEAST_WIDTH = 16  # In a narrower table, a few rows can add up to another by chance.
 _USUAL_DEVIATIONS = (0.02, 1.0)  # transformers' default, and nn.Embedding's
 
 TRAINED, UNTRAINED, UNKNOWN = "trained", "untrained", "unknown"
 MADE_OF_PIECES, A_COPY = "made of its old pieces", "a copy of an older row"
+MADE_OF_OLD_ROWS = "made of a few old rows"
 
 
 class AddedRows(NamedTuple):
     ids: Ids
     verdicts: list[str]
     reasons: list[str | None]  # of each verdict but "trained"
+    unsearched: int = 0  # rows that were compared with their pieces, but not with all old rows
 
     def by_id(self) -> dict[int, tuple[str | None, str | None]]:
         pairs = zip(self.verdicts, self.reasons, strict=True)
@@ -72,17 +73,20 @@ def added_ids(
     ids |= template_ids(table, template)
     if len(vocab) or table.contents.config:
         ids.update(_last_rows_at_the_mean(table, stats, token_stats))
-    if vocab.tokenizer and vocab.spelling != "byte-level" and table.dim >= _LEAST_WIDTH:
-        ids.update(_last_rows_made_of_pieces(table, stats))
+    if vocab.tokenizer and vocab.spelling != "byte-level" and table.dim >= LEAST_WIDTH:
+        ids.update(_last_rows_made_of_pieces(table, stats, token_stats))
     return np.array(sorted(ids), np.int64)
 
 
-def _last_rows_made_of_pieces(table: Table, stats: ValueStats) -> list[int]:
+def _last_rows_made_of_pieces(
+    table: Table, stats: ValueStats, token_stats: TokenStats
+) -> list[int]:
     """Unigram and WordPiece can take a new token into the vocabulary, where nothing marks it."""
-    stop, found = min(table.rows, len(table.vocab)), list[int]()
+    stop = end = min(table.rows, len(table.vocab))
+    found: list[int] = []
     while stop > 0:
-        ids = np.arange(max(stop - 8, 0), stop)
-        new = ids[made_of_pieces(table, ids, stats.step)]
+        ids = np.arange(max(stop - 8 - len(found), 0), stop)
+        new = ids[made_of_pieces(table, stats, token_stats.ids, ids, np.arange(ids[0], end))]
         if not len(new):
             break
         found += new.tolist()
@@ -123,13 +127,24 @@ def judge_added_rows(
         for start in range(0, len(ids), _BLOCK)
         for verdict in judge.verdicts(ids[start : start + _BLOCK])
     ]
-    doubtful = [place for place, (verdict, _) in enumerate(found) if verdict != UNTRAINED]
-    for place in np.array(doubtful, np.int64)[made_of_pieces(table, ids[doubtful], stats.step)]:
-        found[place] = UNTRAINED, MADE_OF_PIECES
-    for place in np.flatnonzero(np.isin(ids, copies)):
-        if found[place][0] != UNTRAINED:
-            found[place] = UNTRAINED, A_COPY
-    return AddedRows(ids, [verdict for verdict, _ in found], [reason for _, reason in found])
+    by_id = dict(zip(ids.tolist(), found, strict=True))
+
+    def doubtful() -> Ids:
+        has_verdict = np.array([verdict == UNTRAINED for verdict, _ in by_id.values()])
+        return ids[~has_verdict & ~np.isnan(stats.norms[ids])]
+
+    def mark(rows: Ids, reason: str) -> None:
+        by_id.update(dict.fromkeys(rows.tolist(), (UNTRAINED, reason)))
+
+    if len(rows := doubtful()):
+        mark(rows[made_of_pieces(table, stats, token_stats.ids, rows, ids)], MADE_OF_PIECES)
+    mark(np.intersect1d(doubtful(), copies), A_COPY)
+    sums, unsearched = made_of_older_rows(table, stats, doubtful(), ids)
+    mark(sums, MADE_OF_OLD_ROWS)
+    found = list(by_id.values())
+    return AddedRows(
+        ids, [verdict for verdict, _ in found], [reason for _, reason in found], unsearched
+    )
 
 
 class _Judge:
@@ -141,27 +156,32 @@ class _Judge:
         added: Ids,
         deviation: float | None,
     ) -> None:
-        self._table, self._survey = table, stats
+        self._table, self._stats = table, stats
         self._deviations = (*_USUAL_DEVIATIONS, *([deviation] if deviation else []))
         self._means = [stats.mean, _mean_without(table, stats, added)]
         self._scale = _typical_distance(stats, stats.mean)
         unused = np.setdiff1d(np.flatnonzero(token_stats.unused & stats.live), added)
         self._unused = _read(table, evenly_sampled(unused, table.dim))
+        is_old = ~token_stats.unused
+        is_old[added] = False
+        self._last_old = int(np.flatnonzero(is_old).max(initial=-1))
         sample = stats.sample
         self._is_noise_unusual = len(sample) > 20 and self._look_random(sample).mean() < 0.02
 
     def verdicts(self, ids: Ids) -> list[tuple[str, str | None]]:
-        rows, stats = _read(self._table, ids), self._survey
+        rows, stats = _read(self._table, ids), self._stats
         from_mean = np.minimum(*(_distances(rows, mean) for mean in self._means))
         look_random = self._look_random(rows)
+        has_twin, was_copied = self._twins(ids, rows, from_mean)
         rules: list[tuple[Mask, str, str]] = [
             (np.isnan(stats.norms[ids]), UNKNOWN, "NaN or infinity"),
             (stats.zero[ids], UNTRAINED, "zero"),
             (from_mean < self._reach(AT_THE_MEAN), UNTRAINED, "still at the mean"),
             (self._among_unused(rows), UNTRAINED, "among the unused rows"),
-            (self._have_twins(rows), UNTRAINED, "almost equal to another"),
+            (has_twin, UNTRAINED, "almost equal to another"),
             (look_random & self._is_noise_unusual, UNTRAINED, "still looks random"),
             (look_random, UNKNOWN, "old rows look random too"),
+            (was_copied, UNKNOWN, "a later row equals it"),
         ]
         return [
             next(((verdict, why) for hits, verdict, why in rules if hits[place]), (TRAINED, None))
@@ -183,16 +203,32 @@ class _Judge:
                 return _distances(rows, centre) < max(1.5 * scatter, self._reach(_TWINS))
         return np.zeros(len(rows), np.bool_)
 
-    def _have_twins(self, rows: Floats) -> Mask:
+    def _twins(self, ids: Ids, rows: Floats, from_mean: Floats) -> tuple[Mask, Mask]:
+        """The rows that share their start with another, and those that may only have been copied.
+
+        Unseen tokens that began alike stay alike. But a new token may also begin as a copy of a
+        trained one, and then the older row must not be called untrained.
+        """
         with np.errstate(all="ignore"):
             others = (np.vstack([rows, self._unused[-_MOST_SPARE:]]) - self._means[0]) / self._scale
             ours, lengths = others[: len(rows)], np.einsum("ij,ij->i", others, others)
             squares = lengths[: len(rows), None] + lengths - 2 * ours @ others.T
         np.fill_diagonal(squares, np.inf)
         # n rows make n² pairs, so a close pair arises by chance more often than a close row.
-        reach = min(_TWINS, _limit(1.0, self._table) ** 2)
-        close: Mask = (squares < reach**2).any(axis=1)
-        return close
+        close = squares < min(_TWINS, _limit(1.0, self._table) ** 2) ** 2
+        has_twin, was_copied = close.any(axis=1), np.zeros(len(ids), np.bool_)
+        for place in np.flatnonzero(has_twin):
+            twins = np.flatnonzero(close[place])
+            if twins[0] < place or twins[-1] >= len(ids) or ids[twins[0]] <= self._last_old:
+                continue
+            equal = (rows[twins] == rows[place]).all(axis=1)
+            has_left = (
+                ids[place] < self._last_old or from_mean[place] > _FAR_FROM_THE_MEAN * self._scale
+            )
+            if has_left or equal.sum() == 1:
+                has_twin[place], was_copied[place] = False, not has_left
+                has_twin[twins[equal]] = False  # They are reported as copies.
+        return has_twin, was_copied
 
     def _look_random(self, rows: Floats) -> Mask:
         """Which rows have the norm of a random initialisation, and no correlation with the mean."""

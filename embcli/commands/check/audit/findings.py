@@ -44,6 +44,10 @@ class Groups(NamedTuple):
         starts = np.cumsum(self.sizes) - self.sizes
         return self.where(np.logical_or.reduceat(np.isin(self.members, ids), starts))
 
+    def all_but_first(self) -> Ids:
+        """The members that repeat the first of their group, ascending."""
+        return np.sort(np.delete(self.members, np.cumsum(self.sizes) - self.sizes))
+
     def each(self) -> Iterator[Ids]:
         edges = np.append(0, np.cumsum(self.sizes))
         return (self.members[start:stop] for start, stop in pairwise(edges))

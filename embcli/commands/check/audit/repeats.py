@@ -66,9 +66,8 @@ def equal_rows(table: Table, stats: ValueStats) -> Groups:
 
 
 def copies_among(added: Ids, groups: Groups) -> Ids:
-    """The added tokens whose row equals that of a token that was there before."""
-    firsts = np.repeat(groups.members[np.cumsum(groups.sizes) - groups.sizes], groups.sizes)
-    return groups.members[np.isin(groups.members, added) & ~np.isin(firsts, added)]
+    """The added tokens whose row equals that of an earlier token."""
+    return np.intersect1d(groups.all_but_first(), added)
 
 
 def _digests(start: int, block: Values) -> bytes:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class TokenStats:
     reserved: Ids  # tokens that no text produces
     repeated: Groups
     unused: Mask  # for each row: reserved, or with no token in a table that has tokens
+    _vocab: Vocab
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """Each token's ID, for checks that look many up."""
+        return {token: row for row, token in enumerate(self._vocab) if token is not None}
 
 
 def token_stats_of(table: Table) -> TokenStats:
@@ -53,7 +60,7 @@ def token_stats_of(table: Table) -> TokenStats:
     unused = ~has_token if len(vocab) else np.zeros(table.rows, np.bool_)
     unused[np.concatenate(reserved)] = True
     repeated = _repeated(vocab, suspects)
-    return TokenStats(has_token, np.concatenate(reserved), repeated, unused[: table.rows])
+    return TokenStats(has_token, np.concatenate(reserved), repeated, unused[: table.rows], vocab)
 
 
 def _reserved_places(tokens: list[str | None]) -> Ids:
