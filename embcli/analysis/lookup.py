@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from embcli.analysis.norms import row_norms
 from embcli.core import dtypes
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
+from embcli.core.layer import PLAIN_LAYER
 from embcli.core.matrix import block_rows
 from embcli.core.notices import note, warn
 from embcli.core.table import Table
@@ -33,22 +33,13 @@ class Rows(NamedTuple):
         return Rows(self.vectors[span].copy(), self.shortened[span], counts)
 
 
-def read_items(
-    table: Table, batch: Batch, span: slice, max_norm: float | None = None, values: bool = True
-) -> Rows:
+def read_items(table: Table, batch: Batch, span: slice, values: bool = True) -> Rows:
     """With `values=False`, nothing is read from the table."""
-    count = len(batch.ids[span])
-    vectors = batch.vectors(table, span) if values else np.empty((count, 0), np.float32)
-    if max_norm is None or not values:
-        return Rows(vectors, np.zeros(count, bool))
-    norms = row_norms(vectors)
-    too_long = norms > max_norm
-    # torch's own formula, with its small constant and in the table's type.
-    scales = (max_norm / (norms[too_long, None] + 1e-7)).astype(vectors.dtype)
-    dtype = dtypes.computing_dtype(table.dtype)
-    with np.errstate(invalid="ignore"):
-        vectors[too_long] = dtypes.decode(dtypes.encode(vectors[too_long] * scales, dtype), dtype)
-    return Rows(vectors, too_long)
+    if not values:
+        count = len(batch.ids[span])
+        return Rows(np.empty((count, 0), np.float32), np.zeros(count, bool))
+    vectors = batch.vectors(table.with_layer(PLAIN_LAYER), span)
+    return Rows(vectors, table.layer.shorten(vectors, table.dtype))
 
 
 def first_repeat(table: Table, ids: Ids) -> tuple[int, int] | None:
@@ -79,9 +70,7 @@ def pool(table: Table, batch: Batch, how: Pooling) -> tuple[Values, Ids]:
     return vectors, counts
 
 
-def read_pooled(
-    table: Table, batch: Batch, how: Pooling, max_norm: float | None = None, values: bool = True
-) -> Rows:
+def read_pooled(table: Table, batch: Batch, how: Pooling, values: bool = True) -> Rows:
     """Padding is left out. A sequence with no real item gives zeros, as in `nn.EmbeddingBag`."""
     combine = np.maximum if how == "max" else np.add
     real = real_items(table, batch.ids)
@@ -93,7 +82,7 @@ def read_pooled(
     pooled = np.full((len(counts), table.dim), -np.inf if how == "max" else 0.0)
     with np.errstate(invalid="ignore", over="ignore"):
         for span in item_spans(table, batch):
-            rows, owner = read_items(table, batch, span, max_norm), owners[span][real[span]]
+            rows, owner = read_items(table, batch, span), owners[span][real[span]]
             shortened[owner[rows.shortened[real[span]]]] = True
             # Item by item, so that the order of the additions never depends on the blocks.
             for sequence, vector in zip(owner.tolist(), rows.vectors[real[span]], strict=True):

@@ -7,6 +7,7 @@ import numpy as np
 from embcli.core import dtypes
 from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids, Values
+from embcli.core.layer import LayerOptions
 from embcli.core.matrix import best_for
 from embcli.core.table import Table
 
@@ -18,6 +19,7 @@ class RowsInUse(NamedTuple):
     weight: Values
     places: Ids  # each item's row in `weight`
     padding_idx: int | None  # in `weight`
+    layer: LayerOptions
 
 
 def rows_in_use(table: Table, batch: Batch) -> RowsInUse:
@@ -33,9 +35,9 @@ def rows_in_use(table: Table, batch: Batch) -> RowsInUse:
         word = batch.words.get(place) if subwords else None
         places[place] = len(ids) + extra.setdefault(word, len(extra))
     weight = np.zeros((len(ids) + len(extra), table.dim), dtypes.value_type(table.dtype))
-    weight[: len(ids)] = best_for(table.matrix, len(ids)).rows(ids)
+    weight[: len(ids)] = best_for(table.stored, len(ids)).rows(ids)
     word_rows = {word: len(ids) + row for word, row in extra.items() if word is not None}
     if subwords and word_rows:
         weight[list(word_rows.values())] = subwords(list(word_rows))
     padding_idx = int(np.searchsorted(ids, padding[0])) if len(padding) else None
-    return RowsInUse(ids, weight, places, padding_idx)
+    return RowsInUse(ids, weight, places, padding_idx, table.layer)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embcli.core.dtypes import Values
 from embcli.core.frozen import frozen
+from embcli.core.layer import PLAIN_LAYER, LayerOptions
 from embcli.core.matrix import Matrix
 from embcli.core.vocab import Vocab
 
@@ -52,6 +53,7 @@ class StoredTensor:
     open_bytes: Callable[[], Blob] | None = field(default=None, repr=False)
     # The padding row, where the tensor has one of its own, as a live layer does.
     padding: Padding | None = None
+    layer: LayerOptions = PLAIN_LAYER  # of the nn.Embedding whose weight it is
     # Its tokens, where the file gives each table a vocabulary of its own.
     read_vocab: Callable[[], Vocab] | None = field(default=None, repr=False)
     undecoded: Undecoded | None = None

@@ -103,6 +103,11 @@ def encode(values: Values, dtype: str) -> NDArray[Any]:
     return np.where(np.isnan(values), 0x7FC0, rounded).astype(STORAGE[dtype])
 
 
+def rounded(values: Values, dtype: str) -> Values:
+    """The nearest values that a `CastName` type holds."""
+    return decode(encode(values, dtype), dtype)
+
+
 @cache
 def _float8_values(dtype: str) -> Values:
     codes = np.arange(256)

@@ -53,3 +53,4 @@ METADATA_BYTES = Limit("the size of a CSV or TSV file of metadata", 1 << 30, "by
 UNPACKED_BYTES = Limit("decompressed size", 256 << 30, "bytes")
 UNPACKED_RATIO = Limit("decompressed size, once over 256 MiB", 100, "times the compressed size")
 IMAGE_PIXELS = Limit("image size", 100_000_000, "pixels")
+SCRIPT_BYTES = Limit("a file of TorchScript code", 1 << 23, "bytes")

@@ -11,6 +11,7 @@ from embcli.core import dtypes
 from embcli.core.contents import Contents, Padding
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
+from embcli.core.layer import PLAIN_LAYER, LayerOptions, ShortenedMatrix
 from embcli.core.matrix import ClosedMatrix, Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
 from embcli.core.resolve import Missing, Resolver, as_item, valid_id_array
@@ -49,6 +50,12 @@ class Table:
     opened_with: OpenOptions | None = field(default=None, init=False)
     _owns_source: bool = field(default=False, init=False)
     row_metadata: RowMetadata | None = None
+    layer: LayerOptions = PLAIN_LAYER  # set by `with_layer`
+
+    @property
+    def stored(self) -> Matrix:
+        """The layer's weight. `matrix` has the rows that it returns, which `max_norm` shortens."""
+        return self.matrix.stored if isinstance(self.matrix, ShortenedMatrix) else self.matrix
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -90,6 +97,14 @@ class Table:
             return bool(found) and found[0] < self.rows
         item = item.tolist() if hasattr(item, "tolist") else item
         return type(item) is int and 0 <= item < self.rows
+
+    def with_layer(self, layer: LayerOptions, stored: Matrix | None = None) -> Table:
+        """The table of a layer with these options, and perhaps with another weight."""
+        if layer == self.layer and stored is None:
+            return self
+        stored = stored or self.stored
+        matrix = stored if layer.max_norm is None else ShortenedMatrix(stored, layer)
+        return replace(self, matrix=matrix, layer=layer)
 
     def as_opened(self, options: OpenOptions, owns_source: bool = False) -> Table:
         """Record that its source gives exactly this table when it is opened with these options."""
@@ -135,14 +150,14 @@ class Table:
         return vectors if missing == "skip" else vectors.reshape(*nested.shape, self.dim)
 
     def to_torch(self, *, freeze: bool = False, device: str = "cpu") -> torch.nn.Embedding:
-        """The whole table as an `nn.Embedding`, with its padding ID."""
+        """The whole table as an `nn.Embedding`, with its padding ID and its other options."""
         import torch
 
         dtype = getattr(torch, dtypes.computing_dtype(self.dtype))
         weight = torch.empty(self.shape, dtype=dtype, device=device)
-        for start, block in self.matrix.blocks("loading"):
+        for start, block in self.stored.blocks("loading"):
             weight[start : start + len(block)] = torch.from_numpy(block)
-        layer = torch.nn.Embedding(self.rows, self.dim, self.padding_idx, _weight=weight)
+        layer = torch.nn.Embedding(*self.shape, self.padding_idx, *self.layer, _weight=weight)
         return layer.requires_grad_(not freeze)
 
     def select(self, ids: Ids) -> Table:
@@ -169,6 +184,6 @@ class Table:
                 declared_spelling=vocab.spelling,
             )
         padding = Padding(renumbered(self.padding_idx), self.padding.origin)
-        matrix = SelectedMatrix(self.matrix, ids)
+        table = self.with_layer(self.layer, SelectedMatrix(self.stored, ids))
         metadata = self.row_metadata and self.row_metadata.select(ids)
-        return replace(self, matrix=matrix, vocab=vocab, padding=padding, row_metadata=metadata)
+        return replace(table, vocab=vocab, padding=padding, row_metadata=metadata)

@@ -34,6 +34,10 @@ def note_losses(table: Table, format_name: str, path: Path) -> None:
     if aliases := table.vocab.tokens.alias_count:
         lost = counted(aliases, "other word")
         note(f"each row is written with its first word only, which leaves out {lost}", str(path))
+    if table.layer.max_norm is not None:
+        note("the rows are written as the layer returns them, shortened to its max_norm", str(path))
+    if table.layer.scale_grad_by_freq:
+        note("no format records the layer's scale_grad_by_freq", str(path))
     if format_name in _COMPLETE:
         return
     if format_name != "parquet" and table.padding_idx != table.vocab.named_padding_id:

@@ -24,7 +24,7 @@ Stages = dict[str, torch.Tensor]
 
 def embedding_of(rows: RowsInUse, freeze: bool = True) -> nn.Embedding:
     layer: nn.Embedding = nn.Embedding.from_pretrained(
-        torch.tensor(rows.weight), freeze=freeze, padding_idx=rows.padding_idx
+        torch.tensor(rows.weight), freeze, rows.padding_idx, *rows.layer
     )
     return layer
 

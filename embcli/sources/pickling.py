@@ -14,6 +14,7 @@ import numpy as np
 from embcli.core.contents import Padding
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
+from embcli.core.layer import LayerOptions
 from embcli.core.metadata import RowMetadata
 from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions
@@ -46,9 +47,17 @@ def recipe_for(table: Table) -> Recipe:
                     break
         else:
             return _reopen, (name, given, table.origin, _version(source))
-    values, vocab = table.matrix.to_array(), _PortableVocab(table.vocab)
+    values, vocab = table.stored.to_array(), _PortableVocab(table.vocab)
     metadata = table.row_metadata and _copy_in_memory(table.row_metadata, table.rows)
-    return _rebuild, (values, table.dtype, vocab, table.padding, table.origin, metadata)
+    return _rebuild, (
+        values,
+        table.dtype,
+        vocab,
+        table.padding,
+        table.origin,
+        metadata,
+        table.layer,
+    )
 
 
 def _copy_in_memory(metadata: RowMetadata, rows: int) -> RowMetadata:
@@ -102,10 +111,11 @@ def _rebuild(
     padding: Padding,
     origin: Origin,
     metadata: RowMetadata | None,
+    layer: LayerOptions,
 ) -> Table:
     matrix = MemoryMatrix(values, values.dtype.name)
     matrix.dtype = dtype  # The values are decoded already, and this still names their stored type.
-    contents = read_table(Table(matrix, vocab, padding, row_metadata=metadata))
+    contents = read_table(Table(matrix, vocab, padding, row_metadata=metadata).with_layer(layer))
     source = Source(origin.source, contents)
     return replace(source.table(), origin=origin._replace(tensor=origin.tensor and "weight"))
 

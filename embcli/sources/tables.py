@@ -37,11 +37,11 @@ def make_table(
         table = with_metadata(table, options)
     if options.dtype in (None, table.dtype):
         return table
-    matrix = CastMatrix(table.matrix, str(options.dtype))
+    matrix = CastMatrix(table.stored, str(options.dtype))
     if subwords := table.contents.subwords:
         contents = replace(table.contents, subwords=lambda words: matrix.cast(subwords(words)))
         table = replace(table, contents=contents)
-    return replace(table, matrix=matrix)
+    return table.with_layer(table.layer, matrix)
 
 
 def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
@@ -64,7 +64,8 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     declared = contents.tensors[tensor].padding or (contents.padding if role == "token" else None)
     padding = _padding(declared, vocab if declares_padding else Vocab(), rows, options)
     origin = Origin(name, tensor, role, reason)
-    return Table(matrix, vocab, padding, origin, contents, row_metadata=contents.row_metadata)
+    table = Table(matrix, vocab, padding, origin, contents, row_metadata=contents.row_metadata)
+    return table.with_layer(contents.tensors[tensor].layer)
 
 
 def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:

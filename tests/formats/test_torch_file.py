@@ -165,8 +165,8 @@ def test_a_whole_module_has_the_names_of_its_state_dict(zipped):
     model = Tagger()
     contents = read(saved(model, zipped))
     assert_holds(contents, model.state_dict())
-    assert contents.padding.row == 1
-    assert read(saved(Tagger(tag_padding=None), zipped)).padding is None
+    tensors = read(saved(Tagger(tag_padding=None), zipped)).tensors
+    assert [tensors[f"{name}.weight"].padding.row for name in ("words", "tags")] == [1, None]
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch cannot make TorchScript")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from embcli.commands.compare_onehot.demo import Comparison, LayerOptions, by_lookup
+from embcli.commands.compare_onehot.demo import Comparison, EmbeddingOptions, by_lookup
 from embcli.core.dtypes import Ids, Values
 
 
@@ -28,7 +28,7 @@ class Agreement:
         return self.equal and not self.zero_signs
 
 
-def judge(comparison: Comparison, ids: Ids, options: LayerOptions) -> Agreement:
+def judge(comparison: Comparison, ids: Ids, options: EmbeddingOptions) -> Agreement:
     lookup, linear = comparison.lookup, comparison.linear
     same = lookup.output == linear.output
     differs = ~same & ~(np.isnan(lookup.output) & np.isnan(linear.output))
@@ -45,7 +45,7 @@ def judge(comparison: Comparison, ids: Ids, options: LayerOptions) -> Agreement:
     return Agreement(differs, gaps, int((same & signs_differ).sum()), lookups, real, rounded)
 
 
-def _differing_in_float64(ids: Ids, options: LayerOptions) -> Ids:
+def _differing_in_float64(ids: Ids, options: EmbeddingOptions) -> Ids:
     """Check again in float64: in 16 bits, rounding errors can hide a real difference.
 
     The gradient does not depend on the table's values, so one column of zeros will do.
@@ -60,7 +60,7 @@ def _differing_in_float64(ids: Ids, options: LayerOptions) -> Ids:
 
 
 def causes(
-    comparison: Comparison, agreement: Agreement, options: LayerOptions
+    comparison: Comparison, agreement: Agreement, options: EmbeddingOptions
 ) -> dict[str, list[int] | int]:
     """Each reason for a difference, with the rows or the number of values that it affects."""
     differing = agreement.gradient_differs.tolist()

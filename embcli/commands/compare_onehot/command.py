@@ -18,12 +18,13 @@ from embcli.commands.shared.examples import example_ids
 from embcli.commands.shared.items.example import batch_or_example
 from embcli.commands.shared.items.given import Items, ItemsLike
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike, warn_of_layer_settings
+from embcli.commands.shared.opening import SourceLike
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.torch_work import start_torch
 from embcli.core import limits
 from embcli.core.dtypes import Ids
 from embcli.core.errors import reject_unused
+from embcli.core.layer import LayerOptions
 from embcli.core.messages import Message
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
@@ -59,7 +60,8 @@ def compare_onehot(
     `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
-    warn_of_layer_settings(source, max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq)
+    asked = LayerOptions(max_norm, scale_grad_by_freq=scale_grad_by_freq).keywords()
+    table = table.with_layer(table.layer._replace(**asked))
     batch = batch_or_example(given, table, source, _example)
     ids = batch.ids
     _check_size(table, len(ids))
@@ -70,12 +72,12 @@ def compare_onehot(
         reject_unused({"device": device != "cpu"}, "the program runs on the CPU")
         start, _ = program_start(source, table, batch)
         with_gradient = section in (None, "gradient", "differences")
-        return Program(str(program(start, batch, max_norm, scale_grad_by_freq, with_gradient)))
+        return Program(str(program(start, batch, with_gradient)))
     where = start_torch(device)
     from embcli.commands.compare_onehot import demo as onehot
     from embcli.commands.compare_onehot.agreement import causes, judge
 
-    layer = onehot.LayerOptions(table.padding_idx, max_norm, scale_grad_by_freq)
+    layer = onehot.EmbeddingOptions(table.padding_idx, *table.layer)
     comparison = onehot.compare(table, ids, layer, where)
     agreement = judge(comparison, ids, layer)
     lookup, linear, used = comparison.lookup, comparison.linear, np.unique(ids)
@@ -128,7 +130,7 @@ def _worked_example(table: Table, ids: Ids) -> WorkedExample:
     place = int(np.argmax(ids != table.padding_idx))
     reach = table.rows if table.rows <= onehot_report.SMALL_TABLE else _ROWS_ON_EACH_SIDE
     row_ids = np.arange(max(0, ids[place] - reach), min(table.rows, ids[place] + reach + 1))
-    return WorkedExample(place, row_ids, table.matrix.rows(row_ids))
+    return WorkedExample(place, row_ids, table.stored.rows(row_ids))
 
 
 def _check_size(table: Table, count: int) -> None:

@@ -30,11 +30,12 @@ from embcli.nn.devices import to_numpy, wait_for
 BLOCK_BYTES = 1 << 29
 
 
-class LayerOptions(NamedTuple):
+class EmbeddingOptions(NamedTuple):
     """Options of `nn.Embedding` for which a linear layer has no counterpart."""
 
     padding_idx: int | None
     max_norm: float | None
+    norm_type: float
     scale_grad_by_freq: bool
 
 
@@ -70,7 +71,7 @@ class Pass(NamedTuple):
     input_bytes: int
 
 
-def by_lookup(weight: torch.Tensor, ids: torch.Tensor, options: LayerOptions) -> Pass:
+def by_lookup(weight: torch.Tensor, ids: torch.Tensor, options: EmbeddingOptions) -> Pass:
     # A copy, because max_norm rewrites the rows that it looks up.
     layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, **options._asdict())
     with _Stopwatch(weight.device) as watch:
@@ -96,7 +97,7 @@ def by_one_hot(weight: torch.Tensor, ids: torch.Tensor) -> Pass:
     return Pass(output.detach().to(dtype), gradient.T.to(dtype), weight, watch.seconds, input_bytes)
 
 
-def compare(table: Table, ids: Ids, options: LayerOptions, device: torch.device) -> Comparison:
+def compare(table: Table, ids: Ids, options: EmbeddingOptions, device: torch.device) -> Comparison:
     dtype_name, values = dtypes.computing_dtype(table.dtype), dtypes.value_type(table.dtype)
     dtype, shape = getattr(torch, dtype_name), (len(ids), table.dim)
     # The sums start from -0.0, because starting from +0.0 would turn a stored -0.0 into +0.0.
@@ -104,7 +105,7 @@ def compare(table: Table, ids: Ids, options: LayerOptions, device: torch.device)
         Way(np.full(shape, -0.0, values), np.zeros((table.rows, 2), values)) for _ in range(2)
     )
     result = Comparison(lookup, linear, dtype_name, str(device), prod(shape) * dtype.itemsize)
-    matrix = table.matrix.for_scanning()
+    matrix = table.stored.for_scanning()
     _warm_up(dtype, device, options)
     # Each row of a block costs its column of the one-hot matrix, and six copies of itself.
     step = max(
@@ -121,7 +122,7 @@ def compare(table: Table, ids: Ids, options: LayerOptions, device: torch.device)
 
 
 def _compare_block(
-    result: Comparison, weight: torch.Tensor, start: int, ids: Ids, options: LayerOptions
+    result: Comparison, weight: torch.Tensor, start: int, ids: Ids, options: EmbeddingOptions
 ) -> None:
     stop = start + len(weight)
     inside = (start <= ids) & (ids < stop)
@@ -161,7 +162,7 @@ class _Stopwatch:
         self.seconds = time.perf_counter() - self._started
 
 
-def _warm_up(dtype: torch.dtype, device: torch.device, options: LayerOptions) -> None:
+def _warm_up(dtype: torch.dtype, device: torch.device, options: EmbeddingOptions) -> None:
     """torch's first call of each operation is slow, so make it before the timing starts."""
     weight, ids = torch.ones(64, 64, dtype=dtype, device=device), torch.arange(8, device=device)
     by_lookup(weight, ids, options._replace(padding_idx=None))

@@ -20,7 +20,7 @@ from embcli.commands.lookup import report as lookup_report
 from embcli.commands.shared.calls import Count, NonNegative, library_function
 from embcli.commands.shared.items.given import Items, ItemsLike, Written
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike, warn_of_layer_settings
+from embcli.commands.shared.opening import SourceLike
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.results import RowsResult
 from embcli.commands.shared.selecting import Columns, RangesLike
@@ -76,7 +76,6 @@ class LookupResult(RowsResult[LookupRow]):
     _batches: Iterable[Batch]  # from standard input, they can be read only once
     _columns: Columns
     _pooling: Pooling | None = None
-    _max_norm: float | None = None
     _snapshot: Rows | None = None  # all the rows, read at once. Without it they are streamed.
     _length_if_empty: int = 0
 
@@ -113,7 +112,7 @@ class LookupResult(RowsResult[LookupRow]):
         if view.is_for_people:
             width = self._columns.width(table)
             repeat = None if self._pooling else first_repeat(table, batch.ids)
-            below = lookup_report.lessons(table, repeat, self._max_norm)
+            below = lookup_report.lessons(table, repeat)
             stream = replace(
                 stream,
                 above=[lookup_report.shapes(table, batch, width, self._pooling)],
@@ -143,8 +142,8 @@ class LookupResult(RowsResult[LookupRow]):
     def _read(self, table: Table, batch: Batch, span: slice = slice(None)) -> Rows:
         wanted = self._columns.need_values
         if self._pooling:
-            return read_pooled(table, batch.sequences(span), self._pooling, self._max_norm, wanted)
-        return read_items(table, batch, span, self._max_norm, wanted)
+            return read_pooled(table, batch.sequences(span), self._pooling, wanted)
+        return read_items(table, batch, span, wanted)
 
     def _rows(self, batches: Iterable[Batch], view: View) -> Iterator[Grid]:
         table, seen, columns = self._table, 0, self._columns
@@ -161,7 +160,7 @@ class LookupResult(RowsResult[LookupRow]):
             for span in sequence_spans if self._pooling else item_spans(table, batch):
                 rows = self._snapshot.at(span) if self._snapshot else self._read(table, batch, span)
                 if rows.shortened.any() and not view.is_for_people:
-                    note(lookup_report.max_norm_lesson(self._max_norm))
+                    note(lookup_report.max_norm_lesson(table))
                 grid = columns.applied_to(self._grid(batch, span, rows, view))
                 if metadata:
                     grid = metadata.added_to(grid, grid.columns["id"], columns.fields, view)
@@ -206,13 +205,14 @@ def lookup(
         reject_unused({"side": side, "length": length}, f"{option('pool')} leaves padding out")
         reject_unused({"metadata": options.get("metadata")}, f"{option('pool')} merges the rows")
     table, given = Items.of(items, options).with_table(source, options)
-    warn_of_layer_settings(source, max_norm=max_norm)
+    if max_norm is not None:
+        table = table.with_layer(table.layer._replace(max_norm=max_norm))
     metadata = _metadata_fields(table)
     item_fields = [*_ITEM_FIELDS, *(metadata.names if metadata else ())]
     shown = Columns.of(table, columns, norm, fields, _POOLED_FIELDS if pool else item_fields)
     is_padded = bool(pad or side or length) and not pool
     if given.come_from_stdin and not (is_padded or code):
-        return LookupResult(table, given.batches(table), shown, pool, max_norm)
+        return LookupResult(table, given.batches(table), shown, pool)
     batch = given.batch(table)
     shape: Any = getattr(items, "shape", ())
     if len(shape) == 2 and not shape[0]:
@@ -220,8 +220,8 @@ def lookup(
     if is_padded:
         batch, _ = batch.padded(table.padding_idx, side or "right", length)
     if code:
-        return _program(source, table, batch, shown, pool, max_norm)
-    result = LookupResult(table, [batch], shown, pool, max_norm)
+        return _program(source, table, batch, shown, pool)
+    result = LookupResult(table, [batch], shown, pool)
     if isinstance(items, Written):
         return result
     # Read the rows now: a live layer may be trained, or a file closed, before they are used.
@@ -243,13 +243,12 @@ def _program(
     batch: Batch,
     shown: Columns,
     pooling: Pooling | None,
-    max_norm: float | None,
 ) -> Program:
     from embcli.commands.shared.programs import rows
     from embcli.commands.shared.programs.table import program_start
 
     start, ids = program_start(source, table, batch)
-    rest = (max_norm, shown.indexes, shown.norm)
+    rest = (shown.indexes, shown.norm)
     if not pooling:
         return Program(str(rows.lookup(start, batch, ids, *rest)))
     # If the padding ID is also the end token, it is pooled like any other item.

@@ -69,7 +69,7 @@ def shapes(table: Table, batch: Batch, width: int, pooling: str | None) -> Facts
     return Facts(facts)
 
 
-def lessons(table: Table, repeat: tuple[int, int] | None, max_norm: float | None) -> list[str]:
+def lessons(table: Table, repeat: tuple[int, int] | None) -> list[str]:
     """`repeat` is an ID that appears more than once, with its count."""
     sentences = if_untrained(table)
     if repeat:
@@ -78,13 +78,13 @@ def lessons(table: Table, repeat: tuple[int, int] | None, max_norm: float | None
         sentences.append(
             f"ID {row_name(table, token_id)} appears {times}, and gets the same row each time."
         )
-    if max_norm is not None:
-        sentences.append(f"{max_norm_lesson(max_norm)}.")
+    if table.layer.max_norm is not None:
+        sentences.append(f"{max_norm_lesson(table)}.")
     return [" ".join(sentences)] if sentences else []
 
 
-def max_norm_lesson(max_norm: float | None) -> str:
+def max_norm_lesson(table: Table) -> str:
     return (
-        f"{option('max_norm', f'{max_norm:g}')} scales each longer row down to that norm. torch "
-        "would also rewrite the row in its table, but embcli leaves the source unchanged"
+        f"{option('max_norm', f'{table.layer.max_norm:g}')} scales each longer row down to that "
+        "norm. torch would also rewrite the row in its table, but embcli leaves the source as it is"
     )

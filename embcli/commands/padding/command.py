@@ -88,6 +88,11 @@ def padding(
         )
     if table.padding_idx is None:
         return result
+    if sparse and table.layer.scale_grad_by_freq:
+        raise EmbcliError(
+            "this layer has scale_grad_by_freq, for which torch has no sparse gradient",
+            f"Leave out {option('sparse', True)}.",
+        )
     ids, mask = _padded(table, batch, side, length)
     seed = layer_seed(table, options)
     if lstm and not mask.any(axis=1).all():

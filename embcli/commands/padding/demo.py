@@ -20,6 +20,7 @@ from torch import nn
 from torch.optim.sgd import sgd
 
 from embcli.core.dtypes import Ids, Values
+from embcli.core.layer import LayerOptions
 from embcli.core.table import Table
 from embcli.nn.devices import to_numpy
 
@@ -57,16 +58,16 @@ def demonstrate(
     row_ids = np.array(list(dict.fromkeys([padding_idx, *np.unique(ids).tolist()])), dtype=np.int64)
     place_of = {row: place for place, row in enumerate(row_ids.tolist())}
     places = torch.tensor([[place_of[row] for row in sequence] for sequence in ids.tolist()])
-    weight = torch.from_numpy(table.matrix.rows(row_ids))
+    weight = torch.from_numpy(table.stored.rows(row_ids))
 
-    vectors = nn.Embedding.from_pretrained(weight, padding_idx=0)(places)
+    vectors = _layer(weight, 0, table.layer)(places).detach()
     sparse = sparse_gradient(weight[:, :1], places)
     return PaddingDemo(
         row_ids=row_ids,
         lookups=torch.bincount(places.flatten(), minlength=len(row_ids)).numpy(),
         before=to_numpy(weight),
-        with_idx=train_one_step(weight, places, step, padding_idx=0),
-        without_idx=train_one_step(weight, places, step, padding_idx=None),
+        with_idx=train_one_step(weight, places, step, 0, table.layer),
+        without_idx=train_one_step(weight, places, step, None, table.layer),
         vectors=to_numpy(vectors),
         masked_mean=to_numpy(masked_mean(vectors, torch.from_numpy(mask.copy()))),
         plain_mean=to_numpy(vectors.mean(dim=1)),
@@ -75,10 +76,19 @@ def demonstrate(
     )
 
 
+def _layer(weight: torch.Tensor, padding_idx: int | None, options: LayerOptions) -> nn.Embedding:
+    # A copy, because a training step rewrites the rows, and so does max_norm.
+    return nn.Embedding(len(weight), weight.shape[1], padding_idx, *options, _weight=weight.clone())
+
+
 def train_one_step(
-    weight: torch.Tensor, ids: torch.Tensor, step: SgdStep, padding_idx: int | None
+    weight: torch.Tensor,
+    ids: torch.Tensor,
+    step: SgdStep,
+    padding_idx: int | None,
+    options: LayerOptions,
 ) -> Trained:
-    layer = nn.Embedding.from_pretrained(weight.clone(), freeze=False, padding_idx=padding_idx)
+    layer = _layer(weight, padding_idx, options)
     # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
     layer(ids).sum().backward()
     gradient = to_numpy(layer.weight.grad)

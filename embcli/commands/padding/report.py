@@ -117,6 +117,8 @@ def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
         "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row's "
         "gradient. With padding_idx, the padding row's gradient stays 0."
     )
+    if table.layer.scale_grad_by_freq:
+        caption += " The layer's scale_grad_by_freq then divides by the number of lookups."
     return [
         Heading("3. Each row's gradient after backward()"),
         Grid(columns, remarks=padding_remarks(table, ids), caption=caption),
@@ -205,7 +207,9 @@ def _verdict(result: PaddingResult, padding_row: TrainedRow) -> str:
     if not padding_row.lookups:
         return _nothing_was_padded(result)
     gradient = "no gradient" if result.gradient_is_zero else "a gradient"
-    fate = "but weight decay moved it" if result.row_moved else "and did not move"
+    is_shortened = (result.row_norm or 0) > 0 and result._table.layer.max_norm is not None
+    causes = ["weight decay"] * bool(result.weight_decay) + ["max_norm"] * is_shortened
+    fate = f"but {' or '.join(causes)} moved it" if result.row_moved else "and did not move"
     looked_up = f"Row {padding_row.id} was looked up {counted(padding_row.lookups, 'time')}"
     verdict = f"{looked_up}, got {gradient}, {fate}."
     if (apart := np.fmax.reduce(np.asarray(result.mean_distance))) > 0:

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from embcli.commands.shared.calls import library_function, pick
-from embcli.core.messages import option
-from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.files import STDIN_NAMES
@@ -104,13 +102,6 @@ def _source_behind(table: Table, given: OpenOptions) -> Source:
 
     open_files = table.source.open_files if table.source else OpenFiles()
     return Source(table.origin.source, read_table(table), open_files=open_files)
-
-
-def warn_of_layer_settings(source: object, **given: object) -> None:
-    """Warn where a live `nn.Embedding` has one of these settings, and the call does not."""
-    for name, value in given.items():
-        if not value and (own := getattr(source, name, None)):
-            warn(f"the layer's {name} is not applied; pass {option(name, own)} to apply it")
 
 
 def names_a_source(name: str) -> bool:

@@ -20,6 +20,7 @@ from embcli.commands.shared.selecting import Columns, RangesLike, select_rows
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import reject_unused
+from embcli.core.layer import PLAIN_LAYER
 from embcli.core.matrix import Matrix, best_for
 from embcli.core.messages import option
 from embcli.core.notices import note
@@ -162,6 +163,7 @@ def show_table(
     `code=True` returns a PyTorch program that gives the same numbers.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
+    table = table.with_layer(PLAIN_LAYER)  # its rows as they are stored
     available = [*_FIELDS, *MetadataFields.of(table, _FIELDS).names]
     shown = Columns.of(table, columns, norm, fields, available)
     selected = select_rows(table, rows, match)

@@ -1,6 +1,6 @@
 """Train a small tagger, and see what that does to the table."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
@@ -133,7 +133,7 @@ def train(
     settings = TrainingSettings(shape, freeze, epochs, batch_size, lr, weight_decay)
     with seeded_after(table, seed):
         outcome = Training(table, examples, settings, where).run(sides)
-    trained, padding = replace(table, matrix=outcome.matrix), table.padding_idx
+    trained, padding = table.with_layer(table.layer, outcome.matrix), table.padding_idx
     with writing(force) as outputs:
         safetensors_file.write(trained, path, outputs, *saved_tagger.describe(outcome.tagger))
 

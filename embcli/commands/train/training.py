@@ -172,7 +172,7 @@ class Training:
         trained = looked_up[:0] if settings.freeze else looked_up
         values = to_numpy(self._model.embedding.weight)[np.searchsorted(self._rows.ids, trained)]
         shrink = 1 if settings.freeze else 1 - settings.learning_rate * settings.weight_decay
-        return TrainedMatrix(self._table.matrix, trained, values, shrink**steps)
+        return TrainedMatrix(self._table.stored, trained, values, shrink**steps)
 
     def _check_rows(self) -> None:
         broken = np.flatnonzero(~np.isfinite(self._rows.weight).all(axis=1))

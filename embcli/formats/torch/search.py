@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from embcli.core import limits
-from embcli.core.contents import Padding, StoredTensor
+from embcli.core.contents import StoredTensor
 from embcli.core.notices import warn
 from embcli.formats.arrays.embedded_vocab import Candidate
 from embcli.formats.arrays.npy import WEIGHT, array_tokens
@@ -31,17 +31,11 @@ class CheckpointSearch:
         self.config: dict[str, Any] = {}
         self.vocabularies: list[Candidate] = []
         self._reader = reader
-        self._padding_ids: set[int | None] = set()
+        # Each object that has attributes, by its path: its class and those attributes.
+        self.objects: list[tuple[str, str, dict[Any, Any]]] = []
         self._namespaces: set[int] = set()
         self._seen: dict[int, object] = {}
         self._met_long_name = False
-
-    @property
-    def padding(self) -> Padding | None:
-        """Known only if every nn.Embedding agrees, because any one may be the token table."""
-        if len(self._padding_ids) != 1 or None in self._padding_ids:
-            return None
-        return Padding(next(iter(self._padding_ids)), "the saved nn.Embedding")
 
     def search(self, root: Any, name: str = "") -> None:
         pending = [iter([(name, root)] if _is_container(root) else [])]
@@ -67,12 +61,10 @@ class CheckpointSearch:
         return True
 
     def _collect_settings(self, path: str, value: Any) -> None:
-        """Keep what is not a tensor: a padding ID, hyper-parameters or a vocabulary."""
+        """Keep what is not a tensor: a layer's options, hyper-parameters or a vocabulary."""
         if isinstance(value, Instance) and type(value.state) is dict:
-            if value.name.endswith((".Embedding", ".EmbeddingBag")):
-                row = value.state.get("padding_idx")
-                self._padding_ids.add(row if type(row) is int and 0 <= row < 1 << 62 else None)
-            elif value.name == "argparse.Namespace":
+            self.objects.append((path, value.name, value.state))
+            if value.name == "argparse.Namespace":
                 self._namespaces.add(id(value.state))
         is_config = _CONFIG_NAME.search(path) or id(value) in self._namespaces
         if is_config and isinstance(value, dict):

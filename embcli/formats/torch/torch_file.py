@@ -4,12 +4,13 @@ Read and written by hand. `torch.load` either runs code from the file or refuses
 checkpoints, takes two seconds to import, and `torch.save` needs the whole table in memory.
 """
 
+import ast
 import json
 import pickle
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile, ZipInfo
@@ -27,6 +28,7 @@ from embcli.formats.losses import blocks_as
 from embcli.formats.safetensors import saved
 from embcli.formats.text.decoding import parse_json
 from embcli.formats.torch import pickles
+from embcli.formats.torch.lookups import Arguments, lookups_in, parse_script, with_arguments
 from embcli.formats.torch.search import CheckpointSearch
 from embcli.formats.torch.tensors import Storage, TensorReader
 from embcli.storage.blob import Blob, MemoryBlob
@@ -83,10 +85,35 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
         if pickled := record(f"{part}.pkl"):
             root, _ = pickles.load(MemoryBlob(pickled, file.name), 0, partial(reference, part))
             search.search(root, prefix)
+    _apply_script(search, record, file.name)
     contents = _contents(search, file.name)
     if own := record(_OWN_METADATA):
         return _restore(contents, parse_json(own, file.name), archive, folder, file)
     return contents
+
+
+def _apply_script(search: CheckpointSearch, record: Callable[[str], bytes], source: str) -> None:
+    """Give each table of a TorchScript module the options with which its code looks it up."""
+
+    @cache
+    def classes_in(module: str) -> dict[str, ast.ClassDef]:
+        code = record(f"code/{module.replace('.', '/')}.py")
+        limits.SCRIPT_BYTES.check(len(code), source)
+        body = parse_script(code, source).body if b".embedding" in code else []
+        return {each.name: each for each in body if isinstance(each, ast.ClassDef)}
+
+    for path, class_name, attributes in search.objects:
+        module, _, name = class_name.rpartition(".")
+        if module.startswith("__torch__") and (code := classes_in(module).get(name)):
+            for weight, arguments in lookups_in(code, attributes).items():
+                number = weight.removeprefix("CONSTANTS.c")
+                key = f"{path}.{weight}" if number == weight else f"constants.{number}"
+                _set_arguments(search, key, arguments)
+
+
+def _set_arguments(search: CheckpointSearch, name: str, arguments: Arguments) -> None:
+    if tensor := search.tensors.get(name := name.removeprefix(".")):
+        search.tensors[name] = with_arguments(tensor, arguments, "the saved nn.Embedding")
 
 
 def _restore(contents: Contents, metadata: Any, archive: Zip, folder: str, file: Blob) -> Contents:
@@ -149,6 +176,9 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
 
 
 def _contents(search: CheckpointSearch, name: str) -> Contents:
+    for path, _, attributes in search.objects:
+        if "num_embeddings" in attributes and "max_norm" in attributes:  # or one of its subclasses
+            _set_arguments(search, f"{path}.weight", attributes)
     tensors = search.tensors
     if not tensors and search.vocabularies:  # such as a torchtext Vocab with no vectors
         lengths = {candidate.length for candidate in search.vocabularies}
@@ -166,8 +196,7 @@ def _contents(search: CheckpointSearch, name: str) -> Contents:
         tensors,
         lambda rows: fitting_vocab(search.vocabularies, rows, name),
         saved.WEIGHT if is_bare else None,
-        search.padding,
-        search.config,
+        config=search.config,
     )
 
 

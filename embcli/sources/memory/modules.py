@@ -8,6 +8,7 @@ from torch import nn
 
 from embcli.core.contents import Contents, Padding, StoredTensor
 from embcli.core.errors import EmbcliError
+from embcli.formats.torch.lookups import lookups_in, parse_script, with_arguments
 from embcli.sources.memory.arrays import of_tensor
 from embcli.sources.models import model_config
 from embcli.sources.models.roles import rule_for
@@ -35,7 +36,9 @@ def _read_adapted(module: nn.Module, name: str) -> Contents:
     modules = list(peft_model.modules_in_use(model))
     contents = _read(model, modules, peft_model.unadapted_weights(model), name)
     tensors = {
-        path: replace(tensor, padding=getattr(contents.tensors.get(path), "padding", None))
+        path: replace(tensor, padding=old.padding, layer=old.layer)
+        if (old := contents.tensors.get(path))
+        else tensor
         for path, tensor in peft_model.adapted(model, contents.tensors, name).items()
     }
     is_untied = contents.config and peft_model.unties_head(model)
@@ -45,6 +48,9 @@ def _read_adapted(module: nn.Module, name: str) -> Contents:
 
 def _read(module: nn.Module, modules: _Named, state: dict[str, Any], name: str) -> Contents:
     layers = {_weight_name(path): layer for path, layer in modules if isinstance(layer, _LAYERS)}
+    arguments = {path: vars(layer) for path, layer in layers.items()} | _script_lookups(
+        modules, name
+    )
     config = _config(module)
     # A layer's weight may be computed from other tensors, as under weight normalisation.
     # A quantised layer may have none, only codes and scales.
@@ -53,20 +59,30 @@ def _read(module: nn.Module, modules: _Named, state: dict[str, Any], name: str) 
     tensors = dict(with_decoded_weights(described).tensors)
     if not tensors:
         raise EmbcliError(f"{name} has no weights", "Pass an nn.Embedding, or a model with one.")
-    layers = {path: layer for path, layer in layers.items() if path in tensors}
-    for path, layer in layers.items():
+    looked_up = [path for path in arguments if path in tensors]
+    for path in looked_up:
+        tensors[path] = with_arguments(tensors[path], arguments[path], "the layer's padding_idx")
         # Some of transformers' models pad with an ID that only their configuration names.
-        if layer.padding_idx is not None or not config:
-            padding = Padding(layer.padding_idx, "the layer's padding_idx")
-            tensors[path] = replace(tensors[path], padding=padding)
+        if config and arguments[path].get("padding_idx") is None:
+            tensors[path] = replace(tensors[path], padding=None)
     padding_id = model_config.token_id(config, "pad_token_id")
     return Contents(
         "memory",
         tensors,
-        token_tensor=_token_table(module, modules, layers),
+        token_tensor=_token_table(module, modules, looked_up),
         padding=None if padding_id is None else Padding(padding_id, "the model's configuration"),
         config=config,
     )
+
+
+def _script_lookups(modules: _Named, name: str) -> dict[str, Any]:
+    """A TorchScript module is no `nn.Embedding`, and only its code says what it looks up."""
+    found = {}
+    for path, module in modules:
+        if isinstance(module, torch.jit.ScriptModule) and (code := getattr(module, "code", None)):
+            lookups = lookups_in(parse_script(code, name), {})
+            found |= {f"{path}.{weight}".lstrip("."): each for weight, each in lookups.items()}
+    return found
 
 
 def _describe(weights: dict[str, Any], name: str) -> dict[str, StoredTensor]:
@@ -86,14 +102,14 @@ def _config(module: Any) -> dict[str, Any]:
     return {**module.config.to_dict(), "architectures": [type(module).__name__]}
 
 
-def _token_table(module: Any, modules: _Named, layers: dict[str, Any]) -> str | None:
+def _token_table(module: Any, modules: _Named, layers: list[str]) -> str | None:
     """The weight of `get_input_embeddings()`, or of the only embedding layer. None if unclear."""
     try:
         wanted = module.get_input_embeddings()
     except (AttributeError, NotImplementedError):
         rules = [rule_for(path) for path in layers]
         is_plain = len(rules) == 1 and (rules[0] is None or rules[0].role in ("token", "other"))
-        return next(iter(layers)) if is_plain else None
+        return layers[0] if is_plain else None
     names = (_weight_name(path) for path, each in modules if each is wanted)
     return next((name for name in names if name in layers), None)
 

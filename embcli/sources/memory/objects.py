@@ -1,6 +1,7 @@
 """Tell what kind of object was passed as a source."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def read_table(table: Table) -> Contents:
     stored_bytes = table.rows * table.dim * table.matrix.read(0, 0).itemsize
     return Contents(
         "memory",
-        {_WEIGHT: StoredTensor.of(table.matrix, stored_bytes)},
+        {_WEIGHT: replace(StoredTensor.of(table.stored, stored_bytes), layer=table.layer)},
         lambda rows: table.vocab,
         _WEIGHT,
         table.padding,

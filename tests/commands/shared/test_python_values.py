@@ -38,15 +38,6 @@ def test_a_data_frame_of_items_gives_its_cells():
     assert embcli.lookup(VALUES, pd.DataFrame([[3, 2], [1, 1]])).ids == [[3, 2], [1, 1]]
 
 
-def test_a_layers_max_norm_is_not_dropped_in_silence():
-    layer = nn.Embedding.from_pretrained(torch.tensor(VALUES), max_norm=1.5)
-    for function in (embcli.lookup, embcli.compare_onehot):
-        with pytest.warns(embcli.EmbcliWarning, match=r"pass max_norm=1\.5"):
-            function(layer, [3])
-    advised = embcli.lookup(layer, [3], max_norm=1.5).vectors
-    np.testing.assert_allclose(advised, layer(torch.tensor([[3]])))
-
-
 def test_words_that_become_unknown_unasked_are_a_warning(recwarn):
     embcli.lookup("sample:vocab", text="The cat", missing="unk")
     assert not recwarn

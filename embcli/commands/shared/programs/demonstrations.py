@@ -9,11 +9,13 @@ from embcli.commands.shared.programs.script import Script, call, comment, litera
 from embcli.commands.shared.programs.start import (
     ProgramStart,
     ids_tensor,
+    layer_keywords,
     script_with_embedding,
     token_comments,
 )
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids
+from embcli.core.table import Table
 from embcli.core.wording import shape_text
 
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
@@ -37,12 +39,12 @@ def padding(
         token_comments(table, Batch.of(ids.tolist())),
         f"ids = {ids_tensor(ids)}",
         f"mask = {f'ids != {table.padding_idx}' if is_plain else written}  # False at the padding",
-        f"output = embedding(ids)  # {shape_text((*ids.shape, table.dim))}",
         f'print("padding row", embedding.weight[{table.padding_idx}])' if "row" in parts else "",
+        f"output = embedding(ids)  # {shape_text((*ids.shape, table.dim))}",
         "print(output)" if "batch" in parts else "",
     )
     if "gradient" in parts or "step" in parts:
-        _add_training(script, table.padding_idx, step if "step" in parts else None)
+        _add_training(script, table, step if "step" in parts else None)
     if "mean" in parts:
         script.add(
             comment("Without the mask, even a zero row counts in the divisor."),
@@ -63,13 +65,14 @@ def padding(
     return script
 
 
-def _add_training(script: Script, row: int | None, step: tuple[str, float, float] | None) -> None:
+def _add_training(script: Script, table: Table, step: tuple[str, float, float] | None) -> None:
+    keywords = {"padding_idx": "padding_idx", **layer_keywords(table)}
     lines = [
         comment("padding_idx keeps the gradient away from its row."),
         "used = ids.unique()",
-        f"for padding_idx in ({row}, None):",
+        f"for padding_idx in ({table.padding_idx}, None):",
         "    weight = embedding.weight.detach().clone()",
-        "    layer = nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=padding_idx)",
+        "    layer = " + call("nn.Embedding.from_pretrained", "weight", "freeze=False", **keywords),
         "    layer(ids).sum().backward()",
         '    print(f"{padding_idx=}: gradient of rows {used}", layer.weight.grad[used, 0])',
     ]
@@ -101,16 +104,8 @@ def _add_lstm(script: Script, dim: int, hidden: int, seed: int) -> None:
     )
 
 
-def compare_onehot(
-    start: ProgramStart,
-    batch: Batch,
-    max_norm: float | None,
-    scale_grad_by_freq: bool,
-    gradient: bool,
-) -> Script:
-    table, script = start.table, script_with_embedding(start, max_norm)
-    if scale_grad_by_freq:
-        script.add("embedding.scale_grad_by_freq = True")
+def compare_onehot(start: ProgramStart, batch: Batch, gradient: bool) -> Script:
+    table, script = start.table, script_with_embedding(start)
     script.add(
         comment("A linear layer with the same weights. It stores them transposed."),
         f"linear = nn.Linear({table.rows}, {table.dim}, bias=False)",

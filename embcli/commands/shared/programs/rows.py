@@ -6,6 +6,7 @@ from embcli.commands.shared.programs.script import Script, call, comment, litera
 from embcli.commands.shared.programs.start import (
     ProgramStart,
     ids_tensor,
+    layer_keywords,
     script_with_embedding,
     token_comments,
 )
@@ -18,11 +19,10 @@ def lookup(
     start: ProgramStart,
     batch: Batch,
     ids: Ids,
-    max_norm: float | None,
     columns: Ids | None,
     norm: bool,
 ) -> Script:
-    script = script_with_embedding(start, max_norm)
+    script = script_with_embedding(start)
     sequences = [ids[span].tolist() for span in batch.spans]
     if not batch.is_ragged:
         shape = shape_text((len(sequences), batch.lengths.max(initial=0), start.table.dim))
@@ -52,18 +52,19 @@ def pooled_lookup(
     ids: Ids,
     mode: str,
     padding_idx: int | None,
-    max_norm: float | None,
     columns: Ids | None,
     norm: bool,
 ) -> Script:
     script = script_with_embedding(start)
     is_narrow = start.table.dtype in ("float16", "bfloat16")
+    keywords = layer_keywords(start.table)
+    keywords.pop("scale_grad_by_freq", None)  # which the mode "max" refuses
     bag = call(
         "nn.EmbeddingBag.from_pretrained",
         "embedding.weight.float()" if is_narrow else "embedding.weight",
         mode=f'"{mode}"',
         padding_idx=padding_idx,
-        max_norm=max_norm,
+        **keywords,
     )
     offsets = np.cumsum(batch.lengths) - batch.lengths
     script.add(

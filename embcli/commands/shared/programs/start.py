@@ -1,6 +1,7 @@
 """How every program starts: it makes `embedding`, an `nn.Embedding` that holds the table."""
 
 from collections.abc import Sequence
+from math import isfinite
 from typing import NamedTuple
 
 from embcli.commands.shared.programs.script import Script, call, comment, literal
@@ -45,9 +46,9 @@ class ProgramStart(NamedTuple):
     extra_rows: Values  # for items that have no row in the table
 
 
-def script_with_embedding(start: ProgramStart, max_norm: float | None = None) -> Script:
+def script_with_embedding(start: ProgramStart) -> Script:
     table, weights, script = start.table, start.weights, Script()
-    options = {"padding_idx": table.padding_idx, "max_norm": max_norm}
+    options = {"padding_idx": table.padding_idx, **layer_keywords(table)}
     layer = call("nn.Embedding.from_pretrained", "weight", "freeze=False", **options)
     if isinstance(weights, Drawn):
         script.add(*_drawn(table, weights.init, call("nn.Embedding", *table.shape, **options)))
@@ -63,6 +64,12 @@ def script_with_embedding(start: ProgramStart, max_norm: float | None = None) ->
             f"embedding = {layer}",
         )
     return script
+
+
+def layer_keywords(table: Table) -> dict[str, str]:
+    """The source text of the layer's options, such as `max_norm`."""
+    given = table.layer.keywords().items()
+    return {name: repr(value) if isfinite(value) else f'float("{value}")' for name, value in given}
 
 
 def torch_dtype(dtype: str) -> str:

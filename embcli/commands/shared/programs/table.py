@@ -77,4 +77,4 @@ def _inlined(table: Table, wanted: Ids) -> Inlined:
         f"{option('code', True)} for {len(ids):,} rows of {table.origin.source}",
         "Choose fewer rows, or convert the table to safetensors, which the program can load.",
     )
-    return Inlined(ids, table.matrix.rows(ids))
+    return Inlined(ids, table.stored.rows(ids))
