@@ -112,7 +112,7 @@ class Folder(ABC):
 
     def read_settings(self, name: str) -> dict[str, Any]:
         """A JSON object, which is empty if there is no such file."""
-        from embcli.formats.text.decoding import parse_json
+        from embcli.formats.text.json_text import parse_json
 
         data = self.read_small(name)
         settings = {} if data is None else parse_json(data, self.path_of(name))

@@ -7,7 +7,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.table import Table
 from embcli.core.wording import shape_text
 from embcli.formats.safetensors import saved
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.nn.tagger_shape import MOST_LAYERS, TaggerShape, TrainedTagger
 
 _KEY = "embcli.tagger"

@@ -18,7 +18,8 @@ from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.resolve import Resolver
 from embcli.core.table import Table
-from embcli.formats.text.decoding import as_utf8, parse_json
+from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.text.lines import line_batches
 from embcli.sources.archives import unpack
 from embcli.sources.files import open_blob

@@ -9,9 +9,10 @@ from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
 from embcli.core.notices import note, note_guess
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_choice import chosen_columns, names_text
-from embcli.formats.sheets.column_names import (
+from embcli.formats.columns.choice import chosen_columns
+from embcli.formats.columns.names import (
     in_numbered_order,
+    names_text,
     names_vectors,
     role_of,
     split_number,

@@ -1,6 +1,5 @@
 """The one pass over rows of JSON, which writes what later calls need into the cache."""
 
-import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,7 +17,8 @@ from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.frames.frame_layout import MEND_THE_ROW, FrameLayout
-from embcli.formats.frames.json_records import JsonRecord, JsonRecords
+from embcli.formats.frames.json_records import JsonRecords
+from embcli.formats.text.json_text import NON_FINITE, JsonRecord
 from embcli.formats.text.number_text import (
     choose_dtype,
     rows_with_large_values,
@@ -28,8 +28,6 @@ from embcli.formats.vocab.token_ids import note_unused_ids
 from embcli.formats.vocab.vocab_json import as_stored
 from embcli.storage.packed_tokens import TokenPacker
 
-# JSON has no such numbers, so embcli prints them as strings.
-NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _MOST_BATCH_ROWS = 1 << 12
 _MOST_METADATA_COLUMNS = 1000
 _ROWS_SAMPLED_PER_BATCH = 8

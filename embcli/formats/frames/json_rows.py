@@ -22,9 +22,10 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.formats.frames.frame_contents import contents_of
 from embcli.formats.frames.frame_layout import ColumnKind, choose_layout
-from embcli.formats.frames.json_parser import NON_FINITE, RowParser
-from embcli.formats.frames.json_records import JsonRecords, parse_record
+from embcli.formats.frames.json_parser import RowParser
+from embcli.formats.frames.json_records import JsonRecords
 from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
+from embcli.formats.text.json_text import NON_FINITE, parse_json_line
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.dense import dense_matrix, read_records
@@ -131,7 +132,7 @@ class _JsonMetadata(RowMetadata):
 
     def _records(self, ids: Ids) -> Iterator[dict[str, Any]]:
         for start, stop in read_records(self._spans, 16 * ids, 16).view("<i8").tolist():
-            fields = parse_record(self._text.read(start, stop - start), self.origin)
+            fields = parse_json_line(self._text.read(start, stop - start), self.origin)
             yield {name: fields[name] for name in self.names if name in fields}
 
 

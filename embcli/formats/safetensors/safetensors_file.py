@@ -21,7 +21,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.formats.losses import blocks_as
 from embcli.formats.safetensors import saved
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
 from embcli.storage.outputs import Outputs

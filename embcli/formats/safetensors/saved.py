@@ -20,7 +20,7 @@ from embcli.core.escapes import quoted
 from embcli.core.spelling import Spelling
 from embcli.core.table import Table
 from embcli.core.vocab import Vocab
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
 from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker

@@ -1,12 +1,14 @@
 """Work out from the first lines of a file how it is divided into columns."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
-from embcli.formats.sheets.column_names import role_of
+from embcli.formats.columns.names import role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
@@ -17,21 +19,22 @@ from embcli.formats.sheets.sheet_cells import (
     is_integer,
     is_number,
     is_numeric,
+    is_vector,
     split_rows,
     trailing_numbers,
 )
-from embcli.formats.sheets.sheet_grid import SheetGrid
-from embcli.formats.sheets.sheet_header import (
+from embcli.formats.sheets.sheet_grid import (
     MOST_LABEL_COLUMNS,
     MOST_TITLE_ROWS,
+    SheetGrid,
     grid_with_header,
     grid_without_header,
 )
-from embcli.formats.sheets.vector_cells import is_vector
 from embcli.formats.text.lines import Sample
 
 # Semicolons before commas, because `fig;0,5;0,25` splits evenly at both.
-DELIMITERS = ("\t", ";", ",", "|", SPACE)
+MARKS = ("\t", ";", ",", "|")
+DELIMITERS = (*MARKS, SPACE)
 _LONG_LINE = 2 * limits.TOKEN_BYTES.most
 _SEPARATOR_LINE = r'(?i)"?sep=([,;|\t])"?[,;\t]*'
 
@@ -43,25 +46,63 @@ def find_grid(
 
     A row that holds one of `known_names`, which the user gave, is certain to be the header.
     """
-    lines, first = sample.lines, 1
-    if lines and (declared := re.fullmatch(_SEPARATOR_LINE, lines[0])):
-        lines, first, delimiters = lines[1:], 2, [declared[1]]
+    lines, first, delimiters = without_separator_line(sample.lines, delimiters)
     if _is_too_long_for_a_row(max(lines, key=len, default=""), sample):
         return None
     if grid := _one_column_of_vectors(lines, first):
         return grid
     wordy = None
-    for delimiter in delimiters:
-        if not any(delimiter in line for line in lines):
-            continue
-        dialect = _dialect(lines, delimiter)
-        rows = list(_sample_rows(lines, dialect, first))
+    for dialect, rows in likely_dialects(lines, delimiters, first):
         grid = grid_with_header(rows, dialect, known_names) or grid_without_header(rows, dialect)
         if grid and (grid.header or {"integer", "number", "vector", "mixed"} & set(grid.kinds)):
             return grid
-        if delimiter != SPACE:
+        if dialect.delimiter != SPACE:
             wordy = wordy or grid
     return wordy
+
+
+def without_separator_line(
+    lines: list[str], delimiters: Sequence[str]
+) -> tuple[list[str], int, Sequence[str]]:
+    """The lines below Excel's `sep=;`, the number of the first, and the delimiters to try."""
+    declared = re.fullmatch(_SEPARATOR_LINE, lines[0]) if lines else None
+    return (lines[1:], 2, [declared[1]]) if declared else (lines, 1, delimiters)
+
+
+def likely_dialects(
+    lines: Sequence[str],
+    delimiters: Sequence[str] = DELIMITERS,
+    first: int = 1,
+    has_header: bool = False,
+) -> Iterator[tuple[SheetDialect, list[Row]]]:
+    """Each way to split the first lines of a file, with its rows. The likeliest comes first.
+
+    That is the delimiter which gives the most rows one width. Spaces come last, since cells hold
+    them. Under a header, cells may be documents that are quoted over many lines.
+    """
+    present = [mark for mark in delimiters if any(mark in line for line in lines)]
+
+    def split(delimiter: str) -> tuple[SheetDialect, list[Row]]:
+        dialect = _dialect(lines, delimiter)
+        rows = _whole_rows(lines, dialect._replace(quoted=True), first) if has_header else None
+        return dialect, rows or list(_sample_rows(lines, dialect, first))
+
+    def share_of_one_width(way: tuple[SheetDialect, list[Row]]) -> float:
+        widths = Counter(len(row.cells) for row in way[1] if len(row.cells) > 1)
+        return max(widths.values(), default=0) / max(1, len(way[1]))
+
+    ways = [split(mark) for mark in present if mark != SPACE]
+    yield from sorted(ways, key=share_of_one_width, reverse=True)
+    if SPACE in present:
+        yield split(SPACE)
+
+
+def _whole_rows(lines: Sequence[str], dialect: SheetDialect, first: int) -> list[Row]:
+    """The rows above any fault, such as the end of the sample inside a quoted cell."""
+    rows: list[Row] = []
+    with suppress(EmbcliError):
+        rows.extend(split_rows(lines, dialect, "", first))
+    return rows
 
 
 def _one_column_of_vectors(lines: Sequence[str], first: int) -> SheetGrid | None:

@@ -17,8 +17,8 @@ from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
-from embcli.formats.sheets.column_choice import chosen_columns, wanted_columns
-from embcli.formats.sheets.column_names import role_of
+from embcli.formats.columns.choice import chosen_columns, wanted_columns
+from embcli.formats.columns.names import role_of
 from embcli.formats.sheets.grid_detection import find_grid
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
 from embcli.formats.sheets.sheet_layout import layout_of

@@ -2,11 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from embcli.core import limits
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import escape_tsv, guard_csv, unescape_tsv, unguard_csv
 from embcli.formats.text.number_text import NUMBER_PATTERN, in_ascii
 
 SPACE = " "
@@ -14,6 +16,12 @@ _NUMBER = re.compile(NUMBER_PATTERN)
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _INTEGER = re.compile(r"[+-]?[0-9０-９]{1,18}")
 _FIELD = re.compile(r"[^ \t]+")
+_OPENING = r"\s*(?:(?:\w+\.)*(?:[Tt]ensor|array)\(\s*)?(?:\[\s*){1,2}|\s*[({]\s*"
+_CLOSING = r"(?:\s*\]){1,2}(?:(?:,\s*\w+=[^\[\]]*)?\))?\s*\Z|\s*[)}]\s*\Z"
+# numpy 2 prints the items of a list in this way.
+_TYPED_NUMBER = r"(?:np|numpy)\.\w+\(([^()]*)\)"
+_BETWEEN_NUMBERS = r"\s*,\s*|\s+"
+_QUOTE_OR_ESCAPE = re.compile(r"""[\\"\0\r\udc80-\udcff]|^['\s=+\-@\ufeff]""")
 
 
 class SheetDialect(NamedTuple):
@@ -21,6 +29,7 @@ class SheetDialect(NamedTuple):
     quoted: bool = False
     # Where the token may hold the delimiter: how many cells come before it, and how many after.
     around: tuple[int, int] | None = None
+    skips_spaces: bool = False  # before a cell's opening quote
 
 
 class Row(NamedTuple):
@@ -123,7 +132,13 @@ def _quoted_cells(lines: Iterator[str], dialect: SheetDialect, where: str) -> tu
     """The cells of one row, and how many lines it took."""
     import csv
 
-    reader = csv.reader((f"{line}\n" for line in lines), delimiter=dialect.delimiter, strict=True)
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES.most))
+    reader = csv.reader(
+        (f"{line}\n" for line in lines),
+        delimiter=dialect.delimiter,
+        skipinitialspace=dialect.skips_spaces,
+        strict=True,
+    )
     try:
         return next(reader), reader.line_num
     except csv.Error as error:
@@ -131,3 +146,64 @@ def _quoted_cells(lines: Iterator[str], dialect: SheetDialect, where: str) -> tu
             f"{where}: not valid CSV ({str(error).partition(' - ')[0]})",
             'Put a cell that holds a quote or a line end in quotes, and double its own: """".',
         ) from None
+
+
+def is_vector(cell: str) -> bool:
+    if "[" not in cell[:100] and "." not in cell:
+        return False
+    start = unpack_vector(cell[:300])[:3]
+    are_numbers = [is_number(each) for each in start]
+    return are_numbers[:2] == [True, True] and (all(are_numbers) or start[2] == "...")
+
+
+def unpack_vector(cell: str) -> list[str]:
+    """The text of each number of a vector in one cell, as JSON, Python, numpy or torch print it.
+
+    [0.1, -0.2]     [ 0.1 -0.2]     0.1 -0.2     tensor([0.1, -0.2], device='cuda:0')
+    """
+    if opening := re.match(_OPENING, cell[:100]):
+        cell = cell[opening.end() :]
+        tail = max(0, len(cell) - 200)
+        if closing := re.compile(_CLOSING).search(cell, tail):
+            cell = cell[: closing.start()]
+        elif "[" in opening[0]:
+            cell += " ..."  # with no closing bracket, the rest was cut off
+    return _numbers(cell)
+
+
+def _numbers(text: str) -> list[str]:
+    text = re.sub(_TYPED_NUMBER, r"\1", text) if "(" in text else text
+    return re.split(_BETWEEN_NUMBERS, text.strip()) if "," in text else text.split() or [""]
+
+
+def cells_with_escapes(cells: Iterable[str]) -> list[str]:
+    """The cells that a writer would quote or escape. They show which convention it used."""
+    return list(filter(_QUOTE_OR_ESCAPE.search, cells))
+
+
+def choose_unescaper(
+    evidence: list[str], dialect: SheetDialect, is_own: bool
+) -> Callable[[str], str] | None:
+    r"""A function that unquotes or unescapes a cell. None unless all the tokens fit it.
+
+    One cell cannot tell: `\\` and `'-` are escapes in embcli's output, and also tokens of GPT-2.
+    """
+    if is_own:
+        is_csv = dialect.delimiter not in ("\t", SPACE)
+        undo, redo = (unguard_csv, guard_csv) if is_csv else (unescape_tsv, escape_tsv)
+        if all(redo(undo(cell)) == cell for cell in evidence) and any(
+            undo(cell) != cell for cell in evidence
+        ):
+            return undo
+    quotes = [cell for cell in evidence if '"' in cell]
+    # A spreadsheet quotes the cells of a TSV that hold a quote.
+    is_raw_tsv = dialect.delimiter == "\t" and not dialect.quoted
+    return unquote if is_raw_tsv and quotes and all(map(_is_quoted, quotes)) else None
+
+
+def _is_quoted(cell: str) -> bool:
+    return (
+        cell[0] == '"' == cell[-1]
+        and '""' in cell[1:-1]
+        and '"' not in cell[1:-1].replace('""', "")
+    )

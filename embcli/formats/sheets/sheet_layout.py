@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_choice import ColumnChoice, chosen_columns, wanted_columns
-from embcli.formats.sheets.column_names import (
+from embcli.formats.columns.choice import ColumnChoice, chosen_columns, wanted_columns
+from embcli.formats.columns.names import (
     Role,
     are_own_names,
     in_numbered_order,

@@ -21,16 +21,17 @@ from embcli.core.wording import counted
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
+    cells_with_escapes,
+    choose_unescaper,
     filled_width,
     is_comma_number,
     is_integer,
     is_numeric,
     split_rows,
+    unpack_vector,
 )
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout
-from embcli.formats.sheets.sheet_tokens import cells_with_escapes, choose_unescaper
-from embcli.formats.sheets.vector_cells import unpack_vector
 from embcli.formats.text import number_text
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import warn_of_raw_bytes

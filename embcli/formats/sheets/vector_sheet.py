@@ -19,7 +19,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import SelectedTokens, TokenList, Tokens
 from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
-from embcli.formats.sheets.column_choice import ColumnChoice
+from embcli.formats.columns.choice import ColumnChoice
 from embcli.formats.sheets.grid_detection import DELIMITERS, single_values_grid
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import (

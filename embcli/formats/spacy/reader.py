@@ -10,7 +10,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
 from embcli.formats.arrays import npy
 from embcli.formats.spacy.words import read_words
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.storage.blob import Blob
 
 _EXPORT_FLORET = (

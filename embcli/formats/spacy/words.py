@@ -14,7 +14,8 @@ from embcli.core.tokens import Tokens
 from embcli.core.wording import counted
 from embcli.formats.detect import refuse_impostor
 from embcli.formats.spacy.string_keys import SYMBOLS, Keys, hashes
-from embcli.formats.text.decoding import WORTH_CACHING, parse_json
+from embcli.formats.text.decoding import WORTH_CACHING
+from embcli.formats.text.json_text import parse_json
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
 from embcli.storage.packed_tokens import PackedTokens, TokenPacker

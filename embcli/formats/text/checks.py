@@ -8,7 +8,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_names import names_a_table, names_vectors
+from embcli.formats.columns.names import names_a_table, names_vectors
 from embcli.formats.text.lines import Sample
 
 _CONTROL = rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]"

@@ -1,12 +1,9 @@
-"""What all text formats share: encodings, JSON, and tokens that are not UTF-8."""
+"""What all text formats share: encodings, and tokens that are not UTF-8."""
 
 import codecs
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO
 
-import numpy as np
-
-from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import warn
@@ -77,42 +74,3 @@ def warn_of_raw_bytes(ids: Sequence[int], name: str) -> None:
             f"{option('encoding')}",
             name,
         )
-
-
-def parse_json(data: bytes, name: str, has_lines: bool = True) -> Any:
-    """`has_lines` is False for one line of a file, whose number `name` already gives."""
-    import orjson
-
-    data = data.removeprefix(codecs.BOM_UTF8)
-    limits.JSON_DEPTH.check(_nesting(data), name)
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        pass
-    # Python's json module also takes what it writes itself: NaN, and lone surrogates.
-    import json
-
-    try:
-        return json.loads(data.decode())
-    except UnicodeDecodeError:
-        raise EmbcliError(
-            f"{name} is not UTF-8", f"Name its encoding with {option('encoding')}."
-        ) from None
-    except ValueError as error:
-        line = getattr(error, "lineno", None)
-        where = f"{name}, line {line}" if line and has_lines else name
-        raise EmbcliError(
-            f"{where}: not valid JSON ({getattr(error, 'msg', error)})",
-            "Mend it there, or get the file again if it was cut short.",
-        ) from None
-
-
-def _nesting(data: bytes) -> int:
-    if data.count(b"[") + data.count(b"{") <= limits.JSON_DEPTH.most:
-        return 0
-    plain = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(plain.translate(None, bytes(set(range(256)) - set(b'"[]{}'))), np.uint8)
-    outside_strings = ~np.logical_xor.accumulate(marks == ord('"'))
-    brackets = marks[outside_strings & (marks != ord('"'))]
-    steps = np.where((brackets == ord("[")) | (brackets == ord("{")), np.int8(1), np.int8(-1))
-    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))

@@ -9,8 +9,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_choice import has_choice
-from embcli.formats.sheets.column_names import names_a_table, role_of
+from embcli.formats.columns.choice import has_choice
+from embcli.formats.columns.names import names_a_table, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     commonest,

@@ -3,7 +3,7 @@
 import re
 
 from embcli.core.options import OpenOptions
-from embcli.formats.sheets.column_choice import has_choice
+from embcli.formats.columns.choice import has_choice
 from embcli.storage.blob import Blob
 
 _STRING = rb'"(?:[^"\\\n]|\\.)*"'

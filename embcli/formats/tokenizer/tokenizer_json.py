@@ -20,7 +20,8 @@ from embcli.core.options import OpenOptions
 from embcli.core.spelling import Spelling
 from embcli.core.tokens import TokenList, Tokens
 from embcli.core.vocab import Vocab
-from embcli.formats.text.decoding import as_utf8, parse_json
+from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.json_text import parse_strict_json
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
@@ -80,7 +81,7 @@ def _tokens_and_facts(text: Blob, options: OpenOptions) -> tuple[Tokens, _Facts]
 
 
 def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
-    document = parse_json(without_merges(text), text.name)
+    document = parse_strict_json(without_merges(text), text.name)
     try:
         model = document["model"]
         tokens = _model_tokens(model["vocab"], text.name)

@@ -26,7 +26,7 @@ from embcli.formats.archives.zips import Zip
 from embcli.formats.arrays.embedded_vocab import fitting_vocab
 from embcli.formats.losses import blocks_as
 from embcli.formats.safetensors import saved
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.torch import pickles
 from embcli.formats.torch.lookups import Arguments, lookups_in, parse_script, with_arguments
 from embcli.formats.torch.search import CheckpointSearch

@@ -14,11 +14,17 @@ from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
 from embcli.formats.sheets.grid_detection import one_column_grid
-from embcli.formats.sheets.sheet_cells import SPACE, SheetDialect, are_integers, is_number
+from embcli.formats.sheets.sheet_cells import (
+    SPACE,
+    SheetDialect,
+    are_integers,
+    cells_with_escapes,
+    choose_unescaper,
+    is_number,
+)
 from embcli.formats.sheets.sheet_columns import SheetColumns, read_columns
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
-from embcli.formats.sheets.sheet_tokens import cells_with_escapes, choose_unescaper
 from embcli.formats.sheets.totals import names_a_total
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes

@@ -12,8 +12,8 @@ from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.formats.text.checks import encoding_error
-from embcli.formats.text.decoding import as_utf8, parse_json, warn_of_raw_bytes
+from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.text.lines import check_token_lengths
 from embcli.formats.vocab.token_ids import place_tokens
 from embcli.storage.blob import Blob
@@ -56,22 +56,7 @@ def dump(tokens: Sequence[str | None]) -> bytes:
 
 def _parse(data: bytes, name: str) -> Any:
     """The file's value, with each object as a tuple of its pairs, so that no repeat is lost."""
-    try:
-        content = data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise encoding_error(data, f"{name}, line {line}") from None
-    value = parse_json(data, name)
-    if isinstance(value, dict):
-        strings = data.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') // 2
-        if strings == len(value) and set(map(type, value.values())) == {int}:
-            return tuple(value.items())
-    import json
-
-    try:
-        return json.loads(content.removeprefix("\ufeff"), object_pairs_hook=tuple)
-    except ValueError as error:
-        raise EmbcliError(f"{name} is not valid JSON ({error})", _SHAPES) from None
+    return parse_json(data, name, objects=tuple)
 
 
 def _keras_settings(value: Any) -> dict[str, Any] | None:

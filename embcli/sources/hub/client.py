@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.sources.folders import UnavailableError, stays_inside
 from embcli.sources.hub.hub_cache import COMMIT, cache_root, endpoint, is_offline
 from embcli.sources.remote.download import Download, Response, UnreachableError

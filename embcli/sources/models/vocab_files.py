@@ -13,7 +13,7 @@ from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats import registry
 from embcli.formats.detect import refuse_impostor
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.tokenizer import tokenizer_assembly, tokenizer_families
 from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
 from embcli.formats.tokenizer.tokenizer_families import Family

@@ -13,7 +13,7 @@ from embcli.core.notices import note_guess
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats import registry
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.formats.torch.tensors import checked_sizes
 from embcli.sources.folders import Folder
 from embcli.sources.models import model_config

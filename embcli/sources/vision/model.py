@@ -16,7 +16,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note, note_guess, warn
 from embcli.core.wording import shape_text
 from embcli.formats.images.preprocessor import Preparation, read_preparation
-from embcli.formats.text.decoding import parse_json
+from embcli.formats.text.json_text import parse_json
 from embcli.sources.models.choose import NoChoiceError, choose_tensor
 from embcli.sources.models.roles import TensorRoles, module_path
 from embcli.sources.source import Source

@@ -1,8 +1,13 @@
-"""What the names in a header say about their columns."""
+"""What the names in a header say about their columns, and which column a name means."""
 
 import re
 from collections.abc import Sequence
 from typing import Literal
+
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
+from embcli.core.messages import option
+from embcli.core.wording import counted, listed
 
 Role = Literal["token", "id", "count", "index", "dimension", "unknown"]
 
@@ -26,6 +31,44 @@ _ROLES: tuple[tuple[Role, str], ...] = (
     ("index", _INDEX),
     ("dimension", _DIMENSION),
 )
+
+
+def plain_name(name: str) -> str:
+    """A name without what people vary as they type it: letter case, and spaces around it."""
+    return name.strip().casefold()
+
+
+def find_column(names: Sequence[str], *usual: str) -> int | None:
+    """The column with the first of the usual names that is there, in any letter case."""
+    return next((found[0] for name in usual if (found := _columns_named(names, name))), None)
+
+
+def choose_column(names: Sequence[str], wanted: str, option_name: str, file: str) -> int:
+    """The column that the user gave to an option: by name, or by its number from 1."""
+    found, number = _columns_named(names, wanted), wanted.strip()
+    if len(found) == 1:
+        return found[0]
+    if not found and re.fullmatch("[0-9]{1,9}", number) and 1 <= int(number) <= len(names):
+        return int(number) - 1
+    fault = f"{counted(len(found), 'column')} named" if found else "no column"
+    by_number = f"a number from 1 to {len(names):,}"
+    raise EmbcliError(
+        f"{file} has {fault} {quoted(wanted)}",
+        f"Give {option(option_name)} one of {names_text(names)}, or {by_number}."
+        if any(names)
+        else f"The file has no header, so give {option(option_name)} {by_number}.",
+    )
+
+
+def _columns_named(names: Sequence[str], wanted: str) -> list[int]:
+    """An exact match comes before one in another letter case."""
+    exact = [at for at, name in enumerate(names) if name == wanted]
+    return exact or [at for at, name in enumerate(names) if plain_name(name) == plain_name(wanted)]
+
+
+def names_text(names: Sequence[str]) -> str:
+    """The columns, as a message lists them."""
+    return listed([quoted(name) for name in names], 8)
 
 
 def role_of(name: str) -> Role:

@@ -1,0 +1,1 @@
+"""Which column is what. Sheets, data frames, metadata and data sets all ask here."""
