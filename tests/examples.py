@@ -1,57 +1,75 @@
-"""Run the `console` blocks of a Markdown page on an 80-column terminal.
+"""Run the examples of a Markdown page, in order and in one folder, on an 80-column terminal.
 
-`python -m tests.examples PAGE...` rewrites each block with its real output. In a block, a line
-that is just `...` stands for any lines, and such a block is left as it is while it still matches.
+A `console` block shows each command with its output, in which a line that is just `...` stands for
+any lines. An `sh` or `python` block has only to succeed. The commands run offline, but a model that
+one names as `hf:ORG/NAME` is fetched first.
 
-The commands run offline. A page that needs a hub model says so with `<!-- hub: ORG/NAME -->`, and
-the model is fetched first. A block whose first line is a comment such as `# train.py` is saved
-under that name, so that a command can run it.
+`python -m tests.examples PAGE...` puts the real output wherever a page's no longer matches.
 """
 
+import io
 import os
 import re
-import shutil
+import shlex
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
-from tests.support import ROOT, SAMPLES, fetch_model, run_on_terminal
+# It reads HF_HUB_OFFLINE once, and must not do so while an example has that set.
+import huggingface_hub.constants  # noqa: F401
+
+from embcli.cli.app import run
+from tests.support import ROOT, Result, fetch_model, run_on_terminal
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+GUIDES = [page for page in PAGES if page.parent.name == "guides"]
 
-_BLOCK = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# These install embcli and run this suite, so they cannot run inside it.
+_SETUP = ("python3 -m venv ", "tests/run")
+
+_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
-_HUB_MODEL = re.compile(r"^<!-- hub: (\S+) -->$", re.MULTILINE)
-_FILE = re.compile(r"^```\w+\n(# ([\w-]+\.\w+)\n.*?)^```$", re.MULTILINE | re.DOTALL)
+_HUB_MODEL = re.compile(r"\bhf:([\w.-]+/[\w.-]+)")
+_PLAIN_COMMAND = re.compile(r"""embcli(?:[\w ,.:/@=+-]|\\\n|'[^']*'|"[^"$`\\]*")*""")
 _TIME = re.compile(r" +[\d,.]+ ms +| time +|(?<=^-------  )-+", re.MULTILINE)
 _ROUNDING = re.compile(r"\d\.\de-0[7-9]")
+_ENVIRONMENT = {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "NO_COLOR": "1",
+    "HF_HUB_OFFLINE": "1",
+    "COLUMNS": "80",
+    "LINES": "24",
+}
 
 
-def steps(page):
-    """Each command of the page, with the output that the page shows for it."""
-    blocks = _BLOCK.findall(page.read_text(encoding="utf-8"))
-    return [step for block in blocks for step in _STEP.findall(block)]
+class _Terminal(io.BytesIO):
+    def isatty(self):
+        return True
 
 
-def prepare(folder, page):
-    shutil.copytree(SAMPLES, folder / "samples")
-    text = page.read_text(encoding="utf-8")
-    for name in _HUB_MODEL.findall(text):
+def _run_in_process(arguments):
+    """Much faster than a new process, which would import torch again."""
+    screen = _Terminal()
+    stream = io.TextIOWrapper(screen, encoding="utf-8", write_through=True)
+    keyboard = io.TextIOWrapper(_Terminal())
+    with mock.patch.multiple(sys, stdin=keyboard, stdout=stream, stderr=stream):
+        code = run(arguments)
+    return Result(code, screen.getvalue(), "")
+
+
+def _run(command):
+    """The exit code of a command, and what it leaves on the screen."""
+    for name in _HUB_MODEL.findall(command):
         fetch_model(name)
-    for content, name in _FILE.findall(text):
-        (folder / name).write_text(content, encoding="utf-8")
-
-
-def output_of(command, folder):
-    environment = {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "NO_COLOR": "1",
-        "HF_HUB_OFFLINE": "1",
-        "COLUMNS": "80",
-        "TQDM_DISABLE": "1",  # Whether a bar appears depends on the machine's speed.
-    }
-    screen = run_on_terminal(["bash", "-c", command], env=environment, cwd=folder).out
-    return "".join(f"{line.rstrip()}\n" for line in screen.split("\n")[:-1])
+    with mock.patch.dict(os.environ, _ENVIRONMENT):
+        if _PLAIN_COMMAND.fullmatch(command):
+            result = _run_in_process(shlex.split(command.replace("\\\n", ""))[1:])
+        else:
+            result = run_on_terminal(["bash", "-eo", "pipefail", "-c", command])
+    # A progress bar, which appears only on a slow machine, erases itself with carriage returns.
+    lines = (line.rpartition("\r")[2].rstrip() for line in result.out.split("\n")[:-1])
+    return result.code, "".join(f"{line}\n" for line in lines)
 
 
 def matches(shown, actual):
@@ -61,21 +79,34 @@ def matches(shown, actual):
     return re.fullmatch("(?:.*\n)*".join(map(re.escape, parts)), actual) is not None
 
 
-def refresh(page):
-    with tempfile.TemporaryDirectory() as scratch:
-        prepare(Path(scratch), page)
+def with_real_output(text):
+    """Run a page in the working folder. Its text comes back unchanged if every output matches."""
+    names = {}
 
-        def step(found):
-            actual = output_of(found[1], scratch)
-            return f"$ {found[1]}\n{found[2] if matches(found[2], actual) else actual}"
+    def step(found):
+        command, shown = found.groups()
+        code, actual = _run(command)
+        # `...` must not hide a failure.
+        is_right = matches(shown, actual) and (code < 2 or "error: " in shown)
+        return f"$ {command}\n{shown if is_right else actual}"
 
-        text = _BLOCK.sub(
-            lambda block: f"```console\n{_STEP.sub(step, block[1])}```",
-            page.read_text(encoding="utf-8"),
-        )
-    page.write_text(text, encoding="utf-8")
+    def block(found):
+        language, body = found.groups()
+        if language == "console":
+            return f"```console\n{_STEP.sub(step, body)}```"
+        if language == "python":
+            exec(body, names)
+        elif not body.startswith(_SETUP):
+            assert language == "sh", f"no test can run this block:\n{found[0]}"
+            code, screen = _run(body.strip())
+            assert code == 0, f"{body}{screen}"
+        return found[0]
+
+    return _BLOCK.sub(block, text)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:]:
-        refresh(Path(name))
+    for page in [Path(name).resolve() for name in sys.argv[1:]]:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            page.write_text(with_real_output(page.read_text(encoding="utf-8")), encoding="utf-8")

@@ -10,6 +10,7 @@ from embcli.core import limits
 from embcli.formats import registry
 from tests import examples
 from tests.support import ROOT
+from tests.trust import promises
 
 DOCS = ROOT / "docs"
 REFERENCE = DOCS / "reference"
@@ -19,23 +20,46 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose_of(*pages):
+    return re.sub(r"```.*?```", "", "\n".join(map(text_of, pages)), flags=re.DOTALL)
+
+
+@pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
 @pytest.mark.parametrize(
-    "page", [*filter(examples.steps, examples.PAGES)], ids=lambda page: page.name
+    "page", [page for page in examples.PAGES if page not in examples.GUIDES], ids=name_of
 )
-def test_each_example_prints_what_the_page_shows(page, tmp_path):
-    examples.prepare(tmp_path, page)
-    for command, shown in examples.steps(page):
-        actual = examples.output_of(command, tmp_path)
-        assert examples.matches(shown, actual), f"$ {command}\n{actual}"
+def test_each_example_prints_what_the_page_shows(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert examples.with_real_output(text_of(page)) == text_of(page)
 
 
 def test_the_comparison_of_examples_can_fail():
     assert examples.matches("a\n...\nd\n", "a\nb\nc\nd\n")
     assert not examples.matches("a\n...\nd\n", "a\nb\nc\n")
     assert not examples.matches("0.1234\n", "0.1235\n")
+    for command in ("embcli info absent.txt", "embcli info absent.txt | cat"):
+        assert "error: " in examples.with_real_output(f"```console\n$ {command}\n...\n```")
 
 
-@pytest.mark.parametrize("page", examples.PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "block", ["sh\nembcli info absent.txt", "sh\nfalse | cat", "python\nassert 0", "yaml\na: 1"]
+)
+def test_a_block_that_fails_or_cannot_be_run_is_noticed(block):
+    with pytest.raises(AssertionError):
+        examples.with_real_output(f"```{block}\n```")
+
+
+def test_the_manual_stays_short():
+    pages = list(DOCS.rglob("*.md"))
+    assert len(pages) <= 30
+    assert sum(len(text_of(page).split()) for page in pages) <= 26_000
+
+
+@pytest.mark.parametrize("page", examples.PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
@@ -58,30 +82,39 @@ def options_in(text):
     return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*[a-z]", text))
 
 
-def declared_options():
-    commands = typer.main.get_command(make_app()).commands
-    return {
-        name: options_in(" ".join(" ".join(option.opts) for option in command.params))
-        for name, command in commands.items()
-    }
+def declared_options(name):
+    command = typer.main.get_command(make_app([name])).commands[name]
+    return [option for option in command.params if option.param_type_name == "option"]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_a_commands_page_has_all_its_options(name):
-    visible = {option for option in declared_options()[name] if not option.endswith(("-a", "-b"))}
-    pages = text_of(REFERENCE / "options.md") + text_of(REFERENCE / f"{name}.md")
-    assert visible - options_in(pages) == set()
+def test_a_command_has_its_section_and_its_help_explains_every_option(name):
+    assert re.search(f"^#+ {name}$", prose_of(*REFERENCE.glob("*.md")), re.MULTILINE)
+    visible = [option for option in declared_options(name) if not option.hidden]
+    assert [option.opts for option in visible if not option.help] == []
 
 
-def test_the_reference_names_no_option_that_does_not_exist():
-    everywhere = {"--help", "--install-completion"}.union(*declared_options().values())
-    for name in ("options", *COMMANDS):
-        prose = re.sub(r"```.*?```", "", text_of(REFERENCE / f"{name}.md"), flags=re.DOTALL)
-        assert options_in(prose) - everywhere == set(), name
+def test_the_manual_names_no_option_that_does_not_exist():
+    flags = {flag for name in COMMANDS for option in declared_options(name) for flag in option.opts}
+    pages = [DOCS / "tutorial.md", *REFERENCE.glob("*.md"), *examples.GUIDES]
+    assert options_in(prose_of(*pages)) - flags - {"--help", "--install-completion"} == set()
+
+
+def test_every_json_field_and_python_name_is_documented():
+    promised = promises.recorded()
+    for subject, paths in promised.items():
+        if subject.endswith(" json"):
+            heading = re.compile(f"^#+ {subject.split()[0]}$", re.MULTILINE)
+            pages = [page for page in REFERENCE.glob("*.md") if heading.search(text_of(page))]
+            prose = prose_of(*pages, REFERENCE / "options.md")
+            fields = {path.rpartition(".")[2] for path in paths}
+            assert {field for field in fields if f"`{field}`" not in prose} == set(), subject
+    prose = prose_of(REFERENCE / "python.md")
+    assert [name for name in promised["python"] if f"`{name}`" not in prose] == []
 
 
 def test_every_format_and_limit_is_documented():
-    page = text_of(REFERENCE / "sources.md")
+    page = prose_of(*REFERENCE.glob("*-formats.md"), REFERENCE / "sources.md")
     assert [format_.name for format_ in registry.FORMATS if f"`{format_.name}`" not in page] == []
     for limit in vars(limits).values():
         if isinstance(limit, limits.Limit):
@@ -91,7 +124,8 @@ def test_every_format_and_limit_is_documented():
 def test_every_extra_is_documented():
     declared = text_of(ROOT / "pyproject.toml").partition("optional-dependencies]")[2]
     extras = re.findall(r"^(\w+) = \[", declared.partition("\n\n")[0], re.MULTILINE)
-    documented = re.findall(r"^\| `(\w+)` \|", text_of(REFERENCE / "extras.md"), re.MULTILINE)
+    section = text_of(REFERENCE / "options.md").partition("## Extras")[2]
+    documented = re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)
     assert {*documented, "all"} == set(extras)
 
 
@@ -99,13 +133,3 @@ def test_the_architecture_page_names_files_that_exist():
     paths = re.findall(r"`([a-z_/]+\.py)`", text_of(DOCS / "architecture.md"))
     assert len(paths) > 20
     assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "embcli" / p).exists())] == []
-
-
-@pytest.mark.filterwarnings("ignore::embcli.EmbcliWarning")
-def test_the_python_examples_run(monkeypatch, tmp_path):
-    scripts = re.findall(r"```python\n(.*?)```", text_of(REFERENCE / "python.md"), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for script in scripts:
-        exec(script, names)
-    assert names["layer"].padding_idx == 0
