@@ -8,15 +8,14 @@ from typing import Annotated
 import typer
 
 from embcli import __version__
-from embcli.cli.flags.declare import Debug, Quiet, ShortHelp, add_command
+from embcli.cli.adapter import Debug, Quiet, ShortHelp, add_command
 from embcli.cli.help_pages import CONTEXT_SETTINGS, grouped_by_job
 from embcli.commands.shared.calls import tracking_inputs
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import listening
 from embcli.output.console import Console
 
-# The commands, by the job that they do. Each is the function `command` in the module of that name,
-# and its result is the exit code.
+# The commands, by the job that they do. Each is the function of that name in commands/NAME.
 JOBS = {
     "See what an embedding layer does": (
         "lookup",
@@ -104,7 +103,9 @@ def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for name in names:
-        add_command(app, name, import_module(f"embcli.cli.{name.replace('-', '_')}").command)
+        function = name.replace("-", "_")
+        module = import_module(f"embcli.commands.{function}.command")
+        add_command(app, name, getattr(module, function))
     return app
 
 

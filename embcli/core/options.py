@@ -1,8 +1,10 @@
-"""How to open a source. Each field is the keyword, and the option, of the same name."""
+"""How an option is declared, and the options that say how to open a source."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
+from copy import copy
 from os import PathLike
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from embcli.core.dtypes import CastName
 from embcli.core.errors import reject_unused
@@ -17,31 +19,101 @@ DEFAULT_SEED = 0
 VOCAB_COLUMN_OPTIONS = ("token_column", "id_column")
 
 
+class Option:
+    """Makes a keyword an option too: `lr: Annotated[float, Option("The rate.", least=0)] = 0.1`.
+
+    The type says what it takes: a `bool` is a switch, and a `Literal` is a choice. In `help`, the
+    name of another option goes in backticks, and the command line spells it as a flag.
+    """
+
+    def __init__(
+        self,
+        help: str,
+        metavar: str | None = None,
+        *,
+        least: float = -math.inf,
+        most: float = math.inf,
+        section: str | None = None,  # its heading in the help
+        switch: bool = False,  # on or off on the command line, though Python may pass a value
+        many: bool = False,  # it may be repeated
+        required: bool = False,  # on the command line, though Python has a default
+        formats: tuple[str, ...] = (),  # the only output formats in which it has an effect
+        from_shell: Callable[[Any], Any] | None = None,  # turns what was typed into the value
+    ) -> None:
+        self.help, self.metavar, self.least, self.most = help, metavar, least, most
+        self.section, self.switch, self.many, self.required = section, switch, many, required
+        self.formats, self.from_shell, self.hidden = formats, from_shell, False
+
+    def hidden_copy(self) -> "Option":
+        """The same option for another name, which the help leaves out."""
+        other = copy(self)
+        other.hidden = True
+        return other
+
+
+class Argument(Option):
+    """The same, for what the command line takes by position."""
+
+
+Seed = Annotated[int | None, Option(f"The random seed. Default: {DEFAULT_SEED}.", "N|random")]
+NoCache = Annotated[bool, Option("Neither read nor write embcli's cache.")]
+
+
 @frozen
 class OpenOptions:
     """None and False mean "not given"."""
 
-    dim: int | None = None
-    seed: int | None = None
-    init: InitName | None = None
-    padding_idx: int | Literal["none"] | None = None
-    dtype: CastName | None = None
-    tensor: str | None = None
-    vocab: str | Vocab | None = None
-    tokenizer: str | Vocab | None = None
-    metadata: Any = None  # a file's name, a data frame, or a dict of lists
-    metadata_key: str | None = None
-    source_format: str | None = None
-    vocab_format: str | None = None
-    vector_column: str | None = None
-    token_column: str | None = None
-    id_column: str | None = None
-    encoding: str | None = None
-    member: str | None = None
-    base: str | PathLike[str] | None = None
-    allow_partial: bool = False
-    spaces_in_tokens: bool = False
-    no_cache: bool = False
+    SECTION = "Source"
+
+    dim: Annotated[
+        int | None, Option(f"The width of a new, random table. Default: {DEFAULT_DIM}.", least=1)
+    ] = None
+    seed: Seed = None
+    init: Annotated[
+        InitName | None,
+        Option("How random values are drawn: normal (default), uniform, xavier or transformer."),
+    ] = None
+    padding_idx: Annotated[
+        int | Literal["none"] | None,
+        Option("The padding row. By default, the source's own or a <pad> token.", "N|none"),
+    ] = None
+    dtype: Annotated[
+        CastName | None, Option("Cast to float64, float32, float16 or bfloat16.", "TYPE")
+    ] = None
+    tensor: Annotated[
+        str | None,
+        Option("Which table of a model: a tensor's name, or a role such as head or position."),
+    ] = None
+    vocab: Annotated[
+        str | Vocab | None, Option("The tokens of a stored table, one for each row.", "FILE")
+    ] = None
+    tokenizer: Annotated[
+        str | Vocab | None, Option("The tokenizer that splits text.", "SOURCE")
+    ] = None
+    metadata: Annotated[  # In Python, also a data frame or a dict of lists.
+        Any, Option("Columns that describe the rows: CSV, TSV or Parquet.", "FILE")
+    ] = None
+    metadata_key: Annotated[
+        str | None,
+        Option("The column of `metadata` that holds tokens or IDs. none goes by order.", "COLUMN"),
+    ] = None
+    source_format: Annotated[str | None, Option("Read the source as this format.")] = None
+    vocab_format: Annotated[str | None, Option("Read `vocab` as this format.")] = None
+    vector_column: Annotated[
+        str | None, Option("The column of vectors, or several: x,y,z or 'emb_*'.")
+    ] = None
+    token_column: Annotated[str | None, Option("The column of tokens, also in `vocab`.")] = None
+    id_column: Annotated[str | None, Option("The column of IDs, also in `vocab`.")] = None
+    encoding: Annotated[str | None, Option("For text that is not UTF-8, such as shift_jis.")] = None
+    member: Annotated[str | None, Option("The file to read inside an archive.")] = None
+    base: Annotated[
+        str | PathLike[str] | None, Option("The base model of a PEFT adapter.", "SOURCE")
+    ] = None
+    allow_partial: Annotated[bool, Option("Use the rows of a file that is cut short.")] = False
+    spaces_in_tokens: Annotated[
+        bool, Option("Allow tokens that contain spaces and end in a number, such as route 66.")
+    ] = False
+    no_cache: NoCache = False
 
     def stated(self) -> dict[str, Any]:
         """The options that were given."""

@@ -1,6 +1,7 @@
 """Everything that a program may rely on, as a flat list of names.
 
 `python -m tests.trust.promises` adds what is new to promises.txt. It never removes a line.
+It also brings the types of the shared keywords up to date.
 """
 
 import inspect
@@ -14,6 +15,7 @@ import embcli
 from embcli.cli.app import make_app
 from embcli.formats import registry
 from tests.support import SAMPLES, TINY, run, save_table
+from tests.trust import keywords
 from tests.trust.commands import command_lines
 
 RECORD = Path(__file__).with_name("promises.txt")
@@ -110,6 +112,7 @@ def missing_from(promises, wanted):
 
 
 if __name__ == "__main__":
+    keywords.MODULE.write_text(keywords.module_text(), encoding="utf-8")
     promises = recorded()
     for subject, name in missing_from(promises, current()):
         promises.setdefault(subject, []).append(name)

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from embcli.commands.build.transfer import Coverage, Unknown, transfer
 from embcli.commands.shared import save_report
-from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.opening import SourceLike, open_options, source_of, table_of
+from embcli.commands.shared.options import Force, OutputName
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.saving import OutputFile, PathName, name_of_file
+from embcli.commands.shared.saving import OutputFile, SavedFormat, name_of_file
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.matrix import CastMatrix
 from embcli.core.messages import option
 from embcli.core.notices import renaming_options
-from embcli.core.options import OpenOptions
+from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.segment import SplitName
 from embcli.core.table import Table
 from embcli.output.records import when_present
@@ -68,30 +69,56 @@ class BuildResult(ReportResult):
         return save_report.built(self)
 
 
-@library_function(OpenOptions, uses_metadata=True)
+@command(
+    OpenOptions,
+    uses_metadata=True,
+    examples=[
+        "embcli build sample:vocab --dim 64 -o table.safetensors",
+        "embcli build sample:batch --from-corpus --specials '<pad>' -o words.pt",
+        "embcli build sample:vocab --init-from sample:vectors -o task.safetensors",
+    ],
+)
 def build(
-    source: SourceLike,
-    output: PathName,
+    source: Annotated[SourceLike, Argument("A vocabulary, or a text with `from_corpus`.", "VOCAB")],
+    output: OutputName,
     *,
-    to: str | None = None,
-    force: bool = False,
-    specials: str | Sequence[str] | None = None,
-    from_corpus: bool = False,
-    min_count: Count | None = None,
-    max_size: Count | None = None,
-    split: SplitName | None = None,
-    lowercase: bool = False,
-    init_from: "SourceLike | None" = None,
-    init_from_format: str | None = None,
-    init_from_encoding: str | None = None,
-    unknown: Unknown | None = None,
+    to: SavedFormat = None,
+    force: Force = False,
+    specials: Annotated[
+        str | Sequence[str] | None,
+        Option("Put these first if they are missing: '<pad>,<unk>'.", "TOKENS"),
+    ] = None,
+    from_corpus: Annotated[
+        bool, Option("VOCAB is ordinary text: make the vocabulary from its words.")
+    ] = False,
+    min_count: Annotated[
+        int | None, Option("Drop tokens that occur fewer than N times.", least=1)
+    ] = None,
+    max_size: Annotated[
+        int | None, Option("Keep the N most frequent, specials included.", least=1)
+    ] = None,
+    split: Annotated[
+        SplitName | None, Option("Split by whitespace (the default), words or char.", "HOW")
+    ] = None,
+    lowercase: Annotated[bool, Option("With `from_corpus`, lowercase the text first.")] = False,
+    init_from: Annotated[
+        "SourceLike | None", Option("Copy each token's vector from this source.", "SOURCE")
+    ] = None,
+    init_from_format: Annotated[str | None, Option("Read `init_from` as this format.")] = None,
+    init_from_encoding: Annotated[
+        str | None, Option("The encoding of `init_from`, if it is not UTF-8.")
+    ] = None,
+    unknown: Annotated[
+        Unknown | None,
+        Option("The row of a token that `init_from` lacks: random (default), mean or zero.", "HOW"),
+    ] = None,
     **options: "Unpack[SourceKeywords]",
 ) -> BuildResult:
     """Save a table with its vocabulary and padding ID.
 
-    `source` is a vocabulary, or with `from_corpus` a text file whose tokens are counted. `specials`
-    are put first where they are missing. The rows are random, unless `init_from` has pretrained
-    ones; `unknown` says what the tokens that it lacks get.
+    The rows are random, unless `init_from` has pretrained ones. Then `tensor`, `vocab`, `member`
+    and `allow_partial` describe that source. Every command takes the saved file as a source. The
+    matrix is the tensor named weight, so safetensors and nn.Embedding.from_pretrained read it too.
     """
     own: dict[str, Any] = dict(options)
     if not from_corpus:

@@ -2,9 +2,11 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.results import ReportResult
+from embcli.core.options import Option
 from embcli.core.wording import byte_size, counted
 from embcli.output.records import Records
 from embcli.output.report import Column, Facts, Grid, Report, Section, View
@@ -37,7 +39,13 @@ class CacheResult(ReportResult):
         return Report([*sections, rows] if self.entries else sections, verdict, rows)
 
 
-def cache(*, clear: bool = False) -> CacheResult:
+@command(examples=["embcli cache", "embcli cache --clear"])
+def cache(*, clear: Annotated[bool, Option("Remove every entry.")] = False) -> CacheResult:
+    """List or empty the cache.
+
+    The cache holds random tables, indexes of large files and downloaded tensors. It only saves
+    time, so it is safe to clear. EMBCLI_CACHE_DIR moves it, and EMBCLI_CACHE_SIZE limits its size.
+    """
     folder, cap = store.cache_folder(), store.size_cap()
     removed = store.clear() if clear else []
     entries = store.entries()

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.edit_advice import with_edit_commands
 from embcli.commands.check.gather import LiveSettings, one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
-from embcli.commands.shared.calls import library_function, pick
+from embcli.commands.shared.calls import command, pick
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
+from embcli.commands.shared.options import SourceArgument
 from embcli.core.errors import EmbcliError, UnusedOptionError, reject_unused
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel
 
@@ -30,30 +31,45 @@ if TYPE_CHECKING:
 __all__ = ["CheckFinding", "CheckResult", "check"]
 
 
-@library_function(OpenOptions)
+@command(
+    OpenOptions,
+    examples=[
+        "embcli check sample:vocab --input sample:batch",
+        "embcli check hf:openai-community/gpt2 --verify",
+        "embcli check hf:distilbert/distilgpt2 --strict --baseline hf:openai-community/gpt2",
+    ],
+)
 def check(
-    source: SourceLike,
+    source: SourceArgument,
     *,
-    input: str | os.PathLike[str] | Sequence[Any] | None = None,
-    text: bool | str | Sequence[str] = False,
-    baseline: "SourceLike | None" = None,
-    strict: bool = False,
-    ignore: str | Sequence[str] = (),
-    verify: bool = False,
-    device: str | None = None,
+    input: Annotated[
+        str | os.PathLike[str] | Sequence[Any] | None,
+        Option("Also check a data set. Each line has IDs, or JSON with input_ids.", "FILE"),
+    ] = None,
+    text: Annotated[bool | str | Sequence[str], Option("The data set holds sentences.")] = False,
+    baseline: Annotated[
+        "SourceLike | None", Option("Do not fail on findings that this model also has.", "SOURCE")
+    ] = None,
+    strict: Annotated[bool, Option("Fail on warnings too.")] = False,
+    ignore: Annotated[
+        str | Sequence[str],
+        Option("Leave out a finding, or some rows of it: CODE:ID,ID.", "CODE", many=True),
+    ] = (),
+    verify: Annotated[
+        bool, Option("Run a causal language model on the under-trained tokens.")
+    ] = False,
+    device: Annotated[str | None, Option("Where `verify` runs the model, such as cuda.")] = None,
     full: bool = False,
     **options: "Unpack[SourceKeywords]",
 ) -> CheckResult:
-    """Look for what would break or spoil a training job or a release. `passed` is the verdict.
+    """Audit a model's tables and files, before training or in CI.
 
-    Audits every table of a model and compares its files. With `tensor`, or given a `Table`, it
-    audits that table alone.
+    Checks the token table, the head and every other table for NaN and for zero, repeated and
+    untrained rows, and compares the configuration, the tokenizer and the weights. With `tensor` it
+    audits one table alone. Exits with 1 if it finds an error.
 
-    `input` is a data set to check too: a file, or sequences of IDs. `text` says that it holds
-    sentences, or may be the sentences themselves. What `baseline` has too is marked as inherited,
-    and never fails. `strict` fails on warnings as well as errors. `ignore` lists codes to leave
-    out, or single rows, as in "zero-rows:7,8". `verify` runs a causal language model on `device`
-    to test the under-trained candidates. `full` lists every token, not the first 50,000.
+    In Python, `passed` is the verdict, and a `Table` is audited alone. `input` may be sequences of
+    IDs, and `text` the sentences themselves. `full` lists every token, not the first 50,000.
     """
     ignored = _ignored([ignore] if isinstance(ignore, str) else ignore)
     data = _data_set(input, text)

@@ -170,6 +170,10 @@ class CheckResult(ReportResult):
             _input_name=input_counts.name if input_counts else None,
         )
 
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.passed else 1
+
     def render(self, view: View) -> Report:
         from embcli.commands.check import report as check_report
 

@@ -1,6 +1,6 @@
 """Check that a lookup equals a one-hot vector times a linear layer."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from embcli.commands.compare_onehot.result import (
     RowGradient,
     WorkedExample,
 )
-from embcli.commands.shared.calls import NonNegative, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_labels
 from embcli.commands.shared.examples import example_ids
 from embcli.commands.shared.items.example import batch_or_example
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.options import Code, Device, ItemArguments, OptionalSource
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.torch_work import start_torch
 from embcli.core import limits
@@ -26,7 +26,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import reject_unused
 from embcli.core.layer import LayerOptions
 from embcli.core.messages import Message
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.wording import byte_size
 from embcli.output.records import Records
@@ -41,23 +41,36 @@ _ROWS_ON_EACH_SIDE = 2
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions)
+@command(
+    ItemOptions,
+    OpenOptions,
+    examples=[
+        'embcli compare-onehot --text "the cat sat the" --dim 3',
+        "embcli compare-onehot random:4x5 2 --section product",
+        'embcli compare-onehot hf:openai-community/gpt2 --text "Hello world"',
+    ],
+)
 def compare_onehot(
-    source: "SourceLike | None" = None,
-    items: ItemsLike = None,
+    source: OptionalSource = None,
+    items: ItemArguments = None,
     *,
-    max_norm: NonNegative | None = None,
-    scale_grad_by_freq: bool = False,
-    device: str = "cpu",
-    section: OneHotSection | None = None,
-    code: bool = False,
+    max_norm: Annotated[float | None, Option("Pass max_norm to nn.Embedding.", least=0)] = None,
+    scale_grad_by_freq: Annotated[
+        bool, Option("Pass scale_grad_by_freq=True to nn.Embedding.")
+    ] = False,
+    device: Device = "cpu",
+    section: Annotated[
+        OneHotSection | None,
+        Option("Print one part: onehot, product, values, gradient, cost or differences."),
+    ] = None,
+    code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> CompareOnehotResult | Program:
-    """Compute `nn.Embedding(ids)` and `nn.Linear(one_hot(ids))`, and compare the two.
+    """Show that a lookup equals a one-hot vector times the table.
 
-    `max_norm` and `scale_grad_by_freq` are passed to `nn.Embedding`. Without `items`, a few IDs
-    are made up. `section` limits the report and the JSON to one part.
-    `code=True` returns a PyTorch program that gives the same numbers.
+    Computes nn.Embedding(ids), and one_hot(ids) through an nn.Linear that holds the transposed
+    table. Shows the multiplication, compares the values, the gradients and the cost, and explains
+    each difference. With no items it makes up a few. Exits with 1 if the values differ.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
     asked = LayerOptions(max_norm, scale_grad_by_freq=scale_grad_by_freq).keywords()

@@ -85,6 +85,10 @@ class CompareOnehotResult(ReportResult):
     def _json_keys(self) -> tuple[str, ...] | None:
         return _KEYS_OF_SECTION[self._section] if self._section else None
 
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.equal else 1
+
     def render(self, view: View) -> Report:
         from embcli.commands.compare_onehot.report import report
 

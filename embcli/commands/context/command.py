@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from embcli.commands.context import report as context_report
 from embcli.commands.context.occurrences import Tokenized, covering, find_word
-from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.items.given import Written, as_typed
 from embcli.commands.shared.opening import SourceLike, source_of
 from embcli.commands.shared.results import ReportResult
 from embcli.commands.shared.torch_work import running_torch, start_torch
@@ -19,6 +20,7 @@ from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.escapes import quoted, valid_unicode
 from embcli.core.messages import option
 from embcli.core.notices import progress, warn
+from embcli.core.options import Argument, Option
 from embcli.core.vocab import Vocab
 from embcli.output.report import Report, View
 from embcli.sources.models import model_config
@@ -62,22 +64,36 @@ class _Model(NamedTuple):
     vocab: Vocab
 
 
-@library_function()
+@command(
+    examples=[
+        "embcli context hf:sentence-transformers/all-MiniLM-L6-v2 bank "
+        '"I sat on the bank of the river." "I deposited money at the bank today."',
+    ],
+)
 def context(
-    source: SourceLike,
-    word: str,
-    sentences: Sequence[str],
+    source: Annotated[SourceLike, Argument("hf:ORG/NAME, or a model folder.", "MODEL")],
+    word: Annotated[
+        str, Argument("A word that every sentence holds.", "WORD", from_shell=as_typed)
+    ],
+    sentences: Annotated[
+        Sequence[str],
+        Argument("Each in quotes.", "SENTENCE SENTENCE...", many=True, from_shell=Written.of),
+    ],
     *,
-    occurrence: Count | None = None,
-    device: str | None = None,
+    occurrence: Annotated[
+        int | None, Option("If a sentence repeats WORD, follow the Nth one.", least=1)
+    ] = None,
+    device: Annotated[str | None, Option("Where torch runs, such as cuda. Default: cpu.")] = None,
     vocab: Any = None,
     tokenizer: Any = None,
 ) -> ContextResult:
-    """Compare a word's vectors in several sentences, after each layer of a transformers model.
+    """Follow a word through a pretrained model.
 
-    `source` is a model folder, `hf:ORG/NAME`, or a live model with its `tokenizer`. A live model
-    runs on its own device and in its own type, and is left as it was. Others run on `device`, by
-    default the CPU.
+    Shows the cosine between the word's occurrences in the table, after the embedding block and
+    after every layer. It loads the whole model, and never runs a repository's own code.
+
+    In Python, `source` may be a live model, with its `tokenizer`. That runs on its own device and
+    in its own type, and is left as it was.
     """
     word, texts = _checked_texts(word, sentences)
     if isinstance(source, str | os.PathLike) and Path(source).is_file():

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from embcli.commands.shared import save_report
-from embcli.commands.shared.calls import library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_name
-from embcli.commands.shared.opening import SourceLike, table_of
+from embcli.commands.shared.opening import table_of
+from embcli.commands.shared.options import Force, Match, OutputName, RowRanges, SourceArgument
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.saving import OutputFile, PathName
-from embcli.commands.shared.selecting import RangesLike, select_rows
+from embcli.commands.shared.saving import OutputFile, SavedFormat
+from embcli.commands.shared.selecting import select_rows
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
@@ -48,21 +49,30 @@ class ConvertResult(ReportResult):
         return save_report.converted(self)
 
 
-@library_function(OpenOptions, uses_metadata=True)
+@command(
+    OpenOptions,
+    uses_metadata=True,
+    examples=[
+        "embcli convert sample:vectors -o vectors.safetensors",
+        "embcli convert sample:vectors --rows 0:10 --to glove -o ten.txt",
+        "embcli convert hf:openai-community/gpt2 --dtype float16 -o gpt2.npy",
+    ],
+)
 def convert(
-    source: SourceLike,
-    output: PathName,
+    source: SourceArgument,
+    output: OutputName,
     *,
-    to: str | None = None,
-    force: bool = False,
-    rows: RangesLike | None = None,
-    match: str | None = None,
+    to: SavedFormat = None,
+    force: Force = False,
+    rows: RowRanges = None,
+    match: Match = None,
     **options: "Unpack[SourceKeywords]",
 ) -> ConvertResult:
-    """Write a table to `output`, in the format that `to` or else the file's suffix names.
+    """Write a table, or some of its rows, in another format.
 
-    `rows` and `match` select rows, which are numbered again from 0. `force` replaces an existing
-    file, but never one that the table is read from.
+    The suffixes .safetensors, .vec, .npy and .pt name their format. A token that the format cannot
+    hold is an error. Selected rows are numbered again from 0. A file that the table is read from
+    is never replaced.
     """
     table = whole = table_of(source, options)
     file = OutputFile.checked(output, to, force)

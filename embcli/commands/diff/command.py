@@ -1,51 +1,63 @@
 """What differs between two tables."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from embcli.analysis.diff import DiffSettings, compare
-from embcli.analysis.diff.matching import By, Matching, match_rows
-from embcli.analysis.selection import chosen_indexes, matching
+from embcli.analysis.diff.matching import Matching, match_rows
+from embcli.analysis.selection import RangesLike, chosen_indexes, matching
 from embcli.commands.diff.result import DiffResult, result_of, with_tokens
-from embcli.commands.shared.calls import NonNegative, Size, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.opening import SourceLike
-from embcli.commands.shared.selecting import RangesLike
-from embcli.commands.shared.two_sources import SideOptions, open_both
+from embcli.commands.shared.options import Match, RowRanges
+from embcli.commands.shared.two_sources import (
+    MatchBy,
+    OnlyAdded,
+    RemoveDrift,
+    SideOptions,
+    Tolerance,
+    Top,
+    open_both,
+)
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.options import Argument, OpenOptions, seed_or_default
 from embcli.core.table import Table
 from embcli.core.wording import listed
 
-__all__ = ["By", "DiffResult", "diff"]
 
-
-@library_function(OpenOptions, SideOptions)
+@command(
+    OpenOptions,
+    SideOptions,
+    examples=[
+        "embcli diff sample:vectors sample:vectors --dtype-b bfloat16 --atol 0.05",
+        "embcli diff hf:openai-community/gpt2 hf:distilbert/distilgpt2 --remove-drift",
+    ],
+)
 def diff(
-    a: SourceLike,
-    b: SourceLike,
+    a: Annotated[SourceLike, Argument("The table before. Any SOURCE.", "A")],
+    b: Annotated[SourceLike, Argument("The table after.", "B")],
     *,
-    by: By | None = None,
-    atol: NonNegative = 0.0,
-    top: Size = 10,
-    remove_drift: bool = False,
-    rows: "RangesLike | None" = None,
-    match: str | None = None,
-    added: bool = False,
+    by: MatchBy = None,
+    atol: Tolerance = 0.0,
+    top: Top = 10,
+    remove_drift: RemoveDrift = False,
+    rows: RowRanges = None,
+    match: Match = None,
+    added: OnlyAdded = False,
     **options: Any,
 ) -> DiffResult:
-    """Show what training, resizing or quantising changed between table `a` and table `b`.
+    """Show what training, resizing or quantising changed.
 
-    Rows are matched `by` token if both tables have tokens, and otherwise by ID. Values at most
-    `atol` apart count as equal. `top` is how many rows to list, and `remove_drift` ranks them by
-    their change less the change that all rows share. `rows` (IDs in `b`), `match` (a regular
-    expression) and `added` (the added tokens) narrow the comparison to some rows.
+    Counts the rows that are identical, only scaled, changed, added or removed, and lists those that
+    went furthest. Tables that do not share coordinates are compared by their neighbours, and after
+    a rotation. Exits with 1 if the tables differ.
 
-    A keyword of `open_table` applies to each side that can take it. With the suffix `_a` or `_b`,
-    as in `tensor_b="head"`, it applies to that side alone.
+    A source option applies to each side that can take it. With the suffix a or b, as in `tensor_a`
+    or `seed_b`, it applies to that side alone.
     """
     before, after = open_both(a, b, options)
     settings = DiffSettings(atol, remove_drift, seed_or_default(options.get("seed")))

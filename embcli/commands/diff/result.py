@@ -114,6 +114,10 @@ class DiffResult(ReportResult):
     def drift_dominates(self) -> bool:
         return (self.drift_share or 0) >= DOMINANT_SHARE
 
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.equal else 1
+
     def render(self, view: View) -> Report:
         from embcli.commands.diff import report as diff_report
 

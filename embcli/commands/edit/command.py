@@ -3,24 +3,25 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Annotated, TypeAlias
 
 from embcli.commands.check.result import CheckFinding
 from embcli.commands.edit.destination import EditDestination
-from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file
+from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file, typed_items
 from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.outputs import new_model
 from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.result import EditResult, describe
-from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
+from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import Argument, NoCache, OpenOptions, Option
 from embcli.core.wording import listed
 
 __all__ = ["EditResult", "edit"]
@@ -30,37 +31,69 @@ Items: TypeAlias = int | str | Sequence[int | str] | None
 Pairs: TypeAlias = Mapping[str, str] | str | Sequence[str] | None
 
 
-@library_function()
+@command(
+    examples=[
+        "embcli edit hf:distilbert/distilgpt2 -o chat --add-special '<|user|>'",
+        "embcli edit hf:distilbert/distilgpt2 -o small --trim-to corpus.txt",
+    ],
+)
 def edit(
-    source: SourceLike,
-    output: str | os.PathLike[str] | None = None,
+    source: Annotated[
+        SourceLike, Argument("A model folder, hf:ORG/NAME or a saved table.", "MODEL")
+    ],
+    output: Annotated[
+        str | os.PathLike[str] | None, Option("The folder to make.", "FOLDER")
+    ] = None,
     *,
-    add: Texts = None,
-    add_special: Texts = None,
-    add_file: FilesLike | None = None,
-    like: Pairs = None,
-    rename: Pairs = None,
-    reinit: Items = None,
-    reinit_finding: Texts = None,
-    multiple_of: Count | None = None,
-    fix: bool = False,
-    trim_to: FilesLike | None = None,
-    min_count: Count | None = None,
-    keep: Items = None,
-    field: str | None = None,
-    data_encoding: str | None = None,
-    data_member: str | None = None,
-    dry_run: bool = False,
-    force: bool = False,
-    no_cache: bool = False,
+    add: Annotated[Texts, Option("Add a token. Repeat it for more.", "TOKEN", many=True)] = None,
+    add_special: Annotated[Texts, Option("Add a special token.", "TOKEN", many=True)] = None,
+    add_file: Annotated[
+        FilesLike | None, Option("Add the token on each line.", "FILE", many=True)
+    ] = None,
+    like: Annotated[
+        Pairs, Option("Initialise TOKEN's row from the rows of TEXT.", "TOKEN=TEXT", many=True)
+    ] = None,
+    rename: Annotated[
+        Pairs, Option("Rename a reserved or added token.", "OLD=NEW", many=True)
+    ] = None,
+    reinit: Annotated[
+        Items, Option("Reinitialise a token's row.", "ITEM", many=True, from_shell=typed_items)
+    ] = None,
+    reinit_finding: Annotated[
+        Texts, Option("The same for every row of a finding from check.", "CODE", many=True)
+    ] = None,
+    multiple_of: Annotated[
+        int | None, Option("Round the number of rows up to a multiple of N.", least=1)
+    ] = None,
+    fix: Annotated[bool, Option("Mend what check finds, where that is safe.")] = False,
+    trim_to: Annotated[
+        FilesLike | None, Option("Keep only the rows that this text needs.", "CORPUS", many=True)
+    ] = None,
+    min_count: Annotated[
+        int | None, Option("With `trim_to`, drop rows used fewer than N times.", least=1)
+    ] = None,
+    keep: Annotated[
+        Items,
+        Option(
+            "With `trim_to`, also keep this token, ID or text.",
+            "ITEM",
+            many=True,
+            from_shell=typed_items,
+        ),
+    ] = None,
+    field: CorpusField = None,
+    data_encoding: DataEncoding = None,
+    data_member: DataMember = None,
+    dry_run: Annotated[bool, Option("Print the plan, and write nothing.")] = False,
+    force: Annotated[bool, Option("Replace the model in the output folder.")] = False,
+    no_cache: NoCache = False,
 ) -> EditResult:
-    """Write a copy of a model to the folder `output`, with its vocabulary changed.
+    """Add, rename, mend or trim a model's tokens, in a new folder.
 
-    `add` and `add_special` are new tokens, and `add_file` lists more. `like` maps a token to the
-    text that its row starts from. `rename` maps old names to new. `reinit` lists the tokens or IDs
-    whose rows start again, and `reinit_finding` takes them from `check`. `multiple_of` rounds the
-    rows up. `fix` makes the safe repairs. `trim_to` keeps the rows that a corpus uses at least
-    `min_count` times, and those in `keep`. `dry_run` writes nothing.
+    The weights, the tokenizer and the settings are kept in step, and the model is never loaded.
+    Options combine in one call.
+
+    In Python, `like` and `rename` also take a dict.
     """
     corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
     if not any(

@@ -20,8 +20,12 @@ from embcli.sources.files import open_blob
 _USAGE_HEADER = "token\tcount\tpieces\tsaved"
 
 
-class Typed(str):
+class CliArgument(str):
     """An item from the command line, where `42` is an ID. In Python, a str is always a token."""
+
+
+def typed_items(arguments: list[str] | None) -> list[CliArgument] | None:
+    return [CliArgument(argument) for argument in arguments] if arguments else None
 
 
 def as_list(given: Any) -> list[Any]:
@@ -35,7 +39,7 @@ def as_items(given: Any) -> list[int | str]:
     for item in as_list(given.tolist() if hasattr(given, "tolist") else given):
         if isinstance(item, bool) or not isinstance(item, Integral | str):
             raise EmbcliError(f"{item!r} is neither an ID nor a token", "Pass integers or strings.")
-        is_number = not isinstance(item, str) or (isinstance(item, Typed) and is_id(item))
+        is_number = not isinstance(item, str) or (isinstance(item, CliArgument) and is_id(item))
         items.append(int(item) if is_number else str(item))
     return items
 

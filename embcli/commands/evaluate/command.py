@@ -5,19 +5,20 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
 from embcli.commands.evaluate import scores as analysis
 from embcli.commands.evaluate.scores import WordMatching, WordRows
-from embcli.commands.shared.calls import Count, library_function
-from embcli.commands.shared.opening import SourceLike, is_stdin, table_of
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.opening import is_stdin, table_of
+from embcli.commands.shared.options import SourceArgument
 from embcli.commands.shared.results import ReportResult
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.urls import shown_name
 from embcli.formats.datasets import word_tests
@@ -88,20 +89,31 @@ class EvaluateResult(ReportResult):
         return report(self._table, self.files)
 
 
-@library_function(OpenOptions)
+@command(
+    OpenOptions,
+    examples=[
+        "embcli evaluate sample:vectors sample:pairs",
+        "embcli evaluate sample:vectors sample:analogies --ignore-case",
+    ],
+)
 def evaluate(
-    source: SourceLike,
-    files: FileName | Sequence[FileName],
+    source: SourceArgument,
+    files: Annotated[
+        FileName | Sequence[FileName],
+        Argument("Word pairs with scores, or analogies.", "FILE...", many=True),
+    ],
     *,
-    ignore_case: bool = False,
-    leading_space: bool = False,
-    within: Count | None = None,
-    file_encoding: str | None = None,
+    ignore_case: Annotated[bool, Option("Match words in any letter case.")] = False,
+    leading_space: Annotated[bool, Option('Look up " king" for king, as GPT-2 needs.')] = False,
+    within: Annotated[int | None, Option("Use only the first N rows.", least=1)] = None,
+    file_encoding: Annotated[str | None, Option("For FILEs that are not UTF-8.")] = None,
     **options: "Unpack[SourceKeywords]",
 ) -> EvaluateResult:
-    """Score the table on files of word pairs (two words and a score) or analogies (four words).
+    """Score the table on word pairs and analogies.
 
-    Lines with a word that the table lacks are left out, and `coverage` is the share that is left.
+    A line of a FILE is two words and a score, or four words. Lines with a word that the table lacks
+    are left out, and the coverage counts the rest. gensim's defaults are `ignore_case` and `within`
+    300000.
     """
     names = [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
     if not names:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -15,13 +15,21 @@ from embcli.commands.diff.command import RowChoice
 from embcli.commands.diff.result import ChangedRow, result_of, with_tokens
 from embcli.commands.history.following import Followed
 from embcli.commands.history.result import FollowedRow, HistoryResult, HistoryStep
-from embcli.commands.shared.calls import NonNegative, Size, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.opening import SourceLike
-from embcli.commands.shared.selecting import RangesLike
-from embcli.commands.shared.two_sources import Side, reject_unused_options
+from embcli.commands.shared.options import Match, RowRanges
+from embcli.commands.shared.two_sources import (
+    MatchBy,
+    OnlyAdded,
+    RemoveDrift,
+    Side,
+    Tolerance,
+    Top,
+    reject_unused_options,
+)
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.notices import progress
-from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.options import Argument, OpenOptions, Option, seed_or_default
 from embcli.core.table import Table
 from embcli.core.tokens import TokenList
 from embcli.core.urls import shown_name
@@ -43,26 +51,37 @@ _COUNTS = ("equal", "matched", "identical", "scaled", "changed", "added", "remov
 _FIGURES = ("scale_factor", "max_difference", "same_space", "drift_share")
 
 
-@library_function(OpenOptions)
+@command(
+    OpenOptions,
+    examples=[
+        "embcli build sample:vocab -o 0.safetensors",
+        "embcli train 0.safetensors sample:tagged --epochs 1 -o 1.safetensors",
+        "embcli history 0.safetensors 1.safetensors --match '^(cat|dog)$'",
+    ],
+)
 def history(
-    checkpoints: "SourceLike | Iterable[SourceLike]",
+    checkpoints: Annotated[
+        "SourceLike | Iterable[SourceLike]",
+        Argument("A run's folder, or a list of checkpoints.", "RUN...", many=True),
+    ],
     *more: SourceLike,
-    by: By | None = None,
-    atol: NonNegative = 0.0,
-    top: Size = 10,
-    remove_drift: bool = False,
-    rows: "RangesLike | None" = None,
-    match: str | None = None,
-    added: bool = False,
-    plot: str | os.PathLike[str] | None = None,
+    by: MatchBy = None,
+    atol: Tolerance = 0.0,
+    top: Top = 10,
+    remove_drift: RemoveDrift = False,
+    rows: RowRanges = None,
+    match: Match = None,
+    added: OnlyAdded = False,
+    plot: Annotated[
+        str | os.PathLike[str] | None, Option("Draw it, as .png or .svg.", "FILE")
+    ] = None,
     force: bool = False,
     **options: "Unpack[SourceKeywords]",
 ) -> HistoryResult:
-    """Compare each checkpoint of a run with the next, in the order of their step numbers.
+    """Follow a table through the checkpoints of a training run.
 
-    `checkpoints` is a run's folder, or a list of sources. The other keywords are those of `diff`.
-    `rows`, `match` and `added` choose rows of the last checkpoint, and each of those is followed
-    through all steps. `plot` names a .png or .svg file to draw the result in.
+    Compares each checkpoint with the next, in the order of their step numbers. Rows of the last one
+    that `rows`, `match` or `added` choose get one line each, which shows when they began to train.
     """
     is_list = isinstance(checkpoints, list | tuple | Iterator)
     sources = [*(checkpoints if is_list else [checkpoints]), *more]  # type: ignore[misc]

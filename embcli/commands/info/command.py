@@ -1,15 +1,16 @@
 """Describe a source: its tables, its tokens and its padding row."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from embcli.commands.info.summary import Summary, summarise
-from embcli.commands.shared.calls import library_function
-from embcli.commands.shared.opening import SourceLike, source_of
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.opening import source_of
+from embcli.commands.shared.options import SourceArgument
 from embcli.commands.shared.results import ReportResult
 from embcli.core.contents import Contents
 from embcli.core.messages import Message
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.vocab import Vocab
 from embcli.output.records import Records, when_present
@@ -75,11 +76,27 @@ class InfoResult(ReportResult):
         return info_report.report(self, view.precision)
 
 
-@library_function(OpenOptions, uses_metadata=True)
+@command(
+    OpenOptions,
+    uses_metadata=True,
+    examples=[
+        "embcli info sample:tiny",
+        "embcli info sample:vectors --stats --format json",
+        "embcli info hf:google-bert/bert-base-uncased --tensor position",
+    ],
+)
 def info(
-    source: SourceLike, *, stats: bool = False, **options: "Unpack[SourceKeywords]"
+    source: SourceArgument,
+    *,
+    stats: Annotated[
+        bool, Option("Also read the whole table, for its norms and range of values.")
+    ] = False,
+    **options: "Unpack[SourceKeywords]",
 ) -> InfoResult:
-    """Describe a source from its headers and vocabulary. `stats` also reads the whole table."""
+    """Describe a source: its tables, tokens and padding.
+
+    It reads only headers and the vocabulary, unless you add `stats`.
+    """
     opened = source_of(source, options)
     try:
         table = opened.table()

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -17,22 +17,28 @@ from embcli.analysis.lookup import (
     spans,
 )
 from embcli.commands.lookup import report as lookup_report
-from embcli.commands.shared.calls import Count, NonNegative, library_function
-from embcli.commands.shared.items.given import Items, ItemsLike, Written
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.items.given import Items, Written
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.options import (
+    Code,
+    ColumnRanges,
+    FieldNames,
+    ItemArguments,
+    Norm,
+    OptionalSource,
+)
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.results import RowsResult
-from embcli.commands.shared.selecting import Columns, RangesLike
+from embcli.commands.shared.selecting import Columns
 from embcli.core.batch import NO_ROW, Batch, Side
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.matrix import best_for
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
-from embcli.output.fields import FieldsLike
 from embcli.output.report import Grid, RowStream, View
 
 if TYPE_CHECKING:
@@ -175,28 +181,44 @@ class LookupResult(RowsResult[LookupRow]):
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+@command(
+    ItemOptions,
+    OpenOptions,
+    prints="array",
+    uses_metadata=True,
+    examples=[
+        'embcli lookup --text "the cat sat the"',
+        "embcli lookup random:4x5 0 1 2 3 1 --padding-idx 0",
+        "embcli lookup '[[0,0],[1,2],[3,4]]' 2 1",
+        "embcli lookup hf:google-bert/bert-base-uncased king queen",
+    ],
+)
 def lookup(
-    source: "SourceLike | None" = None,
-    items: ItemsLike = None,
+    source: OptionalSource = None,
+    items: ItemArguments = None,
     *,
-    pad: bool = False,
-    side: Side | None = None,
-    length: Count | None = None,
-    pool: Pooling | None = None,
-    max_norm: NonNegative | None = None,
-    columns: RangesLike | None = None,
-    norm: bool = False,
-    fields: FieldsLike | None = None,
-    code: bool = False,
+    pad: Annotated[bool, Option("Fill short sequences with the padding ID.")] = False,
+    side: Annotated[Side | None, Option("Pad on the right or the left.", "SIDE")] = None,
+    length: Annotated[int | None, Option("Pad to this length.", least=1)] = None,
+    pool: Annotated[
+        Pooling | None, Option("Pool as nn.EmbeddingBag does: mean, sum or max.", "HOW")
+    ] = None,
+    max_norm: Annotated[
+        float | None, Option("Scale longer rows down to this norm.", least=0)
+    ] = None,
+    columns: ColumnRanges = None,
+    norm: Norm = False,
+    fields: FieldNames = None,
+    code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> LookupResult | Program:
-    """Look up the row of each ID or token, as `nn.Embedding` does.
+    """Print the row of each ID or token, as nn.Embedding does.
 
-    `items` is one sequence, such as `[1, 2]` or `["the", "cat"]`, or a list of sequences.
-    `pad` fills the shorter sequences with the padding ID; `side` and `length` imply it.
-    `pool` gives one vector for each sequence, as `nn.EmbeddingBag` does.
-    `code=True` returns a PyTorch program that gives the same numbers.
+    On a terminal it prints a table, with the shapes of the input and the output. In a pipe it
+    prints TSV, and -o FILE.npy saves an array. With no items, it reads one sequence from each
+    line of standard input.
+
+    In Python, `items` is a sequence, such as `[1, 2]` or `["the", "cat"]`, or a list of sequences.
     """
     if code:
         unused = {"fields": fields, "metadata": options.get("metadata")}

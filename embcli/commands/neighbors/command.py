@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 
 from embcli.analysis.neighbors import MostIsolated, Neighbors, Search
-from embcli.analysis.scores import Prepared, mean_row, typical_cosine, warn_of_unusable_rows
+from embcli.analysis.scores import Metric, Prepared, mean_row, typical_cosine, warn_of_unusable_rows
 from embcli.commands.neighbors import report as neighbors_report
 from embcli.commands.neighbors.analogy import OTHER_ITEMS, Analogy
-from embcli.commands.shared.calls import Count, NonNegative, library_function
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.items.given import Items, ItemsLike, Written
 from embcli.commands.shared.items.subjects import (
     Subjects,
     every_row,
@@ -24,16 +24,24 @@ from embcli.commands.shared.items.subjects import (
 )
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value
-from embcli.commands.shared.opening import SourceLike, table_of
+from embcli.commands.shared.opening import table_of
+from embcli.commands.shared.options import FieldNames, ItemArguments, SourceArgument
 from embcli.commands.shared.results import RowsResult
-from embcli.commands.shared.scoring import Metric, Scoring, warn_of_overflow
+from embcli.commands.shared.scoring import (
+    Center,
+    MaxDistance,
+    MetricName,
+    MinScore,
+    Scoring,
+    warn_of_overflow,
+)
 from embcli.core.batch import NO_ROW
 from embcli.core.errors import EmbcliError
 from embcli.core.matrix import LazyMatrix
 from embcli.core.notices import warn
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
-from embcli.output.fields import Fields, FieldsLike
+from embcli.output.fields import Fields
 from embcli.output.report import Grid, RowStream, Section, TokenColumn, View
 
 if TYPE_CHECKING:
@@ -138,29 +146,50 @@ class NeighborsResult(RowsResult[Neighbor]):
         below += neighbors_report.if_random(table, "these neighbours mean nothing")
 
 
-@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+@command(
+    ItemOptions,
+    OpenOptions,
+    prints="rows",
+    uses_metadata=True,
+    examples=[
+        "embcli neighbors sample:vectors king river -k 3",
+        "embcli neighbors sample:vectors king --minus man --plus woman",
+        'embcli neighbors hf:openai-community/gpt2 " king" --center',
+    ],
+)
 def neighbors(
-    source: SourceLike,
-    items: ItemsLike = None,
+    source: SourceArgument,
+    items: ItemArguments = None,
     *,
-    k: Count = 10,
-    plus: ItemsLike = None,
-    minus: ItemsLike = None,
-    vectors: Any = None,
-    all: bool = False,
-    within: Count | None = None,
-    metric: Metric = "cosine",
-    center: bool = False,
-    min_score: float | None = None,
-    max_distance: NonNegative | None = None,
-    fields: FieldsLike | None = None,
+    k: Annotated[int, Option("How many neighbours for each query.", least=1)] = 10,
+    plus: Annotated[
+        ItemsLike,
+        Option(
+            "Add this to each query. May be repeated.", "ITEM", many=True, from_shell=Written.of
+        ),
+    ] = None,
+    minus: Annotated[
+        ItemsLike,
+        Option("Subtract this. May be repeated.", "ITEM", many=True, from_shell=Written.of),
+    ] = None,
+    vectors: Annotated[
+        Any, Option("Read the queries as vectors from standard input.", switch=True)
+    ] = None,
+    all: Annotated[bool, Option("Make every row a query, to find isolated rows.")] = False,
+    within: Annotated[int | None, Option("Search only the first N rows.", least=1)] = None,
+    metric: MetricName = "cosine",
+    center: Center = False,
+    min_score: MinScore = None,
+    max_distance: MaxDistance = None,
+    fields: FieldNames = None,
     **options: "Unpack[ItemKeywords]",
 ) -> NeighborsResult:
-    """Find the `k` nearest rows of each item. The search is exact.
+    """Find the nearest rows, or solve an analogy.
 
-    `plus` and `minus` are items to add to each query and to subtract from it, for analogies.
-    `vectors` gives the queries as an array, in place of items, and `all` makes every row a query.
-    The rows that a query was made from are left out of its answer.
+    The search is exact, and leaves out the rows that a query was made from. With no items, each
+    line of standard input is a query.
+
+    In Python, `vectors` gives the queries as an array, in place of items.
     """
     scoring = Scoring(metric, center, min_score, max_distance)
     given, are_vectors = in_place_of_items(Items.of(items, options), "vectors", vectors)

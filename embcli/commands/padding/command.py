@@ -17,13 +17,13 @@ from embcli.commands.padding.result import (
     SparseGradient,
     TrainedRow,
 )
-from embcli.commands.shared.calls import Between, Count, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_labels
 from embcli.commands.shared.examples import example_ids
 from embcli.commands.shared.items.example import batch_or_example
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.options import Code, ItemArguments, OptionalSource
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.torch_work import layer_seed, running_torch
 from embcli.core import limits
@@ -31,7 +31,7 @@ from embcli.core.batch import Batch, Side
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import Message, option
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.output.records import Records
 from embcli.output.report import Grid
@@ -42,34 +42,48 @@ if TYPE_CHECKING:
     from embcli.commands.padding.demo import PaddingDemo
     from embcli.commands.shared.keywords import ItemKeywords
 
-Rate = Annotated[float, Between(0, 1000)]
 
 _USUAL_PARTS = ("row", "batch", "gradient", "step", "mean")
 _LSTM_HIDDEN = 2  # numbers for each direction, few enough to print
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions)
+@command(
+    ItemOptions,
+    OpenOptions,
+    examples=[
+        'embcli padding --text "the cat sat" "a dog" --dim 4',
+        "embcli padding sample:tiny '[[1, 2, 3], [1]]' --side left --section lstm",
+        "embcli padding hf:google-bert/bert-base-uncased --weight-decay 0.1",
+    ],
+)
 def padding(
-    source: "SourceLike | None" = None,
-    items: ItemsLike = None,
+    source: OptionalSource = None,
+    items: ItemArguments = None,
     *,
-    side: Side = "right",
-    length: Count | None = None,
-    optimizer: Optimizer = "sgd",
-    lr: Rate = 0.1,
-    weight_decay: Rate = 0.0,
-    lstm: bool = False,
-    sparse: bool = False,
-    section: PaddingSection | None = None,
-    code: bool = False,
+    side: Annotated[Side, Option("Pad on the right or the left.", "SIDE")] = "right",
+    length: Annotated[int | None, Option("Pad to this length.", least=1)] = None,
+    optimizer: Annotated[Optimizer, Option("sgd, adam or adamw.")] = "sgd",
+    lr: Annotated[float, Option("The learning rate.", least=0, most=1000)] = 0.1,
+    weight_decay: Annotated[
+        float, Option("The optimiser's weight decay.", least=0, most=1000)
+    ] = 0.0,
+    lstm: Annotated[bool, Option("Also show what padding does to an LSTM.")] = False,
+    sparse: Annotated[bool, Option("Also show the gradient with sparse=True.")] = False,
+    section: Annotated[
+        PaddingSection | None,
+        Option("Print one part: row, batch, gradient, step, mean, sparse or lstm."),
+    ] = None,
+    code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> PaddingResult | Program:
-    """Pad a batch, and run torch on it with and without `padding_idx`.
+    """Show what padding and padding_idx do, by running torch.
 
-    `items` is a list of sequences, such as `[[1, 2], [3]]`. Without it, a small batch is made up.
-    `section` limits the report and the JSON to one part.
-    `code=True` returns a PyTorch program that gives the same numbers.
+    Pads a batch, then shows each row's gradient with and without padding_idx, one optimiser step,
+    and the mean with and without the mask. With no items it makes up a small batch, and - reads
+    one from standard input.
+
+    In Python, `items` is a list of sequences, such as `[[1, 2], [3]]`.
     """
     if section:
         others = {name: on for name, on in (("lstm", lstm), ("sparse", sparse)) if name != section}

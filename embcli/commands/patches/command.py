@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from math import ceil, isfinite, prod
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from embcli.commands.patches import report as patches_report
-from embcli.commands.shared.calls import Count, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
+from embcli.commands.shared.options import Device
 from embcli.commands.shared.results import ReportResult
 from embcli.commands.shared.saving import PathName, name_of_file
 from embcli.commands.shared.torch_work import checked_seed, start_torch
@@ -14,7 +15,7 @@ from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName, Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
-from embcli.core.options import DEFAULT_DIM
+from embcli.core.options import DEFAULT_DIM, Argument, NoCache, Option, Seed
 from embcli.core.urls import shown_name
 from embcli.formats.images.image import read_image
 from embcli.formats.images.preprocessor import Preparation, Size
@@ -61,27 +62,49 @@ class PatchesResult(ReportResult):
     _image: str = field(repr=False)
     _weights: PatchWeights = field(repr=False)
 
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.equal else 1
+
     def render(self, view: View) -> Report:
         return patches_report.report(self)
 
 
-@library_function()
+@command(
+    examples=[
+        "embcli patches sample:shapes",
+        "embcli patches sample:shapes --model hf:google/vit-base-patch16-224",
+    ],
+)
 def patches(
-    image: PathName,
+    image: Annotated[PathName, Argument("A PNG, JPEG or other image, or -.", "IMAGE")],
     *,
-    model: "SourceLike | None" = None,
-    tensor: str | None = None,
-    patch_size: Count | None = None,
-    dim: Count | None = None,
-    seed: int | None = None,
-    size: Count | None = None,
-    dtype: CastName | None = None,
-    device: str = "cpu",
-    no_cache: bool = False,
+    model: Annotated[
+        "SourceLike | None", Option("A vision model: hf:ORG/NAME, a folder or a file.", "SOURCE")
+    ] = None,
+    tensor: Annotated[str | None, Option("The model's projection, if it has several.")] = None,
+    patch_size: Annotated[
+        int | None,
+        Option(f"A patch's side, without `model`. Default: {DEFAULT_PATCH_SIZE}.", least=1),
+    ] = None,
+    dim: Annotated[
+        int | None, Option(f"A vector's width, without `model`. Default: {DEFAULT_DIM}.", least=1)
+    ] = None,
+    seed: Seed = None,
+    size: Annotated[int | None, Option("Resize the image to N x N.", least=1)] = None,
+    dtype: Annotated[
+        CastName | None, Option("Compute in float64, float32, float16 or bfloat16.", "TYPE")
+    ] = None,
+    device: Device = "cpu",
+    no_cache: NoCache = False,
 ) -> PatchesResult:
-    """Cut an image file into patches, project them, and add the class token and the positions.
+    """Turn an image into vectors, as ViT does.
 
-    The weights are those of `model`, which may be a live module. Without it they are random.
+    Cuts the image into patches, projects them with a linear layer, and checks that this equals the
+    strided convolution in the model. Then it adds the class token and the positions. Without
+    `model` the weights are random, from `seed`. Exits with 1 if the two results differ.
+
+    In Python, `model` may be a live module.
     """
     image = name_of_file(image, "the image")
     if is_stdin(image) and is_stdin(model):

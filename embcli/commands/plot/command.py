@@ -3,23 +3,25 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from embcli.analysis.scores import Scores, mean_row
 from embcli.commands.plot.colours import check_column
 from embcli.commands.plot.kinds import KINDS, Kind, PlotRequest, Point
-from embcli.commands.shared.calls import Count, library_function
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.subjects import for_centring, read_all_subjects
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike, table_of
+from embcli.commands.shared.opening import table_of
+from embcli.commands.shared.options import Force, ItemArguments, Match, RowRanges, SourceArgument
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.selecting import RangesLike, select_rows
+from embcli.commands.shared.scoring import Center
+from embcli.commands.shared.selecting import select_rows
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, reject_unused, require_extra
 from embcli.core.messages import option
 from embcli.core.notices import progress
-from embcli.core.options import OpenOptions, seed_or_default
+from embcli.core.options import OpenOptions, Option, seed_or_default
 from embcli.core.table import Table
 from embcli.output.records import Records, when_present
 from embcli.output.report import Report, View
@@ -67,25 +69,44 @@ class PlotResult(ReportResult):
         return f'<img src="{address}" width="800">\n{super()._repr_html_()}'
 
 
-@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+@command(
+    ItemOptions,
+    OpenOptions,
+    uses_metadata=True,
+    examples=[
+        "embcli plot sample:vectors king cat morning --neighbors 4 -o map.png",
+        "embcli plot hf:openai-community/gpt2 --kind norms -o norms.png",
+        "embcli plot hf:openai-community/gpt2 --tensor position --kind similarity -o wpe.svg",
+    ],
+)
 def plot(
-    source: SourceLike,
-    items: ItemsLike = None,
+    source: SourceArgument,
+    items: ItemArguments = None,
     *,
-    output: str | os.PathLike[str] | None = None,
-    kind: Kind = "pca",
-    neighbors: Count | None = None,
-    color_by: str | None = None,
-    center: bool = False,
-    rows: "RangesLike | None" = None,
-    match: str | None = None,
-    force: bool = False,
+    output: Annotated[
+        str | os.PathLike[str] | None,
+        Option("The picture: a .png or an .svg.", "FILE", required=True),
+    ] = None,
+    kind: Annotated[Kind, Option("pca, heatmap, norms or similarity.", "KIND")] = "pca",
+    neighbors: Annotated[
+        int | None, Option("In pca, add each item's nearest rows.", least=1)
+    ] = None,
+    color_by: Annotated[
+        str | None, Option("In pca, colour by a column of `metadata`.", "COLUMN")
+    ] = None,
+    center: Center = False,
+    rows: RowRanges = None,
+    match: Match = None,
+    force: Force = False,
     **options: "Unpack[ItemKeywords]",
 ) -> PlotResult:
-    """Draw the items, or else the table, and write the picture to `output` (.png or .svg).
+    """Draw the table, or some items, as PNG or SVG.
 
-    Without `output` no file is written, and the picture is in the result's `image`. `color_by`
-    names a column of the table's metadata.
+    `kind` pca draws a map of the rows, heatmap their values, norms their lengths, and similarity
+    their cosines. norms also marks the rows that `check` reports. With no items it draws the whole
+    table, or a sample of a large one.
+
+    In Python, `output` may be left out. The picture is in the result's `image`.
     """
     path = None if output is None else Path(output)
     file_format = path.suffix.lower().removeprefix(".") if path else "png"

@@ -1,16 +1,17 @@
-"""What every library function does first: check its keywords, and track the files that it reads.
+"""Make a function a command: one declaration serves Python and the command line.
 
-    @library_function(ItemOptions, OpenOptions)
-    def neighbors(source, items, *, k: Count = 10, **options): ...
+    @command(ItemOptions, OpenOptions, prints="rows", examples=["embcli neighbors ... king"])
+    def neighbors(source: SourceArgument, *, k: Annotated[int, Option("How many.", least=1)] = 10,
+                  **options): ...
 
 Each field of the option groups becomes a keyword. A value is checked against its annotation, so
-Python gets the same clear errors that the command line's parser gives.
+Python gets the same clear errors as the command line, which `cli/adapter.py` builds from `Command`.
 """
 
 import inspect
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from functools import wraps
@@ -22,25 +23,16 @@ import numpy as np
 
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
+from embcli.core.options import Option
 from embcli.core.wording import listed
 from embcli.storage.open_files import tracking_inputs
 
-__all__ = ["Between", "Count", "NonNegative", "Size", "library_function", "pick", "tracking_inputs"]
+__all__ = ["Command", "Keyword", "Parameters", "command", "pick", "tracking_inputs"]
 
 Parameters = ParamSpec("Parameters")
 Answer = TypeVar("Answer")
-
-
-class Between:
-    """`Annotated[float, Between(0, 1)]` bounds a number, both ends included."""
-
-    def __init__(self, least: float, most: float = math.inf) -> None:
-        self.least, self.most = least, most
-
-
-Count = Annotated[int, Between(1)]
-Size = Annotated[int, Between(0)]
-NonNegative = Annotated[float, Between(0)]
+# "rows" are TSV in a pipe, and an "array" can be saved as npy too. A "screen" prints no result.
+Prints = Literal["report", "rows", "array", "screen"]
 
 _PLAIN_TYPES = {
     int: (Integral, "a whole number"),
@@ -50,32 +42,102 @@ _PLAIN_TYPES = {
 }
 
 
-def library_function(
-    *groups: Any, uses_metadata: bool = False
+class Keyword:
+    """One parameter of a function. Without an `Option`, only Python has it."""
+
+    def __init__(self, name: str, annotation: Any, default: Any, section: str = "Options") -> None:
+        is_option = get_origin(annotation) is Annotated
+        self.name, self.default = name, default
+        self.type: Any = get_args(annotation)[0] if is_option else annotation
+        self.option: Option | None = get_args(annotation)[1] if is_option else None
+        self.section = (self.option and self.option.section) or section
+
+    @classmethod
+    def all_of(cls, group: Any) -> Iterator["Keyword"]:
+        """The fields of an option group, which is a dataclass."""
+        return (cls(each.name, each.type, each.default, group.SECTION) for each in fields(group))
+
+    @property
+    def kinds(self) -> tuple[Any, ...]:
+        """The types that it takes."""
+        is_union = get_origin(self.type) in (Union, UnionType)
+        return get_args(self.type) if is_union else (self.type,)
+
+
+class Command:
+    """What was declared of a function. It is the function's attribute `command`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        groups: Sequence[Any],
+        examples: Sequence[str],
+        prints: Prints,
+        uses_metadata: bool,
+    ) -> None:
+        self.description, self.examples, self.prints = function.__doc__ or "", examples, prints
+        written = inspect.signature(function)
+        own = [each for each in written.parameters.values() if each.kind != each.VAR_KEYWORD]
+        self.keywords = {
+            each.name: Keyword(each.name, each.annotation, each.default) for each in own
+        }
+        for group in groups:
+            for keyword in Keyword.all_of(group):
+                self.keywords.setdefault(keyword.name, keyword)
+        # Any source can be opened with metadata, but only some functions show or keep it.
+        self.refused = () if uses_metadata else ("metadata", "metadata_key")
+        kinds = {each.name: each.kind for each in own}
+        self.signature = written.replace(
+            parameters=[
+                inspect.Parameter(
+                    name,
+                    kinds.get(name, inspect.Parameter.KEYWORD_ONLY),
+                    default=keyword.default,
+                    annotation=keyword.type,
+                )
+                for name, keyword in self.keywords.items()
+            ]
+        )
+
+    def python_help(self) -> str:
+        """The docstring, and a line for each keyword."""
+        lines = [
+            f"{name}: {keyword.option.help}"
+            for name, keyword in self.keywords.items()
+            if keyword.option and not keyword.option.hidden and name not in self.refused
+        ]
+        return "\n".join([inspect.cleandoc(self.description), "", *lines])
+
+
+def command(
+    *groups: Any,
+    examples: Sequence[str] = (),
+    prints: Prints = "report",
+    uses_metadata: bool = False,
 ) -> Callable[[Callable[Parameters, Answer]], Callable[Parameters, Answer]]:
     """`groups` are dataclasses, whose fields the function takes as `**options`.
 
-    Any source can be opened with metadata, but only some functions show or keep it. The others
-    refuse those options.
+    The docstring is the help too, but for a last paragraph that starts with "In Python".
     """
 
     def decorate(function: Callable[Parameters, Answer]) -> Callable[Parameters, Answer]:
-        signature = _with_groups(inspect.signature(function), groups)
+        declared = Command(function, groups, examples, prints, uses_metadata)
 
         @wraps(function)
         def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Answer:
             for name, value in keywords.items():
-                if name not in signature.parameters:
-                    raise _unknown_keyword(function.__name__, name, signature)
-                if value is not signature.parameters[name].default:
+                if name not in declared.keywords:
+                    raise _unknown_keyword(function.__name__, name, declared.signature)
+                if value is not declared.keywords[name].default:
                     keywords[name] = _as_plain_value(name, value)
-                    _check(name, keywords[name], signature.parameters[name].annotation)
-                if name.startswith("metadata") and not uses_metadata:
+                    _check(declared.keywords[name], keywords[name])
+                if name.startswith(declared.refused):
                     reject_unused({name: value}, "the answer has no place for its columns")
             with tracking_inputs(), _default_torch_modes():
                 return function(*arguments, **keywords)
 
-        call.__signature__ = signature  # type: ignore[attr-defined]
+        call.__doc__ = declared.python_help()
+        vars(call).update(__signature__=declared.signature, command=declared)
         return call
 
     return decorate
@@ -107,21 +169,6 @@ def _as_plain_value(name: str, value: object) -> object:
     return value
 
 
-def _with_groups(signature: inspect.Signature, groups: tuple[Any, ...]) -> inspect.Signature:
-    own = {
-        name: each for name, each in signature.parameters.items() if each.kind != each.VAR_KEYWORD
-    }
-    shared = [
-        inspect.Parameter(
-            field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type
-        )
-        for group in groups
-        for field in fields(group)
-        if field.name not in own
-    ]
-    return signature.replace(parameters=[*own.values(), *shared])
-
-
 def _unknown_keyword(function: str, name: str, signature: inspect.Signature) -> TypeError:
     from difflib import get_close_matches
 
@@ -130,20 +177,16 @@ def _unknown_keyword(function: str, name: str, signature: inspect.Signature) -> 
     return TypeError(f"{function}() got an unexpected keyword argument {name!r}{hint}")
 
 
-def _check(name: str, value: object, annotation: Any) -> None:
-    is_union = get_origin(annotation) in (Union, UnionType)
-    wanted = [
-        _unmet_requirement(value, kind)
-        for kind in (get_args(annotation) if is_union else [annotation])
-    ]
+def _check(keyword: Keyword, value: object) -> None:
+    wanted = [_unmet_requirement(value, kind, keyword.option) for kind in keyword.kinds]
     if None not in wanted:
         raise EmbcliError(
-            f"{option(name)} cannot be {value!r:.60}",
+            f"{option(keyword.name)} cannot be {value!r:.60}",
             f"Use {listed([text for text in wanted if text], last='or')}.",
         )
 
 
-def _unmet_requirement(value: Any, kind: Any) -> str | None:
+def _unmet_requirement(value: Any, kind: Any, bounds: Option | None) -> str | None:
     """The requirement that the value fails, in words. None if it fits, or is not checked."""
     if kind is NoneType:
         return None if value is None else ""
@@ -151,14 +194,13 @@ def _unmet_requirement(value: Any, kind: Any) -> str | None:
         choices = get_args(kind)
         fits = isinstance(value, str) and value in choices
         return None if fits else listed([f'"{choice}"' for choice in choices], 20, "or")
-    if get_origin(kind) is Annotated:
-        kind, bounds = get_args(kind)
-        if not _unmet_requirement(value, kind) and bounds.least <= value <= bounds.most:
-            return None
-        upper = "or more" if bounds.most == math.inf else f"to {bounds.most:,}"
-        return f"{_PLAIN_TYPES[kind][1]}, {bounds.least:,} {upper}"
     if kind not in _PLAIN_TYPES:
         return None
     accepted, wording = _PLAIN_TYPES[kind]
     fits = isinstance(value, accepted) and isinstance(value, bool) == (kind is bool)
-    return None if fits and (kind is not float or math.isfinite(value)) else wording
+    fits = fits and (kind is not float or math.isfinite(value))
+    if kind in (int, float) and bounds and bounds.least > -math.inf:
+        fits = fits and bounds.least <= value <= bounds.most
+        upper = "or more" if bounds.most == math.inf else f"to {bounds.most:,}"
+        wording += f", {bounds.least:,} {upper}"
+    return None if fits else wording

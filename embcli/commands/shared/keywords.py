@@ -1,22 +1,19 @@
-"""The shared keywords, for type checkers and editors. Nothing imports this at run time."""
+"""The shared keywords, for type checkers and editors. Nothing imports this at run time.
 
+`python -m tests.trust.promises` writes it from `OpenOptions` and `ItemOptions`.
+"""
+
+from collections.abc import Sequence
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
-from embcli.core.dtypes import CastName
-from embcli.core.options import InitName
-from embcli.core.resolve import Missing
-from embcli.core.segment import SplitName
-
 
 class SourceKeywords(TypedDict, total=False):
-    """The fields of `OpenOptions`."""
-
     dim: int | None
     seed: int | None
-    init: InitName | None
+    init: Literal["normal", "uniform", "xavier", "transformer"] | None
     padding_idx: int | Literal["none"] | None
-    dtype: CastName | Any  # or a type of torch's or numpy's
+    dtype: Any
     tensor: str | None
     vocab: Any
     tokenizer: Any
@@ -36,12 +33,10 @@ class SourceKeywords(TypedDict, total=False):
 
 
 class ItemKeywords(SourceKeywords, total=False):
-    """The fields of `ItemOptions` too."""
-
     ids: bool
     tokens: bool
-    text: bool | str | list[str]
+    text: bool | str | Sequence[str]
     no_special: bool
     lowercase: bool
-    split: SplitName | None
-    missing: Missing | None
+    split: Literal["whitespace", "words", "char"] | None
+    missing: Literal["error", "unk", "zero", "skip"] | None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from embcli.commands.shared.calls import library_function, pick
+from embcli.commands.shared.calls import command, pick
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.sources.files import STDIN_NAMES
@@ -29,7 +29,7 @@ SourceLike: TypeAlias = (
 _FOR_READING_FILES = ("source_format", "member", "base", "allow_partial", "spaces_in_tokens")
 
 
-@library_function(OpenOptions, uses_metadata=True)
+@command(OpenOptions, uses_metadata=True)
 def open_source(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Source:
     """Open a file, a model or an object in memory, to see its files, configuration and tables.
 
@@ -38,7 +38,7 @@ def open_source(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Sour
     return source_of(source, options)
 
 
-@library_function(OpenOptions, uses_metadata=True)
+@command(OpenOptions, uses_metadata=True)
 def open_table(source: SourceLike, **options: "Unpack[SourceKeywords]") -> Table:
     """Open the token table of a source, or the table that `tensor=` names.
 

@@ -29,6 +29,11 @@ class Result(ABC):
     def render(self, view: View) -> Report | RowStream:
         """The words and tables that `output` prints. Import the report's module inside this."""
 
+    @property
+    def exit_code(self) -> int:
+        """What the command exits with: 1 if its answer is no."""
+        return 0
+
     def to_json(self) -> str:
         """What the command prints with `--format json`."""
         from embcli.output.emit import chunks

@@ -2,10 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
+from embcli.core.options import Option
 from embcli.core.table import Table
 from embcli.formats import registry
 from embcli.formats.losses import note_losses
@@ -14,6 +15,9 @@ from embcli.storage.outputs import check_output, writing
 PathName: TypeAlias = "str | os.PathLike[str]"
 
 WRITABLE_FORMATS = registry.names(writable=True)
+SavedFormat = Annotated[
+    str | None, Option(f"The format, if the suffix does not say: {WRITABLE_FORMATS}.", "FORMAT")
+]
 
 _FORMAT_OF_SUFFIX = {
     ".safetensors": "safetensors",

@@ -1,6 +1,7 @@
 """How `neighbors` and `similarity` compare two vectors, and which scores they keep."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +10,14 @@ from embcli.analysis.scores import Metric, Scores
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import warn
+from embcli.core.options import Option
 
-__all__ = ["Metric", "Scoring"]
+MetricName = Annotated[Metric, Option("cosine, dot, or euclidean (a distance).")]
+Center = Annotated[bool, Option("Subtract the table's mean row from every vector.")]
+MinScore = Annotated[float | None, Option("Leave out rows with a lower score.")]
+MaxDistance = Annotated[
+    float | None, Option("With euclidean, leave out rows that are further away.", least=0)
+]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,6 @@ from embcli.core.table import Table
 from embcli.output.fields import Fields, FieldsLike
 from embcli.output.report import Grid
 
-__all__ = ["Columns", "RangesLike", "select_rows"]
-
 
 def select_rows(table: Table, rows: RangesLike | None = None, match: str | None = None) -> Ids:
     """The IDs in `rows`, or all of them, whose token contains the regular expression `match`.

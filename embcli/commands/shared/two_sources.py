@@ -4,25 +4,41 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields, make_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
+from embcli.analysis.diff.matching import By
+from embcli.commands.shared.calls import Keyword
 from embcli.commands.shared.opening import SourceLike, is_stdin, open_options, source_of, table_of
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.messages import option
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.sources.source import Source
 
 Answer = TypeVar("Answer")
 
+MatchBy = Annotated[
+    By | None, Option("How to match rows. Default: token, or id without tokens.", "token|id")
+]
+Tolerance = Annotated[float, Option("Values at most this far apart count as equal.", least=0)]
+Top = Annotated[int, Option("How many rows to list.", least=0)]
+RemoveDrift = Annotated[bool, Option("Leave out the change that all rows share.")]
+OnlyAdded = Annotated[bool, Option("Only the added tokens.")]
+
 # Every source option again with each suffix: `tensor_a`, `tensor_b` and so on.
 SideOptions = make_dataclass(
     "SideOptions",
     [
-        (f"{each.name}_{letter}", each.type, field(default=each.default))
+        (
+            f"{each.name}_{letter}",
+            Annotated[each.type, each.option.hidden_copy()],
+            field(default=each.default),
+        )
         for letter in "ab"
-        for each in fields(OpenOptions)
+        for each in Keyword.all_of(OpenOptions)
+        if each.option
     ],
+    namespace={"SECTION": OpenOptions.SECTION},
 )
 
 

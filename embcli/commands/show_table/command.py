@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, overload
 
 import numpy as np
 
 from embcli.analysis.lookup import spans
 from embcli.analysis.selection import SortKey, ordered
-from embcli.commands.shared.calls import Size, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import if_untrained, padding_remarks, table_summary
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value
-from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.options import (
+    Code,
+    ColumnRanges,
+    FieldNames,
+    ItemArguments,
+    Match,
+    Norm,
+    OptionalSource,
+    RowRanges,
+)
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.results import RowsResult
-from embcli.commands.shared.selecting import Columns, RangesLike, select_rows
+from embcli.commands.shared.selecting import Columns, select_rows
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import reject_unused
@@ -24,9 +33,8 @@ from embcli.core.layer import PLAIN_LAYER
 from embcli.core.matrix import Matrix, best_for
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
-from embcli.output.fields import FieldsLike
 from embcli.output.report import Facts, Grid, RowStream, TokenColumn, View
 
 if TYPE_CHECKING:
@@ -139,28 +147,39 @@ class ShowTableResult(RowsResult[ShowTableRow]):
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+@command(
+    ItemOptions,
+    OpenOptions,
+    prints="array",
+    uses_metadata=True,
+    examples=[
+        'embcli show-table --text "the cat sat the" --dim 5',
+        "embcli show-table sample:vocab --match 'ing$' --columns 0:4",
+        "embcli show-table hf:openai-community/gpt2 --norm --sort norm --limit 5",
+    ],
+)
 def show_table(
-    source: "SourceLike | None" = None,
-    items: ItemsLike = None,
+    source: OptionalSource = None,
+    items: ItemArguments = None,
     *,
-    rows: RangesLike | None = None,
-    match: str | None = None,
-    columns: RangesLike | None = None,
-    norm: bool = False,
-    sort: SortKey | None = None,
-    reverse: bool = False,
-    limit: Size | None = None,
-    heatmap: bool = False,
-    fields: FieldsLike | None = None,
-    code: bool = False,
+    rows: RowRanges = None,
+    match: Match = None,
+    columns: ColumnRanges = None,
+    norm: Norm = False,
+    sort: Annotated[SortKey | None, Option("Order by id, token or norm.", "KEY")] = None,
+    reverse: Annotated[bool, Option("Reverse the order.")] = False,
+    limit: Annotated[int | None, Option("Stop after this many rows.", least=0)] = None,
+    heatmap: Annotated[bool, Option("Colour the cells on a terminal.", formats=("table",))] = False,
+    fields: FieldNames = None,
+    code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> ShowTableResult | Program:
-    """The rows of a table, or some of them.
+    """Print the table, or part of it.
 
-    `rows` and `columns` take a range, a slice, a list, or text such as "0:10,42". `match` keeps the
-    tokens that contain a regular expression. `items` or `text` keeps the rows that they use.
-    `code=True` returns a PyTorch program that gives the same numbers.
+    On a terminal it prints what fits. In a pipe it prints everything as TSV, and -o FILE.npy saves
+    an array. With items or `text`, it prints only the rows that they use.
+
+    In Python, `rows` and `columns` also take a range, a slice or a list.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
     table = table.with_layer(PLAIN_LAYER)  # its rows as they are stored

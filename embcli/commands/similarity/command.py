@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast, overload
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Protocol, cast, overload
 
 import numpy as np
 
 from embcli.analysis.lookup import spans
 from embcli.analysis.scores import Prepared, Scores, centred, mean_row, scores_against
-from embcli.commands.shared.calls import NonNegative, Parameters, library_function
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.calls import Parameters, command
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.subjects import (
     Subjects,
     for_centring,
@@ -22,18 +22,26 @@ from embcli.commands.shared.items.subjects import (
 )
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value
-from embcli.commands.shared.opening import SourceLike, table_of
+from embcli.commands.shared.opening import table_of
+from embcli.commands.shared.options import FieldNames, ItemArguments, SourceArgument
 from embcli.commands.shared.results import RowsResult
-from embcli.commands.shared.scoring import Metric, Scoring, warn_of_overflow
+from embcli.commands.shared.scoring import (
+    Center,
+    MaxDistance,
+    MetricName,
+    MinScore,
+    Scoring,
+    warn_of_overflow,
+)
 from embcli.commands.similarity import report as similarity_report
 from embcli.commands.similarity.pairs import read_pairs
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.notices import warn
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.threads import ordered_map
-from embcli.output.fields import Fields, FieldsLike
+from embcli.output.fields import Fields
 from embcli.output.report import Grid, RowStream, TokenColumn, View
 
 if TYPE_CHECKING:
@@ -169,23 +177,39 @@ def _matrix_or_pairs(function: Callable[Parameters, object]) -> _MatrixOrPairs[P
 
 
 @_matrix_or_pairs
-@library_function(ItemOptions, OpenOptions, uses_metadata=True)
+@command(
+    ItemOptions,
+    OpenOptions,
+    prints="rows",
+    uses_metadata=True,
+    examples=[
+        "embcli similarity sample:vectors king queen cat dog",
+        'embcli similarity sample:vectors --text "the cat sat" "a dog ran"',
+        "echo king queen | embcli similarity sample:vectors --pairs",
+        "embcli similarity sample:vectors --all --min-score 0.9",
+    ],
+)
 def similarity(
-    source: SourceLike,
-    items: ItemsLike = None,
+    source: SourceArgument,
+    items: ItemArguments = None,
     *,
-    pairs: Any = None,
-    all: bool = False,
-    metric: Metric = "cosine",
-    center: bool = False,
-    min_score: float | None = None,
-    max_distance: NonNegative | None = None,
-    fields: FieldsLike | None = None,
+    pairs: Annotated[
+        Any, Option("Score the two items on each line of standard input.", switch=True)
+    ] = None,
+    all: Annotated[bool, Option("List every pair of rows that reaches `min_score`.")] = False,
+    metric: MetricName = "cosine",
+    center: Center = False,
+    min_score: MinScore = None,
+    max_distance: MaxDistance = None,
+    fields: FieldNames = None,
     **options: "Unpack[ItemKeywords]",
 ) -> SimilarityResult | PairsResult:
-    """Score every item against every other, or only the `pairs`, such as `[("king", "queen")]`.
+    """Score items against each other, or find near-duplicate rows.
 
-    `all` finds every pair of rows that reaches `min_score`, or lies within `max_distance`.
+    With `text`, each item is a sentence, and stands for the mean of its tokens' rows. With `pairs`,
+    a line holds two items with a tab or spaces between them; sentences need the tab.
+
+    In Python, `pairs` is a list such as `[("king", "queen")]`.
     """
     scoring = Scoring(metric, center, min_score, max_distance)
     given, are_pairs = in_place_of_items(Items.of(items, options), "pairs", pairs)

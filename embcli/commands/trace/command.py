@@ -7,12 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.lookup import real_items
-from embcli.commands.shared.calls import Between, Count, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_name
 from embcli.commands.shared.examples import example_ids
-from embcli.commands.shared.items.given import Items, ItemsLike
+from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
-from embcli.commands.shared.opening import SourceLike
+from embcli.commands.shared.options import (
+    Bidirectional,
+    Code,
+    Device,
+    ItemArguments,
+    OptionalSource,
+)
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.results import ReportResult
 from embcli.commands.shared.torch_work import layer_seed, start_torch
@@ -24,7 +30,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.nn.tagger_shape import MOST_LAYERS, TaggerShape, TrainedTagger
 from embcli.output.records import when_present
@@ -72,25 +78,40 @@ class TraceResult(ReportResult):
 
 
 @offers_code
-@library_function(ItemOptions, OpenOptions)
+@command(
+    ItemOptions,
+    OpenOptions,
+    examples=[
+        'embcli trace --text "the cat sat the" --dim 5',
+        "embcli trace sample:vocab the cat saw the dog --arch transformer",
+    ],
+)
 def trace(
-    source: "SourceLike | None" = None,
-    items: ItemsLike = None,
+    source: OptionalSource = None,
+    items: ItemArguments = None,
     *,
-    arch: Arch = "lstm",
-    layers: Annotated[int, Between(1, MOST_LAYERS)] | None = None,
-    bidirectional: bool = False,
-    tags: Count | None = None,
-    heads: Count | None = None,
-    device: str = "cpu",
-    code: bool = False,
+    arch: Annotated[Arch, Option("The model: lstm or transformer.")] = "lstm",
+    layers: Annotated[
+        int | None,
+        Option("Layers. Default: 1 for lstm, 2 for transformer.", least=1, most=MOST_LAYERS),
+    ] = None,
+    bidirectional: Bidirectional = False,
+    tags: Annotated[
+        int | None, Option(f"How many tags to score. Default: {DEFAULT_TAGS}.", least=1)
+    ] = None,
+    heads: Annotated[
+        int | None,
+        Option("Attention heads. Default: the width's largest divisor up to 8.", least=1),
+    ] = None,
+    device: Device = "cpu",
+    code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> TraceResult | Program:
-    """Run items through the table and a small model, and keep the output of each stage.
+    """Follow items through an LSTM or a Transformer.
 
-    The model's weights are random, from `seed`, unless `train` saved the source: then its tagger
-    runs. With no items, an example with a repeated ID is used. `code=True` returns a PyTorch
-    program that gives the same numbers.
+    Prints each stage's shape, type, device and values. The layers above the table are random, from
+    `seed`. If `train` saved SOURCE, its trained tagger runs instead, and the tags are shown. With
+    no items, it makes up an example with a repeated ID.
     """
     given = Items.of(items, options)
     if given.are_absent and source is not None:

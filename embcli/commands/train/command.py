@@ -4,8 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
-from embcli.commands.shared.calls import Between, Count, library_function
-from embcli.commands.shared.opening import SourceLike, is_stdin, table_of
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.opening import is_stdin, table_of
+from embcli.commands.shared.options import (
+    Bidirectional,
+    DataEncoding,
+    DataMember,
+    Device,
+    Force,
+    SourceArgument,
+)
 from embcli.commands.shared.results import ReportResult
 from embcli.commands.shared.saving import PathName, name_of_file
 from embcli.commands.shared.torch_work import layer_seed, start_torch
@@ -15,7 +23,7 @@ from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import note, renaming_options, warn
-from embcli.core.options import OpenOptions
+from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.table import Table
 from embcli.formats.datasets.tagged import Sentence, read_tagged
 from embcli.formats.safetensors import safetensors_file
@@ -75,34 +83,47 @@ class TrainResult(ReportResult):
         return train_report.report(self)
 
 
-@library_function(OpenOptions)
+@command(
+    OpenOptions,
+    examples=[
+        "embcli train sample:vocab sample:tagged -o scratch.safetensors",
+        "embcli train sample:vectors sample:tagged --freeze -o fixed.safetensors",
+    ],
+)
 def train(
-    source: SourceLike,
-    data: PathName,
-    output: PathName,
+    source: SourceArgument,
+    data: Annotated[PathName, Argument("CoNLL-U, or a token and a tag on each line.", "DATA")],
+    output: Annotated[PathName, Option("The .safetensors file to make.", "FILE")],
     *,
     to: Literal["safetensors"] | None = None,
-    force: bool = False,
-    freeze: bool = False,
-    epochs: Annotated[int, Between(1, 100_000)] = 10,
-    batch_size: Count = 16,
-    lr: Annotated[float, Between(0, 1000)] = 0.02,
-    weight_decay: Annotated[float, Between(0, 1000)] = 0.0,
-    layers: Annotated[int, Between(1, MOST_LAYERS)] = 1,
-    bidirectional: bool = False,
-    held_out: Annotated[float, Between(0, 0.9)] = 0.2,
-    lowercase: bool = False,
-    tag_column: Annotated[int, Between(2)] | None = None,
-    data_encoding: str | None = None,
-    data_member: str | None = None,
-    device: str = "cpu",
+    force: Force = False,
+    freeze: Annotated[bool, Option("Keep the table fixed, and train only the layers.")] = False,
+    epochs: Annotated[int, Option("Passes over the data.", least=1, most=100_000)] = 10,
+    batch_size: Annotated[int, Option("Sentences in each training step.", least=1)] = 16,
+    lr: Annotated[float, Option("AdamW's learning rate.", least=0, most=1000)] = 0.02,
+    weight_decay: Annotated[
+        float, Option("AdamW's weight decay, on every row.", least=0, most=1000)
+    ] = 0.0,
+    layers: Annotated[int, Option("LSTM layers.", least=1, most=MOST_LAYERS)] = 1,
+    bidirectional: Bidirectional = False,
+    held_out: Annotated[
+        float, Option("The share of sentences kept for testing.", least=0, most=0.9)
+    ] = 0.2,
+    lowercase: Annotated[bool, Option("Put the words in lower case.")] = False,
+    tag_column: Annotated[
+        int | None, Option("The column that holds the tags, from 1.", least=2)
+    ] = None,
+    data_encoding: DataEncoding = None,
+    data_member: DataMember = None,
+    device: Device = "cpu",
     **options: "Unpack[SourceKeywords]",
 ) -> TrainResult:
-    """Train an LSTM tagger on the tagged sentences in `data`, and save it with the table.
+    """Train a tagger, and see what it does to the table.
 
-    A vocabulary as `source` is learned from scratch. A stored table is fine-tuned, or with `freeze`
-    kept fixed. The source itself never changes. The output is always a safetensors file, and
-    `to="safetensors"` allows it any suffix.
+    A vocabulary as SOURCE is learned from scratch. A stored table is fine-tuned, or with `freeze`
+    kept fixed. Every command opens the result: `trace` shows its tags, and `diff` what moved.
+
+    In Python, `to="safetensors"` allows the output any suffix.
     """
     data, path = name_of_file(data, "the data"), Path(name_of_file(output, option("output")))
     if lr * weight_decay >= 1:

@@ -1,7 +1,7 @@
 """How a corpus uses a model's vocabulary: what to know before an edit."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
@@ -12,15 +12,16 @@ from embcli.commands.edit.new_tokens import spaces_join_words
 from embcli.commands.edit.plan import EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.vocabulary import Vocabulary
-from embcli.commands.shared.calls import Count, Size, library_function
+from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
-from embcli.commands.shared.opening import SourceLike, is_stdin, table_of
+from embcli.commands.shared.opening import is_stdin, table_of
+from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember, SourceArgument
 from embcli.commands.shared.results import ReportResult
 from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import note
-from embcli.core.options import OpenOptions
+from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.urls import shown_name
 from embcli.output.records import Records
@@ -73,23 +74,34 @@ class UsageResult(ReportResult):
         return usage_report.report(self, view)
 
 
-@library_function(OpenOptions)
+@command(
+    OpenOptions,
+    examples=[
+        "embcli usage sample:vocab sample:batch",
+        "embcli usage hf:openai-community/gpt2 train.jsonl.gz --field body",
+        "embcli usage hf:openai-community/gpt2 notes.txt -o words.tsv",
+    ],
+)
 def usage(
-    source: SourceLike,
-    corpus: FilesLike,
+    source: SourceArgument,
+    corpus: Annotated[
+        FilesLike,
+        Argument("Text with a document on each line, JSONL or Parquet.", "CORPUS...", many=True),
+    ],
     *,
-    field: str | None = None,
-    words: Size = 100,
-    min_count: Count = 1,
-    data_encoding: str | None = None,
-    data_member: str | None = None,
+    field: CorpusField = None,
+    words: Annotated[int, Option("The most words to suggest.", least=0)] = 100,
+    min_count: Annotated[
+        int, Option("Plan a trim to the rows used at least N times.", least=1)
+    ] = 1,
+    data_encoding: DataEncoding = None,
+    data_member: DataMember = None,
     **options: "Unpack[SourceKeywords]",
 ) -> UsageResult:
-    """Count how a corpus uses the vocabulary, and what adding words or trimming would save.
+    """Count how a corpus uses a model's vocabulary.
 
-    `corpus` is a file, or a list of files: text with a document on each line, JSON Lines or
-    Parquet. `field` names the field that holds the text. `words` is the most words to suggest.
-    `min_count` is that of the trim.
+    Reports its tokens, the rows that it uses, the words that would save most if added, and what a
+    trim would save. As TSV, the report is that list of words, which `edit` can add from a file.
     """
     names = file_names(corpus)
     if not names:

@@ -10,6 +10,8 @@ import typer
 
 import embcli
 from embcli.cli.app import COMMANDS, make_app
+from tests.support import run
+from tests.trust import keywords
 
 NAMES = [name.replace("-", "_") for name in COMMANDS if name not in ("browse", "cache")]
 # These say how to print an answer, which a function does not do.
@@ -29,6 +31,23 @@ def test_each_option_is_a_keyword(name):
 def test_each_is_compared_with_its_command(name):
     tests = (Path(__file__).parent.parent / name).glob("test_*.py")
     assert any("assert_same_as_command(" in test.read_text(encoding="utf-8") for test in tests)
+
+
+def test_type_checkers_see_every_shared_keyword():
+    written = keywords.MODULE.read_text(encoding="utf-8")
+    assert written == keywords.module_text(), "Run python -m tests.trust.promises."
+
+
+@pytest.mark.parametrize("name", ["lookup", "padding", "check", "diff", "usage", "info"])
+def test_the_help_lists_metadata_only_where_it_is_taken(name):
+    arguments = ["sample:tiny"] * (2 if name in ("diff", "usage") else 1)
+    is_refused = "no effect" in run(name, *arguments, "--metadata", "sample:titles").err
+    assert ("  --metadata FILE" in run(name, "--help").out) != is_refused
+
+
+def test_python_help_explains_each_keyword():
+    assert "lr: The learning rate." in embcli.padding.__doc__
+    assert inspect.signature(embcli.padding).parameters["lr"].annotation is float
 
 
 def test_none_imports_typer():

@@ -29,13 +29,17 @@ from embcli.sources.source import Source
 ItemsLike = Any
 
 
+def as_typed(argument: str) -> str:
+    """Decode an argument as UTF-8, even where the locale has another encoding."""
+    return from_bytes(to_bytes(argument))
+
+
 class Written(tuple[str, ...]):
     """Items as they were typed. A lone dash, or no item at all, stands for standard input."""
 
     @classmethod
     def of(cls, arguments: Sequence[str] | None) -> "Written":
-        # Decode the arguments as UTF-8, even where the locale has another encoding.
-        return cls(from_bytes(to_bytes(argument)) for argument in arguments or ())
+        return cls(map(as_typed, arguments or ()))
 
 
 @frozen

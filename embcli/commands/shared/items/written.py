@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import chain
+from typing import Annotated
 
 from embcli.commands.shared.items import id_syntax
 from embcli.commands.shared.items.stdin_lines import Lines
@@ -13,6 +14,7 @@ from embcli.core.escapes import quoted, unescape_tsv
 from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.notices import warn
+from embcli.core.options import Option
 from embcli.core.resolve import Missing, Resolver
 from embcli.core.segment import SplitName, Splitting
 from embcli.core.table import Table
@@ -20,15 +22,28 @@ from embcli.core.table import Table
 
 @frozen
 class ItemOptions:
-    """How to read the items. Each field is the keyword, and the option, of the same name."""
+    """How to read the items."""
 
-    ids: bool = False
-    tokens: bool = False
-    text: bool | Sequence[str] = False
-    no_special: bool = False
-    lowercase: bool = False
-    split: SplitName | None = None
-    missing: Missing | None = None
+    SECTION = "Items"
+
+    ids: Annotated[bool, Option("The items are IDs.")] = False
+    tokens: Annotated[bool, Option("The items are tokens, even if they look like IDs.")] = False
+    text: Annotated[  # In Python, also the sentences themselves.
+        bool | str | Sequence[str], Option("Each item is a sentence, to split into tokens.")
+    ] = False
+    no_special: Annotated[bool, Option("With `text`, add no tokens such as [CLS].")] = False
+    lowercase: Annotated[bool, Option("With `text`, lowercase it first.")] = False
+    split: Annotated[
+        SplitName | None,
+        Option(
+            "With `text` and no tokenizer: whitespace (the default), words (which also splits "
+            "punctuation off) or char.",
+            "HOW",
+        ),
+    ] = None
+    missing: Annotated[
+        Missing | None, Option("For an item with no row: error, unk, zero or skip.", "HOW")
+    ] = None
 
     def __post_init__(self) -> None:
         if self.ids + self.tokens + bool(self.text) > 1:

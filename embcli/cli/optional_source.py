@@ -3,23 +3,14 @@
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from embcli.cli.flags.source_flags import SOURCE_HELP
 from embcli.cli.help_pages import TYPED_ARGUMENTS
 from embcli.commands.shared.items.given import Written
 from embcli.commands.shared.opening import names_a_source
 from embcli.core.errors import EmbcliError
 from embcli.core.segment import has_unspaced_script
-
-OptionalSource = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[SOURCE]", help=f"{SOURCE_HELP} Leave it out to make a vocabulary from --text."
-    ),
-]
 
 _SUFFIX = r"[^\s.]\.[a-z][a-z0-9]{1,11}$"
 _SIZE = r"([0-9]+)x([0-9]+)|(?:torch\.)?(?:nn\.)?Embedding\(\D*([0-9]+),\D*([0-9]+).*"

@@ -1,31 +1,36 @@
-"""embcli browse"""
+"""Start the terminal browser. This serves the command, and is not part of the public library."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
-from embcli.cli.flags.declare import keywords, value
-from embcli.cli.flags.source_flags import SourceArgument, SourceFlags
+from embcli.commands.shared.calls import command
+from embcli.commands.shared.options import SourceArgument
 from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.options import OpenOptions, Option
 from embcli.core.urls import shown_name
 
 
-def command(
+@command(
+    OpenOptions,
+    prints="screen",
+    uses_metadata=True,
+    examples=[
+        "embcli browse sample:vectors",
+        "embcli browse hf:openai-community/gpt2 --against hf:distilbert/distilgpt2",
+    ],
+)
+def browse(
     source: SourceArgument,
-    against: Annotated[
-        str | None, value("--against", "OTHER", "Show how far each row is from its row in OTHER.")
-    ] = None,
     *,
-    source_flags: SourceFlags,
+    against: Annotated[
+        str | None, Option("Show how far each row is from its row in OTHER.", "OTHER")
+    ] = None,
+    **options: Any,
 ) -> int:
     """Explore a table by hand, in the terminal.
 
     Scroll the rows, search for a token, and walk from it to its neighbours. ? lists the keys and q
     quits. The last line always shows the command that prints what you see.
-
-    \b
-    Examples:
-      embcli browse sample:vectors
-      embcli browse hf:openai-community/gpt2 --against hf:distilbert/distilgpt2
     """
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise EmbcliError(
@@ -37,8 +42,8 @@ def command(
     from embcli.commands.browse.listings import Invocation
     from embcli.commands.browse.queries import Explorer
 
-    explorer = Explorer.open(source, keywords(source_flags), against)
-    started = Invocation(shown_name(source), against and shown_name(against))
+    explorer = Explorer.open(source, options, against)
+    started = Invocation(shown_name(str(source)), against and shown_name(against))
     # A search holds the GIL on another thread. This cuts a key's wait from 5 ms to 0.5 ms.
     sys.setswitchinterval(0.0005)
     browser = Browser(explorer, started)

@@ -1,4 +1,4 @@
-"""The values that an option can take, for a front end to offer."""
+"""The values that an option can take, for Tab to offer."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +14,13 @@ from embcli.sources.source import Source
 _QUICK_TO_OPEN = (".safetensors", ".gguf", ".pt", ".pth", ".ckpt", ".npz")
 
 
-def format_choices() -> list[str]:
-    return [each.name for each in registry.FORMATS]
+def values_of(option: str, source: str | None) -> list[str]:
+    if option == "tensor":
+        return _tensors(source)
+    return registry.names(writable=option == "to").split(", ")
 
 
-def tensor_choices(source: str | None) -> list[str]:
+def _tensors(source: str | None) -> list[str]:
     """The roles, and the names of the tables in a local model."""
     names: list[str] = [*ROLES]
     with suppress(EmbcliError, OSError), listening(Silence()):

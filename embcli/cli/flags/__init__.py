@@ -1,1 +1,0 @@
-"""Options that commands share, each declared once."""
