@@ -11,7 +11,7 @@ from embcli.commands.check.audit import CODES, Audit, audit
 from embcli.commands.check.audit.baseline import against_baseline
 from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.edit_advice import with_edit_commands
-from embcli.commands.check.gather import LiveSettings, one_table, whole_model
+from embcli.commands.check.gather import one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
 from embcli.commands.shared.calls import command, pick
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
@@ -106,13 +106,9 @@ def _model_of(
     source: Any, options: Mapping[str, Any], needs_one_table: bool = False
 ) -> AuditedModel:
     generation = getattr(source, "generation_config", None)
-    tokenizers = (options.get("tokenizer"), options.get("vocab"))
-    live = LiveSettings(
-        generation.to_dict() if generation is not None else None,
-        next(filter(None, (getattr(each, "chat_template", None) for each in tokenizers)), None),
-    )
+    live = generation.to_dict() if generation is not None else None
     if isinstance(source, Table):
-        return one_table(table_of(source, options), live)
+        return one_table(table_of(source, options))
     return whole_model(source_of(source, options), live, needs_one_table)
 
 

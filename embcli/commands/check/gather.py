@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from functools import partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from embcli.core.vocab import Vocab
 from embcli.sources.folders import UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
 from embcli.sources.models import choose, comparing, declared, layouts, model_config
+from embcli.sources.models.chat_templates import chat_template_of
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
 from embcli.sources.models.inventory import table_roles
 from embcli.sources.models.model_config import Config
@@ -40,27 +40,25 @@ from embcli.sources.source import Source
 _MOST_FRESH_ROWS = 1_000_000
 
 
-class LiveSettings(NamedTuple):
-    """What a model and a tokenizer in memory hold in place of files."""
-
-    generation: Config | None = None
-    chat_template: object = None
-
-
-def one_table(table: Table, live: LiveSettings) -> AuditedModel:
+def one_table(table: Table) -> AuditedModel:
     """A table by itself, with no look at the rest of its model."""
     skips_values = table.is_fresh and table.rows > _MOST_FRESH_ROWS
     return AuditedModel(
         table.origin.source,
         [AuditedTable(table, "none" if skips_values else "all")],
         declared.declared_in(table.contents),
-        chat_template=declared.chat_template(table.contents, live.chat_template),
+        chat_template=chat_template_of(table),
         not_checked=["the values: they are random, and no file holds them"] * skips_values,
     )
 
 
-def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = False) -> AuditedModel:
-    """`needs_one_table` says that an option is about the token table, which must then be clear."""
+def whole_model(
+    source: Source, live_generation: Config | None, needs_one_table: bool = False
+) -> AuditedModel:
+    """`needs_one_table` says that an option is about the token table, which must then be clear.
+
+    `live_generation` is what a model in memory holds in place of a generation_config.json.
+    """
     with source.open_files.collecting():
         try:
             main = _main_table(source, needs_one_table)
@@ -70,8 +68,8 @@ def whole_model(source: Source, live: LiveSettings, needs_one_table: bool = Fals
                 source.name, [], incomplete=_all_incomplete(source, error), not_checked=rest
             )
         if source.options.tensor is not None or not source.tensors:
-            return one_table(main, live)
-        return _Gatherer(source, main).model(live)
+            return one_table(main)
+        return _Gatherer(source, main).model(live_generation)
 
 
 def _main_table(source: Source, needs_one_table: bool) -> Table:
@@ -116,7 +114,7 @@ class _Gatherer:
         self._not_checked: list[str] = []
         self._copies: dict[str, Copy] = {}
 
-    def model(self, live: LiveSettings) -> AuditedModel:
+    def model(self, live_generation: Config | None) -> AuditedModel:
         contents, config, folder = self._contents, self._contents.config, self._contents.folder
         for error in incomplete_tables(self._source.name, self._checkpoint, "head"):
             self._incomplete.append(IncompleteTable(error.tensor, error.cause, error.fix or ""))
@@ -126,10 +124,10 @@ class _Gatherer:
             self._incomplete.append(IncompleteTable(self._name, cause, fix))
         tables = self._tables()
         is_of_tokens = self._main.origin.role == "token"
-        generation = live.generation or declared.generation_settings(contents)
+        generation = live_generation or declared.generation_settings(contents)
         settings = declared.token_settings(contents, self._main.vocab, generation)
         return replace(
-            one_table(self._main, live),
+            one_table(self._main),
             tables=tables,
             is_whole=True,
             copies=self._copies,

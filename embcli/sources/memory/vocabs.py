@@ -63,16 +63,16 @@ class LiveTokenizer:
     """One of transformers' tokenizers, which splits the text itself."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self.wrapped = tokenizer
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         if not texts:
             return []
-        encoded = self._tokenizer(list(texts), add_special_tokens=special, verbose=False)
+        encoded = self.wrapped(list(texts), add_special_tokens=special, verbose=False)
         return list(encoded["input_ids"])
 
     def to_json(self) -> str | None:
-        backend = getattr(self._tokenizer, "backend_tokenizer", None)
+        backend = getattr(self.wrapped, "backend_tokenizer", None)
         return backend and backend.to_str()
 
 

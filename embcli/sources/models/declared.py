@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from embcli.core.contents import Contents
-from embcli.core.escapes import from_bytes
 from embcli.core.vocab import Vocab
 from embcli.sources.models import model_config
 from embcli.sources.models.model_config import Config
-from embcli.sources.models.model_facts import ChatTemplate, Declared, TokenSetting
+from embcli.sources.models.model_facts import Declared, TokenSetting
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE, TokenizerSettings
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
@@ -83,22 +82,6 @@ def token_settings(contents: Contents, vocab: Vocab, generation: Config) -> Iter
     yield from _tokenizer_settings(contents, vocab)
 
 
-def chat_template(contents: Contents, live_template: object) -> ChatTemplate | None:
-    """Its text alone. A template is a program, so it is searched and never run."""
-    if text := _template_text(live_template):
-        return ChatTemplate("the tokenizer", text)
-    if text := _template_text(contents.config.get("tokenizer.chat_template")):
-        return ChatTemplate(config_name(contents), text)
-    if not (folder := contents.folder):
-        return None
-    if stored := folder.read_small("chat_template.jinja"):
-        return ChatTemplate("chat_template.jinja", from_bytes(stored))
-    for name in ("chat_template.json", SETTINGS_FILE):
-        if text := _template_text(folder.read_settings(name).get("chat_template")):
-            return ChatTemplate(name, text)
-    return None
-
-
 def _tokenizer_settings(contents: Contents, vocab: Vocab) -> Iterator[TokenSetting]:
     stated: dict[str, tuple[int, ...]] = {}
     name = "the tokenizer"
@@ -115,17 +98,6 @@ def _tokenizer_settings(contents: Contents, vocab: Vocab) -> Iterator[TokenSetti
     for role, ids in stated.items():
         if ids:
             yield TokenSetting("tokenizer", name, f"{role}_token", role, ids)
-
-
-def _template_text(value: Any) -> str:
-    """A tokenizer may have several templates, as a list or a dictionary, by name."""
-    if isinstance(value, list):
-        value = {
-            str(each.get("name")): each.get("template") for each in value if type(each) is dict
-        }
-    if isinstance(value, dict):
-        value = value.get("default") or next(iter(value.values()), None)
-    return value if isinstance(value, str) else ""
 
 
 def _ids_in(value: Any) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
+from embcli.formats.tokenizer.chat_template import ChatTemplate
 
 # The checks that a table's values get: every one, the search for NaN and infinity, or none.
 ValueChecks = Literal["all", "non-finite", "none"]
@@ -42,11 +43,6 @@ class TokenSetting(NamedTuple):
     key: str
     role: str  # bos, eos, pad and so on
     ids: tuple[int, ...]
-
-
-class ChatTemplate(NamedTuple):
-    file: str
-    text: str
 
 
 class IncompleteTable(NamedTuple):

@@ -34,6 +34,7 @@ class TokenizerParts(NamedTuple):
 class ModelTokenizer:
     def __init__(self, parts: TokenizerParts) -> None:
         self._parts = parts
+        self.settings, self.family = parts.settings, parts.family
         self._runner = JsonTokenizer(lambda: self._json, parts.name)
 
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:

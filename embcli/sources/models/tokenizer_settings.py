@@ -31,7 +31,7 @@ def added_token(entry: Any, stated_id: int | None = None) -> AddedToken | None:
 
 class TokenizerSettings:
     def __init__(self, folder: Folder, config: Config) -> None:
-        self._folder, self._config = folder, config
+        self.folder, self._config = folder, config
         self.values = folder.read_settings(SETTINGS_FILE)
         # Newer saves keep everything in one file, and transformers then ignores the other two.
         self.is_self_contained = "added_tokens_decoder" in self.values
@@ -82,16 +82,16 @@ class TokenizerSettings:
                 entries = self.values["added_tokens_decoder"].items()
                 pairs = [(int(token_id), entry) for token_id, entry in entries]
             else:
-                pairs = self._older_pairs(self._folder.read_settings(name))
+                pairs = self._older_pairs(self.folder.read_settings(name))
             if not all(type(token_id) is int and token_id >= 0 for token_id, _ in pairs):
                 raise ValueError
         except (AttributeError, ValueError):
             raise EmbcliError(
-                f"{self._folder.path_of(name)} is damaged: an added token has no valid ID",
+                f"{self.folder.path_of(name)} is damaged: an added token has no valid ID",
                 "Get the file again.",
             ) from None
         pairs.sort(key=lambda pair: pair[0])
-        limits.TOKEN_ID.check(pairs[-1][0] if pairs else 0, self._folder.path_of(name))
+        limits.TOKEN_ID.check(pairs[-1][0] if pairs else 0, self.folder.path_of(name))
         return [token for token_id, entry in pairs if (token := added_token(entry, token_id))]
 
     def _older_pairs(self, ids: Mapping[str, Any]) -> list[tuple[Any, Any]]:

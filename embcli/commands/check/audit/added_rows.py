@@ -13,11 +13,12 @@ from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
 from embcli.commands.check.audit import chance
 from embcli.commands.check.audit.mixtures import LEAST_WIDTH, made_of_older_rows, made_of_pieces
+from embcli.commands.check.audit.template import template_ids
 from embcli.commands.check.audit.token_stats import TokenStats
 from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
-from embcli.sources.models.model_facts import ChatTemplate
+from embcli.formats.tokenizer.chat_template import ChatTemplate
 
 # Distance thresholds, as fractions of a typical row's distance from the table's mean.
 AT_THE_MEAN, _TWINS, _TIGHT_REFERENCE, _FAR_FROM_THE_MEAN = 0.05, 0.01, 0.15, 0.5
@@ -42,18 +43,6 @@ class AddedRows(NamedTuple):
     @property
     def untrained(self) -> Ids:
         return self.ids[np.array([verdict == UNTRAINED for verdict in self.verdicts], np.bool_)]
-
-
-def template_ids(table: Table, template: ChatTemplate | None) -> set[int]:
-    """The added and special tokens that a chat template writes."""
-    if template is None:
-        return set()
-    vocab = table.vocab
-    ids = sorted(vocab.special_ids | vocab.literal_ids)
-    tokens = zip(ids, vocab.tokens.at(ids), strict=True)
-    used = {row for row, token in tokens if token and token.strip() and token in template.text}
-    uses_end = vocab.end_id is not None and "eos_token" in template.text
-    return used | ({vocab.end_id} if uses_end and vocab.end_id is not None else set())
 
 
 def added_ids(

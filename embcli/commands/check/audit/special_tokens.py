@@ -1,20 +1,14 @@
 """Whether the configuration, the generation settings, the tokenizer and the chat template agree."""
 
-import re
 from collections.abc import Iterator
 
-from embcli.commands.check.audit.added_rows import template_ids
 from embcli.commands.check.audit.findings import Disagreement, Finding, check
+from embcli.commands.check.audit.template import unstopped_turn_end
 from embcli.core.escapes import quoted
 from embcli.core.table import Table
 from embcli.core.wording import listed
 from embcli.sources.models.model_facts import AuditedModel, TokenSetting
 
-# How chat formats spell the token that ends a turn.
-_END_OF_TURN = re.compile(
-    r"<\|?(?:im_end|eot(?:_id)?|end(?:_?of_?(?:turn|message)(?:_token)?)?|turn_end)\|?>|<turn\|>",
-    re.IGNORECASE,
-)
 _NEVER_STOPS = "generation will not stop"
 
 Stated = dict[tuple[str, str], TokenSetting]  # by kind and role
@@ -63,42 +57,54 @@ def _without_rows(model: AuditedModel, stated: Stated) -> Iterator[Disagreement]
 
 def _end_faults(model: AuditedModel, table: Table, stated: Stated) -> Iterator[Disagreement]:
     config, tokenizer = stated.get(("config", "eos")), stated.get(("tokenizer", "eos"))
-    if model.generation_file and ("generation", "eos") not in stated:
-        # Speech and music models have a tokenizer with an end token that they never write.
-        known = tokenizer if tokenizer and (config or model.chat_template) else config
-        if model.generates and known and max(known.ids) < table.rows:
-            yield _no_end_token(model.generation_file, table, known)
+    # Once a model has generation settings, transformers never falls back on its configuration.
+    stops = stated.get(("generation", "eos")) if model.generation_file else config
+    if stops is None:
+        yield from _no_end_token(model, table, config, tokenizer)
         return
-    stops = stated.get(("generation", "eos")) or config
-    valid = [row for row in stops.ids if row < table.rows] if stops else []
-    if stops is None or not valid:  # An ID with no row has been reported already.
-        return
+    valid = [row for row in stops.ids if row < table.rows]
     stop_at = f"{stops.key} in {stops.file} gives {_names(table, stops.ids)}"
-    if tokenizer and not set(tokenizer.ids) & set(stops.ids):
+    instead: tuple[int, ...] = ()
+    if not valid:  # An ID with no row has been reported already, with these to replace it.
+        instead = (tokenizer or config or stops).ids
+    elif tokenizer and not set(tokenizer.ids) & set(stops.ids):
         text = f"the tokenizer ends with {_names(table, tokenizer.ids)}, but {stop_at}"
         yield _fault(f"{text}: {_NEVER_STOPS}", stops, [*valid, *tokenizer.ids], tokenizer.ids)
     elif config and not set(config.ids) & set(stops.ids) and max(config.ids) < table.rows:
         text = f"{config.key} in {config.file} gives {_names(table, config.ids)}, but {stop_at}"
         yield _fault(text, config, valid, config.ids)
-    template = model.chat_template
-    used = template_ids(table, template)
-    if template is None or used & set(stops.ids) or not (end := _END_OF_TURN.search(template.text)):
+    yield from _turn_end_fault(model, table, stops, stop_at, instead)
+
+
+def _no_end_token(
+    model: AuditedModel, table: Table, config: TokenSetting | None, tokenizer: TokenSetting | None
+) -> Iterator[Disagreement]:
+    if not (model.generates and model.generation_file):
         return
-    ids = table.vocab.tokens.find([end[0]])[0][-1:]
-    text = f"the chat template in {template.file} ends a turn with "
-    text += _names(table, ids) if ids else f"{quoted(end[0])}, which is not a token"
-    yield _fault(
-        f"{text}, but {stop_at}: {_NEVER_STOPS}", stops, [*valid, *ids] if ids else [], ids
-    )
+    unset = TokenSetting("generation", model.generation_file, "eos_token_id", "eos", ())
+    lacks = f"{unset.file} has no ID for {unset.key}"
+    # Speech and music models have a tokenizer with an end token that they never write.
+    known = tokenizer if tokenizer and (config or model.chat_template) else config
+    if known and max(known.ids) < table.rows:
+        text = f"{known.key} in {known.file} gives {_names(table, known.ids)}, but {lacks}"
+        yield _fault(f"{text}: {_NEVER_STOPS}", unset, list(known.ids), known.ids)
+    yield from _turn_end_fault(model, table, unset, lacks)
 
 
-def _no_end_token(file: str, table: Table, known: TokenSetting) -> Disagreement:
-    """Once a model has generation settings, transformers never falls back on its configuration."""
-    unset = TokenSetting("generation", file, "eos_token_id", "eos", ())
-    text = f"{known.key} in {known.file} gives {_names(table, known.ids)}, but {file} "
-    return _fault(
-        f"{text}has no ID for {unset.key}: {_NEVER_STOPS}", unset, list(known.ids), known.ids
-    )
+def _turn_end_fault(
+    model: AuditedModel,
+    table: Table,
+    stops: TokenSetting,
+    stop_at: str,
+    instead: tuple[int, ...] = (),
+) -> Iterator[Disagreement]:
+    template = model.chat_template
+    if template and (end := unstopped_turn_end(table.vocab, template, instead or stops.ids)):
+        ids = () if end.id is None else (end.id,)
+        named = _names(table, ids) if ids else f"{quoted(end.text)}, which is not a token"
+        text = f"the chat template in {template.file} ends a turn with {named}, but {stop_at}"
+        valid = [row for row in stops.ids if row < table.rows]
+        yield _fault(f"{text}: {_NEVER_STOPS}", stops, [*valid, *ids] if ids else [], ids)
 
 
 def _start_faults(table: Table, stated: Stated) -> Iterator[Disagreement]:
