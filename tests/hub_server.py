@@ -9,6 +9,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 TOKEN = "hf_madeUpForThisTest"
+PAGE = 10  # names in one page of the tree
 
 
 class Request(NamedTuple):
@@ -26,6 +27,9 @@ class Hub:
         self.token = None  # the model is gated, and this opens it
         self.weights_host = None  # another Hub, to which requests for weights are redirected
         self.has_listing = True  # False for a mirror that serves files alone
+        self.has_tree = True  # False for a mirror whose only listing is `siblings`
+        self.siblings = slice(None)  # which files `siblings` holds. None leaves the key out.
+        self.api_status = None  # with which every request to the API fails
         self.refusal = None  # a status and headers, with which every request is answered
         self.after_listing = lambda: None
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -58,8 +62,11 @@ class _Handler(BaseHTTPRequestHandler):
         self.commit = None
         if hub.refusal:
             return self.send(hub.refusal[0], headers=hub.refusal[1])
-        if listing and not hub.has_listing:
-            return self.send(404)
+        tree = re.fullmatch(r"/api/models/org/model/tree/(\w+)\?.*?(\d*)", self.path)
+        if (listing or tree) and (hub.api_status or not hub.has_listing):
+            return self.send(hub.api_status or 404)
+        if tree:
+            return self.send_tree(list(hub.commits[tree[1]]), int(tree[2] or 0))
         if not (listing or file):
             return self.send(401, headers={"X-Error-Code": "RepoNotFound"})
         revision = unquote((listing or file)[1])
@@ -68,9 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send(404, headers={"X-Error-Code": "RevisionNotFound"})
         files, self.commit = hub.commits[commit], commit
         if listing:
-            hub.after_listing()
-            answer = {"sha": commit, "siblings": [{"rfilename": name} for name in files]}
-            return self.send(200, json.dumps(answer).encode())
+            return self.send_revision(list(files))
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             echo = f"no entry with {self.headers['Authorization']}"
             return self.send(
@@ -85,6 +90,21 @@ class _Handler(BaseHTTPRequestHandler):
         return self.send_file(files[unquote(file[2])], fault)
 
     do_HEAD = do_GET  # noqa: N815 - http.server's name
+
+    def send_revision(self, names):
+        hub, answer = self.server.hub, {"sha": self.commit}
+        hub.after_listing()
+        if hub.siblings:
+            answer["siblings"] = [{"rfilename": name} for name in names[hub.siblings]]
+        return self.send(200, json.dumps(answer).encode())
+
+    def send_tree(self, names, start):
+        if not self.server.hub.has_tree:
+            return self.send(404)
+        page = [{"type": "file", "path": name} for name in names[start : start + PAGE]]
+        link = f"<{self.server.hub.url}{self.path.partition('?')[0]}?cursor={start + PAGE}>"
+        headers = {"Link": f'{link}; rel="next"'} if start + PAGE < len(names) else {}
+        return self.send(200, json.dumps(page).encode(), headers)
 
     def send_file(self, data, fault):
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from embcli.core import dtypes
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
-from embcli.core.notices import progress, warn
+from embcli.core.messages import option
+from embcli.core.notices import progress
 
 # One megabyte of float32, so that a block and its temporaries stay in the processor's cache.
 BLOCK_VALUES = 1 << 18
@@ -86,8 +87,17 @@ class LazyMatrix(Matrix):
         return self._made
 
 
+def overflow_error(largest: float, dtype: str) -> EmbcliError:
+    """The refusal to turn a finite value into infinity."""
+    wider = "bfloat16" if dtype == "float16" and largest < 3.38e38 else "float64"
+    return EmbcliError(
+        f"a value of size {largest:g} is too large for {dtype}, and would become infinite",
+        f"Use {option('dtype', wider)}, which has the range for it.",
+    )
+
+
 class CastMatrix(Matrix):
-    """Another matrix, rounded to a `dtypes.CastName` type."""
+    """Another matrix, rounded to a `dtypes.CastName` type. An overflow is an error."""
 
     def __init__(self, inner: Matrix, dtype: str) -> None:
         self._inner, self.shape, self.dtype = inner, inner.shape, dtype
@@ -105,7 +115,8 @@ class CastMatrix(Matrix):
         cast = dtypes.decode(dtypes.encode(values, self.dtype), self.dtype)
         infinite = np.isinf(cast)
         if infinite.any() and np.isfinite(values[infinite]).any():
-            warn(f"some values are too large for {self.dtype}, and became infinite")
+            lost = values[infinite]
+            raise overflow_error(float(np.abs(lost[np.isfinite(lost)]).max()), self.dtype)
         return cast
 
 

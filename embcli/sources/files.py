@@ -1,4 +1,4 @@
-"""From a path, a URL, a pipe or `-` to the contents of one file."""
+"""Open one file or pipe on this machine, and read the contents of any open file."""
 
 import shutil
 import stat
@@ -9,7 +9,6 @@ from typing import IO
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.options import OpenOptions
-from embcli.core.urls import is_url
 from embcli.formats import registry
 from embcli.formats.detect import detect
 from embcli.sources.archives import unpack
@@ -22,24 +21,19 @@ STDIN_NAMES = {STDIN, "/dev/stdin"}
 
 
 def open_blob(name: str) -> Blob:
-    """A file as it is. A stream is first copied to a temporary file, to be read at any offset."""
-    if name == STDIN:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise EmbcliError("`-` reads standard input, and nothing is piped in", "Name a file.")
-        return _spooled(sys.stdin.buffer, "standard input")
-    if name.startswith("sample:"):
-        from embcli.sources.samples import sample_path
+    from embcli.sources.schemes import Entry, _locate  # type: ignore[attr-defined]
 
-        return FileBlob.open(sample_path(name), name)
-    if name.startswith("hf:"):
-        from embcli.sources.hub.folder import open_hub_file
+    place = _locate(name, OpenOptions(no_cache=True))
+    place = place.open() if isinstance(place, Entry) and place.name else place
+    if not isinstance(place, Blob):
+        raise EmbcliError(f"{name} is not a file: it is a folder", "Name a file.")
+    return place
 
-        return open_hub_file(name)
-    if is_url(name):
-        from embcli.sources.remote.urls import open_url
 
-        return open_url(name)
-    return open_path(name)
+def open_stdin() -> Blob:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise EmbcliError("`-` reads standard input, and nothing is piped in", "Name a file.")
+    return _spooled(sys.stdin.buffer, "standard input")
 
 
 def open_path(name: str) -> Blob:
@@ -74,18 +68,18 @@ def read_blob(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> 
     return registry.by_name(name).read(file, options, as_vocabulary)
 
 
-def read_lone_file(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    """A file with no other files beside it."""
-    return read_blob(open_blob(name), options, as_vocabulary)
-
-
 def _spooled(stream: IO[bytes], name: str) -> Blob:
+    """A stream is copied to a temporary file, to be read at any offset."""
     return scratch(name, lambda file: shutil.copyfileobj(stream, file, 1 << 20))
 
 
 def _not_found_hint(path: Path) -> str:
     from difflib import get_close_matches
 
+    if path.is_symlink():
+        return (
+            f"It is a link to {path.readlink()}, which is gone. Restore that, or remove the link."
+        )
     if path.parent.is_dir():
         close = get_close_matches(
             path.name, [entry.name for entry in path.parent.iterdir()], 1, 0.8

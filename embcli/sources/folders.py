@@ -1,11 +1,13 @@
 """A folder of files, whether it is on this machine, on the hub or in a store."""
 
+import errno
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -16,6 +18,10 @@ from embcli.storage.blob import Blob
 
 class UnavailableError(EmbcliError):
     """A file of the model is not here: a shard that was not copied, or anything while offline."""
+
+
+class DeniedError(EmbcliError):
+    """A server will not give out a file. That does not mean that there is no such file."""
 
 
 def stays_inside(name: str) -> bool:
@@ -30,7 +36,24 @@ class Folder(ABC):
 
     name: str  # for messages
     revision: str | None = None  # the commit, for a folder on the hub
-    has_listing = True  # False where `has` costs a request for each name
+
+    @property
+    def has_listing(self) -> bool:
+        """False where `names` may be incomplete, and `has` costs a request for each name."""
+        return True
+
+    @property
+    def doubts(self) -> Collection[str]:
+        """Why a file that seemed absent may exist. Empty if every absence so far was certain."""
+        return ()
+
+    def require_certainty(self, work: str) -> None:
+        """Call this after reading, before a verdict or an output that needs every file."""
+        for doubt in self.doubts:
+            raise EmbcliError(
+                f"could not {work} {self.name}: {doubt}",
+                "Download the model's folder, and name the copy.",
+            )
 
     @property
     @abstractmethod
@@ -59,7 +82,7 @@ class Folder(ABC):
 
     @abstractmethod
     def has(self, name: str) -> bool:
-        """Whether there is a file of that name."""
+        """Whether there is a file of that name. A failure to find out is an error."""
 
     @abstractmethod
     def _open(self, name: str) -> Blob: ...
@@ -98,7 +121,7 @@ class Folder(ABC):
         return self.has(name)
 
     def can_read(self, name: str) -> bool:
-        """Like `has`, for an optional file: one that cannot be fetched counts as absent."""
+        """Like `has`, for an optional file: offline, one that is not cached joins `doubts`."""
         return self.has(name)
 
     def read_small(self, name: str) -> bytes | None:
@@ -129,6 +152,26 @@ class Folder(ABC):
         from embcli.sources.remote.local_copy import temporary_copy
 
         return temporary_copy(self), None
+
+
+class Entry(NamedTuple):
+    """A name in a folder. On a server, only a request tells whether it is a file or a subfolder."""
+
+    folder: Folder
+    name: str  # "" for the folder itself
+    file: Blob | None = None  # if it is open already
+
+    def is_file(self) -> bool:
+        try:
+            return self.file is not None or (bool(self.name) and self.folder.has(self.name))
+        except DeniedError:
+            return False  # Servers answer so for a folder. If it is none, `open` gives the reason.
+
+    def open(self) -> Blob:
+        return self.file or self.folder.open(self.name)
+
+    def as_folder(self) -> Folder:
+        return self.folder.subfolder(self.name) if self.name else self.folder
 
 
 class LocalFolder(Folder):
@@ -165,8 +208,20 @@ class LocalFolder(Folder):
         return LocalFolder(Path(os.path.normpath(self.path / "..")))
 
     def has(self, name: str) -> bool:
-        # Not Path.is_file, which raises for a name that is too long. Both follow links.
-        return os.path.isfile(self.path / name)  # noqa: PTH113
+        path = self.path / name
+        try:
+            return stat.S_ISREG(path.stat().st_mode)
+        except ValueError:  # The name holds a character that no file's name has.
+            return False
+        except OSError as error:
+            # A broken link counts as a file, so that whatever needs it fails and says why.
+            if os.path.islink(path):  # noqa: PTH114 - never raises
+                return True
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.EINVAL):
+                return False
+            raise EmbcliError(
+                f"cannot read {self.path_of(name)}: {error.strerror}", "Check its permissions."
+            ) from error
 
     def _open(self, name: str) -> Blob:
         return open_path(self.path_of(name))

@@ -14,6 +14,7 @@ from embcli.sources.files import read_blob
 from embcli.sources.folders import Folder
 from embcli.sources.models import model
 from embcli.sources.models.model_vocab import has_vocabulary
+from embcli.sources.reading import has_model_config
 
 # In order of preference. Each holds the whole model, whatever variants lie beside it.
 _USUAL_NAMES = ("model.onnx", "onnx/model.onnx", "model.weights.h5", "tf_model.h5")
@@ -63,7 +64,7 @@ def with_model_files(
         return weights
     is_apart = folder.own_name == "onnx" and not has_vocabulary(folder)
     home = (folder.parent() if is_apart else None) or folder
-    if _has_model_type(home):
+    if has_model_config(home):
         return model.with_model_files(weights, home, options)
     has_usual_name = re.fullmatch(r"model(?:[_.]\w+)?\.onnx|tf_model\.h5", name)
     if not has_usual_name or not has_vocabulary(home):
@@ -72,13 +73,6 @@ def with_model_files(
         message = f"using the vocabulary in {home.name}; {option('vocab')} names another"
         note(message, folder.path_of(name))
     return model.with_model_files(weights, home, options)
-
-
-def _has_model_type(folder: Folder) -> bool:
-    try:
-        return "model_type" in folder.read_settings(model.CONFIG)
-    except EmbcliError:
-        return False  # some other program's config.json
 
 
 def refuse_unread(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> None:

@@ -21,7 +21,7 @@ from embcli.storage.dense import dense_matrix
 RANDOM = "random"
 
 
-def read_random(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
+def locate(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     options.reject(("source_format", "member"), f"{name} is not a file")
     return Contents(RANDOM)
 

@@ -1,22 +1,32 @@
-"""A file or a folder on this machine."""
+"""A file, a folder or a pipe on this machine, named by a path, a `file:` URL or `-`."""
 
 import os
 from pathlib import Path
 
-from embcli.core.contents import Contents
 from embcli.core.options import OpenOptions
-from embcli.sources.files import STDIN, open_blob, read_blob
-from embcli.sources.folders import LocalFolder
-from embcli.sources.reading import read_file, read_folder
+from embcli.core.urls import is_url
+from embcli.sources.files import STDIN, open_path, open_stdin
+from embcli.sources.folders import Entry, Folder, LocalFolder
+from embcli.storage.blob import Blob
 
 
-def read_path(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    path = Path(source)
-    # Not Path.is_dir, which raises for a name that is too long.
-    if source != STDIN and os.path.isdir(source):  # noqa: PTH112
-        return read_folder(LocalFolder(path), options, as_vocabulary)
-    file = open_blob(source)
+def locate(name: str, options: OpenOptions, as_vocabulary: bool) -> Folder | Entry | Blob:
+    if name == STDIN:
+        return open_stdin()
+    if is_url(name):
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
+
+        name = url2pathname(urlsplit(name).path)
+    if folder := folder_at(name):
+        return folder
+    file = open_path(name)
     if file.path is None:  # a pipe, which is in no folder
-        return read_blob(file, options, as_vocabulary)
-    folder = LocalFolder(path.parent)
-    return read_file(folder, path.name, options, as_vocabulary, folder.adopt(file, path.name))
+        return file
+    folder = LocalFolder(file.path.parent)
+    return Entry(folder, file.path.name, folder.adopt(file, file.path.name))
+
+
+def folder_at(path: str) -> Folder | None:
+    # Not Path.is_dir, which raises for a name that is too long.
+    return LocalFolder(Path(path)) if path != STDIN and os.path.isdir(path) else None  # noqa: PTH112

@@ -16,9 +16,8 @@ from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.formats.frames import metadata_file
 from embcli.formats.frames.metadata_file import ColumnsInMemory
-from embcli.sources.archives import unpack
-from embcli.sources.files import open_blob
 from embcli.sources.metadata_keys import NO_LINE, MetadataLines
+from embcli.sources.schemes import open_file
 
 _FEW_ROWS = 100
 
@@ -54,7 +53,7 @@ class _AttachedMetadata(RowMetadata):
 def with_metadata(table: Table, options: OpenOptions) -> Table:
     if isinstance(options.metadata, str):
         own = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
-        file = unpack(open_blob(options.metadata), own)
+        file = open_file(options.metadata, own)
         source, count = metadata_file.read(file, own, table.rows)
     else:
         source, count = _from_object(options.metadata)

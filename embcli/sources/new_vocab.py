@@ -14,8 +14,8 @@ from embcli.core.tokens import TokenList
 from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
-from embcli.sources.archives import unpack
-from embcli.sources.files import STDIN, open_blob
+from embcli.sources.files import STDIN
+from embcli.sources.schemes import open_file
 from embcli.sources.source import Source
 
 
@@ -39,7 +39,7 @@ def from_corpus(
             "The size includes the specials: raise it.",
         )
     counts = count_tokens(
-        unpack(open_blob(source), options, is_source=True),
+        open_file(source, options, is_source=True),
         options,
         counting.split,
         counting.lowercase,

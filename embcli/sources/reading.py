@@ -14,7 +14,7 @@ from embcli.core.options import OpenOptions
 from embcli.sources.companions import with_companions
 from embcli.sources.files import read_blob
 from embcli.sources.folder_kinds import FOLDER_KINDS, read_first_matching
-from embcli.sources.folders import Folder
+from embcli.sources.folders import Entry, Folder
 from embcli.storage.blob import Blob
 
 CONFIG = "config.json"
@@ -37,7 +37,22 @@ def read_folder(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Co
     return contents or model.read_model(folder, options, as_vocabulary)
 
 
-def read_file(
+def read_entry(entry: Entry, options: OpenOptions, as_vocabulary: bool) -> Contents:
+    if entry.is_file():
+        return _read_file(entry.folder, entry.name, options, as_vocabulary, entry.file)
+    inner = entry.as_folder()
+    if inner.names or inner.subfolder_names or any(kind.marks(inner) for kind in FOLDER_KINDS):
+        return read_folder(inner, options, as_vocabulary)
+    if not entry.name:
+        raise EmbcliError(
+            f"found no model's files at {inner.name}/",
+            "Check the URL and your credentials, or name a file.",
+        )
+    # Opening it as a file gives the reason: it is missing, private or a web page.
+    return _read_file(entry.folder, entry.name, options, as_vocabulary, entry.open())
+
+
+def _read_file(
     folder: Folder, name: str, options: OpenOptions, as_vocabulary: bool, file: Blob | None = None
 ) -> Contents:
     """Read the file `name`, which exists. `file` is that file, if it is already open."""
@@ -96,11 +111,17 @@ def _is_model_weights(folder: Folder, name: str) -> bool:
         return False
     from embcli.sources.models import model
 
-    try:
-        is_a_choice = name in model.weights_in(folder, known=name)
-        return is_a_choice and "model_type" in folder.read_settings(CONFIG)
-    except EmbcliError:
-        return False  # some other program's config.json
+    return name in model.weights_in(folder, known=name) and has_model_config(folder)
+
+
+def has_model_config(folder: Folder) -> bool:
+    """Whether its config.json is a transformers model's. Another program's need not be JSON."""
+    from embcli.sources.models.model_vocab import has_vocabulary
+
+    data = folder.read_small(CONFIG)
+    if data is None or (b'"model_type"' not in data and not has_vocabulary(folder)):
+        return False
+    return "model_type" in folder.read_settings(CONFIG)
 
 
 def _as_model_weights(

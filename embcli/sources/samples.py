@@ -4,7 +4,9 @@ from pathlib import Path
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.options import OpenOptions
 from embcli.core.wording import listed
+from embcli.storage.blob import Blob, FileBlob
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -15,6 +17,10 @@ def sample_paths() -> dict[str, Path]:
         _PACKAGE / "samples" if (_PACKAGE / "samples").is_dir() else _PACKAGE.parent / "samples"
     )
     return {f"sample:{path.stem}": path for path in sorted(folder.glob("*.*"))}
+
+
+def locate(name: str, options: OpenOptions, as_vocabulary: bool) -> Blob:
+    return FileBlob.open(sample_path(name), name)
 
 
 def sample_path(name: str) -> Path:

@@ -71,6 +71,14 @@ def is_input(status: os.stat_result) -> bool:
     return any(os.path.samestat(status, known) for known in inputs)
 
 
+def widest_mode() -> int:
+    """The permissions that an output may have: none for those who could not read every input."""
+    modes = [known.st_mode for files in _collecting.get() for known in files.inputs.values()]
+    group = stat.S_IRWXG if all(mode & stat.S_IRGRP for mode in modes) else 0
+    others = stat.S_IRWXO if all(mode & stat.S_IROTH for mode in modes) else 0
+    return stat.S_IRWXU | group | others
+
+
 @contextmanager
 def tracking_inputs() -> Iterator[None]:
     """Remember standard input and the files opened inside the block, so no output replaces one."""

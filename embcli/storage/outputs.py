@@ -32,6 +32,15 @@ def check_output(path: Path, force: bool) -> None:
         raise EmbcliError(f"{path} already exists", f"Pass {option('force', True)} to replace it.")
 
 
+def _is_stream(path: Path) -> bool:
+    """Whether there is no file to replace, as for /dev/null, a named pipe or /dev/stdout."""
+    if path.is_symlink():
+        folder = path.parent.resolve().as_posix()
+        if folder in ("/dev", "/dev/fd") or folder.startswith("/proc/"):
+            return True
+    return path.exists() and not path.is_file()
+
+
 def no_folder_error(path: Path) -> EmbcliError:
     if len(path.parts) > 1 and len(path.parts[0]) > 2 and path.parts[0].endswith(":"):
         return EmbcliError(
@@ -62,16 +71,18 @@ class Outputs:
     def create(self, path: Path) -> IO[bytes]:
         self.paths.append(path)
         check_output(path, self._force)
-        if path.exists() and not path.is_file():
-            self._files.append(path.open("wb"))  # /dev/null or a named pipe: nothing to replace
+        if _is_stream(path):
+            self._files.append(path.open("wb"))
             return self._files[-1]
-        target = Path(os.path.realpath(path))  # Path.resolve raises for a link to itself.
+        # A link is itself replaced. Its target may be shared, as files in the hub's cache are.
+        target = path.absolute()
         partial.clear_leftovers(target.parent, partial.prefix_for(target))
         temporary, file = partial.create_partial(target)
         self._files.append(file)
         self._renames.append((temporary, file, target))
-        if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+        mode = stat.S_IMODE((target if target.exists() else temporary).stat().st_mode)
+        with suppress(PermissionError):  # Some file systems keep no modes.
+            temporary.chmod(mode & open_files.widest_mode())
         return file
 
     def commit(self) -> None:

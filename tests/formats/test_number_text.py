@@ -66,10 +66,9 @@ def test_long_numbers_round_as_python_rounds_them(dtype, bulk):
 
 
 @both_paths
-def test_only_an_overflow_is_warned_of(bulk):
-    values, notices = heard(lambda: parse([b"inf 1e60"], 2, bulk))
-    assert values.tolist() == [[np.inf, np.inf]]
-    assert "too large for float32" in notices[0]
+def test_only_an_overflow_is_refused(bulk):
+    with pytest.raises(EmbcliError, match="too large for float32"):
+        parse([b"inf 1e60"], 2, bulk)
     assert heard(lambda: parse([b"-Infinity nan"], 2, bulk))[1] == []
     assert heard(lambda: parse([b"inf 1e60"], 2, bulk, "float64"))[1] == []
 

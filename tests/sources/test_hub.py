@@ -41,7 +41,7 @@ def row(*items, source=SOURCE):
 def test_a_lookup_fetches_the_header_and_one_row(hub):
     assert same_bits(row("w3999"), TABLE[3999])
     assert hub.sent < len(FILES["tokenizer.json"]) + 68_000
-    assert len(hub.requests) == 5
+    assert len(hub.requests) == 6
 
 
 def test_a_second_lookup_asks_only_for_the_commit_and_works_offline(hub, monkeypatch):
@@ -121,6 +121,32 @@ def test_a_mirror_with_no_listing_is_asked_for_the_usual_files(hub, monkeypatch)
     assert same_bits(row("9", source=f"{SOURCE}/a.safetensors"), TABLE[9] + 1)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert same_bits(row("w3999"), TABLE[3999] + 1)
+
+
+@pytest.mark.parametrize("siblings", [None, slice(0), slice(1)])
+def test_files_are_listed_by_the_paged_tree(hub, siblings):
+    files = {**{f"notes/{n}.md": b"." for n in range(25)}, **FILES}
+    files["odd name.safetensors"] = files.pop("model.safetensors")
+    hub.push(files)
+    hub.siblings = siblings
+    assert same_bits(row("w3999"), TABLE[3999])
+    assert sum("/tree/" in request.path for request in hub.requests) == 3
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [{"api_status": status} for status in (200, 403, 429, 500, 503)]
+    + [{"has_tree": False}, {"has_tree": False, "siblings": None}],
+)
+def test_files_are_fetched_while_the_api_fails(hub, fault):
+    vars(hub).update(fault)
+    assert same_bits(row("w3999"), TABLE[3999])
+
+
+def test_a_failing_api_is_named_if_the_files_cannot_be_guessed(hub):
+    hub.push({"odd name.safetensors": FILES["model.safetensors"]})
+    hub.api_status = 503
+    run("lookup", SOURCE, "1").fails("HTTP 503")
 
 
 def test_a_mirror_with_no_listing_names_a_missing_or_gated_model(hub):

@@ -193,6 +193,32 @@ def test_a_server_that_ignores_ranges_is_downloaded_from_once(web):
     assert same_bits(row(source, "3999"), TABLE[3999])
 
 
+@pytest.mark.parametrize(
+    ("habit", "most_bytes"),
+    [
+        ({"states_size": False}, 100_000),
+        ({"states_size": False, "has_head": False}, TABLE.nbytes + 100_000),
+        ({"block": 4096}, 100_000),
+        ({"longest_range": 30_000}, 100_000),
+        ({"weak_after": 1}, 100_000),
+    ],
+)
+def test_what_http_allows_is_read_without_a_retry(web, monkeypatch, habit, most_bytes):
+    monkeypatch.setattr("embcli.sources.remote.download.RETRY_DELAYS", ())
+    vars(web).update(habit)
+    top = web.put(FILE | model_files(TABLE[:5]))
+    assert same_bits(row(f"{top}/t.safetensors", "3999"), TABLE[3999])
+    assert web.sent < most_bytes
+    assert same_bits(embcli.open_table(f"{top}/t.safetensors").matrix.to_array(), TABLE)
+    assert same_bits(row(top, "w3"), TABLE[3])
+
+
+def test_a_server_may_stop_serving_ranges(web):
+    table = embcli.open_table(f"{web.put(FILE)}/t.safetensors")
+    web.has_ranges = False
+    assert same_bits(table.lookup(2000), TABLE[2000])
+
+
 def test_a_server_that_states_no_version_is_never_cached(web, cache_dir):
     web.has_versions = False
     assert "no version" in run("lookup", f"{web.put(FILE)}/t.safetensors", "3999").ok().err

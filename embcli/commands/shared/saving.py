@@ -66,6 +66,8 @@ class OutputFile(NamedTuple):
         return cls(path, registry.by_name(name), force)
 
     def save(self, table: Table) -> SavedFiles:
+        if table.contents.folder and not len(table.vocab):
+            table.contents.folder.require_certainty("find the tokens of")
         with writing(self.force) as outputs:
             self.format.write(table, self.path, outputs)
         note_losses(table, self.format.name, self.path)

@@ -98,7 +98,7 @@ def try_rows(
     with np.errstate(over="ignore"):
         values: Values = wide.astype(dtype).reshape(len(rows), width)
     if len(large := rows_with_large_values(values)):
-        _warn_of_overflow(values, rows, name)
+        _refuse_overflow(values, rows, name)
         warn_of_rounded_integers(((rows[at], values[at]) for at in large), name)
     return values
 
@@ -201,10 +201,13 @@ def _parse_bulk(rows: Sequence[bytes], width: int, separator: bytes) -> NDArray[
     return wide
 
 
-def _warn_of_overflow(values: Values, rows: Sequence[bytes], name: str) -> None:
+def _refuse_overflow(values: Values, rows: Sequence[bytes], name: str) -> None:
     infinite = np.isinf(values)
     for place in np.flatnonzero(infinite.any(axis=1)).tolist():
         if rows[place].lower().count(b"inf") < infinite[place].sum():
-            fix = f"; {option('dtype', 'float64')} keeps them" if values.dtype == np.float32 else ""
-            warn(f"some values are too large for {values.dtype}, and became infinite{fix}", name)
-            return
+            raise EmbcliError(
+                f"{name} holds a value that is too large for {values.dtype}",
+                f"Use {option('dtype', 'float64')}, which has the range for it."
+                if values.dtype == np.float32
+                else "Correct that number.",
+            )

@@ -31,6 +31,14 @@ class AdapterFolder(Folder):
     def own_name(self) -> str:
         return self._own.own_name
 
+    @property
+    def has_listing(self) -> bool:
+        return self._own.has_listing
+
+    @property
+    def doubts(self) -> Collection[str]:
+        return [*self._own.doubts, *(self._base.doubts if self._base else ())]
+
     def subfolder(self, name: str) -> Folder:
         return self._own.subfolder(name)
 

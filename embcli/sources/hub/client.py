@@ -9,13 +9,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple
-from urllib.parse import quote
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.text.json_text import parse_json
-from embcli.sources.folders import UnavailableError, stays_inside
+from embcli.sources.folders import UnavailableError
 from embcli.sources.hub.hub_cache import COMMIT, cache_root, endpoint, is_offline
 from embcli.sources.remote.download import Download, Response, UnreachableError
 
@@ -29,43 +29,12 @@ class RefusedError(EmbcliError):
     """The server has no such address, or will not serve it, and gives no better reason."""
 
     def __init__(self, name: str, status: int) -> None:
-        fault, fix = f"was refused by {_host()}", "Check HF_ENDPOINT."
+        fault, fix = f"was refused by {hub_host()}", "Check HF_ENDPOINT."
         if status in (401, 403, 404):
-            fault = f"was not found on {_host()}, or is private"
+            fault = f"was not found on {hub_host()}, or is private"
             fix = f"Check the name and any revision. For a private model, {_SIGN_IN}"
         super().__init__(f"{name} {fault} (HTTP {status})", fix)
         self.status = status
-
-
-class HubListing(NamedTuple):
-    commit: str
-    names: list[str]
-    # For a mirror that gives no listing: the names that it was asked for. It may have others.
-    asked: list[str] | None = None
-
-
-def fetch_listing(repository: str, revision: str, name: str) -> HubListing:
-    url = f"{endpoint()}/api/models/{repository}/revision/{quote(revision, safe='')}"
-    body = fetch_small(url, name)
-    try:
-        answer = parse_json(body, name)
-        names = [entry["rfilename"] for entry in answer["siblings"]]
-        if not re.fullmatch(COMMIT, answer["sha"]):
-            raise ValueError
-        return HubListing(answer["sha"], list(filter(stays_inside, names)))
-    except (AttributeError, EmbcliError, KeyError, TypeError, ValueError):
-        raise EmbcliError(
-            f"{name}: {_host()} did not answer with a list of the model's files",
-            "Check HF_ENDPOINT, and any proxy or sign-in page in the way.",
-        ) from None
-
-
-def fetch_small(url: str, name: str) -> bytes:
-    body = bytearray()
-    for chunk in HubDownload(url, name):
-        body += chunk
-        limits.JSON_BYTES.check(len(body), name)
-    return bytes(body)
 
 
 def file_url(repository: str, revision: str, name: str) -> str:
@@ -84,14 +53,14 @@ class HubDownload(Download):
                 f"{self._name} is not in the local caches, and HF_HUB_OFFLINE is set",
                 "Unset HF_HUB_OFFLINE to fetch it.",
             )
-        self.host = _host()
+        self.host = hub_host()
         return super().__iter__()
 
-    def _request(self, headers: dict[str, str]) -> AbstractContextManager[Response]:
+    def _request(self, method: str, headers: dict[str, str]) -> AbstractContextManager[Response]:
         from huggingface_hub import constants
 
         request: AbstractContextManager[Response] = _session().stream(
-            "GET",
+            method,
             self._url,
             headers={**headers, **_authorization()},
             follow_redirects=True,
@@ -118,6 +87,29 @@ class HubDownload(Download):
         return EmbcliError(f"{self._name} {fault}", fix)
 
 
+class ApiRequest(HubDownload):
+    """One page of JSON. Files can be fetched without the API, so it gets few attempts."""
+
+    is_needed = False
+    next_query: str | None = None  # of the next page, if there is one
+
+    def json(self) -> Any:
+        """None if the answer is not JSON."""
+        body = bytearray()
+        for chunk in self:
+            body += chunk
+            limits.JSON_BYTES.check(len(body), self._name)
+        try:
+            return parse_json(bytes(body), self._name)
+        except EmbcliError:
+            return None
+
+    def _body(self, response: Any) -> Iterator[bytes]:
+        # Only the query is followed: a mirror's link may name the hub, and a token goes along.
+        self.next_query = urlsplit(response.links.get("next", {}).get("url", "")).query
+        return super()._body(response)
+
+
 class _Probe(HubDownload):
     """Yields the commit that the first answer names, and reads none of the file."""
 
@@ -138,7 +130,7 @@ def commit_holding(url: str, name: str) -> str | None:
         return None
     if not re.fullmatch(COMMIT, commit):
         raise EmbcliError(
-            f"{name}: {_host()} neither lists the model's files nor names their commit",
+            f"{name}: {hub_host()} neither lists the model's files nor names their commit",
             "Check HF_ENDPOINT, and any proxy or sign-in page in the way.",
         )
     return commit
@@ -179,7 +171,7 @@ def _token_origin() -> str:
     return "HF_TOKEN" if os.environ.get("HF_TOKEN") else "the saved Hugging Face token"
 
 
-def _host() -> str:
+def hub_host() -> str:
     """The endpoint's host, without any login in front of it."""
     return endpoint().rpartition("@")[2].split("//")[-1].partition("/")[0]
 

@@ -6,52 +6,30 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from embcli.core import limits
-from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
-from embcli.sources.folders import Folder
+from embcli.sources.folders import Entry, Folder
 from embcli.sources.hub import hub_cache
 from embcli.sources.hub.repository import Address, Repository
-from embcli.sources.reading import read_file, read_folder
 from embcli.storage.blob import Blob, FileBlob
 
 if TYPE_CHECKING:
     from embcli.sources.hub.hub_file import HubFile
 
 
-def read_hub_model(source: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
-    address = Address.parse(source)
+def locate(name: str, options: OpenOptions, as_vocabulary: bool) -> Folder | Entry:
+    address = Address.parse(name)
     repository = Repository(address, options.no_cache, as_vocabulary)
     if address.path and repository.has(address.path):
-        inside, _, name = address.path.rpartition("/")
-        return read_file(HubFolder(repository, inside), name, options, as_vocabulary)
+        inside, _, file_name = address.path.rpartition("/")
+        return Entry(HubFolder(repository, inside), file_name)
     folder = HubFolder(repository, address.path)
     if address.path and not (folder.names or folder.subfolder_names):
-        raise _no_such_file(source)
-    return read_folder(folder, options, as_vocabulary)
-
-
-def hub_folder(source: str, no_cache: bool) -> Folder | None:
-    address = Address.parse(source)
-    repository = Repository(address, no_cache, as_vocabulary=False)
-    is_file = address.path and repository.has(address.path)
-    return None if is_file else HubFolder(repository, address.path)
-
-
-def open_hub_file(source: str) -> Blob:
-    """A file that a command reads once, such as a corpus or an image. Nothing is cached."""
-    address = Address.parse(source)
-    repository = Repository(address, no_cache=True, as_vocabulary=False)
-    if not address.path or not repository.has(address.path):
-        raise EmbcliError(f"{source} is not a file", "Write hf:ORG/NAME/FILE.")
-    return HubFolder(repository, "").open(address.path)
-
-
-def _no_such_file(source: str) -> EmbcliError:
-    return EmbcliError(
-        f"{source}: the model has no such file or folder", "Check the name on its page."
-    )
+        raise EmbcliError(
+            f"{name}: the model has no such file or folder", "Check the name on its page."
+        )
+    return folder
 
 
 class HubFolder(Folder):
@@ -86,6 +64,14 @@ class HubFolder(Folder):
         return self._repository.has(self._prefix + name)
 
     @property
+    def has_listing(self) -> bool:
+        return self._repository.has_listing
+
+    @property
+    def doubts(self) -> Collection[str]:
+        return self._repository.doubts
+
+    @property
     def is_offline(self) -> bool:
         return hub_cache.is_offline()
 
@@ -98,7 +84,9 @@ class HubFolder(Folder):
         if not self.has(name):
             return False
         if hub_cache.is_offline() and not self.is_available_offline(name):
-            warn(f"going on without {name}: it is not cached, and HF_HUB_OFFLINE is set", self.name)
+            why = "is not cached, and HF_HUB_OFFLINE is set"
+            warn(f"going on without {name}: it {why}", self.name)
+            self._repository.doubts.append(f"{name} {why}")
             return False
         return True
 

@@ -7,9 +7,8 @@ from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
 from embcli.sources.hub import hub_cache
 from embcli.sources.hub.client import HubDownload
-from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
+from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile, RemoteObject
 from embcli.sources.remote.download import NoRangesError
-from embcli.sources.remote.objects import RemoteObject
 from embcli.storage.blob import Blob
 
 
@@ -41,10 +40,10 @@ class HubFile(RemoteObject):
                 entry = self.keep("header", "", self._fetch_start)
                 self.size = int.from_bytes(entry.read(0, 8), "little")
                 return RemoteFile(self, self.size, entry.part(8, entry.size - 8))
-            except NoRangesError:
+            except NoRangesError as error:
                 if file_name.endswith((".safetensors", ".gguf")):
                     raise
-                why = "the server ignores range requests"
+                why = f"the server {error.fault}"
         if not self.is_offline():
             note(f"downloading all of {file_name}: {why}", self.name)
         return self.whole()

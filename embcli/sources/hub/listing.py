@@ -4,21 +4,25 @@ import json
 import re
 from contextlib import suppress
 from functools import partial
-from typing import IO
+from typing import IO, NamedTuple
+from urllib.parse import quote
 
 from embcli.core.notices import warn
-from embcli.sources.folders import UnavailableError
-from embcli.sources.hub.client import (
-    HubListing,
-    RefusedError,
-    commit_holding,
-    fetch_listing,
-    file_url,
-)
+from embcli.sources.folders import UnavailableError, stays_inside
+from embcli.sources.hub.client import ApiRequest, RefusedError, commit_holding, file_url
 from embcli.sources.hub.hub_cache import COMMIT, endpoint
 from embcli.sources.models import model
-from embcli.sources.remote.download import UnreachableError
+from embcli.sources.remote.download import ServerError, UnreachableError
 from embcli.storage.cache import cached, entry_path
+
+_MOST_PAGES = 1000  # of a thousand names each
+
+
+class HubListing(NamedTuple):
+    commit: str
+    names: list[str]
+    # For a hub that gives no listing: the names that it was asked for. It may have others.
+    asked: list[str] | None = None
 
 
 def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> HubListing:
@@ -26,7 +30,7 @@ def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> Hub
 
     `path` is the file or folder that is wanted, which matters to a mirror that has no listing.
     """
-    fetch = partial(_fetch, repository, revision, path)
+    fetch = partial(_fetch, repository, revision, path, no_cache)
     if no_cache:
         return fetch()
     key = f"{endpoint()} {repository} {revision} {path}"
@@ -57,18 +61,54 @@ def listing_of(repository: str, revision: str, path: str, no_cache: bool) -> Hub
     return fresh
 
 
-def _fetch(repository: str, revision: str, path: str) -> HubListing:
+def _fetch(repository: str, revision: str, path: str, no_cache: bool) -> HubListing:
     name = f"hf:{repository}" + ("" if revision == "main" else f"@{revision}")
+    api = f"{endpoint()}/api/models/{repository}"
+    commit, names, failure = None, [], None
     try:
-        return fetch_listing(repository, revision, name)
-    except RefusedError:
-        return _probe(repository, revision, path, name)
+        about = ApiRequest(f"{api}/revision/{quote(revision, safe='')}", name).json()
+        with suppress(KeyError, TypeError):
+            commit = about["sha"] if re.fullmatch(COMMIT, about["sha"]) else None
+            names = [str(sibling["rfilename"]) for sibling in about["siblings"]] if commit else []
+        if commit:
+            # `siblings` may be cut short, so it is the listing only where there is no tree.
+            names = _tree(f"{api}/tree/{commit}", name, no_cache) or names
+            if names:
+                return HubListing(commit, list(filter(stays_inside, names)))
+    except (RefusedError, ServerError) as error:
+        failure = error
+    listing = _probe(repository, commit or revision, path, name, list(filter(stays_inside, names)))
+    if not listing.names:
+        raise failure or RefusedError(name, 404)
+    return listing
 
 
-def _probe(repository: str, revision: str, path: str, name: str) -> HubListing:
-    """Some mirrors serve files but no list of them, so ask for each of the usual names."""
-    found: list[str] = []
-    asked: list[str] = []
+def _tree(url: str, name: str, no_cache: bool) -> list[str]:
+    """Every file of a commit, page by page. Empty if the server has no such API."""
+
+    def write(out: IO[bytes]) -> None:
+        names: list[str] = []
+        query: str | None = "recursive=true"
+        for page in range(_MOST_PAGES):
+            request = ApiRequest(f"{url}?{query}", name)
+            try:
+                names += [str(each["path"]) for each in request.json() if each["type"] == "file"]
+            except (RefusedError, KeyError, TypeError):
+                if page:
+                    break
+                request.next_query = None
+            if not (query := request.next_query):
+                out.write(json.dumps(names).encode())
+                return
+        raise ServerError(f"the list of the files of {name} has no end", "Try again.")
+
+    saved = cached("hub-listing", name, None if no_cache else url, write)
+    return list(json.loads(saved.read(0, saved.size)))
+
+
+def _probe(repository: str, revision: str, path: str, name: str, known: list[str]) -> HubListing:
+    """Files can be fetched while no list of them can, so ask for each of the usual names."""
+    found, asked = [*known], [*known]
 
     def ask(file: str) -> bool:
         nonlocal revision
@@ -82,8 +122,6 @@ def _probe(repository: str, revision: str, path: str, name: str) -> HubListing:
     folder = path.rpartition("/")[0] if path and ask(path) else path
     for file in model.USUAL_FILES:
         ask(f"{folder}/{file}" if folder else file)
-    if not found:
-        raise RefusedError(name, 404)
     return HubListing(revision, found, asked)
 
 
@@ -94,7 +132,4 @@ def mirror_has(repository: str, commit: str, file: str, no_cache: bool) -> bool:
     def write(out: IO[bytes]) -> None:
         out.write(b"1" if commit_holding(url, name) else b"0")
 
-    try:
-        return cached("hub-listing", name, None if no_cache else url, write).read(0, 1) == b"1"
-    except UnavailableError:
-        return False
+    return cached("hub-listing", name, None if no_cache else url, write).read(0, 1) == b"1"

@@ -1,5 +1,6 @@
 """One commit of a repository on the hub: which files it has, and which of them are cached."""
 
+import os
 import re
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.notices import warn
-from embcli.sources.folders import LocalFolder, stays_inside
+from embcli.sources.folders import LocalFolder, UnavailableError, stays_inside
 from embcli.sources.hub.hub_cache import CachedRepository, is_offline
 from embcli.sources.models import model, model_config, model_vocab
 
 if TYPE_CHECKING:
-    from embcli.sources.hub.client import HubListing
+    from embcli.sources.hub.listing import HubListing
 
 PREFIX = "hf:"
 
@@ -41,6 +42,16 @@ class Address(NamedTuple):
         return f"{PREFIX}{self.repository}{path}{revision}"
 
 
+class _Snapshot(LocalFolder):
+    """A commit in the hub's local cache. A file that cannot be read here is simply not cached."""
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.path / name)  # noqa: PTH113 - never raises
+
+    def subfolder(self, name: str) -> LocalFolder:
+        return _Snapshot(self.path / name)
+
+
 class Repository:
     """Paths are from the top of the repository. `snapshot` is its copy in the hub's local cache."""
 
@@ -49,12 +60,13 @@ class Repository:
         self._cache = CachedRepository(address.repository)
         self._listing: HubListing | None = None
         self._probed: dict[str, bool] = {}
+        self.doubts: list[str] = []  # see Folder.doubts
         revision = address.revision or "main"
         commit = self._cache.commit_of(revision)
         if commit is None or not self._has_what_is_wanted(commit):
             commit = self._ask_for_listing(revision).commit
         self.commit = commit
-        self.snapshot = LocalFolder(self._cache.snapshot(commit))
+        self.snapshot = _Snapshot(self._cache.snapshot(commit))
 
     def has(self, path: str) -> bool:
         if self.snapshot.has(path) or path in self.paths:
@@ -66,8 +78,16 @@ class Repository:
             from embcli.sources.hub.listing import mirror_has
 
             name = self.address.repository
-            self._probed[path] = mirror_has(name, self.commit, path, self.no_cache)
+            try:
+                self._probed[path] = mirror_has(name, self.commit, path, self.no_cache)
+            except UnavailableError:
+                self._probed[path] = False
+                self.doubts.append(f"HF_HUB_OFFLINE is set, and {path} may exist")
         return self._probed[path]
+
+    @property
+    def has_listing(self) -> bool:
+        return self._listing is None or self._listing.asked is None
 
     @cached_property
     def paths(self) -> frozenset[str]:
@@ -83,6 +103,7 @@ class Repository:
                 return frozenset(self._ask_for_listing(self.commit).names)
             except EmbcliError:
                 message = "the cached copy may lack files, and the hub cannot be asked"
+                self.doubts.append(message)
                 warn(message, str(self.address))
         top, prefix = self.snapshot.path, f"{folder}/" if folder else ""
         cached = [file.relative_to(top).as_posix() for file in top.rglob("*") if file.is_file()]
@@ -98,7 +119,7 @@ class Repository:
 
     def _has_what_is_wanted(self, commit: str) -> bool:
         """Whether the cached commit has the files needed. If not, the newest commit is better."""
-        snapshot = LocalFolder(self._cache.snapshot(commit))
+        snapshot = _Snapshot(self._cache.snapshot(commit))
         if snapshot.has(self.address.path):
             return True
         folder = snapshot.subfolder(self.address.path)

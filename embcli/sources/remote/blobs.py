@@ -1,11 +1,15 @@
 """A remote file as a Blob. Headers are fetched in blocks, and a tensor's rows one by one."""
 
 import threading
+from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterable
+from typing import IO
 
-from embcli.sources.remote.objects import RemoteObject
+from embcli.core.limits import Limit
+from embcli.core.notices import progress
 from embcli.storage.blob import Blob, MemoryBlob
-from embcli.storage.cache import entry_path, size_cap
+from embcli.storage.cache import Build, cached, entry_path, size_cap
 
 FIRST_BLOCK = 64 << 10
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 8 << 10, 16 << 20
@@ -14,6 +18,55 @@ _OPEN_BLOCKS = 16
 _REQUEST_COST = 1 << 20
 # The first requests, up to this many, are cached and never trigger a download of the whole tensor.
 _FEW_REQUESTS = 32
+
+
+class RemoteObject(ABC):
+    """One version of a remote file: how its bytes are fetched, and which of them are cached."""
+
+    name: str  # for messages: it holds no credential
+    size: int | None = None  # where it is known yet
+    # Differs for every file and version, and is only ever stored as a hash. None: cache nothing.
+    cache_key: str | None = None
+    cache_prefix = "remote"  # of its entries' kinds, as `embcli cache` lists them
+
+    @abstractmethod
+    def download(self, start: int, stop: int | None) -> Iterable[bytes]:
+        """Raises an error if the file is no longer this version."""
+
+    def is_offline(self) -> bool:
+        return False
+
+    def holds(self, kind: str, part: object = "") -> bool:
+        """Whether the cache has that entry."""
+        path = entry_path(f"{self.cache_prefix}-{kind}", f"{self.cache_key} {part}")
+        try:
+            return self.cache_key is not None and path.exists()
+        except OSError:
+            return False
+
+    def keep(self, kind: str, part: object, build: Build) -> Blob:
+        depends_on = self.cache_key and f"{self.cache_key} {part}"
+        return cached(f"{self.cache_prefix}-{kind}", self.name, depends_on, build)
+
+    def span(self, kind: str, start: int, stop: int) -> Blob:
+        """Some of its bytes, through the cache."""
+        return self.keep(kind, (start, stop), lambda out: self._copy(start, stop, out))
+
+    def whole(self, limit: Limit | None = None) -> Blob:
+        return self.keep("file", "", lambda out: self._copy(0, None, out, limit))
+
+    def _copy(
+        self, start: int, stop: int | None, out: IO[bytes], limit: Limit | None = None
+    ) -> None:
+        chunks = iter(self.download(start, stop))
+        out.write(next(chunks, b""))  # the first answer may give the size
+        total = self.size if stop is None else stop - start
+        with progress(f"fetching {self.name}", total, "B") as advance:
+            advance(out.tell())
+            for chunk in chunks:
+                advance(out.write(chunk))
+                if limit:
+                    limit.check(total or out.tell(), self.name)
 
 
 class RemoteFile(Blob):

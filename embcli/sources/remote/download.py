@@ -17,18 +17,29 @@ from embcli.core.notices import note
 # Seconds before each new attempt. An attempt that brought some bytes starts the count again.
 RETRY_DELAYS: tuple[float, ...] = (0.2, 0.8, 2.0, 4.0, 8.0, 15.0)
 # A server that has never answered is probably out of reach, so waiting longer would not help.
-_RETRIES_WITH_NO_ANSWER = 3
+_FEW_RETRIES = 3
 # The hub counts requests over five minutes, so it never asks for a longer wait than this.
 _LONGEST_WAIT = 310
+_SHORT_WAIT = 10
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+# Offsets count stored bytes, so the server must not compress.
+_HEADERS = {"User-Agent": f"embcli/{__version__}", "Accept-Encoding": "identity"}
 
 
 class UnreachableError(EmbcliError):
     """Every attempt failed, for a reason that may pass."""
 
 
+class ServerError(UnreachableError):
+    """The server answers, but not with what was asked for."""
+
+
 class NoRangesError(EmbcliError):
-    """The server answers a request for part of a file with all of it."""
+    """The file can only be fetched whole. `fault` says what its server does."""
+
+    def __init__(self, name: str, host: str, fault: str, fix: str) -> None:
+        super().__init__(f"{name}: {host} {fault}, so rows cannot be read alone", fix)
+        self.fault = fault
 
 
 class AttemptError(Exception):
@@ -56,15 +67,21 @@ class Download(ABC):
     host: str  # for messages
     what_to_check = "the network"
     without_ranges = "Download the file, and name the copy."
+    # Whether to read up to the wanted bytes when a server that served ranges sends the whole file.
+    may_skip_to_range = False
+    is_needed = True  # False if the caller has another way, and so should not wait long
 
     def __init__(
         self, url: str, name: str, start: int = 0, stop: int | None = None, size: int | None = None
     ) -> None:
         self._url, self._name, self._position, self._stop = url, name, start, stop
         self.size, self._has_answered = size, size is not None
+        self._range_stop: int | None = None  # of the last answer, which may end sooner than asked
 
     @abstractmethod
-    def _request(self, headers: dict[str, str]) -> AbstractContextManager[Response]: ...
+    def _request(
+        self, method: str, headers: dict[str, str]
+    ) -> AbstractContextManager[Response]: ...
 
     @abstractmethod
     def _refusal(self, response: Response) -> EmbcliError:
@@ -78,18 +95,22 @@ class Download(ABC):
                 yield from self._attempt()
                 return
             except AttemptError as error:
+                if started_at < self._position == self._range_stop:
+                    failures = 0  # The server limits the size of a range, which is no fault.
+                    continue
                 failures = 1 if self._position > started_at else failures + 1
                 self._wait_or_give_up(error, failures)
 
     def _wait_or_give_up(self, error: AttemptError, failures: int) -> None:
-        delays = RETRY_DELAYS if self._has_answered else RETRY_DELAYS[:_RETRIES_WITH_NO_ANSWER]
+        is_patient = self._has_answered and self.is_needed
+        delays = RETRY_DELAYS if is_patient else RETRY_DELAYS[:_FEW_RETRIES]
         cannot = f"cannot fetch {self._name} from {self.host}: {error}"
-        if error.wait > _LONGEST_WAIT:
-            raise UnreachableError(
+        if error.wait > (_LONGEST_WAIT if self.is_needed else _SHORT_WAIT):
+            raise ServerError(
                 f"{cannot}, and asks for a wait of {error.wait:,.0f} seconds", "Try again then."
             ) from None
         if failures > len(delays):
-            raise UnreachableError(
+            raise (ServerError if self._has_answered else UnreachableError)(
                 f"{cannot}, {failures} times", f"Check {self.what_to_check}, and try again."
             ) from None
         if error.wait >= 2:
@@ -97,18 +118,17 @@ class Download(ABC):
         time.sleep(max(error.wait, delays[failures - 1]))
 
     def _attempt(self) -> Iterator[bytes]:
-        # Offsets count stored bytes, so the server must not compress.
-        headers = {"User-Agent": f"embcli/{__version__}", "Accept-Encoding": "identity"}
+        headers, self._range_stop = dict(_HEADERS), None
         if self._position or self._stop is not None:
             headers["Range"] = f"bytes={self._position}-{self._stop - 1 if self._stop else ''}"
         try:
-            with self._request(headers) as response:
+            with self._request("GET", headers) as response:
                 self._has_answered, status = True, response.status_code
                 if status in _WORTH_RETRYING:
                     wait = _requested_wait(response.headers, status)
                     raise AttemptError(f"the server answered HTTP {status}", wait)
-                if status == 416 and not self._position and not self.size:
-                    self.size = 0  # an empty file has no range
+                if status == 416 and not self.size:
+                    self.size = self._position  # the end of the file, which may be empty
                     return
                 if status not in (200, 206):
                     raise self._refusal(response) from None
@@ -127,22 +147,35 @@ class Download(ABC):
 
     def _first_offset(self, response: Response) -> int:
         """Check that the answer is the part that was asked for, and return where it starts."""
-        if response.status_code == 206:
-            stated = response.headers.get("Content-Range", "")
-            found = re.fullmatch(r"bytes (\d{1,18})-\d+/(\d{1,18})", stated)
-            if not found or int(found[1]) != self._position:
-                raise AttemptError("the server sent the wrong range of bytes")
-            self._agree_on_size(int(found[2]))
-            return self._position
+        if response.status_code != 206:
+            self._take_length(response)
+            is_part = self._stop is not None and (self.size is None or self.size > self._stop)
+            if is_part and not (self.may_skip_to_range and self._position):
+                raise self._no_ranges("ignores range requests")
+            return 0
+        stated = response.headers.get("Content-Range", "")
+        found = re.fullmatch(r"(?i)bytes (\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", stated.strip())
+        # A cache may answer with a block that starts before the bytes asked for.
+        if not found or not int(found[1]) <= self._position <= int(found[2]):
+            raise AttemptError("the server sent the wrong range of bytes")
+        self._range_stop = int(found[2]) + 1
+        if found[3] != "*":
+            self._agree_on_size(int(found[3]))
+        elif self.size is None and self._stop is not None:
+            with self._request("HEAD", _HEADERS) as head:
+                if head.status_code == 200:
+                    self._take_length(head)
+            if self.size is None:
+                raise self._no_ranges("does not state the file's size")
+        return int(found[1])
+
+    def _take_length(self, response: Response) -> None:
         length = response.headers.get("Content-Length", "")
         if re.fullmatch(r"\d{1,18}", length) and "Content-Encoding" not in response.headers:
             self._agree_on_size(int(length))
-        if self._stop is not None and (self.size is None or self.size > self._stop):
-            raise NoRangesError(
-                f"{self._name}: {self.host} ignores range requests, so rows cannot be read alone",
-                self.without_ranges,
-            )
-        return 0
+
+    def _no_ranges(self, fault: str) -> NoRangesError:
+        return NoRangesError(self._name, self.host, fault, self.without_ranges)
 
     def _agree_on_size(self, size: int) -> None:
         if self.size not in (None, size):
@@ -159,7 +192,9 @@ class Download(ABC):
             yield wanted
             if end is not None and offset > end:
                 return
-        if end is not None and self._position < end:
+        # With no size to go by, only the server's 416 tells that a range was the last one.
+        is_unfinished = self._range_stop is not None if end is None else self._position < end
+        if is_unfinished:
             raise AttemptError("the connection closed early")
 
 

@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
-from embcli.sources.folders import Folder, stays_inside
+from embcli.sources.folders import DeniedError, Entry, Folder, stays_inside
 from embcli.sources.models.model import USUAL_FILES
-from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
-from embcli.sources.remote.objects import RemoteObject
+from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile, RemoteObject
+from embcli.sources.remote.folder import RemoteFolder
 from embcli.storage import open_files
 from embcli.storage.blob import Blob, MemoryBlob, changed_error
 
@@ -25,8 +26,11 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_
 _S3_CREDENTIALS = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
-class DeniedError(EmbcliError):
-    """The store will not let these credentials read or list something."""
+def locate(url: str, options: OpenOptions, as_vocabulary: bool) -> Entry:
+    store, name = _Store(url, options.no_cache), shown_name(url)
+    named = StoreFolder(store, store.path.rstrip("/"), name.rstrip("/"))
+    above = None if name.endswith("/") else named.parent()
+    return Entry(above, named.own_name) if above else Entry(named, "")
 
 
 class _Store:
@@ -141,18 +145,15 @@ def _version(details: dict[str, Any]) -> str | None:
     return next((str(details[field]) for field in _VERSION_FIELDS if details.get(field)), None)
 
 
-class StoreFolder(Folder):
+class StoreFolder(RemoteFolder):
     def __init__(self, store: _Store, path: str, name: str) -> None:
-        self._store, self._path, self.name = store, path, name
+        super().__init__(name)
+        self._store, self._path = store, path
         self._details: dict[str, dict[str, Any] | None] = {}
 
-    @classmethod
-    def holding(cls, url: str, no_cache: bool) -> tuple["StoreFolder", str]:
-        """The folder of a URL, and the last part of its path, which may be empty."""
-        store, name = _Store(url, no_cache), shown_name(url)
-        named = cls(store, store.path.rstrip("/"), name.rstrip("/"))
-        above = None if name.endswith("/") else named.parent()
-        return (above, named.own_name) if above else (named, "")
+    @property
+    def has_listing(self) -> bool:
+        return self._listing is not None
 
     @cached_property
     def _listing(self) -> dict[str, str] | None:
@@ -191,15 +192,12 @@ class StoreFolder(Folder):
         above = (text.rpartition("/")[0] for text in (self._path, self.name))
         return StoreFolder(self._store, *above)
 
-    def has(self, name: str) -> bool:
+    def _ask_for(self, name: str) -> bool:
         # A listing can be very long, so it is used only if something else has fetched it.
         listing = vars(self).get("_listing")
         if listing is not None and "/" not in name and stays_inside(name):
             return bool(listing.get(name, "directory") != "directory")
-        try:
-            return self._details_of(name) is not None
-        except DeniedError:
-            return False  # S3 gives this answer for a missing file, if listing is not allowed
+        return self._details_of(name) is not None
 
     def _details_of(self, name: str) -> dict[str, Any] | None:
         if name not in self._details:

@@ -21,12 +21,13 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from embcli.core.errors import EmbcliError
 from embcli.core.notices import note
+from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
-from embcli.sources.folders import Folder
+from embcli.sources.folders import DeniedError, Entry, Folder
 from embcli.sources.models.model import USUAL_FILES
-from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile
+from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile, RemoteObject
 from embcli.sources.remote.download import Download, NoRangesError, Response
-from embcli.sources.remote.objects import RemoteObject
+from embcli.sources.remote.folder import RemoteFolder
 from embcli.storage import open_files
 from embcli.storage.blob import Blob, MemoryBlob, changed_error
 
@@ -38,8 +39,25 @@ _SIGNATURE_FIELDS = r"(?i)(?:^|&)(?:x-(?:amz|goog)-[\w-]+|signature|expires|sig|
 _SAFE_IN_URLS = "%/:=&?~+!$,;'@()*[]"
 
 
-class NotServedError(EmbcliError):
-    """The server has no such file, or will not give it out."""
+class NotFoundError(EmbcliError):
+    """The server says that it has no such file."""
+
+
+def locate(url: str, options: OpenOptions, as_vocabulary: bool) -> Entry:
+    try:
+        parts = urlsplit(url)
+        is_sound = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound:
+        raise EmbcliError(
+            f"{shown_name(url)} is not a valid URL",
+            "Write https://HOST/PATH. In a password, write / as %2F, ? as %3F and # as %23.",
+        )
+    above, _, last = parts.path.rpartition("/")
+    folder = WebFolder(parts._replace(path=above, fragment=""), options.no_cache, _new_opener())
+    folder.spellings[unquote(last)] = last
+    return Entry(folder, unquote(last))
 
 
 class _Answer:
@@ -53,14 +71,17 @@ class _Answer:
 
 
 class _WebDownload(Download):
+    may_skip_to_range = True
+
     def __init__(self, file: "_WebObject", start: int, stop: int | None) -> None:
         self._file, self.host = file, file.url.netloc.rpartition("@")[2]
         url = file.url._replace(netloc=self.host, fragment="").geturl()
         super().__init__(quote(url, _SAFE_IN_URLS), file.name, start, stop, file.size)
 
     @contextmanager
-    def _request(self, headers: dict[str, str]) -> Iterator[Response]:
-        request, url = urllib.request.Request(self._url, headers=headers), self._file.url
+    def _request(self, method: str, headers: dict[str, str]) -> Iterator[Response]:
+        request = urllib.request.Request(self._url, headers=headers, method=method)
+        url = self._file.url
         if url.username:
             login = unquote(f"{url.username}:{url.password or ''}").encode()
             # "Unredirected" keeps the password from whichever host a redirect leads to.
@@ -78,12 +99,12 @@ class _WebDownload(Download):
         status = response.status_code
         if status == 416:
             return changed_error(self._name)
-        fault, fix = f"was refused by {self.host}", "Check the URL."
         if status in (404, 410):
-            fault = "was not found"
-        elif status in (401, 403):
-            fix = "Check the URL. A signed link may have expired, and a private file needs one."
-        return NotServedError(f"{self._name} {fault} (HTTP {status})", fix)
+            return NotFoundError(f"{self._name} was not found (HTTP {status})", "Check the URL.")
+        fix = "Check the URL."
+        if status in (401, 403):
+            fix += " A signed link may have expired, and a private file needs one."
+        return DeniedError(f"{self._name} was refused by {self.host} (HTTP {status})", fix)
 
     def _first_offset(self, response: Response) -> int:
         self._file.check_version(response.headers)
@@ -102,22 +123,27 @@ class _WebObject(RemoteObject):
         self.url, self.opener, self._no_cache = url, opener, no_cache
         self.name = shown_name(url._replace(fragment="").geturl())
         self.version: str | None = None  # "" if the server states none
+        self._validators: dict[str, str] = {}
         self.is_web_page = False
 
     def download(self, start: int, stop: int | None) -> Iterable[bytes]:
         return _WebDownload(self, start, stop)
 
     def check_version(self, headers: Any) -> None:
-        version = headers.get("ETag") or headers.get("Last-Modified") or ""
+        stated = {name: headers[name] for name in ("ETag", "Last-Modified") if headers[name]}
+        # A proxy may mark an ETag as weak, or leave a validator out of a later answer.
+        stated = {name: value.removeprefix("W/") for name, value in stated.items()}
+        version = next(iter(stated.values()), "")
         if self.version is None:
-            self.version = version
+            self.version, self._validators = version, stated
             self.is_web_page = headers.get_content_type() == "text/html"
             if version and not self._no_cache and not _may_change_unseen(headers):
                 query = re.sub(_SIGNATURE_FIELDS, "", self.url.query)
                 size = headers.get("Content-Range", "").partition("/")[2]
                 size = size or headers.get("Content-Length")
                 self.cache_key = f"{self.url.username} {self.name}?{query} {version} {size}"
-        elif version != self.version:
+        shared = next((name for name in stated if name in self._validators), None)
+        if shared and stated[shared] != self._validators[shared]:
             raise changed_error(self.name)
 
     def exists(self) -> bool:
@@ -125,17 +151,20 @@ class _WebObject(RemoteObject):
             b"".join(self.download(0, 1))
         except NoRangesError:
             pass
-        except NotServedError:
+        except NotFoundError:
             return False
-        # Some servers answer every unknown name with a page.
-        return not self.is_web_page
+        if self.is_web_page:  # such as a sign-in page, or the answer to every unknown name
+            raise DeniedError(
+                f"{self.name} was answered with a web page", "Check the URL and your credentials."
+            )
+        return True
 
     def open(self) -> Blob:
         try:
             start = MemoryBlob(b"".join(self.download(0, FIRST_BLOCK)), self.name)
-        except NoRangesError:
+        except NoRangesError as error:
             if not self.holds("file") and not self.is_web_page:
-                note("downloading all of it, as its server ignores range requests", self.name)
+                note(f"downloading all of it, as its server {error.fault}", self.name)
             return self.whole()
         finally:
             open_files.add_remote(self.name, self.version)
@@ -171,37 +200,20 @@ def _new_opener() -> urllib.request.OpenerDirector:
     return opener
 
 
-class WebFolder(Folder):
+class WebFolder(RemoteFolder):
     """Its files are asked for with the same login and query as the URL that the user gave."""
 
-    has_listing = False
-
-    def __init__(self, url: SplitResult, no_cache: bool, opener: Any = None) -> None:
-        self._url, self._no_cache = url._replace(path=url.path.rstrip("/")), no_cache
-        self._opener = opener or _new_opener()
-        self.name = shown_name(self._url.geturl())
-        self._exists: dict[str, bool] = {}
+    def __init__(self, url: SplitResult, no_cache: bool, opener: Any) -> None:
+        self._url = url._replace(path=url.path.rstrip("/"))
+        self._no_cache, self._opener = no_cache, opener
+        super().__init__(shown_name(self._url.geturl()))
         # Kept, so that a file which is opened again must still be the version that was first seen.
         self._objects: dict[str, _WebObject] = {}
-        self._spellings: dict[str, str] = {}  # a signature covers a name as the user spelled it
+        self.spellings: dict[str, str] = {}  # a signature covers a name as the user spelled it
 
-    @classmethod
-    def holding(cls, url: str, no_cache: bool) -> tuple["WebFolder", str]:
-        """The folder of a URL, and the last part of its path, which may be empty."""
-        try:
-            parts = urlsplit(url)
-            is_sound = bool(parts.hostname) and parts.port != 0
-        except ValueError:
-            is_sound = False
-        if not is_sound:
-            raise EmbcliError(
-                f"{shown_name(url)} is not a valid URL",
-                "Write https://HOST/PATH. In a password, write / as %2F.",
-            )
-        above, _, last = parts.path.rpartition("/")
-        folder = cls(parts._replace(path=above, fragment=""), no_cache)
-        folder._spellings[unquote(last)] = last
-        return folder, unquote(last)
+    @property
+    def has_listing(self) -> bool:
+        return False
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -225,10 +237,8 @@ class WebFolder(Folder):
         above = self._url._replace(path=self._url.path.rpartition("/")[0])
         return WebFolder(above, self._no_cache, self._opener) if self._url.path else None
 
-    def has(self, name: str) -> bool:
-        if name not in self._exists:
-            self._exists[name] = self._object(name).exists()
-        return self._exists[name]
+    def _ask_for(self, name: str) -> bool:
+        return self._object(name).exists()
 
     def _open(self, name: str) -> Blob:
         return self._object(name).open()
@@ -239,5 +249,5 @@ class WebFolder(Folder):
         return self._objects[name]
 
     def _url_of(self, name: str) -> SplitResult:
-        spelling = self._spellings.get(name) or quote(name, errors="surrogateescape")
+        spelling = self.spellings.get(name) or quote(name, errors="surrogateescape")
         return self._url._replace(path=f"{self._url.path}/{spelling}")

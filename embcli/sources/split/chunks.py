@@ -46,7 +46,7 @@ class PartFiles:
                     f"{self.folder.name} names the file {quoted(name)}, outside its folder",
                     "embcli reads only the folder it was given. Put the files together.",
                 )
-        if not self.folder.has_listing and len(names) > _MOST_FILES_TO_ASK_FOR:
+        if len(names) > _MOST_FILES_TO_ASK_FOR and not self.folder.has_listing:
             return
         at_top = set(self.folder.names)
         missing = [name for name in names if name not in at_top and not self.folder.has(name)]

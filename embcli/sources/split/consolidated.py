@@ -101,6 +101,8 @@ def _with_tokenizer(weights: Contents, folder: Folder, options: OpenOptions) -> 
         try:
             return contents.read_vocab(rows)
         except EmbcliError as error:
+            if folder.has("tokenizer.json") or not folder.read_small("tokenizer.model"):
+                raise
             warn(f"going on without tokens, which {option('vocab')} can give: {error.cause}")
             return Vocab()
 

@@ -141,9 +141,8 @@ def test_the_type_follows_the_text(write):
     path = write("v", "1 2\nfig 0.1 0.30000000000000004\n")
     assert load(path)[1] == [[0.1, 0.30000000000000004]]
     path = write("w", "1 2\nfig 0.1 1e60\n")
-    _, values, notices = load(path)
-    assert values == [[float(np.float32(0.1)), np.inf]]
-    assert "too large for float32" in notices[0]
+    with pytest.raises(EmbcliError, match="too large for float32"):
+        load(path)
     assert load(path, dtype="float64")[1:] == ([[0.1, 1e60]], [])
 
 
