@@ -157,7 +157,8 @@ class Table:
         weight = torch.empty(self.shape, dtype=dtype, device=device)
         for start, block in self.stored.blocks("loading"):
             weight[start : start + len(block)] = torch.from_numpy(block)
-        layer = torch.nn.Embedding(*self.shape, self.padding_idx, *self.layer, _weight=weight)
+        options = self.layer.keywords()
+        layer = torch.nn.Embedding(*self.shape, self.padding_idx, _weight=weight, **options)
         return layer.requires_grad_(not freeze)
 
     def select(self, ids: Ids) -> Table:

@@ -91,6 +91,7 @@ def train_one_step(
     layer = _layer(weight, padding_idx, options)
     # With the sum of all outputs as the loss, a row's gradient counts how often it was looked up.
     layer(ids).sum().backward()
+    assert layer.weight.grad is not None
     gradient = to_numpy(layer.weight.grad)
     # The optimiser applies weight decay by itself, so padding_idx does not protect the row.
     _take_step(layer.weight, step)

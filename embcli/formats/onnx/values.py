@@ -29,9 +29,12 @@ _BITS = {"uint4": 4, "int4": 4, "float4_e2m1": 4, "uint2": 2, "int2": 2}
 _MOST_UNPACKED_WHOLE = 1 << 24  # values
 
 
+def type_name(code: int) -> str:
+    return _TYPES[code] if 0 <= code < len(_TYPES) else f"ONNX type {code}"
+
+
 def dtype_of(tensor: Tensor) -> str:
-    known = 0 <= tensor.type_code < len(_TYPES)
-    return _TYPES[tensor.type_code] if known else f"ONNX type {tensor.type_code}"
+    return type_name(tensor.type_code)
 
 
 def stored_size(tensor: Tensor) -> int:

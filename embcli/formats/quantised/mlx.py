@@ -19,7 +19,9 @@ class _Layout(NamedTuple):
     group_size: int
 
 
-_AFFINE = [_Layout("affine", bits, size) for bits in (2, 3, 4, 5, 6, 8) for size in (32, 64, 128)]
+_AFFINE = [
+    _Layout("affine", bits, size) for bits in (1, 2, 3, 4, 5, 6, 8) for size in (32, 64, 128)
+]
 # Each float mode, with the type that its scales encode.
 _FLOAT = {
     _Layout("mxfp4", 4, 32): "float8_e8m0fnu",

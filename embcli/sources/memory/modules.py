@@ -77,7 +77,7 @@ def _read(module: nn.Module, modules: _Named, state: dict[str, Any], name: str) 
 
 def _script_lookups(modules: _Named, name: str) -> dict[str, Any]:
     """A TorchScript module is no `nn.Embedding`, and only its code says what it looks up."""
-    found = {}
+    found: dict[str, Any] = {}
     for path, module in modules:
         if isinstance(module, torch.jit.ScriptModule) and (code := getattr(module, "code", None)):
             lookups = lookups_in(parse_script(code, name), {})

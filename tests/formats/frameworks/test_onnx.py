@@ -219,6 +219,111 @@ def test_codes_that_cannot_be_decoded_are_never_shown(saved, nodes):
         run("lookup", path, 0, *choice).fails("is quantised", "int8 codes")
 
 
+def cast(given, output, dtype):
+    return "Cast", given, output, {"to": helper.np_dtype_to_tensor_dtype(np.dtype(dtype))}
+
+
+def there_and_back(factors, **settings):
+    return [
+        ("QuantizeLinear", f"w {factors}", "q", settings),
+        ("DequantizeLinear", f"q {factors}", "table", settings),
+        GATHER,
+    ]
+
+
+ON_THE_WAY = {
+    "w": TABLE,
+    "wide": TABLE.T.copy(),
+    "q8": codes(np.int8),
+    "s": np.array(0.07, np.float32),
+    "tiny": np.array(0.003, np.float32),
+    "z": np.array(3, np.int8),
+    "z4": np.array(1, ml_dtypes.int4),
+    "z8": np.array(0, ml_dtypes.float8_e4m3fn),
+    "rows": SCALES[:, 0] / 9,
+    "blocks": SCALES[:, :3] / 9,
+    "one": np.array(1),
+    "zero": np.array(0),
+    "shape": np.array([7, 6]),
+    "flat": TABLE.ravel(),
+}
+
+
+def model_with(nodes):
+    used = {name for node in nodes for name in node[1].split()}
+    model = onnx_model(nodes, {name: ON_THE_WAY[name] for name in ON_THE_WAY if name in used})
+    model.opset_import[0].version = 23
+    return model
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        *map(there_and_back, ["s", "s z", "tiny z", "s z4"]),
+        there_and_back("rows", axis=0),
+        there_and_back("blocks", block_size=2),
+        [
+            ("QuantizeLinear", "w s", "table", {"output_dtype": TensorProto.INT8}),
+            ("Gather", "table input_ids", "g"),
+            ("DequantizeLinear", "g s", "y"),
+        ],
+        [("DequantizeLinear", "q8 s", "table", {"output_dtype": TensorProto.FLOAT16}), GATHER],
+        [("DequantizeLinear", "q8 s", "d"), cast("d", "table", np.float16), GATHER],
+        [cast("w", "half", np.float16), cast("half", "table", np.float32), GATHER],
+        [cast("wide", "c", ml_dtypes.bfloat16), ("Transpose", "c", "table"), GATHER],
+        [("Gather", "wide input_ids", "g", {"axis": 1}), ("Transpose", "g", "y")],
+        [
+            ("Less", "input_ids zero", "negative"),
+            ("Add", "input_ids one", "wrapped"),
+            ("Where", "negative wrapped input_ids", "ids"),
+            ("Gather", "w ids", "y"),
+        ],
+    ],
+)
+def test_each_step_before_the_lookup_is_computed(saved, nodes):
+    assert same_bits(table_in(saved(model_with(nodes))), evaluated(model_with(nodes)))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ([("Mul", "s w", "table"), GATHER], "with Mul"),
+        ([("Tanh", "w", "t"), ("Identity", "t", "table"), GATHER], "with Tanh"),
+        ([("Concat", "w w", "table", {"axis": 0}), GATHER], "with Concat"),
+        ([("Reshape", "flat shape", "table"), GATHER], "with Reshape"),
+        ([("Identity", "w", "table", {"domain": "custom"}), GATHER], "with custom.Identity"),
+        ([cast("w", "i", np.int32), cast("i", "table", np.float32), GATHER], "a cast to int32"),
+        (there_and_back("s z8"), "quantisation to float8"),
+        ([cast("s", "h", np.float16), ("DequantizeLinear", "q8 h", "table"), GATHER], "quantised"),
+        ([("Add", "input_ids one", "ids"), ("Gather", "w ids", "y")], "--tensor w"),
+    ],
+)
+def test_any_other_step_is_refused(saved, nodes, cause):
+    run("lookup", saved(model_with(nodes)), 0).fails(cause)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_gather_inside_local_functions(saved, axis):
+    gather, call = helper.make_node("Gather", ["a", "b"], ["c"]), helper.make_node
+    gather.attribute.add(name="axis", ref_attr_name="along", type=onnx.AttributeProto.INT)
+    inner = call("Inner", ["b", "a"], ["y"], domain="local", along=axis)
+    nodes = [("Outer", "input_ids w", "y", {"domain": "local"})]
+    model = onnx_model(nodes, {"embedding": SCALES, "w": TABLE.T.copy() if axis else TABLE})
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    for name, node, output, attributes in (
+        ("Inner", gather, "c", ["along"]),
+        ("Outer", inner, "y", []),
+    ):
+        model.functions.append(
+            helper.make_function(
+                "local", name, ["a", "b"], [output], [node], model.opset_import, attributes
+            )
+        )
+    assert same_bits(table_in(saved(model)), evaluated(model).T if axis else evaluated(model))
+    model.functions[1].node[0].op_type = "Outer"
+    run("lookup", saved(model), 0).fails(limits.ONNX_DEPTH.name)
+
+
 def with_external_data(folder, location):
     model = onnx_model([GATHER], {"first": SCALES, "table": TABLE})
     folder.mkdir()

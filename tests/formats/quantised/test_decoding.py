@@ -21,7 +21,7 @@ from tests.tiny_models import word_tokenizer
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize(
-    ("bits", "group_size"), [(2, 128), (3, 32), (4, 64), (5, 64), (6, 32), (8, 32)]
+    ("bits", "group_size"), [(1, 64), (2, 128), (3, 32), (4, 64), (5, 64), (6, 32), (8, 32)]
 )
 def test_mlx_integers(tmp_path, bits, group_size, dtype):
     expected = write_mlx(tmp_path, weights(dtype=dtype), bits=bits, group_size=group_size)
