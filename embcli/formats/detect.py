@@ -52,6 +52,8 @@ def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str
         return zip_format(file)
     if head[0] == 0x80 and _TORCH_MAGIC in head[:32]:
         return "torch"
+    if _is_pickle(head):
+        return "pickle"
     if unsigned := _format_without_signature(file, head):
         return unsigned
     if min(head) < ord("\t"):  # not plain text
@@ -115,12 +117,9 @@ def refuse_impostor(name: str, head: bytes) -> None:
             "The download returned a page about the file. Use its direct (raw) link.",
         )
     if _is_pickle(head):
-        export = (
-            "save_word2vec_format() in gensim" if b"gensim" in head else "numpy.save or torch.save"
-        )
         raise EmbcliError(
-            f"{name} is a Python pickle, which embcli never loads, because a pickle can run code",
-            f"If you trust it, load it in Python and export it with {export}.",
+            f"{name} is a Python pickle, which embcli reads only as a table or a vocabulary",
+            "If you trust it, load it in Python and save its contents in another format.",
         )
     # Every eighth byte is the sign and exponent of a number near 1.
     if re.fullmatch(rb"(?s)(?:.{7}[\x3e-\x40\xbe-\xc0]){4,}", head) and not head.isascii():

@@ -78,6 +78,7 @@ FORMATS = (
     Format("npy", "arrays.npy.read", "arrays.npy.write"),
     Format("npz", "arrays.npy.read_npz"),
     Format("torch", "torch.torch_file.read", "torch.torch_file.write"),
+    Format("pickle", "torch.plain_pickle.read"),
     Format("onnx", "onnx.reader.read"),
     Format("keras", "keras.reader.read", aliases=("h5",)),
     Format("spacy", "spacy.reader.read"),

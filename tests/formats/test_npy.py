@@ -72,7 +72,7 @@ def test_a_lookup_reads_only_its_rows(order):
 
 def test_objects_are_refused_as_a_pickle(write):
     with pytest.raises(EmbcliError, match="pickle"):
-        open_table(write("a.npy", npy_bytes(np.array({"fig": VALUES}))))
+        open_table(write("a.npy", npy_bytes(np.array({"fig": None}))))
     with pytest.raises(EmbcliError, match=r"'table' in .* pickle"):
         open_table(write("a.npz", npz_bytes(table=np.array({}))))
 
@@ -119,10 +119,10 @@ def test_npz_never_guesses_between_two_vocabularies(write):
         assert len(open_table(path).vocab) == 0
 
 
-def test_npz_with_a_pickled_vocabulary_still_gives_its_rows(write):
-    path = write("a.npz", npz_bytes(vectors=VALUES, words=np.array(WORDS, object)))
-    with pytest.warns(EmbcliWarning, match="'words' in .* pickle"):
-        assert same_bits(open_table(path).lookup([1]), VALUES[[1]])
+@pytest.mark.parametrize("words", [np.array(WORDS, object), {w: n for n, w in enumerate(WORDS)}])
+def test_npz_with_a_pickled_vocabulary(write, words):
+    path = write("a.npz", npz_bytes(vectors=VALUES, words=words))
+    assert same_bits(open_table(path).lookup(["王"]), VALUES[[4]])
 
 
 def test_a_member_that_unpacks_past_the_limit(write, monkeypatch):

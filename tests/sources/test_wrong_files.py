@@ -1,7 +1,7 @@
 """Files that are not what they seem, or do not fit their table."""
 
 import pickle
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ from tests.support import run
 
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize(
-    "value", [{"fig": [1.0]}, ["fig"], np.ones((2, 2)), (["fig"], np.ones(2)), OrderedDict(a=1)]
+    "value", [{"fig": None}, [1.5], (["fig"], np.ones(2)), OrderedDict(a=[]), Counter(a=1, b=0)]
 )
-def test_a_pickle_of_any_protocol_is_named(write, value, protocol):
+def test_a_pickle_with_no_table_is_named(write, value, protocol):
     run("show-table", write("v.txt", pickle.dumps(value, protocol))).fails("is a Python pickle")
 
 

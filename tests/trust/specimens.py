@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import pickle
 import warnings
 import zipfile
 
@@ -122,6 +123,7 @@ def make_all(folder):
         "vectors.xz": lzma.compress(text),
         "vectors.zip": _written(_zipped, "vectors.txt", text),
         "arrays.npz": _written(np.savez, vectors=np.asfortranarray(VALUES), words=np.array(TOKENS)),
+        "vectors.pkl": pickle.dumps(dict(zip(TOKENS, VALUES, strict=True))),
         "plain.safetensors": safetensors_bytes({"wte.weight": weight.half(), "bias": weight[0]}),
         "mlx.safetensors": safetensors_bytes(_three_bit_parts(weight)),
         "checkpoint.ckpt": _torch_bytes(checkpoint),
@@ -146,5 +148,5 @@ SOURCES = """
     word2vec.vec word2vec.bin glove.txt vectors.gz vectors.bz2 vectors.xz vectors.zip
     fasttext.bin fasttext-old.bin array.npy arrays.npz shown.tsv shown.csv tensors.tsv numbers.txt
     saved.safetensors plain.safetensors saved.pt checkpoint.ckpt legacy.pth quantised.gguf model
-    distributed consolidated lookup.onnx layers.h5 text.keras spacy mlx.safetensors
+    distributed consolidated lookup.onnx layers.h5 text.keras spacy mlx.safetensors vectors.pkl
 """.split()  # noqa: SIM905

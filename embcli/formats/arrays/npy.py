@@ -64,7 +64,9 @@ class ArrayHeader(NamedTuple):
 def read(file: Blob, options: OpenOptions) -> Contents:
     header = _header(file.head(_MAX_HEADER_BYTES + 12), file.name)
     if header.kind == "O":
-        raise _pickle_error(file.name)
+        from embcli.formats.torch import plain_pickle
+
+        return plain_pickle.read(file, options, header.data_start)
     _check_size(header, file.size, file.name)
     data = file.part(header.data_start, header.data_bytes)
     if header.is_token_list:
@@ -87,13 +89,14 @@ def read_npz(file: Blob, options: OpenOptions) -> Contents:
     def tokens_of(member: str, header: ArrayHeader) -> list[str]:
         return array_tokens(header, data_of(member, header))
 
-    tensors, candidates, pickled = {}, [], {}
+    tensors, candidates, pickled = {}, [], []
     for member, size in archive.sizes.items():
         name = member.removesuffix(".npy")
         where = f"{quoted(name)} in {file.name}"
         header = _header(archive.head(member, _MAX_HEADER_BYTES + 12), where)
         if header.kind == "O":
-            pickled[where] = header.shape
+            pickled.append(where)
+            candidates += _pickled_tokens(name, archive.member(member), header)
             continue
         _check_size(header, size, where)
         if header.is_token_list:
@@ -101,21 +104,18 @@ def read_npz(file: Blob, options: OpenOptions) -> Contents:
         elif header.kind not in "US":
             tensors[name] = array_tensor(header, partial(data_of, member, header), where, options)
     if pickled and not tensors:
-        raise _pickle_error(next(iter(pickled)))
-    return Contents("npz", tensors, partial(_npz_vocab, candidates, pickled, file.name))
+        raise _pickle_error(pickled[0])
+    sizes = {each.shape[0] for each in tensors.values() if len(each.shape) == 2}
+    return Contents("npz", tensors, lambda rows: fitting_vocab(candidates, rows, file.name, sizes))
 
 
-def _npz_vocab(
-    candidates: list[Candidate], pickled: dict[str, tuple[int, ...]], name: str, rows: int | None
-) -> Vocab:
-    vocab = fitting_vocab(candidates, rows, name)
-    for where, shape in pickled.items():
-        if shape in ((rows,), ()) and not len(vocab):
-            warn(
-                f"{where} may be the vocabulary, but it is a pickle, which embcli never loads; "
-                f"save the tokens with dtype=str, or pass {option('vocab')}"
-            )
-    return vocab
+def _pickled_tokens(name: str, member: Blob, header: ArrayHeader) -> list[Candidate]:
+    from embcli.formats.torch.plain_pickle import load_object
+    from embcli.formats.torch.search import as_vocabulary
+
+    value = load_object(member, header.data_start) if len(header.shape) < 2 else None
+    found = as_vocabulary(name, value, member.name) if isinstance(value, list | dict) else None
+    return [found] if found else []
 
 
 def array_tensor(
@@ -204,7 +204,7 @@ def _check_size(header: ArrayHeader, size: int, where: str) -> None:
 
 def _pickle_error(where: str) -> EmbcliError:
     return EmbcliError(
-        f"{where} holds Python objects as a pickle, which embcli never loads, "
+        f"{where} holds Python objects as a pickle, which embcli never rebuilds, "
         "because a pickle can run code",
         "If you trust it, load it in Python and save the numbers alone with numpy.save.",
     )

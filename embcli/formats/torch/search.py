@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from embcli.core import limits
-from embcli.core.contents import StoredTensor
+from embcli.core.contents import Contents, StoredTensor
 from embcli.core.notices import warn
-from embcli.formats.arrays.embedded_vocab import Candidate
+from embcli.core.vocab import Vocab
+from embcli.formats.arrays.embedded_vocab import Candidate, fitting_vocab
 from embcli.formats.arrays.npy import WEIGHT, array_tokens
 from embcli.formats.torch.pickles import Instance, as_key
-from embcli.formats.torch.tensors import TensorReader, numpy_array
+from embcli.formats.torch.tensors import TensorReader, numpy_array, scalar
 from embcli.storage.blob import MemoryBlob
 
 # Where a module keeps its parts. Leaving these out of a path gives the names of `state_dict()`.
@@ -33,6 +35,8 @@ class CheckpointSearch:
         self._reader = reader
         # Each object that has attributes, by its path: its class and those attributes.
         self.objects: list[tuple[str, str, dict[Any, Any]]] = []
+        self.classes: set[str] = set()
+        self.has_numbers = False  # in a list of floats, which may be a vector
         self._namespaces: set[int] = set()
         self._seen: dict[int, object] = {}
         self._met_long_name = False
@@ -46,6 +50,20 @@ class CheckpointSearch:
                     break
             else:
                 pending.pop()
+
+    def contents(self, format_name: str) -> Contents:
+        tensors, candidates, source = self.tensors, self.vocabularies, self._reader.source
+        sizes = {each.shape[0] for each in tensors.values() if len(each.shape) == 2}
+
+        def read_vocab(rows: int | None) -> Vocab:
+            # With no table, as in a torchtext Vocab, the file is a vocabulary of any length.
+            if not tensors and all(each.length != rows for each in candidates):
+                rows = None
+            return fitting_vocab(candidates, rows, source, sizes)
+
+        is_bare = list(tensors) == [WEIGHT] and len(tensors[WEIGHT].shape) == 2
+        token_tensor = WEIGHT if is_bare else None
+        return Contents(format_name, tensors, read_vocab, token_tensor, config=self.config)
 
     def _is_new_container(self, path: str, value: Any) -> bool:
         if isinstance(value, Instance) and (tensor := self._reader.tensor(path or WEIGHT, value)):
@@ -62,6 +80,9 @@ class CheckpointSearch:
 
     def _collect_settings(self, path: str, value: Any) -> None:
         """Keep what is not a tensor: a layer's options, hyper-parameters or a vocabulary."""
+        if isinstance(value, Instance):
+            self.classes.add(value.name)
+        self.has_numbers |= isinstance(value, list) and type(value[0]) is float
         if isinstance(value, Instance) and type(value.state) is dict:
             self.objects.append((path, value.name, value.state))
             if value.name == "argparse.Namespace":
@@ -72,10 +93,10 @@ class CheckpointSearch:
                 if isinstance(key, str) and _is_plain(setting):
                     self.config.setdefault(key, setting)
         if (
-            (not path or _VOCAB_NAME.search(path))
+            (not path or path.isdecimal() or _VOCAB_NAME.search(path))
             and not _COUNTS_NAME.search(path)
             and len(self.vocabularies) < _MOST_CANDIDATES
-            and (candidate := _as_vocabulary(path, value, self._reader.source))
+            and (candidate := as_vocabulary(path, value, self._reader.source))
         ):
             self.vocabularies.append(candidate)
 
@@ -94,7 +115,16 @@ class CheckpointSearch:
                 warn("some of it is nested too deeply to be searched", self._reader.source)
 
 
+def entries_of(value: Any) -> dict[Any, Any] | None:
+    """The entries of a dictionary of any of the usual classes."""
+    if isinstance(value, Instance) and value.name.endswith(_DICTIONARIES):
+        return value.items
+    return value if isinstance(value, dict) else None
+
+
 def _parts(value: Instance) -> Iterator[Any]:
+    if value.name == "collections.Counter":  # Its numbers are counts, and never IDs.
+        return
     yield from (value.items, value.elements)
     # An object with __slots__ has two dictionaries for its state.
     state = value.state
@@ -124,8 +154,8 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def _as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
-    """A list of tokens, or a dictionary from tokens to the IDs 0 to n-1, or the reverse."""
+def as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
+    """A list of tokens, or a dictionary from tokens to their IDs, or the reverse."""
     if isinstance(value, Instance):
         if not (array := numpy_array(value)) or not array[0].is_token_list:
             return None
@@ -136,13 +166,35 @@ def _as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
             lambda: array_tokens(header, MemoryBlob(data(), source).part(0, header.data_bytes)),
         )
     if isinstance(value, dict):
-        if all(type(token_id) is int and 0 <= token_id < len(value) for token_id in value.values()):
-            by_id = {token_id: token for token, token_id in value.items()}
-        else:
-            by_id = value
-        value = [by_id.get(token_id) for token_id in range(len(value))]
-    elif isinstance(value, tuple):
-        return None  # A tuple of strings is nearly always the arguments of a call.
-    if not all(isinstance(token, str) for token in value):
+        return _with_own_ids(name, value)
+    # A tuple of strings is nearly always the arguments of a call.
+    tokens = [] if isinstance(value, tuple) else list(takewhile(_is_text, map(scalar, value)))
+    return Candidate(name, len(tokens), lambda: tokens) if len(tokens) == len(value) else None
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def numbered_tokens(value: dict[Any, Any]) -> list[tuple[str, int]] | None:
+    """Each token with its number, whichever of the two is the key."""
+    pairs = []
+    for key, entry in value.items():
+        match scalar(key), scalar(entry):
+            case (str(token), int(number)) | (int(number), str(token)) if type(number) is int:
+                pairs.append((token, number))
+            case _:
+                return None
+    return pairs
+
+
+def _with_own_ids(name: str, value: dict[Any, Any]) -> Candidate | None:
+    pairs = numbered_tokens(value) or []
+    by_id = {token_id: token for token, token_id in reversed(pairs)}
+    aliases = [(token, token_id) for token, token_id in pairs if by_id[token_id] != token]
+    length = max(by_id, default=0) + 1
+    # Counts and settings are numbers too, but they repeat, or leave most IDs unused.
+    if length > 2 * len(by_id) or min(by_id) < 0 or len(aliases) > max(1, len(pairs) // 10):
         return None
-    return Candidate(name, len(value), lambda: value)
+    tokens = list(map(by_id.get, range(length)))
+    return Candidate(name, length, lambda: tokens, "char" not in name.lower(), aliases)

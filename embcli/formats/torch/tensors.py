@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NoReturn
 
+import numpy as np
+
 from embcli.core import dtypes
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
@@ -118,6 +120,8 @@ class TensorReader:
             checked_sizes(args[1:2]),
             *map(checked_sizes, args[2:4]),
         )
+        if isinstance(storage, Instance):  # `pickle.dump` nests a whole torch file here.
+            return _unreadable(where, shape, "pickled", "was saved without torch.save", "numpy()")
         if not isinstance(storage, Storage) or len(shape) != len(strides):
             raise TypeError
         dtype = args[6].name.removeprefix("torch.") if function.endswith("v3") else storage.dtype
@@ -145,6 +149,25 @@ class TensorReader:
         return StoredTensor(
             shape, dtype, stored_bytes, open_matrix, open_bytes if is_contiguous else None
         )
+
+
+def scalar(value: Any) -> Any:
+    """A pickled numpy integer or string as Python's own. Any other value as it is."""
+    if not isinstance(value, Instance) or not value.name.endswith("multiarray.scalar"):
+        return value
+    # It has the parts of an array with no axes.
+    whole = Instance("numpy.ndarray", (), (1, (), *value.args[:1], False, *value.args[1:]))
+    if not (array := numpy_array(whole)) or len(data := array[1]()) != array[0].item_bytes:
+        return value
+    order = array[0].descr[0]
+    if array[0].kind == "U":
+        return data.decode("utf-32-be" if order == ">" else "utf-32-le", "replace")
+    if array[0].kind in "iu":
+        return int.from_bytes(
+            data, "big" if order == ">" else "little", signed=array[0].kind == "i"
+        )
+    is_float = array[0].descr[1:] in ("f2", "f4", "f8")
+    return np.frombuffer(data, array[0].descr).item() if is_float else value
 
 
 def numpy_array(value: Instance) -> tuple[ArrayHeader, Callable[[], bytes]] | None:

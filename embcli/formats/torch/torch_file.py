@@ -23,12 +23,12 @@ from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.formats.archives.zips import Zip
-from embcli.formats.arrays.embedded_vocab import fitting_vocab
 from embcli.formats.losses import blocks_as
 from embcli.formats.safetensors import saved
 from embcli.formats.text.json_text import parse_json
 from embcli.formats.torch import pickles
 from embcli.formats.torch.lookups import Arguments, lookups_in, parse_script, with_arguments
+from embcli.formats.torch.plain_pickle import word_vectors
 from embcli.formats.torch.search import CheckpointSearch
 from embcli.formats.torch.tensors import Storage, TensorReader
 from embcli.storage.blob import Blob, MemoryBlob
@@ -77,13 +77,14 @@ def _read_zip(file: Blob, options: OpenOptions) -> Contents:
         return replace(storage, key=member)
 
     big_endian = record("byteorder") == b"big"
-    search = CheckpointSearch(
-        TensorReader(file.name, lambda storage: archive.member(storage.key), big_endian, options)
-    )
+    reader = TensorReader(file.name, lambda each: archive.member(each.key), big_endian, options)
+    search = CheckpointSearch(reader)
     # A frozen TorchScript module keeps its weights among its constants.
     for part, prefix in (("data", ""), ("constants", "constants")):
         if pickled := record(f"{part}.pkl"):
             root, _ = pickles.load(MemoryBlob(pickled, file.name), 0, partial(reference, part))
+            if words := word_vectors(root, reader, "torch"):
+                return words
             search.search(root, prefix)
     _apply_script(search, record, file.name)
     contents = _contents(search, file.name)
@@ -170,7 +171,10 @@ def _read_legacy(file: Blob, options: OpenOptions) -> Contents:
         return file.part(start, whole.size)
 
     # This form is little-endian whatever machine wrote it.
-    search = CheckpointSearch(TensorReader(file.name, bytes_of, False, options))
+    reader = TensorReader(file.name, bytes_of, False, options)
+    if words := word_vectors(root, reader, "torch"):
+        return words
+    search = CheckpointSearch(reader)
     search.search(root)
     return _contents(search, file.name)
 
@@ -179,25 +183,9 @@ def _contents(search: CheckpointSearch, name: str) -> Contents:
     for path, _, attributes in search.objects:
         if "num_embeddings" in attributes and "max_norm" in attributes:  # or one of its subclasses
             _set_arguments(search, f"{path}.weight", attributes)
-    tensors = search.tensors
-    if not tensors and search.vocabularies:  # such as a torchtext Vocab with no vectors
-        lengths = {candidate.length for candidate in search.vocabularies}
-        return Contents(
-            "torch",
-            read_vocab=lambda rows: fitting_vocab(
-                search.vocabularies, rows if rows in lengths else None, name
-            ),
-        )
-    if not tensors:
+    if not search.tensors and not search.vocabularies:
         raise EmbcliError(f"{name} is a torch file with no tensors in it", "Name a checkpoint.")
-    is_bare = list(tensors) == [saved.WEIGHT] and len(tensors[saved.WEIGHT].shape) == 2
-    return Contents(
-        "torch",
-        tensors,
-        lambda rows: fitting_vocab(search.vocabularies, rows, name),
-        saved.WEIGHT if is_bare else None,
-        config=search.config,
-    )
+    return search.contents("torch")
 
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:
