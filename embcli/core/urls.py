@@ -7,6 +7,8 @@ _AFTER_SCHEME = r"(?<=\w\w)(://|:/(?!/))"
 # Matches `user:password@` before the host. A password may hold a slash, so the match goes on past
 # slashes if the colon is not followed by a port number.
 _LOGIN = rf"{_AFTER_SCHEME}(?:[^/\s?]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))[^\s?@]*)@"
+# The same in a whole name, whose end is known, so that a password may hold any character.
+_LOGIN_OF_NAME = r"(?s)^(?:[^/?#:\[]*:(?!\d*(?:[/?#]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@)"
 _QUERY = r"[^\s'\"]*(?<![:,;])"
 _QUERY_OF_NAME = rf"(?<![\w'\"])(\w\w+:/[^\s?]*)\?{_QUERY}"
 _SECRET_FIELD = r"sig|token|credential|key|auth|pass|secret"
@@ -20,8 +22,13 @@ def is_url(name: str) -> bool:
 
 
 def shown_name(name: str) -> str:
-    """A source's name for output. A URL loses its user, its password and its query."""
-    return re.sub(_LOGIN, r"\1", name, count=1).partition("?")[0] if is_url(name) else name
+    """A source's name for output. A URL loses its login, its query and any fragment."""
+    if not is_url(name):
+        return name
+    scheme, _, rest = name.partition("://")
+    rest = re.sub(_LOGIN_OF_NAME, "", rest, count=1).partition("?")[0]
+    # In a store, # is part of a name.
+    return f"{scheme}://{rest.partition('#')[0] if scheme.lower().startswith('http') else rest}"
 
 
 def without_credentials(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError, UnusedOptionError
@@ -30,7 +31,7 @@ def unpack(file: Blob, options: OpenOptions, is_source: bool = False) -> Blob:
     outermost, wanted, layers = file, options.member, 0
     passed: list[Member] = []
     while kind := _packing(file):
-        from embcli.sources.unpacking import Unpacker
+        from embcli.formats.archives.unpacking import Unpacker
 
         layers += 1
         if layers > _MOST_LAYERS:
@@ -38,11 +39,10 @@ def unpack(file: Blob, options: OpenOptions, is_source: bool = False) -> Blob:
                 f"{outermost.name}: past the limit on archives inside archives, {_MOST_LAYERS}",
                 "Unpack it first, if you trust it.",
             )
-        unpacker = Unpacker(file, kind, outermost.size, options.no_cache)
         if kind not in ("zip", "tar"):
-            file = unpacker.whole()
+            file = Unpacker(file, options.no_cache, outermost.size).whole(kind)
             continue
-        members = [Member(*member) for member in unpacker.members()]
+        members = _members(file, kind, options.no_cache, outermost.size)
         if named := _named(members, wanted):
             file, wanted = named.open(), None
         else:
@@ -65,14 +65,25 @@ def _packing(file: Blob) -> str | None:
     return kind
 
 
+def _members(file: Blob, kind: str, no_cache: bool, outermost_size: int) -> list[Member]:
+    from embcli.formats.archives.unpacking import member_name, tar_members
+    from embcli.formats.archives.zips import Zip
+
+    if kind == "tar":
+        return [Member(*member) for member in tar_members(file).items()]
+    archive = Zip(file, no_cache, outermost_size)
+    return [
+        Member(name, partial(archive.unpacked, name, member_name(file, name)))
+        for name in archive.sizes
+    ]
+
+
 def _named(members: list[Member], wanted: str | None) -> Member | None:
     """The member with that name, or the only one whose path ends in it."""
     found = [member for member in members if member.name == wanted]
     if wanted and not found:
         found = [member for member in members if member.name.endswith(f"/{wanted}")]
-        return found[0] if len(found) == 1 else None
-    # Of two members with one name, the later was added to replace the earlier.
-    return found[-1] if found else None
+    return found[0] if len(found) == 1 else None
 
 
 def _candidates(members: list[Member]) -> list[Member]:

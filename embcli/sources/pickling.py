@@ -1,7 +1,7 @@
 """Send a table to another process.
 
 A table in a file travels as its name and options, and the other process opens the same file. Any
-other table travels as its values.
+other table travels as its values, and so does one whose URL may hold a secret.
 """
 
 import os
@@ -20,6 +20,7 @@ from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions
 from embcli.core.table import Origin, Table
 from embcli.core.tokens import TokenList
+from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.sources.memory.arrays import MemoryMatrix
 from embcli.sources.memory.objects import read_table
@@ -70,11 +71,11 @@ def _copy_in_memory(metadata: RowMetadata, rows: int) -> RowMetadata:
 
 
 def _lasting_name(name: str, source: Source) -> str | None:
-    """A name that means the same in any working folder. None for a pipe or an object."""
+    """A name that means the same in any working folder. None for a pipe, an object or a secret."""
     if source.working_folder is None:
         return None
     if has_scheme(name):
-        return name
+        return name if shown_name(name) == name else None
     path = source.working_folder / name
     is_lasting = os.path.isfile(path) or os.path.isdir(path)  # noqa: PTH112, PTH113 - never raise
     return str(path) if is_lasting and not name.startswith(("/dev/", "/proc/")) else None

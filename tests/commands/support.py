@@ -1,6 +1,7 @@
 """Compare a library function with its command."""
 
 import json
+import pickle
 
 from tests.support import run
 
@@ -22,6 +23,19 @@ def assert_same_as_command(result, *arguments, stdin=b""):
     assert "\\ufdd0" not in text + html, "an option was not spelled"
     header = run(*arguments, "--format", "tsv", stdin=stdin).out.partition("\n")[0].split("\t")
     assert len(result.to_pandas().columns) == len(header)
+    assert_pickles_as_its_values(result)
+
+
+def assert_pickles_as_its_values(result):
+    data = pickle.dumps(result)
+    assert b"embcli.sources" not in data
+    assert b"embcli.storage" not in data
+    sent = pickle.loads(pickle.dumps(pickle.loads(data)))
+    assert type(sent) is type(result)
+    for show in (str, repr, type(result).to_json, type(result)._repr_html_):
+        assert show(sent) == show(result)
+    assert sent.to_pandas().to_csv() == result.to_pandas().to_csv()
+    _assert_attributes_follow(sent, json.loads(result.to_json()))
 
 
 def _assert_attributes_follow(value, data):

@@ -6,7 +6,7 @@ import pytest
 
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.core.options import OpenOptions
-from embcli.formats.archives import zips
+from embcli.formats.archives import unpacking
 from embcli.formats.arrays import npy, strided
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import writing
@@ -126,7 +126,7 @@ def test_npz_with_a_pickled_vocabulary(write, words):
 
 
 def test_a_member_that_unpacks_past_the_limit(write, monkeypatch):
-    monkeypatch.setattr(zips, "_RATIO_APPLIES_FROM", 1000)
+    monkeypatch.setattr(unpacking, "_ANY_RATIO_BYTES", 1000)
     path = write("a.npz", npz_bytes(np.savez_compressed, vectors=np.zeros((9999, 9))))
     with pytest.raises(EmbcliError, match="limit on decompressed size"):
         open_table(path)

@@ -287,7 +287,7 @@ def test_deep_nesting_is_reported():
 @either_form
 def test_a_cut_file_is_named_with_its_size(write, zipped):
     data = saved(WEIGHT, zipped)[:-2]
-    with pytest.raises(EmbcliError, match=f"model.pt is cut short.* {len(data):,}"):
+    with pytest.raises(EmbcliError, match=f"model.pt is (damaged or )?cut short.* {len(data):,}"):
         open_table(write("model.pt", data))
 
 

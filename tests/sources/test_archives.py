@@ -13,7 +13,7 @@ import pytest
 
 from embcli import EmbcliError, open_table
 from embcli.core.options import OpenOptions
-from embcli.sources import unpacking
+from embcli.formats.archives import unpacking
 from embcli.sources.archives import unpack
 from embcli.storage.blob import MemoryBlob
 from tests.formats.word_support import load, settled

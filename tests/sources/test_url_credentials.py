@@ -1,11 +1,13 @@
 """No command shows or stores a URL's password or query, whichever argument the URL is."""
 
 import base64
+import pickle
 
+import numpy as np
 import pytest
 
 import embcli
-from tests.support import SAMPLES, run
+from tests.support import SAMPLES, run, same_bits
 from tests.tiny_models import model_files, values, write_folder
 
 SECRET = "s3cr3t"
@@ -78,6 +80,21 @@ def test_credentials_are_sent_but_never_printed_or_cached(web, tmp_path, monkeyp
     assert list(tmp_path.glob("cache/remote-*"))
     for file in tmp_path.rglob("*"):
         assert file.is_dir() or SECRET.encode() not in file.read_bytes(), file
+
+
+@pytest.mark.parametrize("secret", [f"me:{SECRET}@", f"me:a {SECRET}@", ""])
+def test_neither_advice_nor_a_pickle_holds_a_secret(web, secret):
+    table = values(300, 16)
+    table[7] = np.nan
+    top = web.put(model_files(table)).replace("//", f"//{secret}") + f"?Signature={SECRET}"
+    for name in ("table", "tsv", "csv", "json", "jsonl", "markdown"):
+        result = run("check", top, "--format", name)
+        assert (result.code, "non-finite" in result.out) == (1, True)
+        assert SECRET not in result.out + result.err, name
+    opened = embcli.open_table(top)
+    made = [embcli.check(top), embcli.lookup(top, [1]), embcli.info(top), opened]
+    assert not [each for each in made if SECRET in f"{pickle.dumps(each)} {each} {each!r}"]
+    assert same_bits(pickle.loads(pickle.dumps(opened)).lookup("w3"), table[3])
 
 
 def test_an_output_cannot_be_a_url(web, tmp_path):

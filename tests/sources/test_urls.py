@@ -239,6 +239,9 @@ def test_files_that_differ_only_in_their_query_are_kept_apart(web, tmp_path, mon
         ("https://token@host/a", "https://host/a"),
         ("s3://key:se/cret@bucket/a", "s3://bucket/a"),
         ("http://host:80/a@b", "http://host:80/a@b"),
+        ("https://me:a b?c#d@e@host/a#access_token=1", "https://host/a"),
+        ("HTTP://[::1]:80/a@b?mail=a@b", "HTTP://[::1]:80/a@b"),
+        ("s3://bucket/a#1?versionId=2", "s3://bucket/a#1"),
         ("a?b@c", "a?b@c"),
     ],
 )

@@ -163,7 +163,7 @@ class _Transferred(Matrix):
         values[found] = self._pretrained.matrix.rows(sources[found])
         values[~found] = self.offset
         if self.noise:
-            values[~found] += self.noise * self._fresh.matrix.rows(ids[~found])
+            values[~found] += self.noise * self._fresh.matrix.rows(ids[~found]).astype(self.dtype)
         if subwords := self._pretrained.contents.subwords:
             words = {
                 place: vocab.readable(token, int(ids[place])).strip(" ")

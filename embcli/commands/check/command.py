@@ -92,6 +92,8 @@ def check(
             data, text is not False, main, no_cache, () if skipped is None else skipped
         )
     result = audit(model, ignored, input_counts)
+    if main and main.contents.folder:
+        main.contents.folder.require_certainty("check")
     if verifier:
         result = verifier.verified(result)
     baseline_name = None

@@ -15,6 +15,7 @@ from embcli.commands.shared.opening import is_stdin
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import Message, command
 from embcli.core.options import OpenOptions
+from embcli.core.urls import shown_name
 
 if TYPE_CHECKING:
     from embcli.commands.edit.model import EditableModel
@@ -42,7 +43,7 @@ def with_edit_commands(
         or _has_source_options(options)
     ):
         return result
-    name = os.fspath(source)
+    name = shown_name(os.fspath(source))
     # `edit` would also change the rows of a finding that the user asked to leave out.
     wanted = [
         finding
@@ -66,7 +67,8 @@ def with_edit_commands(
             fix=has_missing_rows or not restarts,
             reinit_finding=finding.code if restarts else None,
         )
-        prose = f"{finding._found.advice} {_INTRODUCTIONS[finding.code]}"
+        again = "Give `edit` the URL's login and query too. " * (name != os.fspath(source))
+        prose = f"{finding._found.advice} {again}{_INTRODUCTIONS[finding.code]}"
         advised[finding] = replace(
             finding,
             advice=Message(f"{prose} `{call}`"),

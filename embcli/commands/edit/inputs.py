@@ -14,8 +14,7 @@ from embcli.core.options import OpenOptions
 from embcli.formats.text.checks import refuse_binary
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.lines import line_batches
-from embcli.sources.archives import unpack
-from embcli.sources.files import open_blob
+from embcli.sources.schemes import open_file
 
 _USAGE_HEADER = "token\tcount\tpieces\tsaved"
 
@@ -63,7 +62,7 @@ def as_pairs(given: Any, keyword: str, is_token: Callable[[str], bool]) -> dict[
 def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
     """One token a line, exactly as written. Or TSV, whose first column is read with its escapes."""
     try:
-        text = as_utf8(unpack(open_blob(name), OpenOptions(no_cache=options.no_cache)), options)
+        text = as_utf8(open_file(name, OpenOptions(no_cache=options.no_cache)), options)
     except EmbcliError as error:
         raise error.renaming(encoding="data_encoding") from error
     refuse_binary(text.head(1 << 14), text.name)

@@ -24,8 +24,7 @@ from embcli.core.urls import shown_name
 from embcli.formats.datasets import word_tests
 from embcli.formats.datasets.word_tests import Analogies, WordPairs
 from embcli.output.report import Report, View
-from embcli.sources.archives import unpack
-from embcli.sources.files import open_blob
+from embcli.sources.schemes import open_file
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -121,7 +120,7 @@ def evaluate(
     if sum(map(is_stdin, [source, *names])) > 1:
         raise EmbcliError("standard input can be read only once", "Name the other files.")
     reading = OpenOptions(encoding=file_encoding, no_cache=options.get("no_cache", False))
-    tests = [word_tests.read(unpack(open_blob(name), reading), reading) for name in names]
+    tests = [word_tests.read(open_file(name, reading), reading) for name in names]
     table = table_of(source, options)
     if not len(table.vocab):
         raise EmbcliError(

@@ -93,14 +93,6 @@ class NeighborsResult(RowsResult[Neighbor]):
     _fields: Fields
     _answers: Iterable[_Answers]
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The search reads open files, which pickle cannot send. The table opens them again.
-        settings = {name: vars(self._search)[name] for name in ("k", "metric", "center", "within")}
-        return {**vars(self), "_search": settings}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _search=Search(state["_table"].matrix, **state["_search"]))
-
     def render(self, view: View) -> RowStream:
         above = neighbors_report.heading(self._table, self._scoring, self._terms)
         below: list[Section] = []

@@ -15,12 +15,12 @@ from embcli.core import dtypes, limits
 from embcli.core.dtypes import CastName, Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
-from embcli.core.options import DEFAULT_DIM, Argument, NoCache, Option, Seed
+from embcli.core.options import DEFAULT_DIM, Argument, NoCache, OpenOptions, Option, Seed
 from embcli.core.urls import shown_name
 from embcli.formats.images.image import read_image
 from embcli.formats.images.preprocessor import Preparation, Size
 from embcli.output.report import Report, View
-from embcli.sources.files import open_blob
+from embcli.sources.schemes import open_file
 from embcli.sources.vision.model import VisionModel
 from embcli.sources.vision.weights import PatchWeights
 
@@ -109,7 +109,7 @@ def patches(
     image = name_of_file(image, "the image")
     if is_stdin(image) and is_stdin(model):
         raise EmbcliError("the image and the model cannot both be standard input", "Name a file.")
-    picture = read_image(open_blob(image))
+    picture = read_image(open_file(image, OpenOptions()))
     if model is None:
         reject_unused({"tensor": tensor}, f"there is no {option('model')}")
         vision, preparation = None, Preparation()

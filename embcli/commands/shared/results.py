@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 import numpy as np
 
-from embcli.core.errors import require_extra
+from embcli.core.errors import EmbcliError, require_extra
 from embcli.output.records import Records
 from embcli.output.report import Grid, Report, RowStream, View
 
@@ -24,7 +24,31 @@ if TYPE_CHECKING:
 Row = TypeVar("Row")
 
 
+class Computed(property):
+    """A result's public property. A result that came through pickle holds its value instead."""
+
+    def __get__(self, result: Any, owner: type | None = None, /) -> Any:
+        kept = None if result is None else vars(result).get("_computed")
+        if kept is None:
+            return super().__get__(result, owner)
+        value = kept[self.fget.__name__]  # type: ignore[union-attr]
+        if isinstance(value, EmbcliError):
+            raise value
+        return value.copy() if isinstance(value, np.ndarray) else value
+
+
 class Result(ABC):
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, member in list(vars(cls).items()):
+            if isinstance(member, property) and not name.startswith("_"):
+                setattr(cls, name, Computed(member.fget, doc=member.__doc__))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from embcli.commands.shared.result_pickling import recipe_for
+
+        return recipe_for(self)
+
     @abstractmethod
     def render(self, view: View) -> Report | RowStream:
         """The words and tables that `output` prints. Import the report's module inside this."""
@@ -51,12 +75,12 @@ class Result(ABC):
     def __str__(self) -> str:
         from embcli.output.in_python import as_text
 
-        return as_text(self)
+        return vars(self).get("_text") or as_text(self)
 
     def _repr_html_(self) -> str:
         from embcli.output.in_python import as_html
 
-        return as_html(self)
+        return vars(self).get("_html") or as_html(self)
 
 
 class ReportResult(Result):

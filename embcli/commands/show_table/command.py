@@ -95,6 +95,8 @@ class ShowTableResult(RowsResult[ShowTableRow]):
     @overload
     def __getitem__(self, index: slice) -> list[ShowTableRow]: ...
     def __getitem__(self, index: int | slice) -> ShowTableRow | list[ShowTableRow]:
+        if self._table is None:  # It came through pickle, with all its rows.
+            return super().__getitem__(index)
         if not isinstance(index, slice):
             place = range(len(self._ids))[index]
             return self[place : place + 1][0]

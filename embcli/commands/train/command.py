@@ -31,8 +31,8 @@ from embcli.nn.tagger_shape import MOST_LAYERS, TaggerShape
 from embcli.output.records import Records
 from embcli.output.report import Column, Grid, Report, View
 from embcli.sources import saved_tagger
-from embcli.sources.archives import unpack
-from embcli.sources.files import STDIN, open_blob
+from embcli.sources.files import STDIN
+from embcli.sources.schemes import open_file
 from embcli.storage.outputs import Outputs, check_output, writing
 
 if TYPE_CHECKING:
@@ -190,7 +190,7 @@ def _read_sentences(
     data: str, options: OpenOptions, tag_column: int | None, lowercase: bool
 ) -> list[Sentence]:
     with renaming_options(encoding="data_encoding", member="data_member"):
-        sentences = read_tagged(unpack(open_blob(data), options), options, tag_column)
+        sentences = read_tagged(open_file(data, options), options, tag_column)
     if lowercase:
         return [Sentence([word.lower() for word in words], tags) for words, tags in sentences]
     return sentences

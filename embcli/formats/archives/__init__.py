@@ -1,1 +1,1 @@
-"""Recognise archives, and read the zip files that are a table format themselves."""
+"""Compressed files and archives."""

@@ -1,36 +1,27 @@
-"""Zip files that are one source, not an archive of sources: torch checkpoints, .npz and .keras."""
+"""Zip files: archives of sources, and torch checkpoints, .npz and .keras, which are one source."""
 
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import IO
 
-from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
-from embcli.core.notices import progress
+from embcli.formats.archives.unpacking import (
+    STEP,
+    Unpacker,
+    bz2_pieces,
+    explaining_damage,
+    member_name,
+)
 from embcli.storage.blob import Blob
-from embcli.storage.cache import cached_from
 
 KERAS_WEIGHTS = "model.weights.h5"
 _SIGNATURE = b"PK\x03\x04"
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, length of the name, length of the extras
-_RATIO_APPLIES_FROM = 256 << 20
-# What zipfile and its decompressors raise for damaged, encrypted or unsupported data.
-_FAULTS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    struct.error,
-    EOFError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    ValueError,
-)
-_GET_AGAIN = "The download or copy is probably incomplete. Get the file again."
 
 
 def zip_format(file: Blob) -> str:
@@ -51,20 +42,19 @@ def is_table_container(file: Blob) -> bool:
 class Zip:
     """The members of a zip file, each readable at any offset."""
 
-    def __init__(self, file: Blob, no_cache: bool = False) -> None:
-        self._file, self._no_cache = file, no_cache
-        try:
-            self._archive = zipfile.ZipFile(file.stream())
-        except _FAULTS:
-            if file.head(4) != _SIGNATURE:
-                raise EmbcliError(
-                    f"{file.name} is not a zip file", f"Leave {option('source_format')} out."
-                ) from None
+    def __init__(self, file: Blob, no_cache: bool = False, outermost_size: int = 0) -> None:
+        """`outermost_size` is that of the user's file, if this one was inside it."""
+        self._file, self._unpacker = file, Unpacker(file, no_cache, outermost_size or file.size)
+        if file.head(2) != b"PK":
             raise EmbcliError(
-                f"{file.name} is cut short or damaged: it is a zip file, and its "
-                f"{file.size:,} bytes do not end in a readable list of members",
-                _GET_AGAIN,
-            ) from None
+                f"{file.name} is not a zip file", f"Leave {option('source_format')} out."
+            )
+        with explaining_damage(file):
+            try:
+                self._archive = zipfile.ZipFile(file.stream())
+            except zipfile.BadZipFile:
+                fault = f"it is a zip file, and its {file.size:,} bytes do not end in a member list"
+                raise damaged(file.name, fault) from None
         members = self._archive.infolist()
         # Above 0 if other data comes first: zipfile finds the last of several zips end to end.
         self.start = min((info.header_offset for info in members), default=0)
@@ -89,9 +79,10 @@ class Zip:
 
     def head(self, name: str, count: int) -> bytes:
         """Up to `count` bytes of a member, without unpacking the rest."""
-        if self._archive.getinfo(name).compress_type == zipfile.ZIP_STORED:
+        info = self._info(name)
+        if info.compress_type != zipfile.ZIP_DEFLATED:
             return self.member(name).head(count)
-        with self._blaming(name), self._open(name) as stream:
+        with explaining_damage(self._file), self._archive.open(info) as stream:
             return stream.read(count)
 
     def read(self, name: str) -> bytes:
@@ -99,7 +90,7 @@ class Zip:
         member = self.member(name)
         data = member.read(0, member.size)
         if self._archive.getinfo(name).CRC not in (0, zlib.crc32(data)):
-            raise self._damaged(name, "it fails its checksum")
+            raise damaged(self._file.name, f"its member {quoted(name)} fails its checksum")
         return data
 
     def member(self, name: str, has_headers: bool = False) -> Blob:
@@ -107,56 +98,51 @@ class Zip:
 
         `has_headers` is for a member that is a file of tensors itself: see `Blob.window`.
         """
-        file, info = self._file, self._archive.getinfo(name)
-        if info.flag_bits & 1:
-            raise EmbcliError(f"{file.name} is encrypted", "Unpack it with its password first.")
+        file, info = self._file, self._info(name)
         if info.compress_type != zipfile.ZIP_STORED:
-            limits.UNPACKED_BYTES.check(info.file_size, file.name)
-            if info.file_size > _RATIO_APPLIES_FROM:
-                packed = max(1, min(info.compress_size, file.size))
-                limits.UNPACKED_RATIO.check(info.file_size // packed, file.name)
-            no_cache = self._no_cache or info.file_size < 1 << 20
-            return cached_from(
-                "unzipped", file, name, lambda out: self._unpack(name, out), no_cache
-            )
+            return self.unpacked(name, file.name)
         header = file.read(info.header_offset, _LOCAL_HEADER.size)
         signature, name_length, extra_length = _LOCAL_HEADER.unpack(header)
         if signature != _SIGNATURE or info.compress_size != info.file_size:
-            raise self._damaged(name, "it is not where the list of members says")
+            raise damaged(file.name, f"{quoted(name)} is not where the list of members says")
         start = info.header_offset + _LOCAL_HEADER.size + name_length + extra_length
         return (file.window if has_headers else file.part)(start, info.file_size)
 
-    def _unpack(self, name: str, out: IO[bytes]) -> None:
-        with self._blaming(name):
-            stream = self._open(name)
-        with stream, progress("unpacking", self.sizes[name], "B") as advance:
-            while True:
-                # Only a failed read means a damaged zip. A failed write may mean a full disk.
-                with self._blaming(name):
-                    chunk = stream.read(1 << 20)
-                if not chunk:
-                    break
-                advance(out.write(chunk))
-        if out.tell() != self.sizes[name]:
-            raise self._damaged(name, "it is shorter than the list of members says")
+    def unpacked(self, name: str, shown_as: str) -> Blob:
+        """A copy of a member, checked against its checksum."""
+        info = self._info(name)
+        self._unpacker.check_size(info.file_size, info.compress_size)
+        decode = partial(_pieces, info)
+        copy = self._unpacker.unpacked(decode, shown_as, info.header_offset, info.compress_size)
+        if copy.size != info.file_size:
+            raise damaged(self._file.name, f"{quoted(name)} is not the size that its entry states")
+        return copy
 
-    def _open(self, name: str) -> IO[bytes]:
-        # zipfile puts no bound on the output of one bzip2 or LZMA read.
-        if self._archive.getinfo(name).compress_type != zipfile.ZIP_DEFLATED:
+    def _info(self, name: str) -> zipfile.ZipInfo:
+        info = self._archive.getinfo(name)
+        if info.flag_bits & 1:
             raise EmbcliError(
-                f"{self._file.name} is compressed by a method that numpy and torch never use",
-                "Unpack it, and name the table inside.",
+                f"{member_name(self._file, name)} is encrypted",
+                "Unpack it first, with its password.",
             )
-        return self._archive.open(name)
+        return info
 
-    @contextmanager
-    def _blaming(self, name: str) -> Iterator[None]:
-        try:
-            yield
-        except _FAULTS:
-            raise self._damaged(name, "it cannot be unpacked") from None
 
-    def _damaged(self, name: str, fault: str) -> EmbcliError:
-        return EmbcliError(
-            f"{self._file.name} has a damaged member, {quoted(name)}: {fault}", _GET_AGAIN
-        )
+def _pieces(info: zipfile.ZipInfo, packed: IO[bytes]) -> Iterator[bytes]:
+    with zipfile.ZipFile(packed) as archive:
+        # zipfile puts no bound on what a read of bzip2 or LZMA data expands to.
+        if info.compress_type == zipfile.ZIP_BZIP2:
+            with archive.open(_as_stored(info)) as stored:
+                yield from bz2_pieces(stored)
+            return
+        step = 4096 if info.compress_type == zipfile.ZIP_LZMA else STEP
+        with archive.open(info) as file:
+            yield from iter(partial(file.read, step), b"")
+
+
+def _as_stored(info: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    """An entry through which zipfile hands out the member's bytes still compressed."""
+    stored = zipfile.ZipInfo(info.orig_filename)
+    stored.header_offset, stored.flag_bits = info.header_offset, info.flag_bits
+    stored.file_size = stored.compress_size = info.compress_size
+    return stored

@@ -1,17 +1,14 @@
 """Protobuf messages inside a file. A long field is stepped over, and only its place is kept."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, overload
 
 from embcli.core import limits
 from embcli.core.errors import damaged
 from embcli.core.escapes import from_bytes
-from embcli.formats.tokenizer.protobuf import read_varint
+from embcli.formats.tokenizer import protobuf
 from embcli.storage.blob import Blob
 
-_VARINT, _SIZED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
-_LONGEST_PREFIX = 20  # a field's key, and its integer or its length
 _WINDOW = 1 << 10
 
 
@@ -29,7 +26,7 @@ def varints(data: bytes, name: str) -> list[int]:
     numbers, offset = [], 0
     try:
         while offset < len(data):
-            number, offset = read_varint(data, offset)
+            number, offset = protobuf.read_varint(data, offset, len(data))
             numbers.append(signed(number))
     except ValueError as error:
         raise damaged(name, str(error)) from None
@@ -44,29 +41,25 @@ class Wire:
 
     def fields(self, message: Span) -> Iterator[tuple[int, int | Span]]:
         """Each field's number, with its integer or the place of its bytes."""
-        position, end = message.start, message.start + message.size
-        while position < end:
-            self._fields_read += 1
-            limits.ONNX_FIELDS.check(self._fields_read, self.name)
-            prefix = self._bytes(position, min(_LONGEST_PREFIX, end - position))
-            try:
-                key, length = read_varint(prefix, 0)
-                if key & 7 in (_VARINT, _SIZED):
-                    number, length = read_varint(prefix, length)
-                else:
-                    number = _FIXED_BYTES[key & 7]
-            except (ValueError, KeyError):
-                self._file.require(position, _LONGEST_PREFIX)
-                raise damaged(self.name, f"there is no field at byte {position}") from None
-            position += length
-            if key & 7 == _VARINT:
-                yield key >> 3, signed(number)
-                continue
-            if position + number > end:
-                self._file.require(position, number)
-                raise damaged(self.name, f"the field at byte {position} runs past its message")
-            yield key >> 3, Span(position, number)
-            position += number
+        try:
+            for number, value in protobuf.fields(self, message.start, sum(message)):
+                self._fields_read += 1
+                limits.ONNX_FIELDS.check(self._fields_read, self.name)
+                yield number, signed(value) if isinstance(value, int) else value
+        except ValueError as error:
+            raise damaged(self.name, str(error)) from None
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    @overload
+    def __getitem__(self, at: int, /) -> int: ...
+    @overload
+    def __getitem__(self, at: slice, /) -> Span: ...
+    def __getitem__(self, at: int | slice, /) -> int | Span:
+        if isinstance(at, slice):
+            return Span(at.start, at.stop - at.start)
+        return self._bytes(at, 1)[0]
 
     def text(self, span: Span) -> str:
         limits.TOKEN_BYTES.check(span.size, f"a name in {self.name}")

@@ -20,6 +20,23 @@ def test_writing_to_a_row_leaves_the_result_as_it_was(function):
     assert result.vectors.ravel().tolist() == [2, 3]
 
 
+def test_pickled_rows_outlive_their_file(tmp_path):
+    np.save(path := tmp_path / "t.npy", table := np.arange(6000.0).reshape(-1, 2))
+    results = embcli.lookup(path, [[1], [2]]), embcli.show_table(path)
+    results += embcli.lookup(path, [[1], [2, 3]]), embcli.similarity(path, [1, 2])
+    sent, scores = list(map(pickle.dumps, results)), results[3].scores
+    path.unlink()
+    found, shown, ragged, similar = map(pickle.loads, sent)
+    assert len(sent[0]) < table.nbytes / 4
+    assert (found.ids, found.vectors.tolist()) == ([[1], [2]], [[[2, 3]], [[4, 5]]])
+    shown[-1].vector[:] = shown.vectors[:] = 0
+    assert (shown.vectors == table).all()
+    assert [row.id for row in shown[5:7]] == [5, 6]
+    assert (similar.scores == scores).all()
+    with pytest.raises(embcli.EmbcliError):
+        _ = ragged.vectors
+
+
 def test_a_worker_can_return_neighbours():
     near = embcli.neighbors("sample:vectors", ["king"], center=True)
     sent = pickle.loads(pickle.dumps(near))
