@@ -18,7 +18,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.storage import open_files
 
 
@@ -72,7 +72,7 @@ class Blob(ABC):
     def require(self, offset: int, count: int) -> None:
         """Check a range that a header claims, before anything is allocated for it."""
         if offset < 0 or count < 0:
-            raise EmbcliError(f"{self.name} is damaged: it states a negative size", "Get it again.")
+            raise damaged(self.name, "it states a negative size")
         if offset + count > self.size:
             raise EmbcliError(
                 f"{self.name} is cut short: "

@@ -167,6 +167,7 @@ class _CachedBlob(Blob):
         temporary, file = partial.create_partial(self._path)
         try:
             with file:
+                temporary.chmod(0o600)  # It may hold a private table, in a folder that is shared.
                 with recording() as notices:
                     self._build(file)
                 size = file.seek(0, os.SEEK_END)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.core.dtypes import Ids
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import from_bytes, to_bytes
 from embcli.core.tokens import Tokens
 from embcli.storage.blob import Blob, MemoryBlob
@@ -152,7 +152,7 @@ class PackedTokens(Tokens):
         return text, edges
 
     def _damaged(self) -> EmbcliError:
-        return EmbcliError(f"{self._text.name} has a damaged vocabulary", "Get the file again.")
+        return damaged(self._text.name, "its vocabulary makes no sense")
 
     def _run(self, start: int, stop: int) -> list[str | None]:
         text, edges, low = self._stored_run(start, stop)

@@ -6,7 +6,7 @@ import pytest
 
 from embcli import EmbcliError, EmbcliWarning, open_table
 from embcli.core.options import OpenOptions
-from embcli.formats.archives import unpacking
+from embcli.formats.archives import unpacking, zips
 from embcli.formats.arrays import npy, strided
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import writing

@@ -91,17 +91,16 @@ def tar_members(file: Blob) -> dict[str, Callable[[], Blob]]:
 def explaining_damage(file: Blob, *faults: type[Exception]) -> Iterator[None]:
     import lzma
 
+    faults += (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error)
+    # What those libraries raise when a size, an offset or a name makes no sense.
+    faults += (OSError, ValueError, OverflowError, MemoryError, RuntimeError, IndexError)
     try:
         yield
     except EOFError:
         raise damaged(file.name, "its compressed data ends early") from None
     except NotImplementedError as error:
         raise EmbcliError(f"embcli cannot unpack {file.name}: {error}", _UNPACK_FIRST) from None
-    except (
-        *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, *faults),
-        # What those libraries raise when a size, an offset or a name makes no sense.
-        *(OSError, ValueError, OverflowError, MemoryError, RuntimeError, IndexError),
-    ) as error:
+    except faults as error:
         raise damaged(file.name, str(error)[:80] or type(error).__name__) from None
 
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError, require_extra
-from embcli.core.escapes import visible
+from embcli.core.errors import EmbcliError, damaged, require_extra
 from embcli.core.notices import note
 from embcli.storage.blob import Blob
 
@@ -45,10 +44,7 @@ def read_image(file: Blob) -> Image:
     except (EmbcliError, MemoryError):
         raise
     except Exception as error:  # pillow's decoders raise a dozen kinds
-        raise EmbcliError(
-            f"{file.name} is a damaged or cut image: {visible(str(error)[:100])}",
-            "Get the file again.",
-        ) from error
+        raise damaged(file.name, str(error)) from error
 
 
 def _as_rgb(image: Image, name: str) -> Image:

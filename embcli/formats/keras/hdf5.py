@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.errors import EmbcliError, damaged, require_extra
 from embcli.core.escapes import from_bytes, quoted
 from embcli.storage.blob import Blob
 
@@ -52,10 +52,7 @@ class _CheckedHeaps(Blob):
             # Entry 0 is the free space, whose size includes its header.
             position += _HEAP_ENTRY.size + size + -size % 8 if number else size
             if not (number or size) or position > len(heap):
-                raise EmbcliError(
-                    f"{self.name} is a damaged HDF5 file: its strings cannot be read",
-                    "Get the file again.",
-                )
+                raise damaged(self.name, "its strings cannot be read")
 
 
 def list_file(file: Blob, skipped: tuple[str, ...]) -> Hdf5Listing:

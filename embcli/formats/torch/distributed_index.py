@@ -6,7 +6,7 @@ Read as plain data, because `torch.distributed.checkpoint` loads it with `pickle
 from typing import Any, NamedTuple
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.formats.detect import refuse_impostor
 from embcli.formats.torch import pickles
 from embcli.formats.torch.tensors import checked_sizes
@@ -56,10 +56,7 @@ def read_index(file: Blob) -> dict[str, IndexedTensor]:
             raise ValueError
         return {name: _tensor(name, state, places) for name, state in described.items()}
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise EmbcliError(
-            f"{file.name} is damaged, or is not the index of a torch distributed checkpoint",
-            "Get the file again.",
-        ) from None
+        raise damaged(file.name, "it is not the index of a torch distributed checkpoint") from None
 
 
 def _place(state: dict[str, Any]) -> Place:

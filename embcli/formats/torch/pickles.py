@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.core.escapes import from_bytes, to_bytes
 from embcli.storage.blob import Blob
 
@@ -60,10 +60,7 @@ def load(
                 _INSTRUCTIONS[opcode.name](machine, argument)
         return machine.stack.pop(), source.position
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
-        raise EmbcliError(
-            f"{file.name} is damaged: its pickle makes no sense at byte {source.position:,}",
-            "Get the file again.",
-        ) from None
+        raise damaged(file.name, f"its pickle makes no sense at byte {source.position:,}") from None
 
 
 class _Source:

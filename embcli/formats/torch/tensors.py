@@ -10,7 +10,7 @@ import numpy as np
 
 from embcli.core import dtypes
 from embcli.core.contents import StoredTensor
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted, to_bytes
 from embcli.core.matrix import Matrix
 from embcli.core.options import OpenOptions
@@ -90,10 +90,7 @@ class TensorReader:
         try:
             return self._tensor(where, _unwrapped(value))
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise EmbcliError(
-                f"{where} is a damaged tensor: its shape or storage makes no sense",
-                "Get the file again.",
-            ) from None
+            raise damaged(where, "its shape or storage makes no sense") from None
 
     def _tensor(self, where: str, value: Instance) -> StoredTensor | None:
         if array := numpy_array(value):
