@@ -25,11 +25,11 @@ _AT_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 class OutputFolder:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     def write(self, name: str, chunks: Iterable[Any]) -> None:
         """Make a file from buffers. `name` may start with subfolders."""
-        path = self._path / name
+        path = self.path / name
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("xb") as file:
             handed_over = 0

@@ -162,10 +162,18 @@ def _vocab_of(source: Source, is_live: bool) -> Vocab:
 def _find(
     model: _Model, word: str, sentences: list[str], occurrence: int | None
 ) -> list[Tokenized]:
-    from embcli.formats.tokenizer.token_offsets import encode_with_offsets
+    from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 
     spans = find_word(word, sentences, occurrence)
-    encoded = encode_with_offsets(model.vocab, sentences, model.name)
+    tokenizer = model.vocab.tokenizer
+    if tokenizer:
+        tokenizer.encode(sentences, special=True)  # If it cannot be built, this says why.
+    if not tokenizer or not (text := tokenizer.to_json()):
+        raise EmbcliError(
+            f"{model.name} has no tokenizer that says which characters a token covers",
+            "Use a copy of the model that has a tokenizer.json.",
+        )
+    encoded = map(JsonTokenizer(lambda: text, model.name).encode_with_offsets, sentences)
     found = []
     for index, (ids, offsets) in enumerate(encoded):
         where = f"sentence {index + 1}"

@@ -12,6 +12,7 @@ from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.outputs import new_model
 from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
+from embcli.commands.edit.proof import prove_planned, prove_settings, prove_written
 from embcli.commands.edit.result import EditResult, describe
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
@@ -133,13 +134,17 @@ def edit(
         _trim(model, corpora, field, reading, min_count or 1, keep) if corpora else None,
     )
     plan = make_plan(model, request)
-    new = new_model(model, plan, request.trim)
-    if destination:
-        new = new._replace(files=destination.without_clashes(new.files))
-        if not dry_run:
-            destination.write(new.files)
+    new, proved = new_model(model, plan), list[str]()
+    files = destination.without_clashes(new.files) if destination else new.files
+    if destination and not dry_run:
+        prove_settings(model, plan)  # It is quick, and may spare copying the weights.
+        destination.write(
+            files, lambda at: proved.extend(prove_written(model, plan, new, at, files))
+        )
+    else:
+        proved += prove_planned(model, plan, new)
     unmended = [each for each in request.findings if fix and each.code not in codes]
-    return describe(model, plan, new, destination, dry_run, unmended)
+    return describe(model, plan, new._replace(files=files), destination, dry_run, unmended, proved)
 
 
 def _trim(

@@ -1,7 +1,7 @@
 """Where the edited model goes. The source is never written to, and the user's files are kept."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,21 +82,27 @@ class EditDestination:
             note(f"keeping what is there, and not the source's {listed(names)}", str(self.path))
         return [file for file in files if file.name not in names]
 
-    def write(self, files: Sequence[PlannedFile]) -> None:
-        with progress("writing", sum(file.size for file in files), "B") as advance:
-            if self.is_file:
-                self._write_table(files, advance)
-                return
-            with writing_folder(self.path, self._survivors) as folder:
+    def write(self, files: Sequence[PlannedFile], prove: Callable[[Path], None]) -> None:
+        """`prove` is given the new model under a temporary name. If it raises, nothing appears."""
+        if self.is_file:
+            self._write_table(files, prove)
+            return
+        with writing_folder(self.path, self._survivors) as folder:
+            with progress("writing", sum(file.size for file in files), "B") as advance:
                 for file in files:
                     folder.write(file.name, _counted(file.chunks, advance))
+            prove(folder.path)
 
-    def _write_table(self, files: Sequence[PlannedFile], advance: Advance) -> None:
+    def _write_table(self, files: Sequence[PlannedFile], prove: Callable[[Path], None]) -> None:
         replaces = self.path.is_file()
         with writing(self._force) as outputs:
             for file in files:
                 stream = outputs.create(self.path.with_name(self.name_of(file)))
-                stream.writelines(_counted(file.chunks, advance))
+                with progress("writing", file.size, "B") as advance:
+                    stream.writelines(_counted(file.chunks, advance))
+                stream.flush()
+                if file.name != model_files.ID_MAP:
+                    prove(Path(stream.name))
         if replaces and self._map_path not in outputs.paths and self._map_path.is_file():
             self._map_path.unlink()  # It was the old table's.
 

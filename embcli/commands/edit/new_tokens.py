@@ -7,12 +7,11 @@ loses the spaces around an added token, so there a word becomes a piece.
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from embcli.commands.check.audit.token_stats import RESERVED_NAME
-from embcli.commands.edit.narrow_tokenizer import NarrowTokenizer
-from embcli.commands.edit.plan import TokenEntry
-from embcli.commands.edit.tokenizer_parts import library_ids
+from embcli.commands.edit.new_tokenizer import cuts, edited_document, ids_that_hold
+from embcli.commands.edit.plan import Plan, TokenEntry
 from embcli.commands.edit.vocabulary import Vocabulary
 from embcli.core import limits, spelling
 from embcli.core.errors import EmbcliError
@@ -21,7 +20,8 @@ from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.segment import UNSPACED_SCRIPTS
 from embcli.core.wording import listed
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+from embcli.formats.tokenizer.document import AddedToken
+from embcli.formats.tokenizer.narrow_tokenizer import NarrowTokenizer
 
 # Added to a new piece's score for each character, so that it just beats the pieces it replaces.
 _SCORE_MARGIN = 1e-3
@@ -38,11 +38,8 @@ def _is_spaced_word(text: str) -> bool:
 
 def spaces_join_words(old: Vocabulary) -> bool:
     """Whether a word in running text takes the space before it as its first character."""
-    return old.kind == "BPE" and old.vocab.spelling != "plain" and not _has_word_suffix(old)
-
-
-def _has_word_suffix(old: Vocabulary) -> bool:
-    return bool(old.document and old.document["model"].get("end_of_word_suffix"))
+    is_bpe = old.document and old.kind == "BPE" and not old.document.suffix
+    return bool(is_bpe) and old.vocab.spelling != "plain"
 
 
 def readable_form(text: str, old: Vocabulary) -> str:
@@ -96,11 +93,10 @@ def renamed_entry(old_id: int, text: str, old: Vocabulary) -> TokenEntry:
             f"{quoted(token)} is an ordinary token, and other text depends on its spelling",
             f"Only reserved and added tokens can be renamed. {option('add')} makes a new one.",
         )
-    was = old.added.get(old_id, {})
-    entry = entry_for(text, bool(was.get("special")), old, as_added=bool(was))
-    if entry.added and was.get("special"):
-        flags = {key: was[key] for key in ("lstrip", "rstrip", "normalized") if key in was}
-        return entry._replace(added=entry.added._replace(**flags))
+    was = old.added.get(old_id)
+    entry = entry_for(text, bool(was and was.special), old, as_added=bool(was))
+    if was and was.special:
+        return entry._replace(added=was._replace(content=entry.content))
     return entry
 
 
@@ -118,16 +114,15 @@ def existing_id(text: str, special: bool, old: Vocabulary) -> int | None:
 
 def _as_piece(text: str, old: Vocabulary) -> TokenEntry | None:
     assert old.document
-    prefix = old.continuing_prefix
+    prefix = old.document.prefix
     if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
         return TokenEntry(text)
     words = old.narrow.words_of(text) if old.kind == "Unigram" and is_word(text) else []
     if len(words) != 1:
         return None
-    pieces = old.document["model"]["vocab"]
     if not _is_spaced_word(text):
         return TokenEntry(words[0].removeprefix("▁"))
-    total = sum(pieces[each][1] for each in old.split(text) if each < len(pieces))
+    total = sum(map(old.document.score, old.split(text)))
     # The lowest score sets the penalty for an unknown character, so it must not change.
     return TokenEntry(words[0], None, max(total + _SCORE_MARGIN * len(text), old.lowest_score))
 
@@ -142,51 +137,35 @@ def warn_of_bare_words(entries: Mapping[int, TokenEntry], old: Vocabulary) -> No
         )
 
 
+def cutters(
+    entries: Iterable[TokenEntry], old: Vocabulary, staying: Container[int] | None = None
+) -> dict[str, str]:
+    """The new tokens that would cut an old one in pieces, each with that token's text.
+
+    An added ' tup' is found before the text is split, and so is found in ' tuple'.
+    """
+    if not old.document:
+        return {}
+    trial = [entry for entry in entries if entry.content not in old.ids]
+    holders = ids_that_hold(old, (entry.content for entry in trial)) if trial else []
+    texts = old.own_texts(each for each in holders if staying is None or each in staying)
+    asked, found = list(texts.values()), dict[str, str]()
+    before = NarrowTokenizer(old.document, asked).split_all(asked)
+    # A longer new token may hide a shorter one, so try again without those that were found.
+    while texts and trial:
+        numbered = dict(enumerate(trial, len(old.tokens)))
+        tokens = [*old.tokens, *(entry.content for entry in trial)]
+        plan = Plan(len(old.tokens), len(tokens), tokens, None, {}, numbered, {})
+        after = NarrowTokenizer(edited_document(old, plan), asked).split_all(asked)
+        for cut in cuts(plan, texts, before, after):
+            for token_id in numbered.keys() & cut.new_ids:
+                found.setdefault(numbered[token_id].content, cut.text)
+        trial = [entry for entry in trial if entry.content not in found]
+        if len(trial) == len(numbered):
+            break
+    return found
+
+
 def texts_to_split(text: str) -> tuple[str, ...]:
     """What the old tokenizer is asked about a new token."""
-    return text, text.removeprefix(" "), _trial_sentence(text)
-
-
-def _trial_sentence(text: str) -> str:
-    word = text.removeprefix(" ")
-    return f"a {word} a {word}, a"
-
-
-def try_out(document: Document, entries: Mapping[int, TokenEntry], old: Vocabulary) -> None:
-    """Run the new tokenizer. Refuse if a token does not get the ID that the plan gave it."""
-    real_ids = library_ids(document)
-    for each in document["added_tokens"]:
-        if (real := real_ids.get(each["content"])) != each["id"]:
-            token = quoted(each["content"])
-            raise old.cannot_rewrite(f"{token} would get the ID {real}, not {each['id']}")
-    texts = {
-        token_id: entry.content if entry.added else old.vocab.readable(entry.content)
-        for token_id, entry in entries.items()
-        if entry.added or old.kind == "Unigram"
-    }
-    # Merges play no part in finding an added token.
-    model = {**document["model"], **({"merges": []} if old.kind == "BPE" else {})}
-    sentences = [*map(_trial_sentence, texts.values())]
-    new = NarrowTokenizer({**document, "model": model}, old.name, sentences)
-    respaced = []
-    for (token_id, text), sentence in zip(texts.items(), sentences, strict=True):
-        entry, ids = entries[token_id], new.split(sentence)
-        if token_id not in ids:
-            raise EmbcliError(
-                f"the tokenizer of {old.name} would never produce {quoted(text)}: it changes "
-                "that text, or another token is matched first",
-                "Leave that token out, or spell it another way.",
-            )
-        is_special = entry.added and entry.added.special
-        if document["decoder"] and not is_special and _is_respaced(sentence, new.decode(ids), old):
-            respaced.append(quoted(text))
-    if respaced:
-        warn(
-            f"decoding may not restore the spaces next to {listed(respaced, 3)}: this tokenizer "
-            "does not record whether an added token has a space beside it"
-        )
-
-
-def _is_respaced(sentence: str, decoded: str, old: Vocabulary) -> bool:
-    before = old.narrow.decode(old.narrow.split(sentence))
-    return decoded.casefold() not in (sentence.casefold(), before.casefold())
+    return text, text.removeprefix(" ")

@@ -3,50 +3,36 @@
 from typing import NamedTuple
 
 from embcli.commands.edit import model_files
-from embcli.commands.edit.chat_templates import check_renames, rename_in_template
 from embcli.commands.edit.model import EditableModel
-from embcli.commands.edit.new_tokens import try_out
+from embcli.commands.edit.new_tokenizer import edited_document
 from embcli.commands.edit.output_file import PlannedFile
-from embcli.commands.edit.plan import Plan, Trim
+from embcli.commands.edit.plan import Plan
 from embcli.commands.edit.saved_table import table_file
-from embcli.commands.edit.tokenizer_document import check_splits_alike, edited_document
-from embcli.commands.edit.tokenizer_files import TokenizerFiles
+from embcli.commands.edit.tokenizer_files import text_files
 from embcli.commands.edit.weights import weight_files
-from embcli.formats.tokenizer.tokenizer_assembly import Document
+from embcli.formats.tokenizer.document import TokenizerDocument
 
 
 class NewModel(NamedTuple):
     files: list[PlannedFile]
     left_out: list[str]  # the source's files that would not match the new model
     old_size: int  # of the files that these replace
+    document: TokenizerDocument | None  # the new tokenizer, if it changes
 
 
-def new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
+def new_model(model: EditableModel, plan: Plan) -> NewModel:
     with model.explaining_damage():
-        return _new_model(model, plan, trim)
+        return _new_model(model, plan)
 
 
-def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
-    document, folder = _new_tokenizer(model, plan, trim), model.folder
+def _new_model(model: EditableModel, plan: Plan) -> NewModel:
+    old, folder = model.vocabulary, model.folder
+    document = edited_document(old, plan) if plan.changes_tokens and old.document else None
     if folder is None:
         old_size = sum(status.st_size for status in model.source.open_files.inputs.values())
-        return NewModel([table_file(model, plan, document), *_id_map(plan)], [], old_size)
-    check_renames(model.settings.templates(), plan.renames)
-    settings = model.settings.edited(plan, model.vocabulary.vocab)
-    files, dropped = [*weight_files(model, plan), *_id_map(plan)], []
-    if document:
-        tokenizer = TokenizerFiles(model, plan, document)
-        tokenizer.update_settings(settings)
-        files += tokenizer.written
-        dropped = tokenizer.dropped
-    for name, values in settings.items():
-        if values != model.settings.files.get(name):
-            files.append(
-                PlannedFile.of_json(name, values, "changed" if folder.has(name) else "new")
-            )
-    for name, template in model.settings.template_files.items():
-        if (renamed := rename_in_template(template, plan.renames)) != template:
-            files.append(PlannedFile.of_bytes(name, renamed.encode(errors="surrogateescape")))
+        return NewModel([table_file(model, plan, document), *_id_map(plan)], [], old_size, document)
+    texts, dropped = text_files(model, plan, document)
+    files = [*weight_files(model, plan), *_id_map(plan), *texts]
     settled = {*dropped, *(file.name for file in files)}
     # Offline, the hub's cache holds only what transformers needed, which is not the README.
     others = {
@@ -58,18 +44,7 @@ def _new_model(model: EditableModel, plan: Plan, trim: Trim | None) -> NewModel:
     read = [*model.weights, *filter(None, [model.index])]
     old_size = sum(file.size for file in (*others.values(), *map(folder.open, read)))
     left_out = [*dropped, *(n for n in model_files.names_left_behind(folder) if n not in read)]
-    return NewModel(sorted(files, key=lambda file: file.name), sorted(left_out), old_size)
-
-
-def _new_tokenizer(model: EditableModel, plan: Plan, trim: Trim | None) -> Document | None:
-    old = model.vocabulary
-    if not plan.changes_tokens or not old.document:
-        return None
-    document = edited_document(old, plan)
-    try_out(document, plan.entries, old)
-    if trim:
-        check_splits_alike(document, old, plan, trim)
-    return document
+    return NewModel(sorted(files, key=lambda file: file.name), sorted(left_out), old_size, document)
 
 
 def _id_map(plan: Plan) -> list[PlannedFile]:

@@ -1,6 +1,6 @@
 """What was asked for, and the plan of changes that follows from it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from embcli.commands.check.audit.findings import Finding
 from embcli.core.dtypes import Ids
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
+from embcli.formats.tokenizer.document import AddedToken
 
 # Why a row gets a new value. A "spare" row has no token, and only rounds the size up.
 Reason = Literal["added", "reinitialised", "had no row", "non-finite", "spare"]
@@ -24,7 +24,8 @@ class Trim(NamedTuple):
     counts: Ids  # how often the corpus uses each ID
     min_count: int = 1
     keep: Sequence[int | str] = ()
-    sample: Sequence[str] = ()  # some documents, on which the trimmed tokenizer is tried
+    sample: Sequence[str] = ()  # some of its text, on which the trimmed tokenizer is tried
+    first_words: Collection[str] = ()  # of its documents, which may follow a prompt
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ class Plan:
     repairs: Sequence[Repair] = ()
     setting_changes: Sequence[SettingChange] = ()
     sets_sizes: bool = False  # the settings' vocabulary sizes all become `rows`
+    skipped: Mapping[str, str] = field(default_factory=dict)  # tokens not added, and why
+    # Texts that split as before, but where a new token is found in them.
+    same_splits: Sequence[str] = ()
+    # Texts that do so unless they use a token that the trim removed as too rare.
+    likely_splits: Sequence[str] = ()
 
     @property
     def changes_tokens(self) -> bool:

@@ -4,17 +4,19 @@ The first three steps work with the old IDs. Every new value comes from the old 
 may start from pieces that the same edit trims away.
 """
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, count
 
 import numpy as np
 
 from embcli.commands.edit import new_tokens
-from embcli.commands.edit.chat_templates import template_texts
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.commands.edit.repairs import Repairs
-from embcli.commands.edit.tokenizer_document import framing_ids
+from embcli.commands.edit.setting_ids import SMALL_NUMBERS
+from embcli.commands.edit.setting_texts import texts_in_template
 from embcli.commands.edit.trimming import needed_ids
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -22,15 +24,19 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.wording import counted, listed
-from embcli.sources.models import model_config
-
-# A trim does not move a padding ID below this, because the model may number its positions from it.
-_EARLY_IDS = 256
+from embcli.sources.models import layouts, model_config
+from embcli.sources.models.chat_templates import chat_template_of
 
 
 def make_plan(model: EditableModel, request: EditRequest) -> Plan:
     with model.explaining_damage():
         return _Planner(model, request).plan()
+
+
+def sample_chats(model: EditableModel) -> list[str]:
+    """What the model's chat template makes of the simplest chats."""
+    template = chat_template_of(model.source.table(model.token_tensors.each[0].name))
+    return [each.text for each in template.samples] if template else []
 
 
 class _Planner:
@@ -46,6 +52,7 @@ class _Planner:
         self._restarts: dict[str, dict[int, Reason]] = {each.name: {} for each in self._tensors}
         self._unsound: set[int] = set()
         self._also_keep: set[int] = set()  # asked to be added, and there already
+        self._skipped: dict[str, str] = {}
 
     def plan(self) -> Plan:
         request, old = self._request, self._old
@@ -53,13 +60,21 @@ class _Planner:
         asked = (*request.add, *request.add_special, *request.rename.values())
         texts = (*(new_tokens.readable_form(each, old) for each in asked), *self._like.values())
         old.expect(chain.from_iterable(map(new_tokens.texts_to_split, texts)))
-        old.expect(template_texts(self._model.settings.templates()) if request.trim else ())
+        setting_texts = self._setting_texts() if asked or request.trim else []
+        old.expect(setting_texts if request.trim else ())
         repairs = Repairs(self._model, request.findings, self._restarts) if request.fix else None
         renames = self._rename()
         self._reinit()
         self._unsound = {*chain(*self._restarts.values())}
         added = self._new_entries()
-        kept = self._trim(request.trim) if request.trim else None
+        kept = self._trim(request.trim, setting_texts) if request.trim else None
+        added = self._without_cutters(added, kept)
+        if added and (reserved := self._reserved_range()):
+            raise EmbcliError(
+                f"cannot add {quoted(added[0][0])}: its ID would lie among the {reserved[1]}, as "
+                f"{self._model.name} takes every ID after {reserved[0]} for one",
+                f"{option('rename')} can give another name to an added token that you do not need.",
+            )
 
         old_ids = (
             range(self._full_rows if request.fix else self._old_rows) if kept is None else kept
@@ -88,7 +103,9 @@ class _Planner:
         for each in starts.values():
             each.update({i: RowStart("spare") for i in range(len(old_ids), rows) if i not in each})
         self._check_plan(entries, any(starts.values()) or kept is not None)
-        return Plan(
+        trim = request.trim
+        sample, keeps_all = (trim.sample, trim.min_count == 1) if trim else ((), True)
+        plan = Plan(
             self._old_rows,
             rows,
             tokens,
@@ -99,7 +116,26 @@ class _Planner:
             repairs.done if repairs else (),
             repairs.setting_changes if repairs else (),
             sets_sizes=request.fix or rows != self._old_rows,
+            skipped=self._skipped,
+            same_splits=[*setting_texts, *(sample if keeps_all else ())],
+            likely_splits=() if keeps_all else sample,
         )
+        unstated = self._model.settings.unstated_ids(plan, old)
+        return replace(plan, setting_changes=[*unstated, *plan.setting_changes])
+
+    def _setting_texts(self) -> list[str]:
+        """What the settings may put in a model's input, which no corpus holds."""
+        settings = self._model.settings
+        texts = [*chain.from_iterable(map(texts_in_template, settings.templates()))]
+        prompts = settings.prompts()
+        texts += [form for text in prompts for form in (text, text.rstrip())]
+        if texts and (trim := self._request.trim):
+            texts += sample_chats(self._model)
+            # The space that ends "query: " joins the word after it, and so may a colon.
+            ends = {re.split(r"\s(?=\s*\S)", text)[-1] for text in prompts if _is_open(text)}
+            ends |= {"a ", "a\n"} if settings.templates() else set()
+            texts += [f"a {end}{word}" for end in sorted(ends) for word in sorted(trim.first_words)]
+        return [text.encode(errors="replace").decode() for text in dict.fromkeys(texts) if text]
 
     def _check_request(self) -> None:
         request, name = self._request, self._model.name
@@ -170,24 +206,61 @@ class _Planner:
                 if name is None or (each in untied) == (name in untied):
                     restarts.update(dict.fromkeys(ids, "reinitialised"))
 
-    def _trim(self, trim: Trim) -> list[int]:
+    def _trim(self, trim: Trim, setting_texts: list[str]) -> list[int]:
         old, settings = self._old, self._model.settings
         wanted = {*np.flatnonzero(trim.counts >= trim.min_count).tolist(), *self._entries}
         for item in trim.keep:
             is_text = isinstance(item, str) and old.find(item) is None
             pieces = old.split(str(item)) if is_text else []
             wanted.update(pieces or [self._id_of(item, "keep")])
-        for text in template_texts(settings.templates()):
-            wanted.update(old.split(text))
-        wanted |= settings.named_ids() | self._also_keep
-        wanted.update(framing_ids(old.document and old.document.get("post_processor")))
+        if old.document:
+            wanted.update(chain.from_iterable(old.narrow.split_all(setting_texts)))
+            wanted.update(token_id for _, token_id in old.document.framing())
+        for _, use in settings.ids(old):
+            if use.kind == "required":
+                wanted.add(use.id)
+            elif use.kind == "suspected" and use.id < SMALL_NUMBERS:
+                wanted.update(range(use.id + 1))  # An ID that does not move is right either way.
         padding = self._model.contents.padding
         if padding and padding.row is not None:
             wanted.add(padding.row)
+            # The model may number its positions from the padding ID.
             has_offset = model_config.position_offset(self._model.source.config) is not None
-            if self._model.folder and (has_offset or padding.row < _EARLY_IDS):
+            if self._model.folder and (has_offset or padding.row < SMALL_NUMBERS):
                 wanted.update(range(padding.row))
+        if reserved := self._reserved_range():
+            wanted.update(range(reserved[0], self._full_rows))
+        wanted |= self._also_keep
         return sorted(each for each in needed_ids(old, wanted) if each < self._full_rows)
+
+    def _reserved_range(self) -> tuple[int, str] | None:
+        """An old ID after which the model's code gives every ID one meaning, and that meaning."""
+        stated = {
+            use.path[-1]: use.id for _, use in self._model.settings.ids(self._old) if use.path
+        }
+        for token, key, meaning in layouts.STARTS_A_RANGE:
+            if (old_id := stated.get(key, self._old.ids.get(token))) is not None:
+                return old_id, meaning
+        return None
+
+    def _without_cutters(
+        self, added: list[tuple[str, TokenEntry]], kept: list[int] | None
+    ) -> list[tuple[str, TokenEntry]]:
+        staying = None if kept is None else set(kept)
+        cut = new_tokens.cutters((entry for _, entry in added), self._old, staying)
+        reasons = []
+        for text, entry in added:
+            if entry.content not in cut:
+                continue
+            why = f"it would cut the token {quoted(cut[entry.content])} in pieces"
+            if entry.added and entry.added.special:  # A template or a role may depend on it.
+                raise EmbcliError(f"cannot add {quoted(text)}: {why}", "Spell it another way.")
+            self._skipped[text] = why
+            self._used_like.add(text)
+            reasons.append(f"{quoted(text)} is skipped, since {why}")
+        if reasons:
+            warn(reasons[0] + (f" (and {len(reasons) - 1:,} more likewise)" if reasons[1:] else ""))
+        return [(text, entry) for text, entry in added if entry.content not in cut]
 
     def _new_entries(self) -> list[tuple[str, TokenEntry]]:
         """Each token to add, as it reads and as it is stored. Existing ones are passed over."""
@@ -206,6 +279,7 @@ class _Planner:
                 self._also_keep.add(old_id)
             elif old_id is not None:
                 existing.append(quoted(text))
+                self._skipped[text] = "it is a token already"
                 self._also_keep.add(old_id)
             elif (entry := new_tokens.entry_for(text, special, old)).content not in names:
                 names.add(entry.content)
@@ -217,7 +291,7 @@ class _Planner:
 
     def _free_ids(self, tokens: list[str | None], place: dict[int, int]) -> Iterator[int]:
         """Rows with no token come first, unless the settings give them a use."""
-        named = self._model.settings.named_ids()
+        named = {use.id for _, use in self._model.settings.ids(self._old) if use.kind != "optional"}
         if padding := self._model.contents.padding:
             named.add(-1 if padding.row is None else padding.row)
         in_use = {place[i] for i in named if i in place} if place else named
@@ -248,3 +322,8 @@ class _Planner:
         rows += -rows % (self._request.multiple_of or 1)
         limits.TOKEN_ID.check(rows, option("multiple_of"), "Use a smaller number, such as 64.")
         return rows
+
+
+def _is_open(prompt: str) -> bool:
+    """Whether a document may follow it directly."""
+    return re.search(r"[\s:]$", prompt) is not None

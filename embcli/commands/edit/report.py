@@ -24,6 +24,13 @@ _SUMMARIES = {
     "had no row": ("missing row made", "missing rows made"),
     "spare": ("spare row added", "spare rows added"),
 }
+_PROOFS = {
+    "tokens": "token IDs",
+    "splits": "text splits",
+    "settings": "settings",
+    "files": "all tensors and files accounted for",
+    "check": "no new error",
+}
 
 
 def report(result: EditResult, view: View) -> Report:
@@ -35,12 +42,15 @@ def report(result: EditResult, view: View) -> Report:
     sections: list[Section] = [
         Facts(facts),
         *_rows(result.changes, view.full),
+        *_skipped(result, view.full),
         *_tensors(result),
         *_files(result),
         *_outcomes("Mended", result.mended),
         *_outcomes("Left as it is", result.left),
+        _summary(result),
     ]
-    return Report(sections, _verdict(result), _grid(result.changes, for_people=False))
+    proved = f"Proved: {', '.join(_PROOFS[name] for name in result.proved)}."
+    return Report(sections, proved, _grid(result.changes, for_people=False))
 
 
 def _grid(changes: Sequence[RowChange], for_people: bool) -> Grid:
@@ -67,6 +77,15 @@ def _rows(changes: Sequence[RowChange], full: bool) -> Iterator[Section]:
         yield _grid(shown, for_people=True)
     if len(shown) < len(named):
         yield f"And {len(named) - len(shown):,} more, which TSV and JSON list."
+
+
+def _skipped(result: EditResult, full: bool) -> Iterator[Section]:
+    shown = result.skipped if full else result.skipped[:_ROWS_SHOWN]
+    if shown:
+        tokens = TokenColumn([each.token for each in shown])
+        yield Grid({"skipped": tokens, "because": [each.reason for each in shown]})
+    if len(shown) < len(result.skipped):
+        yield f"And {len(result.skipped) - len(shown):,} more skipped, which JSON lists."
 
 
 def _tensors(result: EditResult) -> Iterator[Section]:
@@ -99,11 +118,13 @@ def _outcomes(title: str, outcomes: Sequence[EditOutcome]) -> Iterator[Section]:
         yield from (f"{each.code}: {Message(each.message).template}." for each in outcomes)
 
 
-def _verdict(result: EditResult) -> str:
+def _summary(result: EditResult) -> str:
     counts = Counter(row.change for row in result.changes)
     parts = [counted(counts[key], *words) for key, words in _SUMMARIES.items() if counts[key]]
     if result.rows_removed:
         parts.insert(0, counted(result.rows_removed, "row removed", "rows removed"))
+    if result.skipped:
+        parts.append(counted(len(result.skipped), "token skipped", "tokens skipped"))
     if mended := {outcome.code for outcome in result.mended}:
         parts.append(counted(len(mended), "finding mended", "findings mended"))
     summary = listed(parts, 9) or "nothing changed"

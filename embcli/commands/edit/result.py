@@ -45,6 +45,11 @@ class FileChange(NamedTuple):
     bytes: int | None
 
 
+class SkippedToken(NamedTuple):
+    token: str
+    reason: str
+
+
 class EditOutcome(NamedTuple):
     code: str  # of the finding
     message: str
@@ -67,6 +72,8 @@ class EditResult(ReportResult):
     files: list[FileChange]
     mended: list[EditOutcome]
     left: list[EditOutcome]  # by `fix`, each with the reason
+    skipped: list[SkippedToken]
+    proved: list[str]  # of "tokens", "splits", "settings", "files" and "check"
 
     def render(self, view: View) -> Report:
         from embcli.commands.edit import report as edit_report
@@ -81,6 +88,7 @@ def describe(
     destination: EditDestination | None,
     dry_run: bool,
     findings: Sequence[Finding],
+    proved: list[str],
 ) -> EditResult:
     name_of = destination.name_of if destination else lambda file: file.name
     return EditResult(
@@ -109,6 +117,8 @@ def describe(
         ],
         [EditOutcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
         list(_left(plan, findings)),
+        [SkippedToken(*each) for each in plan.skipped.items()],
+        proved,
     )
 
 

@@ -1,202 +1,213 @@
-"""The files of settings: where they hold token IDs, token names and the vocabulary's size."""
+"""A model's files of settings, and how they follow an edit.
+
+Every JSON object, template and small configuration file that is copied counts, whatever its name.
+"""
 
 import copy
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
-from embcli.commands.edit.chat_templates import rename_in_template
-from embcli.commands.edit.model_files import names_to_copy
-from embcli.commands.edit.plan import Plan
-from embcli.core.vocab import Vocab
+from embcli.commands.edit import setting_texts
+from embcli.commands.edit.model_files import ID_MAP, OTHER_TOKENIZER_FILES, names_to_copy
+from embcli.commands.edit.plan import Plan, SettingChange
+from embcli.commands.edit.setting_ids import IdChanger, IdUse, ids_in, numbers_in_text
+from embcli.commands.edit.setting_texts import Path, Renamer
+from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.core.errors import EmbcliError
 from embcli.sources.folders import Folder
-from embcli.sources.models import layouts, model_config
+from embcli.sources.models import layouts, model_config, vocab_files
 from embcli.sources.models.model import CONFIG
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 
 Section = dict[str, Any]
 
 GENERATION, SPECIAL_TOKENS = "generation_config.json", "special_tokens_map.json"
-FILES = (
+ADDED_TOKENS = "added_tokens.json"
+# transformers cannot load a model if one of these is damaged.
+_LOADED = (
     *(CONFIG, GENERATION, SETTINGS_FILE, SPECIAL_TOKENS, "chat_template.json"),
     *("preprocessor_config.json", "processor_config.json"),
 )
-# Keys that hold an ID, or lists or maps of IDs. A trim keeps those rows.
-_ID_KEYS = (
-    r"\w*token_(?:ids?|index)|(?:pad|bos|eos|unk|mask|sep|cls)_(?:id|index)|padding_idx"
-    r"|\w+_(?:start|end|patch)_id|(?:lang|task)_to_id|vocabulary_map|force_words_ids"
-    r"|(?:im|image|point|seg)_\w+_id"
-)
-_POSITION_AND_ID_KEYS = ("forced_decoder_ids",)
-# Lists of what generation avoids or favours. An entry goes when a trim removes its token.
-_OPTIONAL_ID_KEYS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias")
-_TOKEN_NAME_KEYS = r".*token(?!izer).*|(?:lang|task)_to_id|vocabulary_map|stop_strings"
+_TEMPLATES = r".*\.(?:jinja2?|j2)"
+_OTHER_TEXT = r".*\.(?:json|ya?ml|toml|cfg|ini|tmpl)|(?:.*/)?(?:Modelfile|template|params|system)"
+# Forms of the tokenizer, and records of the past.
+_NO_SETTINGS = rf"{OTHER_TOKENIZER_FILES}|.*\.index(?:\.\w+)?\.json|.*(?:_state|results)\.json"
+_LARGEST_BYTES = 8 << 20  # A larger file is data.
 _SIZE_KEYS = ("vocab_size", "src_vocab_size", "tgt_vocab_size", "decoder_vocab_size", "n_vocab")
-_OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words"
+_OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words|n_vocab"
 
 
 class ModelSettings:
+    """`sizes` are the numbers that stand for the vocabulary's size in this model."""
+
     def __init__(self, folder: Folder | None, sizes: Collection[int]) -> None:
         self.folder, self._sizes = folder, sizes
 
     @cached_property
     def files(self) -> dict[str, Section]:
-        folder = self.folder
-        return {name: folder.read_settings(name) for name in FILES if folder and folder.has(name)}
-
-    @cached_property
-    def template_files(self) -> dict[str, str]:
-        """The chat templates that have a file of their own."""
-        folder = self.folder
-        names = (
-            [name for name in names_to_copy(folder) if name.endswith(".jinja")] if folder else []
-        )
-        texts = {name: folder.read_small(name) or b"" for name in names if folder}
-        return {name: text.decode(errors="surrogateescape") for name, text in texts.items()}
-
-    def templates(self) -> list[str]:
-        inside = _leaves([settings.get("chat_template") for settings in self.files.values()])
-        return [*self.template_files.values(), *(text for text in inside if isinstance(text, str))]
-
-    def sections(self, settings: Section) -> Iterator[tuple[tuple[str, ...], Section]]:
-        """Each section with its path, except those that describe another vocabulary."""
-        ours = list(model_config.text_sections(settings))
-        waiting: list[tuple[tuple[str, ...], Section]] = [((), settings)]
-        while waiting:
-            path, section = waiting.pop()
-            size = section.get("vocab_size")
-            if type(size) is not int or size in self._sizes or any(s is section for s in ours):
-                yield path, section
-                waiting += [((*path, k), v) for k, v in section.items() if isinstance(v, dict)]
-
-    def named_ids(self) -> set[int]:
-        """The IDs that the model or its generation depends on."""
-        found: set[int] = set()
-
-        def collect(token_id: int) -> int:
-            found.add(token_id)
-            return token_id
-
-        for settings in self.files.values():
-            for _, section in self.sections(settings):
-                for key, value in section.items():
-                    _map_required_ids(key, value, collect)
-        return found
-
-    def edited(self, plan: Plan, vocab: Vocab) -> dict[str, Section]:
-        """Every file's new contents, but for the tokenizer's own lists of added tokens."""
-        files = copy.deepcopy(self.files)
-        for change in plan.setting_changes:
-            section = files[change.file]
-            for key in change.path[:-1]:
-                section = section[key]
-            section[change.path[-1]] = change.value
-        for settings in files.values():
-            for _, section in list(self.sections(settings)):
-                for key in section:
-                    section[key] = _renamed(key, _renumbered(key, section[key], plan), plan.renames)
-        if plan.sets_sizes and CONFIG in files:
-            self._set_sizes(files[CONFIG], plan)
-        if plan.changes_tokens and CONFIG in files:
-            old_ids = {"eos_token_id": vocab.end_id, "bos_token_id": self._start_id(vocab)}
-            for key, old_id in old_ids.items():
-                if old_id is not None and (new_id := plan.new_id(old_id)) is not None:
-                    _state_id(files[CONFIG], key, old_id, new_id)
+        """The JSON objects, by file name."""
+        if not (folder := self.folder):
+            return {}
+        files = {name: folder.read_settings(name) for name in _LOADED if folder.has(name)}
+        for name in self._other_names:
+            if name.endswith(".json"):
+                with suppress(EmbcliError):  # Then it is one of `text_files`.
+                    files[name] = folder.read_settings(name)
         return files
 
-    def _start_id(self, vocab: Vocab) -> int | None:
+    @cached_property
+    def text_files(self) -> dict[str, str]:
+        """Templates, YAML and the like. Their names follow a rename, but their IDs cannot move."""
+        names = [name for name in self._other_names if name not in self.files]
+        texts = {name: self.folder.read_small(name) or b"" for name in names if self.folder}
+        return {
+            name: text.decode(errors="surrogateescape")
+            for name, text in texts.items()
+            if not (name.endswith(".json") and text.lstrip().startswith(b"["))  # rows of data
+        }
+
+    @cached_property
+    def _other_names(self) -> list[str]:
+        if not (folder := self.folder):
+            return []
+        names = names_to_copy(folder)
+        # A subfolder with a tokenizer of its own has settings of its own.
+        paths = (name.rpartition("/") for name in names)
+        apart = tuple(f"{at}/" for at, _, file in paths if at and file in vocab_files.NAMES)
+        return [
+            name
+            for name in names
+            if re.fullmatch(f"{_TEMPLATES}|{_OTHER_TEXT}", name) and not name.startswith(apart)
+            if name not in (*_LOADED, *vocab_files.NAMES, ADDED_TOKENS, ID_MAP)
+            if not re.fullmatch(_NO_SETTINGS, name) and folder.can_read(name)
+            if folder.open_whole(name).size <= _LARGEST_BYTES
+        ]
+
+    def sections(self, settings: Section) -> Iterator[tuple[Path, Section]]:
+        """Each section with its path, except those that describe another vocabulary."""
+        waiting: list[tuple[Path, Section]] = [((), settings)]
+        while waiting:
+            path, section = waiting.pop()
+            if self._is_ours(settings, section):
+                yield path, section
+                for key, value in section.items():
+                    inner = value if isinstance(value, list) else [value]
+                    waiting += [((*path, key), each) for each in inner if isinstance(each, dict)]
+
+    def _is_ours(self, settings: Section, section: Section) -> bool:
+        size = section.get("vocab_size")
+        if type(size) is not int or size in self._sizes:
+            return True
+        # The model's own configuration may have a wrong size. Another file is another model's.
+        is_loaded = any(settings is self.files.get(name) for name in _LOADED)
+        is_other_file = not is_loaded and any(settings is each for each in self.files.values())
+        return not is_other_file and any(s is section for s in model_config.text_sections(settings))
+
+    def ids(self, vocabulary: Vocabulary) -> Iterator[tuple[str, IdUse]]:
+        """Every number that is or may be a token's ID, with its file."""
+        texts = (each for each in self.text_files.items() if not re.fullmatch(_TEMPLATES, each[0]))
+        files = self.files | {name: numbers_in_text(text) for name, text in texts}
+        for name, settings in files.items():
+            uses = ids_in(settings, vocabulary, partial(self._is_ours, settings))
+            yield from ((name, use) for use in uses)
+
+    def prompts(self) -> list[str]:
+        """Text that goes before or after the user's, such as T5's "summarize: "."""
+        strings = (each for file in self.files.values() for each in setting_texts.strings_in(file))
+        return [
+            text
+            for path, text in strings
+            if setting_texts.is_prompt(path, text) and not setting_texts.is_template(path, text)
+        ]
+
+    def templates(self) -> list[str]:
+        strings = (each for file in self.files.values() for each in setting_texts.strings_in(file))
+        inside = [text for path, text in strings if setting_texts.is_template(path, text)]
+        return [*self.text_files.values(), *inside]
+
+    def unstated_ids(self, plan: Plan, old: Vocabulary) -> Iterator[SettingChange]:
+        """The IDs to write down where the model would use its class's default, or the highest."""
+        if not plan.changes_tokens or not (config := self.files.get(CONFIG)):
+            return
+        pools = re.fullmatch(layouts.POOLS_AT_END_TOKEN, str(config.get("model_type")))
+        old_ids = {"eos_token_id": old.vocab.end_id, "bos_token_id": self._start_id(old)}
+        for key, old_id in old_ids.items():
+            is_stated = any(key in section for section in model_config.text_sections(config))
+            if old_id is None or (new_id := plan.new_id(old_id)) is None:
+                continue
+            if (pools and key == "eos_token_id") or (new_id != old_id and not is_stated):
+                for path in self._text_model_paths(config):
+                    yield SettingChange(CONFIG, (*path, key), old_id)
+
+    def _start_id(self, old: Vocabulary) -> int | None:
         for name in (SETTINGS_FILE, SPECIAL_TOKENS):
             token = self.files.get(name, {}).get("bos_token")
             token = token.get("content") if isinstance(token, dict) else token
             if isinstance(token, str):
-                return next(iter(vocab.tokens.find([token])[0]), None)
+                return old.ids.get(token)
         return None
 
-    def _set_sizes(self, config: Section, plan: Plan) -> None:
-        is_stated = False
-        for _, section in list(self.sections(config)):
+    def _text_model_paths(self, config: Section) -> list[Path]:
+        """The innermost section, and the `text_config_dict` that overrides it in older saves."""
+        innermost = next(model_config.text_sections(config))
+        paths = [path for path, section in self.sections(config) if section is innermost]
+        return paths + [("text_config_dict",)] * isinstance(config.get("text_config_dict"), dict)
+
+    def with_changes(self, plan: Plan) -> "ModelSettings":
+        """With the values that the plan sets, and still with the old IDs and names."""
+        files = copy.deepcopy(self.files)
+        for change in plan.setting_changes:
+            _section_at(change.path[:-1], files[change.file])[change.path[-1]] = change.value
+        return self._holding(files, self.text_files)
+
+    def edited(self, plan: Plan, old: Vocabulary) -> "ModelSettings":
+        """As the new model has them, but for what the tokenizer's own files add."""
+        changed = self.with_changes(plan)
+        files, texts = changed.files, changed.text_files
+
+        def new_id(use: IdUse) -> int | None:
+            if use.kind == "optional" and use.id < plan.old_rows:
+                return plan.new_id(use.id)
+            return use.id if use.kind == "suspected" else plan.renumbered(use.id)
+
+        if plan.kept is not None:
+            for name, settings in list(files.items()):
+                changer = IdChanger(old, partial(changed._is_ours, settings), new_id)
+                files[name] = changer.changed(settings)
+        for name in files if plan.sets_sizes else ():
+            changed._set_sizes(name, plan)
+        if plan.renames:
+            renamer = Renamer(plan.renames, old.marked_tokens)
+            files = {name: renamer.in_settings(each) for name, each in files.items()}
+            texts = {name: renamer.in_template(each) for name, each in texts.items()}
+        return self._holding(files, texts, plan.rows)
+
+    def _holding(
+        self, files: dict[str, Section], texts: dict[str, str], *sizes: int
+    ) -> "ModelSettings":
+        settings = ModelSettings(None, {*self._sizes, *sizes})
+        settings.files, settings.text_files = files, texts
+        return settings
+
+    def _set_sizes(self, name: str, plan: Plan) -> None:
+        settings, is_stated = self.files[name], False
+        paths = self._text_model_paths(settings) if name == CONFIG else []
+        for _, section in list(self.sections(settings)):
             for key, value in section.items():
                 is_size = value == plan.old_rows and re.fullmatch(_OTHER_SIZE_KEYS, key)
-                if type(value) is int and (key in _SIZE_KEYS or is_size):
+                if type(value) is int and (is_size or (name == CONFIG and key in _SIZE_KEYS)):
                     section[key] = plan.rows
                     is_stated = True
         # A file may leave out the size if it is the class's default. The new size must be stated.
-        for section in _text_model_sections(config):
-            if plan.rows != plan.old_rows and (section is not config or not is_stated):
-                section.setdefault("vocab_size", plan.rows)
+        for path in paths:
+            if plan.rows != plan.old_rows and (path or not is_stated):
+                _section_at(path, settings).setdefault("vocab_size", plan.rows)
 
 
-def _text_model_sections(config: Section) -> list[Any]:
-    """The innermost section, and the `text_config_dict` that overrides it in older saves."""
-    sections = [next(model_config.text_sections(config)), config.get("text_config_dict")]
-    return [section for section in sections if isinstance(section, dict)]
-
-
-def _state_id(config: Section, key: str, old_id: int, new_id: int) -> None:
-    """Write down an ID where the model would use its class's default, or the highest ID."""
-    pools = key == "eos_token_id" and re.fullmatch(
-        layouts.POOLS_AT_END_TOKEN, str(config.get("model_type"))
-    )
-    is_stated = any(key in section for section in model_config.text_sections(config))
-    if pools or (new_id != old_id and not is_stated):
-        for section in _text_model_sections(config):
-            section[key] = new_id
-
-
-def _renamed(key: str, value: Any, renames: Mapping[str, str]) -> Any:
-    if renames and key == "chat_template":
-        return _map_strings(value, lambda text: rename_in_template(text, renames))
-    if renames and re.fullmatch(_TOKEN_NAME_KEYS, key):
-        if isinstance(value, dict) and "token" not in key:
-            return {renames.get(token, token): each for token, each in value.items()}
-        return _map_strings(value, lambda text: renames.get(text, text))
-    return value
-
-
-def _renumbered(key: str, value: Any, plan: Plan) -> Any:
-    if plan.kept is None:
-        return value
-    new_id = plan.renumbered
-
-    def survives(entry: Any) -> bool:
-        return None not in map(plan.new_id, _ids_in(entry))
-
-    if key in _OPTIONAL_ID_KEYS and isinstance(value, list):
-        if key == "sequence_bias":
-            return [[_map_ids(ids, new_id), bias] for ids, bias in value if survives(ids)] or None
-        remaining = [_map_ids(entry, new_id) for entry in value if survives(entry)]
-        return remaining or (None if key == "bad_words_ids" else [])
-    return _map_required_ids(key, value, new_id)
-
-
-def _map_required_ids(key: str, value: Any, change: Callable[[int], int]) -> Any:
-    if key in _POSITION_AND_ID_KEYS and isinstance(value, list):
-        return [[*pair[:1], *_map_ids(pair[1:], change)] for pair in value]
-    return _map_ids(value, change) if re.fullmatch(_ID_KEYS, key) else value
-
-
-def _ids_in(value: Any) -> list[int]:
-    return [each for each in _leaves(value) if type(each) is int and each >= 0]
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    else:
-        yield value
-
-
-def _map_ids(value: Any, change: Callable[[int], int]) -> Any:
-    return _map(value, lambda each: change(each) if type(each) is int and each >= 0 else each)
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    return _map(value, lambda each: change(each) if isinstance(each, str) else each)
-
-
-def _map(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map(each, change) for key, each in value.items()}
-    return [_map(each, change) for each in value] if isinstance(value, list) else change(value)
+def _section_at(path: Path, section: Section) -> Section:
+    for key in path:
+        section = section[key]
+    return section

@@ -1,8 +1,8 @@
-"""Carry a plan out in every file that holds the model's tokens, so that they all agree."""
+"""Carry a plan out in the tokenizer, the settings and the templates, so that they all agree."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import orjson
 
@@ -10,25 +10,44 @@ from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.model_files import OTHER_TOKENIZER_FILES
 from embcli.commands.edit.output_file import PlannedFile
 from embcli.commands.edit.plan import Plan
-from embcli.commands.edit.settings import SPECIAL_TOKENS, Section
-from embcli.commands.edit.tokenizer_document import with_references_updated
-from embcli.commands.edit.tokenizer_parts import merges_in, pieces_in
-from embcli.formats.tokenizer import protobuf, sentencepiece
-from embcli.formats.tokenizer.tokenizer_assembly import Document
+from embcli.commands.edit.settings import ADDED_TOKENS, SPECIAL_TOKENS, Section
+from embcli.formats.tokenizer import sentencepiece
+from embcli.formats.tokenizer.document import TokenizerDocument
 from embcli.sources.folders import Folder
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE, TokenizerSettings
 from embcli.sources.models.vocab_files import MERGES, NAMES, TOKENIZER_JSON
 
-_ADDED_TOKENS = "added_tokens.json"
 _SENTINEL = r"<extra_id_\d+>"
 # Other forms of the tokenizer. embcli cannot write them, and they would be read in its place.
 _NOT_REWRITTEN = rf"{OTHER_TOKENIZER_FILES}|dict\.txt"
 
 
-class TokenizerFiles:
-    """`written` holds the new files, and `dropped` the names of those that would be stale."""
+class TextFiles(NamedTuple):
+    written: list[PlannedFile]
+    dropped: list[str]  # the source's files that would be stale
 
-    def __init__(self, model: EditableModel, plan: Plan, document: Document) -> None:
+
+def text_files(model: EditableModel, plan: Plan, document: TokenizerDocument | None) -> TextFiles:
+    """`document` is the new tokenizer, or None if it stays as it is."""
+    assert model.folder
+    old, files = model.settings, TextFiles([], [])
+    new = old.edited(plan, model.vocabulary)
+    if document:
+        tokenizer = _TokenizerFiles(model, plan, document)
+        tokenizer.update_settings(new.files)
+        files = TextFiles(tokenizer.written, tokenizer.dropped)
+    for name, values in new.files.items():
+        if values != old.files.get(name):
+            is_new = not model.folder.has(name)
+            files.written.append(PlannedFile.of_json(name, values, "new" if is_new else "changed"))
+    for name, text in new.text_files.items():
+        if text != old.text_files[name]:
+            files.written.append(PlannedFile.of_bytes(name, text.encode(errors="surrogateescape")))
+    return files
+
+
+class _TokenizerFiles:
+    def __init__(self, model: EditableModel, plan: Plan, document: TokenizerDocument) -> None:
         assert model.folder
         self._model, self._plan, self._document = model, plan, document
         self._folder: Folder = model.folder
@@ -43,12 +62,13 @@ class TokenizerFiles:
         """Add what the tokenizer's settings say of added and special tokens."""
         settings, old = files.setdefault(SETTINGS_FILE, {}), self._old_settings
         family = old.family(self._has_json)
-        if old.is_self_contained or not self._gets_json:
+        # Beside a SentencePiece model, llama.cpp's converter looks for added tokens only here.
+        has_pieces = self._folder_has(*(n for n in NAMES if NAMES[n] == "sentencepiece-model"))
+        if old.is_self_contained or not self._gets_json or has_pieces:
             if not old.is_self_contained:  # From now on transformers ignores that file.
                 settings |= files.get(SPECIAL_TOKENS, {})
             settings["added_tokens_decoder"] = {
-                str(entry["id"]): {key: value for key, value in entry.items() if key != "id"}
-                for entry in self._document["added_tokens"]
+                str(token.stated_id): token.fields() for token in self._document.added
             }
         # Otherwise the class would add its default token, such as [MASK], again under the old name.
         stated = old.roles(None)
@@ -70,7 +90,7 @@ class TokenizerFiles:
         elif not new:
             return
         # That class lists its sentinels as special only where the settings list nothing.
-        texts = (entry["content"] for entry in old.added.values() if entry.get("special"))
+        texts = (token.content for token in old.added.values() if token.special)
         new += [plan.new_name(token) for token in texts if re.fullmatch(_SENTINEL, token)]
         for section in (settings, special_map):
             is_newer = isinstance(section.get("extra_special_tokens"), list)
@@ -87,32 +107,22 @@ class TokenizerFiles:
         if self._has_json:
             # The file keeps its own steps. Those in `document` are the ones transformers uses.
             stored = self._model.vocabulary.stored_document
-            lists = {
-                key: document["model"][key] for key in ("vocab", "merges") if key in stored["model"]
-            }
-            stored = with_references_updated(stored, self._plan)
-            stored["model"] |= lists
-            document = {**stored, "added_tokens": document["added_tokens"]}
+            stored = stored.with_references(self._plan.new_name, self._plan.renumbered)
+            document = stored.with_tokens_of(document)
         if self._gets_json:
-            data = orjson.dumps({"version": "1.0", **document}, option=orjson.OPT_INDENT_2)
+            data = document.to_json(indented=True)
             yield PlannedFile.of_bytes(TOKENIZER_JSON, data, "changed" if self._has_json else "new")
 
     def _vocabulary_files(self) -> Iterator[PlannedFile]:
         plan, document = self._plan, self._document
-        if self._folder.has(_ADDED_TOKENS):
-            pieces = dict(pieces_in(document))
-            listed = {plan.new_name(t) for t in self._folder.read_settings(_ADDED_TOKENS)}
-            ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
+        pieces = document.piece_ids
+        if self._folder.has(ADDED_TOKENS):
+            listed = {plan.new_name(t) for t in self._folder.read_settings(ADDED_TOKENS)}
+            ids = {token.content: token.stated_id for token in document.added}
             wanted = {t: each for t, each in ids.items() if t in listed or t not in pieces}
-            yield PlannedFile.of_json(_ADDED_TOKENS, wanted)
-        old_document = self._model.vocabulary.document
-        old_vocab, vocab = (
-            old_document and old_document["model"]["vocab"],
-            document["model"]["vocab"],
-        )
-        if old_vocab is vocab or old_vocab == vocab:
+            yield PlannedFile.of_json(ADDED_TOKENS, wanted)
+        if (old := self._model.vocabulary.document) and old.piece_ids == pieces:
             return
-        pieces = dict(pieces_in(document))
         for name in filter(self._folder.has, (*NAMES, MERGES)):
             if name != TOKENIZER_JSON and name not in self.dropped:
                 data = self._rewritten(name, pieces)
@@ -123,14 +133,14 @@ class TokenizerFiles:
                 elif data != self._folder.read_small(name):
                     yield PlannedFile.of_bytes(name, data)
 
-    def _rewritten(self, name: str, pieces: dict[str, int]) -> bytes | None:
+    def _rewritten(self, name: str, pieces: Mapping[str, int]) -> bytes | None:
         """None where the file's format cannot hold the new vocabulary."""
         if name == "vocab.json":
             return orjson.dumps(pieces)
         if name == MERGES:
             if self._plan.kept is None:
                 return self._folder.read_small(name)
-            lines = [f"{left} {right}\n" for left, right, _ in merges_in(self._document)]
+            lines = [f"{left} {right}\n" for left, right, _ in self._document.merges()]
             return "".join(["#version: 0.2\n", *lines]).encode()
         if name == "vocab.txt":
             is_whole = list(pieces.values()) == list(range(len(pieces)))
@@ -138,27 +148,17 @@ class TokenizerFiles:
             return "".join(f"{token}\n" for token in pieces).encode() if fits else None
         return self._sentencepiece_model(self._folder.read_small(name) or b"", pieces)
 
-    def _sentencepiece_model(self, data: bytes, pieces: dict[str, int]) -> bytes | None:
+    def _sentencepiece_model(self, data: bytes, pieces: Mapping[str, int]) -> bytes | None:
         """Rename and remove pieces by name, because a model may number them in its own way."""
         plan, old = self._plan, self._model.vocabulary
         if any(not entry.added for entry in plan.entries.values()):
             return None
-        message: list[bytes] = []
+
+        def new_name(piece: str) -> str | None:
+            is_gone = piece in old.ids and plan.new_name(piece) not in pieces
+            return None if is_gone else plan.new_name(piece)
+
         try:
-            for number, value in protobuf.fields(data):
-                if number == sentencepiece.PIECE and isinstance(value, bytes):
-                    parts: dict[int, Any] = dict(protobuf.fields(value))
-                    text = parts[sentencepiece.TEXT].decode()
-                    new_text = plan.new_name(text)
-                    if text in old.ids and new_text not in pieces:
-                        continue
-                    head = protobuf.field(sentencepiece.TEXT, text.encode())
-                    if not value.startswith(head):
-                        return None
-                    value = (
-                        protobuf.field(sentencepiece.TEXT, new_text.encode()) + value[len(head) :]
-                    )
-                message.append(protobuf.field(number, value))
-        except (AttributeError, KeyError, ValueError):
+            return sentencepiece.with_pieces_changed(data, new_name) or None
+        except ValueError:
             return None
-        return b"".join(message) or None

@@ -7,13 +7,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from embcli.commands.edit.tokenizer_parts import merges_in, pieces_in
 from embcli.commands.edit.vocabulary import Vocabulary
-from embcli.formats.tokenizer.tokenizer_assembly import Document
+from embcli.formats.tokenizer.document import TokenizerDocument
 
 
 def needed_ids(old: Vocabulary, wanted: Iterable[int]) -> set[int]:
-    """`wanted`, the added and special tokens, the alphabet, and what merges pass through."""
+    """`wanted`, the added and special tokens, the alphabet, and the intermediate BPE tokens."""
     vocab, document = old.vocab, old.document
     needed = {*wanted, *old.added, *vocab.special_ids}
     roles = (vocab.unknown_id, vocab.end_id, vocab.declared_padding_id, vocab.named_padding_id)
@@ -25,22 +24,18 @@ def needed_ids(old: Vocabulary, wanted: Iterable[int]) -> set[int]:
         tokens = (old.tokens[each] for each in needed if each < len(old.tokens))
         needed.update([old.ids[token] for token in _Merges(document).steps_to(tokens)])
     if old.kind == "Unigram":
-        model = document["model"]
         # transformers' classes fix the unknown token's ID in their code, so it must not move.
-        needed.update(range(min(model.get("unk_id") or 0, 256)))
-        # The lowest score sets the penalty for an unknown character.
-        needed.add([score for _, score in model["vocab"]].index(old.lowest_score))
+        needed.update(range(min(document.option("unk_id") or 0, 256)))
+        needed.add(document.rarest_id)
     return needed
 
 
-def _alphabet(old: Vocabulary, document: Document) -> Iterator[int]:
+def _alphabet(old: Vocabulary, document: TokenizerDocument) -> Iterator[int]:
     """The smallest pieces, and any longer piece that holds a character that has none."""
-    model, prefix = document["model"], old.continuing_prefix
-    suffix = model.get("end_of_word_suffix") or ""
-    pieces = dict(pieces_in(document))
+    prefix, suffix, pieces = document.prefix, document.suffix, document.piece_ids
     byte_ids = [pieces.get(f"<0x{byte:02X}>") for byte in range(256)]
     yield from (token_id for token_id in byte_ids if token_id is not None)
-    if model.get("byte_fallback") and None not in byte_ids:
+    if document.option("byte_fallback") and None not in byte_ids:
         # Byte pieces can spell any text, but "▁" decodes to a space only as its own piece.
         yield from (token_id for token, token_id in pieces.items() if token == "▁")
         return
@@ -55,13 +50,11 @@ def _alphabet(old: Vocabulary, document: Document) -> Iterator[int]:
 
 
 class _Merges:
-    def __init__(self, document: Document) -> None:
-        model = document["model"]
-        self._prefix = model.get("continuing_subword_prefix") or ""
-        self._suffix = model.get("end_of_word_suffix") or ""
+    def __init__(self, document: TokenizerDocument) -> None:
+        self._prefix, self._suffix = document.prefix, document.suffix
         self._ranks: dict[tuple[str, str], tuple[int, str]] = {}
         self._ways: dict[str, list[tuple[str, str]]] = {}
-        for rank, (left, right, made) in enumerate(merges_in(document)):
+        for rank, (left, right, made) in enumerate(document.merges()):
             self._ranks[left, right] = rank, made
             self._ways.setdefault(made, []).append((left, right))
 

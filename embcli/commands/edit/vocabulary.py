@@ -1,22 +1,21 @@
-"""The vocabulary before the edit: its tokens, its tokenizer, and the pieces of a token."""
+"""A vocabulary as an edit sees it: its tokens, its tokenizer, and the pieces of a token."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
-
-import orjson
 
 from embcli.analysis.usage import split_documents
-from embcli.commands.edit.narrow_tokenizer import NarrowTokenizer
-from embcli.commands.edit.tokenizer_parts import library_ids, pieces_in
+from embcli.commands.edit.plan import Plan
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted
+from embcli.core.escapes import has_raw_bytes, quoted
+from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.formats.tokenizer.tokenizer_assembly import Document, usual_decoder
+from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
+from embcli.formats.tokenizer.narrow_tokenizer import NarrowTokenizer
+from embcli.formats.tokenizer.tokenizer_assembly import usual_decoder
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
-from embcli.sources.models.model_tokenizer import ModelTokenizer
+from embcli.sources.models.model_tokenizer import documents_of
 
 _KINDS = ("BPE", "WordPiece", "Unigram", "WordLevel")
 
@@ -36,65 +35,53 @@ class Vocabulary:
         return {token: index for index, token in enumerate(self.tokens) if token is not None}
 
     @cached_property
-    def document(self) -> Document | None:
+    def document(self) -> TokenizerDocument | None:
         """The tokenizer as transformers would run it. None for a plain list of tokens."""
         if self.vocab.tokenizer is None:
             return None
-        document = dict(self._documents[1])
-        model = document["model"] = dict(document["model"])
-        model.setdefault("type", _kind_of(model))
-        if model["type"] not in _KINDS:
-            raise self.cannot_rewrite(f"its model is of the type {quoted(str(model['type']))}")
-        document["added_tokens"] = document.get("added_tokens") or []
-        if "decoder" not in document:
-            document["decoder"] = usual_decoder(model, self.vocab.spelling)
-        return document
+        document = self._documents[1]
+        if document.kind not in _KINDS:
+            raise self.cannot_rewrite(f"its model is of the type {quoted(document.kind)}")
+        document = document.with_model(type=document.kind)
+        if document.has_stage("decoder"):
+            return document
+        return document.with_steps(decoder=usual_decoder(document.kind, self.vocab.spelling))
 
     @property
-    def stored_document(self) -> Document:
+    def stored_document(self) -> TokenizerDocument:
         """The tokenizer.json with its own steps, which the tokenizer's class may replace."""
         return self._documents[0]
 
     @cached_property
-    def _documents(self) -> tuple[Document, Document]:
-        tokenizer = self.vocab.tokenizer
-        if isinstance(tokenizer, ModelTokenizer):
-            try:
-                return tokenizer.documents()  # A large file is parsed only once.
-            except EmbcliError as error:
-                raise self.cannot_rewrite(error.cause) from error
-        text = tokenizer and tokenizer.to_json()
-        if not text:
+    def _documents(self) -> tuple[TokenizerDocument, TokenizerDocument]:
+        try:
+            documents = documents_of(self.vocab, self.name)
+        except EmbcliError as error:
+            raise self.cannot_rewrite(error.cause) from error
+        if not documents:
             raise self.cannot_rewrite("it has no tokenizer.json, and is of an unfamiliar class")
-        document = orjson.loads(text)
-        return document, document
+        return documents
 
     @property
     def kind(self) -> str | None:
-        return self.document["model"]["type"] if self.document else None
+        return self.document.kind if self.document else None
 
     @cached_property
-    def added(self) -> dict[int, dict[str, Any]]:
-        """The entries of the tokens that are matched in the text before it is split."""
-        entries = self.document["added_tokens"] if self.document else []
-        return {entry["id"]: entry for entry in entries}
+    def added(self) -> dict[int, AddedToken]:
+        """The tokens that are matched in the text before it is split, by their stated IDs."""
+        tokens = self.document.added if self.document else []
+        return {token.stated_id: token for token in tokens if token.stated_id is not None}
 
     @property
-    def continuing_prefix(self) -> str:
-        """What marks a piece that goes on with a word, such as WordPiece's ##."""
-        model = self.document["model"] if self.document else {}
-        return model.get("continuing_subword_prefix") or ""
-
-    @cached_property
     def lowest_score(self) -> float:
-        """Of a Unigram tokenizer's pieces."""
+        """Of a Unigram tokenizer's pieces, or else 0."""
         assert self.document
-        return float(min(score for _, score in self.document["model"]["vocab"]))
+        return self.document.score(self.document.rarest_id) if self.kind == "Unigram" else 0.0
 
     @cached_property
     def narrow(self) -> NarrowTokenizer:
         assert self.document
-        return NarrowTokenizer(self.document, self.name, self._expected)
+        return NarrowTokenizer(self.document, self._expected)
 
     def expect(self, texts: Iterable[str]) -> None:
         """Say which texts will be split, before any is. That may spare building the tokenizer."""
@@ -111,8 +98,54 @@ class Vocabulary:
 
     @cached_property
     def prepends_space(self) -> bool:
-        """Whether the normaliser puts a space before each text, as older Llama files do."""
-        return b'"type":"Prepend"' in orjson.dumps((self.document or {}).get("normalizer"))
+        return bool(self.document and self.document.prepends_space)
+
+    @property
+    def marked_tokens(self) -> list[str]:
+        """The special and added tokens."""
+        ids = sorted(self.vocab.special_ids | self.vocab.literal_ids)
+        return [token for token in self.vocab.tokens.at(ids) if token]
+
+    def after(self, plan: Plan, document: TokenizerDocument | None) -> "Vocabulary":
+        """The vocabulary that the plan leads to. `document` is its tokenizer, if that changes."""
+        old = self.vocab
+
+        def new_id(old_id: int | None) -> int | None:
+            return None if old_id is None else plan.new_id(old_id)
+
+        def new_ids(old_ids: frozenset[int]) -> set[int]:
+            return {token_id for token_id in map(new_id, old_ids) if token_id is not None}
+
+        added = {token_id: entry.added for token_id, entry in plan.entries.items() if entry.added}
+        vocab = replace(
+            old,
+            tokens=TokenList(plan.tokens),
+            tokenizer=document.runner() if document else old.tokenizer,
+            special_ids=frozenset(
+                new_ids(old.special_ids) | {i for i in added if added[i].special}
+            ),
+            literal_ids=frozenset(new_ids(old.literal_ids) | added.keys()),
+            end_id=new_id(old.end_id),
+            declared_unknown_id=new_id(old.declared_unknown_id),
+            declared_spelling=old.spelling,
+        )
+        new = Vocabulary(vocab, self.name)
+        if document:
+            new.document = document
+        return new
+
+    def own_texts(self, ids: Iterable[int]) -> dict[int, str]:
+        """The text that each token stands for. Part of a character has none."""
+        assert self.document
+        texts, suffix = {}, self.document.suffix
+        for token_id in ids:
+            if token_id in self.added:
+                texts[token_id] = self.added[token_id].content
+            elif token_id < len(self.tokens) and (token := self.tokens[token_id]):
+                text = self.vocab.readable(token.removesuffix(suffix))
+                if not has_raw_bytes(text):
+                    texts[token_id] = text.removeprefix(" ") if self.prepends_space else text
+        return texts
 
     def find(self, token: str) -> int | None:
         """The ID of a token, given as it is stored or as it reads."""
@@ -122,14 +155,14 @@ class Vocabulary:
         """Refuse a tokenizer whose files state other IDs than those it really gives."""
         if not self.document:
             return
-        real_ids, tokens = library_ids(self.document), self.tokens
-        for token_id, entry in self.added.items():
-            token, real = entry["content"], real_ids.get(entry["content"])
+        real_ids, tokens = self.document.added_ids, self.tokens
+        for token_id, added in self.added.items():
+            token, real = added.content, real_ids.get(added.content)
             if real != token_id or self.ids.get(token) != token_id:
                 raise self.cannot_rewrite(
                     f"its files give {quoted(token)} the ID {token_id}, and it really gets {real}"
                 )
-        for token, token_id in pieces_in(self.document):
+        for token, token_id in self.document.pieces():
             if token_id >= len(tokens) or tokens[token_id] != token:
                 raise self.cannot_rewrite(f"the table and the tokenizer disagree on ID {token_id}")
 
@@ -171,14 +204,15 @@ class Vocabulary:
         elif self.document:
             ids = [token_id]
             if token_id in self.added:
-                ids = self._without_added(avoid).split(self.added[token_id]["content"])
+                ids = self._without_added(avoid).split(self.added[token_id].content)
             for each in ids:
                 if each != self.vocab.unknown_id:
                     yield from self._longest_pieces(each, avoid) if each in avoid else [each]
 
     def _longest_pieces(self, token_id: int, avoid: Collection[int]) -> Iterator[int]:
         """Spell a token's stored form with the longest other tokens, from the left."""
-        token, prefix = self.tokens[token_id] or "", self.continuing_prefix
+        assert self.document
+        token, prefix = self.tokens[token_id] or "", self.document.prefix
         if re.fullmatch(r"<0x[0-9A-F]{2}>", token):  # One byte has no pieces.
             return
         rest = token.removeprefix(prefix)
@@ -196,15 +230,6 @@ class Vocabulary:
     def _without_added(self, avoid: Collection[int]) -> NarrowTokenizer:
         assert self.document
         if self._plain is None:
-            texts = [entry["content"] for each, entry in self.added.items() if each in avoid]
-            self._plain = NarrowTokenizer({**self.document, "added_tokens": []}, self.name, texts)
+            texts = [token.content for each, token in self.added.items() if each in avoid]
+            self._plain = NarrowTokenizer(self.document.with_added([]), texts)
         return self._plain
-
-
-def _kind_of(model: dict[str, Any]) -> str:
-    """Older files do not state the type."""
-    if isinstance(model["vocab"], list):
-        return "Unigram"
-    if "merges" in model:
-        return "BPE"
-    return "WordPiece" if "continuing_subword_prefix" in model else "WordLevel"

@@ -11,6 +11,7 @@ from embcli.commands.edit.model import open_model
 from embcli.commands.edit.new_tokens import spaces_join_words
 from embcli.commands.edit.plan import EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
+from embcli.commands.edit.preview import addable
 from embcli.commands.edit.vocabulary import Vocabulary
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
@@ -136,7 +137,7 @@ def usage(
         int(np.count_nonzero(counts.by_id[: table.rows])),
         int(counts.by_id[table.rows :].sum()),
         _undertrained(table, counts),
-        words_worth_adding(vocab, counts, _spaces_join_words(table), words),
+        _words_to_add(table, counts, words),
         None if has_other_tokens else _trim(table, counts, min_count),
         table,
     )
@@ -148,6 +149,12 @@ def _unknown_tokens(table: Table, counts: CorpusCounts) -> int:
     if unknown_id is None or (table.vocab.spelling == "byte-level" and table.vocab.tokenizer):
         return 0
     return int(counts.by_id[unknown_id])
+
+
+def _words_to_add(table: Table, counts: CorpusCounts, most: int) -> list[WordSaving]:
+    savings = words_worth_adding(table.vocab, counts, _spaces_join_words(table), 20 * most)
+    by_token = {saving.token: saving for saving in savings}
+    return [by_token[word] for word in addable(table.vocab, table.origin.source, [*by_token], most)]
 
 
 def _spaces_join_words(table: Table) -> bool:

@@ -28,6 +28,10 @@ _STAGES = {
     "post_processor": "processors",
     "decoder": "decoders",
 }
+_SPLITTING_OPTIONS = (
+    *("type", "merges", "ignore_merges", "byte_fallback", "max_input_chars_per_word"),
+    *("continuing_subword_prefix", "end_of_word_suffix"),
+)
 
 
 class AddedToken(NamedTuple):
@@ -111,7 +115,7 @@ class TokenizerDocument:
         """Each piece with its ID. A Unigram vocabulary may repeat one."""
         if self._has_scores:
             return ((entry[0], piece_id) for piece_id, entry in enumerate(self._vocab))
-        return iter(self._vocab.items())
+        return iter(self.piece_ids.items())
 
     @cached_property
     def piece_ids(self) -> Mapping[str, int]:
@@ -175,6 +179,16 @@ class TokenizerDocument:
             key: other.option(key) for key in ("vocab", "merges") if key in self._data["model"]
         }
         return self.with_model(**lists).with_added(other.added)
+
+    def splits_like(self, other: "TokenizerDocument") -> bool:
+        """Whether both split any text alike, but for the tokens that only one of them has."""
+
+        def rules(each: TokenizerDocument) -> tuple[object, ...]:
+            steps = list(each.steps("normalizer", "pre_tokenizer"))
+            return steps, [each.option(key) or None for key in _SPLITTING_OPTIONS]
+
+        shared = range(min(self.piece_count, other.piece_count) * self._has_scores)
+        return rules(self) == rules(other) and all(self.score(i) == other.score(i) for i in shared)
 
     # Added tokens
 

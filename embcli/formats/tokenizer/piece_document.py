@@ -4,13 +4,9 @@ import struct
 from base64 import b64encode
 
 from embcli.formats.tokenizer import protobuf, sentencepiece
+from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.sentencepiece import PieceType, SentencePieceModel
-from embcli.formats.tokenizer.tokenizer_assembly import (
-    AddedToken,
-    Document,
-    implied_merges,
-    numbered,
-)
+from embcli.formats.tokenizer.tokenizer_assembly import implied_merges, numbered
 from embcli.formats.tokenizer.tokenizer_families import Family, Settings
 
 _CHARACTER_MAP = 2  # a field of the normaliser
@@ -35,12 +31,12 @@ def matched_whole(
     return own + [AddedToken(token) for token in family.rows_after(settings)]
 
 
-def document(model: SentencePieceModel, family: Family, settings: Settings) -> Document:
+def document(model: SentencePieceModel, family: Family, settings: Settings) -> TokenizerDocument:
     tokens = rows(model, family, settings)
     if family.model == "BPE":
         ids = numbered(tokens)
-        return {"model": {"vocab": ids, "merges": implied_merges(ids)}}
-    scores, normaliser = [], None
+        return TokenizerDocument.of_model(model.name, vocab=ids, merges=implied_merges(ids))
+    scores, normalisers = [], []
     for number, message in protobuf.fields(model.data):
         if isinstance(message, bytes) and number == sentencepiece.PIECE:
             scores.append(_score(message))
@@ -48,10 +44,11 @@ def document(model: SentencePieceModel, family: Family, settings: Settings) -> D
             table = dict(protobuf.fields(message)).get(_CHARACTER_MAP)
             if table and isinstance(table, bytes):
                 encoded = b64encode(table).decode()
-                normaliser = {"type": "Precompiled", "precompiled_charsmap": encoded}
+                normalisers = [{"type": "Precompiled", "precompiled_charsmap": encoded}]
     scores = [0.0] * len(family.rows_before) + scores[family.pieces_dropped :]
     scores += [0.0] * (len(tokens) - len(scores))
-    return {"model": {"vocab": list(zip(tokens, scores, strict=True))}, "normalizer": normaliser}
+    pieces = list(zip(tokens, scores, strict=True))
+    return TokenizerDocument.of_model(model.name, vocab=pieces).with_steps(normalizer=normalisers)
 
 
 def _score(piece: bytes) -> float:

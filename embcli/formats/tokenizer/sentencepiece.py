@@ -22,6 +22,9 @@ from embcli.storage.blob import Blob
 PIECE, TRAINER, NORMALISER = 1, 2, 3
 TEXT, SCORE, TYPE = 1, 2, 3
 _END_ID, _PADDING_ID = 42, 43
+# The trainer's fields for the unknown, start, end and padding pieces, with their defaults.
+_ROLE_IDS = {40: 0, 41: 1, _END_ID: 2, _PADDING_ID: -1}
+_ROLE_NAMES = {45: b"<unk>", 46: b"<s>", 47: b"</s>", 48: b"<pad>"}
 
 
 class PieceType(IntEnum):
@@ -191,3 +194,33 @@ def _piece(message: bytes) -> tuple[bytes, int]:
     if not isinstance(text, bytes) or not isinstance(kind, int):
         raise ValueError("a piece has no text")
     return text, kind
+
+
+def with_pieces_changed(data: bytes, new_name: Callable[[str], str | None]) -> bytes:
+    """The model with its pieces renamed, less those whose new name is None.
+
+    Raises ValueError for a model that is not written in the usual way.
+    """
+    message, new_ids, old_id = [], dict[int, int](), -1
+    for number, value in protobuf.fields(data):
+        if number == PIECE and isinstance(value, bytes):
+            text, old_id = _piece(value)[0], old_id + 1
+            if (name := new_name(text.decode())) is None:
+                continue
+            if not value.startswith(head := protobuf.field(TEXT, text)):
+                raise ValueError("a piece does not start with its text")
+            value = protobuf.field(TEXT, name.encode()) + value[len(head) :]
+            new_ids[old_id] = len(new_ids)
+        elif number == TRAINER and isinstance(value, bytes):
+            # Of a field that is given twice, the last counts.
+            stated = dict(protobuf.fields(value))
+            for key, default in _ROLE_IDS.items():
+                was = stated.get(key, default)
+                if isinstance(was, int) and new_ids.get(was, was) != was:
+                    value += protobuf.field(key, new_ids[was])
+            for key, usual in _ROLE_NAMES.items():
+                was = stated.get(key, usual)
+                if isinstance(was, bytes) and (name := new_name(was.decode())):
+                    value += protobuf.field(key, name.encode()) * (name.encode() != was)
+        message.append(protobuf.field(number, value))
+    return b"".join(message)

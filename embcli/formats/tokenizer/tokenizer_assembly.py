@@ -1,27 +1,13 @@
 """Assemble a tokenizer.json from a vocabulary, a family's steps and the special tokens."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.spelling import Spelling
-from embcli.formats.tokenizer.tokenizer_families import Family, Settings, Step
-
-Document = dict[str, Any]
-
-
-class AddedToken(NamedTuple):
-    """A token that is matched in the raw text, before the text is split."""
-
-    content: str
-    stated_id: int | None = None
-    single_word: bool = False
-    lstrip: bool = False
-    rstrip: bool = False
-    normalized: bool = False
-    special: bool = True
+from embcli.formats.tokenizer.document import AddedToken, Step, TokenizerDocument
+from embcli.formats.tokenizer.tokenizer_families import Family, Settings
 
 
 def numbered(tokens: Iterable[str | None]) -> dict[str, int]:
@@ -55,19 +41,11 @@ def implied_merges(ids: Mapping[str, int]) -> list[tuple[str, str]]:
     return [(token[:cut], token[cut:]) for _, cut, token in sorted(ranked)]
 
 
-def fits(family: Family, document: Document) -> bool:
-    """Whether the vocabulary is of the kind that the family's steps are meant for."""
-    model = document["model"]
-    if isinstance(model["vocab"], list):
-        return family.model == "Unigram"
-    guessed = "BPE" if "merges" in model else "WordPiece"
-    return bool(family.model == model.get("type", guessed))
-
-
-def lay_family(document: Document, family: Family, settings: Settings, unknown: str) -> None:
+def with_family(
+    document: TokenizerDocument, family: Family, settings: Settings, unknown: str
+) -> TokenizerDocument:
     """Replace everything but the vocabulary and its merges with the family's own."""
-    stored = document["model"]
-    model = {"type": family.model, "vocab": stored["vocab"]}
+    model = {"type": family.model, "vocab": document.option("vocab")}
     if family.model == "WordPiece":
         model |= {
             "unk_token": unknown,
@@ -75,50 +53,45 @@ def lay_family(document: Document, family: Family, settings: Settings, unknown: 
             "max_input_chars_per_word": 100,
         }
     elif family.model == "BPE":
-        model["merges"] = stored["merges"]
+        model["merges"] = document.option("merges")
     else:
-        places = (index for index, (token, _) in enumerate(stored["vocab"]) if token == unknown)
-        model["unk_id"] = next(places, stored.get("unk_id"))
-    outer = document.get("normalizer") or {}
-    own = [step for step in outer.get("normalizers", [outer]) if step.get("type") == "Precompiled"]
+        places = (piece_id for piece, piece_id in document.pieces() if piece == unknown)
+        model["unk_id"] = next(places, document.option("unk_id"))
+    own = [step for step in document.steps("normalizer") if step.get("type") == "Precompiled"]
     normalisers, splitters = family.steps(settings, own[:1])
-    document["model"] = {**model, **family.model_options}
-    document["normalizer"] = _sequence("normalizers", normalisers)
-    document["pre_tokenizer"] = _sequence("pretokenizers", splitters)
+    document = document.with_only_model(**{**model, **family.model_options})
+    return document.with_steps(normalizer=normalisers, pre_tokenizer=splitters)
 
 
-def _sequence(key: str, steps: list[Step]) -> Step | None:
-    return {"type": "Sequence", key: steps} if len(steps) > 1 else next(iter(steps), None)
-
-
-def add_tokens(
-    document: Document, tokens: Sequence[AddedToken], ids: Mapping[str, int], override: bool
-) -> None:
+def with_tokens(
+    document: TokenizerDocument,
+    tokens: Sequence[AddedToken],
+    ids: Mapping[str, int],
+    override: bool,
+) -> TokenizerDocument:
     """`override` lets a token's flags replace those that the document has for it."""
-    entries = {entry["content"]: entry for entry in document.get("added_tokens") or []}
+    added = {token.content: token for token in document.added}
     # The library numbers new tokens in the order in which they are listed.
     for token in sorted(tokens, key=lambda token: ids.get(token.content, 0)):
-        if token.content in ids and (override or token.content not in entries):
-            fields = {key: value for key, value in token._asdict().items() if key != "stated_id"}
-            entries[token.content] = {"id": ids[token.content], **fields}
-    document["added_tokens"] = list(entries.values())
+        if token.content in ids and (override or token.content not in added):
+            added[token.content] = token._replace(stated_id=ids[token.content])
+    return document.with_added(added.values())
 
 
-def usual_decoder(model: Mapping[str, Any], spelling: Spelling) -> Step | None:
-    """The step that joins tokens into text, for a tokenizer that was assembled without one."""
-    if model["type"] == "WordPiece":
-        return {"type": "WordPiece", "prefix": "##", "cleanup": True}
+def usual_decoder(kind: str, spelling: Spelling) -> list[Step]:
+    """The steps that join tokens into text, for a tokenizer that was assembled without any."""
+    if kind == "WordPiece":
+        return [{"type": "WordPiece", "prefix": "##", "cleanup": True}]
     if spelling == "byte-level":
-        return {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
+        return [{"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}]
     if spelling != "sentencepiece":
-        return None
-    steps: list[Step] = [
+        return []
+    return [
         {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
         {"type": "ByteFallback"},
         {"type": "Fuse"},
         {"type": "Strip", "content": " ", "start": 1, "stop": 0},
     ]
-    return _sequence("decoders", steps)
 
 
 def frame(before: Sequence[str], after: Sequence[str], ids: Mapping[str, int]) -> Step:

@@ -8,7 +8,8 @@ step is written as tokenizer.json writes it.
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-Step = dict[str, Any]
+from embcli.formats.tokenizer.document import Step
+
 Settings = Mapping[str, Any]
 # From the settings and SentencePiece's own normaliser, if any: the normalisers and the splitters.
 Steps = Callable[[Settings, list[Step]], tuple[list[Step], list[Step]]]

@@ -6,7 +6,6 @@ hundreds of megabytes to build a large model, and renumbers added tokens in sile
 
 import json
 import re
-from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -22,6 +21,7 @@ from embcli.core.tokens import TokenList, Tokens
 from embcli.core.vocab import Vocab
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.json_text import parse_strict_json
+from embcli.formats.tokenizer.document import MALFORMED, TokenizerDocument
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
@@ -81,26 +81,27 @@ def _tokens_and_facts(text: Blob, options: OpenOptions) -> tuple[Tokens, _Facts]
 
 
 def _parse(text: Blob) -> tuple[list[str | None], _Facts]:
-    document = parse_strict_json(without_merges(text), text.name)
+    document = TokenizerDocument(parse_strict_json(without_merges(text), text.name), text.name)
     try:
-        model = document["model"]
-        tokens = _model_tokens(model["vocab"], text.name)
-        added = document.get("added_tokens") or []
-        stored = tokens[:]
-        ids = _place_added(tokens, added, text.name)
+        tokens = _model_tokens(document.option("vocab"), text.name)
+        literal_ids = _place_added(tokens, document)
         to_bytes("".join(filter(None, tokens)))
+
+        def id_of(token: object) -> int | None:
+            return tokens.index(token) if isinstance(token, str) and token in tokens else None
+
+        special = (token.content for token in document.added if token.special and token.content)
         return tokens, _Facts(
-            special_ids=[
-                ids[each["content"]] for each in added if each.get("special") and each["content"]
-            ],
-            literal_ids=[row for row in ids.values() if row >= len(stored) or stored[row] is None],
-            padding_id=_padding_id(document.get("padding") or {}, tokens),
-            unknown_id=_unknown_id(model, tokens),
-            spelling=_spelling(document),
+            special_ids=[document.added_ids[token] for token in special],
+            literal_ids=literal_ids,
+            # Files that enable padding often keep the default, [PAD] at 0, without that token.
+            padding_id=id_of(document.padding and document.padding[0]),
+            unknown_id=id_of(document.unknown_token),
+            spelling=document.spelling,
         )
     except UnicodeError:
         raise damaged(text.name, "a token holds half of a surrogate pair") from None
-    except (AttributeError, KeyError, TypeError, ValueError):
+    except MALFORMED:
         raise damaged(text.name, "model.vocab or added_tokens is missing or malformed") from None
 
 
@@ -133,63 +134,27 @@ def _model_tokens(vocab: Any, name: str) -> list[str | None]:
     return tokens
 
 
-def _place_added(tokens: list[str | None], added: Sequence[Any], name: str) -> dict[str, int]:
-    """Give each added token the ID that the library does. It ignores the stated one.
-
-    Returns every added token's ID. One that the model lacks takes the next after the model's count.
-    """
-    contents = {entry["content"] for entry in added}
-    ids = {token: index for index, token in enumerate(tokens) if token and token in contents}
-    next_id, strays = len(tokens) - tokens.count(None), []
-    for entry in added:
-        token_id, content = entry["id"], entry["content"]
-        if type(token_id) is not int or token_id < 0 or not isinstance(content, str):
+def _place_added(tokens: list[str | None], document: TokenizerDocument) -> list[int]:
+    """Give each added token the ID that the library does. Returns the IDs that no piece has."""
+    for token in document.added:
+        if (
+            type(token.stated_id) is not int
+            or token.stated_id < 0
+            or type(token.content) is not str
+        ):
             raise ValueError
-        if content and content not in ids:
-            ids[content], next_id = next_id, next_id + 1
-            tokens.extend([None] * (next_id - len(tokens)))
-            tokens[next_id - 1] = tokens[next_id - 1] or content
-        if ids.get(content, token_id) != token_id:
-            strays.append((content, token_id))
+    ids, new_ids = document.added_ids, []
+    for content, token_id in ids.items():
+        tokens.extend([None] * (token_id + 1 - len(tokens)))
+        if tokens[token_id] is None:
+            tokens[token_id] = content
+            new_ids.append(token_id)
+    strays = [t for t in document.added if ids.get(t.content, t.stated_id) != t.stated_id]
     if strays:
-        content, token_id = strays[0]
-        more = f" (and {len(strays) - 1:,} more)" if len(strays) > 1 else ""
+        first, more = strays[0], f" (and {len(strays) - 1:,} more)" if strays[1:] else ""
         warn(
-            f"the added token {quoted(content)} is said to have ID {token_id}, which does not "
-            f"follow on{more}: the tokenizer gives it ID {ids[content]}",
-            name,
+            f"the added token {quoted(first.content)} is said to have ID {first.stated_id}, which "
+            f"does not follow on{more}: the tokenizer gives it ID {ids[first.content]}",
+            document.name,
         )
-    return ids
-
-
-def _padding_id(padding: dict[str, Any], tokens: list[str | None]) -> int | None:
-    """Files that enable padding often keep the default, `[PAD]` at 0, without having that token."""
-    token = padding.get("pad_token")
-    return tokens.index(token) if isinstance(token, str) and token in tokens else None
-
-
-def _unknown_id(model: dict[str, Any], tokens: list[str | None]) -> int | None:
-    token_id, token = model.get("unk_id"), model.get("unk_token")
-    if type(token_id) is int and 0 <= token_id < len(tokens):
-        return token_id
-    return tokens.index(token) if isinstance(token, str) and token in tokens else None
-
-
-def _spelling(document: dict[str, Any]) -> Spelling:
-    steps = [
-        step for key in ("normalizer", "pre_tokenizer", "decoder") for step in _steps(document, key)
-    ]
-    if any(step.get("type") == "ByteLevel" for step in steps):
-        return "byte-level"
-    marks_spaces = any(step.get("type") == "Metaspace" or "▁" in step.values() for step in steps)
-    return "sentencepiece" if marks_spaces else "plain"
-
-
-def _steps(parent: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
-    """A stage of the pipeline, and each step inside it if it is a sequence."""
-    value = parent.get(key)
-    for step in value if isinstance(value, list) else [value]:
-        if isinstance(step, dict):
-            yield step
-            for inner in ("normalizers", "pretokenizers", "decoders"):
-                yield from _steps(step, inner)
+    return new_ids

@@ -20,6 +20,13 @@ class JsonTokenizer:
             encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=special)
         return [encoding.ids for encoding in encodings]
 
+    def encode_with_offsets(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """The IDs, special tokens included, and the characters that each covers."""
+        tokenizer = self._tokenizer
+        with self._explaining_failure():
+            encoding = tokenizer.encode(text)
+        return encoding.ids, encoding.offsets
+
     def decode(self, ids: Sequence[int]) -> str:
         with self._explaining_failure():
             return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))

@@ -145,6 +145,9 @@ POSITION_OFFSETS: dict[str, int | None] = {
 # highest ID in the text for that token.
 POOLS_AT_END_TOKEN = r"(?:clip|clipseg|groupvit|xclip)(?:_text_model)?"
 
+# A token, or the setting that gives its ID, and what generation takes every later ID for.
+STARTS_A_RANGE = (("<|notimestamps|>", "no_timestamps_token_id", "timestamps"),)
+
 # A row is multiplied by the square root of the width in these families, or if a flag is set.
 ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma[\w-]*|ctrl"
 ROOT_WIDTH_FLAGS = ("scale_embedding", "scale_embeddings", "mup_enabled")

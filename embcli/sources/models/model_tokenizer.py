@@ -8,8 +8,10 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import warn
+from embcli.core.vocab import Vocab
+from embcli.formats.text.json_text import parse_strict_json
 from embcli.formats.tokenizer import tokenizer_assembly as assembly
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+from embcli.formats.tokenizer.document import MALFORMED, AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.tokenizer_families import Family, flag
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.sources.models.tokenizer_settings import TokenizerSettings
@@ -23,7 +25,7 @@ _ADVICE = (
 class TokenizerParts(NamedTuple):
     name: str
     # The stored tokenizer.json, or as much of one as the vocabulary files give.
-    load: Callable[[], Document]
+    load: Callable[[], TokenizerDocument]
     is_tokenizer_json: bool
     family: Family | None
     settings: TokenizerSettings
@@ -47,37 +49,32 @@ class ModelTokenizer:
             warn(f"the tokenizer is left out: {error.cause}")
             return None
 
-    def documents(self) -> tuple[Document, Document]:
+    def documents(self) -> tuple[TokenizerDocument, TokenizerDocument]:
         """As stored, and as transformers runs it. The two share their vocabulary and merges."""
         try:
             stored = self._parts.load()
-            return stored, self._assemble(dict(stored))
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise self._damaged() from None
-
-    def _damaged(self) -> EmbcliError:
-        return EmbcliError(f"the tokenizer of {self._parts.name} is damaged", _ADVICE)
+            return stored, self._assemble(stored)
+        except MALFORMED:
+            raise EmbcliError(f"the tokenizer of {self._parts.name} is damaged", _ADVICE) from None
 
     @cached_property
     def _json(self) -> str:
-        import orjson
+        return self.documents()[1].to_json().decode()
 
-        try:
-            return orjson.dumps(self.documents()[1]).decode()
-        except TypeError:
-            raise self._damaged() from None
-
-    def _assemble(self, document: Document) -> Document:
+    def _assemble(self, document: TokenizerDocument) -> TokenizerDocument:
         parts, settings = self._parts, self._parts.settings
-        family = parts.family if parts.family and assembly.fits(parts.family, document) else None
+        # A family's steps are meant for one kind of vocabulary.
+        family = parts.family if parts.family and parts.family.model == document.kind else None
         roles = {role: token.content for role, token in settings.roles(family).items()}
         if family:
-            assembly.lay_family(document, family, settings.values, roles.get("unk", ""))
-        assembly.add_tokens(document, settings.numbered, parts.ids, settings.is_self_contained)
-        assembly.add_tokens(document, parts.unnumbered, parts.ids, override=False)
+            document = assembly.with_family(document, family, settings.values, roles.get("unk", ""))
+        overrides = settings.is_self_contained
+        document = assembly.with_tokens(document, settings.numbered, parts.ids, overrides)
+        document = assembly.with_tokens(document, parts.unnumbered, parts.ids, override=False)
         if frame := self._frame(family):
             before, after = ([roles.get(name, name) for name in side] for side in frame)
-            document["post_processor"] = assembly.frame(before, after, parts.ids)
+            step = assembly.frame(before, after, parts.ids)
+            document = document.with_steps(post_processor=[step])
         return document
 
     def _frame(self, family: Family | None) -> tuple[Sequence[str], Sequence[str]] | None:
@@ -96,6 +93,16 @@ class ModelTokenizer:
             )
         before = ["bos"] if flag(values, "add_bos_token", False) else []
         return before, ["eos"] if flag(values, "add_eos_token", False) else []
+
+
+def documents_of(vocab: Vocab, name: str) -> tuple[TokenizerDocument, TokenizerDocument] | None:
+    """The tokenizer as it is stored, and as it runs. None if no tokenizer.json can describe it."""
+    if isinstance(vocab.tokenizer, ModelTokenizer):
+        return vocab.tokenizer.documents()
+    if not vocab.tokenizer or not (text := vocab.tokenizer.to_json()):
+        return None
+    document = TokenizerDocument(parse_strict_json(text.encode(), name), name)
+    return document, document
 
 
 class UnknownTokenizer:

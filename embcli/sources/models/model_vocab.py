@@ -8,7 +8,7 @@ from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import Tokens
 from embcli.core.vocab import Vocab
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
+from embcli.formats.tokenizer.document import AddedToken
 from embcli.sources.folders import Folder
 from embcli.sources.models import model_config, vocab_files
 from embcli.sources.models.model_config import Config

@@ -8,7 +8,7 @@ from typing import Any
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer import tokenizer_families as families
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken
+from embcli.formats.tokenizer.document import FLAGS, AddedToken
 from embcli.formats.tokenizer.tokenizer_families import Family
 from embcli.sources.folders import Folder
 from embcli.sources.models.model_config import Config
@@ -16,7 +16,6 @@ from embcli.sources.models.model_config import Config
 SETTINGS_FILE = "tokenizer_config.json"
 # In the order in which transformers numbers those that the vocabulary lacks.
 _ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
 def added_token(entry: Any, stated_id: int | None = None) -> AddedToken | None:
@@ -25,7 +24,7 @@ def added_token(entry: Any, stated_id: int | None = None) -> AddedToken | None:
     content = fields.get("content")
     if not content or not isinstance(content, str) or re.search("[\ud800-\udfff]", content):
         return None
-    flags = {key: fields[key] for key in _FLAGS if isinstance(fields.get(key), bool)}
+    flags = {key: fields[key] for key in FLAGS if isinstance(fields.get(key), bool)}
     return AddedToken(content, stated_id, **flags)
 
 

@@ -15,7 +15,7 @@ from embcli.formats import registry
 from embcli.formats.detect import refuse_impostor
 from embcli.formats.text.json_text import parse_json
 from embcli.formats.tokenizer import tokenizer_assembly, tokenizer_families
-from embcli.formats.tokenizer.tokenizer_assembly import AddedToken, Document
+from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.tokenizer_families import Family
 from embcli.sources.folders import Folder
 from embcli.sources.models.tokenizer_settings import TokenizerSettings
@@ -39,7 +39,7 @@ class StoredVocab(NamedTuple):
     vocab: Vocab
     family: Family | None = None
     # As much of a tokenizer.json as the files give. None if embcli cannot make one of them.
-    load: Callable[[], Document] | None = None
+    load: Callable[[], TokenizerDocument] | None = None
     matched_whole: Sequence[AddedToken] = ()
 
 
@@ -79,7 +79,11 @@ def _from_tokenizer_json(file: Blob, vocab: Vocab, family: Family | None) -> Sto
     # Many byte-level models name Llama's class, whose steps are for SentencePiece's spelling.
     if family and family.from_pieces and vocab.spelling == "byte-level":
         family = None
-    return StoredVocab(vocab, family, lambda: parse_json(file.read(0, file.size), file.name))
+
+    def load() -> TokenizerDocument:
+        return TokenizerDocument(parse_json(file.read(0, file.size), file.name), file.name)
+
+    return StoredVocab(vocab, family, load)
 
 
 def _from_pieces(
@@ -109,8 +113,9 @@ def _word_pieces(vocab: Vocab, family: Family | None) -> StoredVocab:
     if family is None or family.model != "WordPiece":
         return StoredVocab(vocab)
 
-    def load() -> Document:
-        return {"model": {"vocab": tokenizer_assembly.numbered(vocab.tokens)}}
+    def load() -> TokenizerDocument:
+        ids = tokenizer_assembly.numbered(vocab.tokens)
+        return TokenizerDocument.of_model(str(vocab.origin), type="WordPiece", vocab=ids)
 
     return StoredVocab(replace(vocab, declared_spelling="plain"), family, load)
 
@@ -119,9 +124,10 @@ def _with_merges(folder: Folder, vocab: Vocab, family: Family | None) -> StoredV
     if family is None or family.model != "BPE" or family.from_pieces:
         return StoredVocab(vocab)
 
-    def load() -> Document:
+    def load() -> TokenizerDocument:
         text = (folder.read_small(MERGES) or b"").decode("utf-8-sig", "replace")
         merges = tokenizer_assembly.parse_merges(text, folder.path_of(MERGES))
-        return {"model": {"vocab": tokenizer_assembly.numbered(vocab.tokens), "merges": merges}}
+        ids = tokenizer_assembly.numbered(vocab.tokens)
+        return TokenizerDocument.of_model(folder.name, vocab=ids, merges=merges)
 
     return StoredVocab(replace(vocab, declared_spelling="byte-level"), family, load)

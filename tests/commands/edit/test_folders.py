@@ -131,7 +131,7 @@ def test_other_files_are_copied_unless_they_would_be_stale(copy_of, out):
     planned = run("edit", source, "-o", out, *ADD, "--dry-run", "--format", "json").json()
     assert not out.exists()
     report = run("edit", source, "-o", out, *ADD, "--format", "json").json()
-    assert planned == report | {"dry_run": True}
+    assert planned == report | {"dry_run": True, "proved": ["tokens", "splits", "settings"]}
     written = {file["name"]: file["bytes"] for file in report["files"] if file["bytes"]}
     assert written == {name: len(data) for name, data in fingerprint(out).items()}
     assert {"README.md", "docs/a.txt"} <= set(written)

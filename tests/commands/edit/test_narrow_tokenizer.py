@@ -6,8 +6,8 @@ import random
 import pytest
 from tokenizers import Tokenizer
 
-from embcli.commands.edit.narrow_tokenizer import NarrowTokenizer
-from embcli.commands.edit.tokenizer_parts import library_ids
+from embcli.formats.tokenizer.document import TokenizerDocument
+from embcli.formats.tokenizer.narrow_tokenizer import NarrowTokenizer
 from tests.commands.edit import models
 
 ODD = ["naïve 東京 ☃", "ﬁne Ⅷ İstanbul", "e\u0301\tx\n\n  y", "##ing</w>", "Ġ▁", " ", ""]
@@ -16,7 +16,7 @@ ODD = ["naïve 東京 ☃", "ﬁne Ⅷ İstanbul", "e\u0301\tx\n\n  y", "##ing</
 def assert_splits_alike(document, texts):
     whole = Tokenizer.from_str(json.dumps(document))
     whole.no_padding()
-    narrow = NarrowTokenizer(document, "a model", texts)
+    narrow = NarrowTokenizer(TokenizerDocument(document, "a model"), texts)
     narrow.whole = None  # so that it cannot pass a text on
     for text in texts:
         ids = whole.encode(text, add_special_tokens=False).ids
@@ -55,4 +55,6 @@ def test_added_tokens_are_numbered_as_the_library_numbers_them():
         added = [{"id": choose.randrange(9), "content": each, **flags} for each in contents]
         document = {"model": model, "added_tokens": added}
         tokenizer = Tokenizer.from_str(json.dumps(document))
-        assert library_ids(document) == {each: tokenizer.token_to_id(each) for each in contents}
+        assert TokenizerDocument(document, "a model").added_ids == {
+            each: tokenizer.token_to_id(each) for each in contents
+        }

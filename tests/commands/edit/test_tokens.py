@@ -320,3 +320,28 @@ def test_a_rename_that_the_template_cannot_follow_is_refused(
     (source / "chat_template.jinja").write_text(template)
     run("edit", source, "-o", out, "--rename", rename).fails(reason)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("part", [slice(None, -1), slice(1, None)], ids=["start", "no space"])
+def test_a_word_that_would_cut_an_old_token_is_skipped(saved, out, part):
+    old = tokenizer_of(saved(GPT2))
+    words = [f" {token[1:]}" for token in old.get_vocab() if token[0] == "Ġ" and token.isalpha()]
+    asked = min(w[part] for w in words if len(ids(old, w[part])) > 1 == len(ids(old, w)))
+    added = ["--add", asked, "--add", " catbird", "--like", f"{asked}=the", "--format", "json"]
+    result = edit(saved(GPT2), out, *added)
+    (skipped,) = result.json()["skipped"]
+    assert skipped["token"] == asked
+    assert skipped["reason"] in result.err
+    new = tokenizer_of(out)
+    assert len(new) == len(old) + 1
+    assert [ids(new, word) for word in words] == [ids(old, word) for word in words]
+    run("edit", saved(GPT2), "--add-special", asked, "--dry-run").fails("would cut the token")
+
+
+def test_usage_suggests_no_word_that_would_cut_a_token(hub_model, write):
+    source = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    corpus = write("code.txt", "for tup in catbird and tup in catbird\n")
+    report = run("usage", source, corpus, "--format", "json").json()
+    assert [word["token"] for word in report["words_to_add"]] == [" catbird"]
+    report = run("edit", source, "--add", " tup", "--dry-run", "--format", "json").json()
+    assert (report["changes"], report["skipped"][0]["token"]) == ([], " tup")
