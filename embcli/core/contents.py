@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -70,6 +71,29 @@ class StoredTensor:
 
     def to_array(self) -> Values:
         return self.open().to_array().reshape(self.shape)
+
+
+class LazyTensors(Mapping[str, StoredTensor]):
+    """A tensor is made when it is asked for, so that only the shards that matter are opened."""
+
+    def __init__(
+        self, makers: Mapping[str, Callable[[], StoredTensor]], unlisted: Collection[str] = ()
+    ) -> None:
+        """The `unlisted` ones are parts of others, and can be had only by name."""
+        self._makers, self._listed = makers, [name for name in makers if name not in unlisted]
+        self._made = cache(lambda name: makers[name]())
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listed)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._makers
+
+    def __getitem__(self, name: str) -> StoredTensor:
+        return self._made(name)
 
 
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:

@@ -37,8 +37,8 @@ FOLDER_KINDS = (
         "adapters.reader.read_adapter",
         markers=("adapter_config.json",),
         parts=("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"),
+        before_weights=True,
     ),
-    FolderKind("adapters.reader.warn_of_adapter", ("adapter_config.json",), before_weights=True),
     FolderKind(
         "split.distributed.read",
         markers=("*.distcp", "__0_0.distcp", ".metadata"),

@@ -37,6 +37,7 @@ SCHEMES = {
 _OTHER_URLS, _PATHS = "remote.store", "local"
 # A source has weights to decode only if some tensor's name has one of these endings.
 _QUANTISED_PARTS = ("scales", "weight_scale", "weight_scale_inv", "weight_packed")
+_TABLE_PARTS = (".new_embedding", ".additional_embedding.weight", "mapping", "weights")
 
 
 def has_scheme(name: str) -> bool:
@@ -111,9 +112,13 @@ def _may_be_one_part(contents: Contents) -> bool:
 
 
 def with_decoded_weights(contents: Contents) -> Contents:
-    """The same contents, with each quantised weight as one tensor of the values the model uses."""
-    if not any(name.endswith(_QUANTISED_PARTS) for name in contents.tensors):
-        return contents
-    from embcli.formats.quantised.tensors import DecodedTensors
+    """The same contents, with each weight that is stored in parts as one tensor."""
+    if any(name.endswith(_QUANTISED_PARTS) for name in contents.tensors):
+        from embcli.formats.quantised.tensors import DecodedTensors
 
-    return replace(contents, tensors=DecodedTensors(contents.tensors, contents.config))
+        contents = replace(contents, tensors=DecodedTensors(contents.tensors, contents.config))
+    if any(name.endswith(_TABLE_PARTS) for name in contents.tensors):
+        from embcli.sources.models.composed import with_composed_tables
+
+        contents = with_composed_tables(contents)
+    return contents

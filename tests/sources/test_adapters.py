@@ -41,6 +41,8 @@ KINDS = {
     "head copy": lambda: lora(INNER, modules_to_save=[HEAD]),
     "tied copies": lambda: lora(INNER, modules_to_save=[TABLE], ensure_weight_tying=True),
     "tokens": lambda: lora(INNER, trainable_token_indices=[31, 3]),
+    "repeated tokens": lambda: lora(INNER, trainable_token_indices=[5, 3, 5]),
+    "qalora": lambda: lora(HEAD, use_qalora=True, qalora_group_size=4),
     "tokens by name": lambda: lora(INNER, trainable_token_indices={TABLE: [31, 3]}),
     "other tokens": lambda: lora(INNER, trainable_token_indices={TABLE: [31, 3], HEAD: [5]}),
     "tokens and head": lambda: lora(HEAD, trainable_token_indices=[31, 3]),
@@ -224,9 +226,39 @@ def test_the_folder_has_the_settings_of_the_live_model(bases, tmp_path):
 def test_an_adapter_beside_a_whole_model(bases, tmp_path):
     shutil.copytree(bases[True], tmp_path, dirs_exist_ok=True)
     model = train(tmp_path, lora(TABLE), tmp_path, save_embedding_layers=False)
-    with pytest.warns(embcli.EmbcliWarning, match="without the adapter.*adapter_config.json"):
-        assert embcli.diff(bases[True], tmp_path).equal
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_is_live(embcli.open_source(tmp_path), loaded)
     assert_is_live(embcli.open_source(tmp_path / "adapter_config.json"), model)
+    assert embcli.diff(bases[True], tmp_path / "model.safetensors").equal
+    # As a base, the folder is the model alone.
+    later = train(bases[True], lora(HEAD), tmp_path / "later", save_embedding_layers=False)
+    assert_is_live(embcli.open_source(tmp_path / "later", base=tmp_path), later)
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_head_that_is_called_decoder(tmp_path, tied):
+    sizes = {"hidden_size": DIM, "intermediate_size": DIM, "num_attention_heads": 2}
+    ids = {f"{role}_token_id": 0 for role in ("pad", "bos", "eos", "cls", "sep")}
+    config = transformers.ModernBertConfig(
+        vocab_size=ROWS, num_hidden_layers=1, tie_word_embeddings=tied, **sizes, **ids
+    )
+    base = save_base(tmp_path / "base", transformers.ModernBertForMaskedLM(config))
+    load = transformers.AutoModelForMaskedLM
+    for settings in (lora("decoder"), lora("Wqkv", modules_to_save=["decoder"])):
+        model = train(base, settings, tmp_path / "a", load=load)
+        assert_is_live(embcli.open_source(tmp_path / "a"), model)
+        assert not embcli.diff(base, tmp_path / "a", tensor="head").equal
+    train(base, peft.UniLoraConfig(target_modules=["Wqkv", "decoder"]), tmp_path / "b", load=load)
+    run("lookup", tmp_path / "b", 3, "--tensor", "head").fails("UNILORA", "cannot apply")
+
+
+def test_a_layer_with_no_place_in_the_base_casts_doubt_on_what_it_may_be(bases, tmp_path):
+    train(bases[False], lora(INNER, HEAD), tmp_path, save_embedding_layers=False)
+    path = tmp_path / "adapter_model.safetensors"
+    renamed = {k.replace(INNER, "a").replace(HEAD, "b"): v for k, v in load_file(path).items()}
+    save_file(renamed, path)
+    for tensor in ("head", INNER):
+        run("lookup", tmp_path, 3, "--tensor", tensor).fails("under no name that embcli knows")
 
 
 class TestLiveModels:
@@ -299,6 +331,8 @@ class TestRefusals:
             peft.IA3Config(target_modules=[HEAD], feedforward_modules=[]),
             peft.OFTConfig(target_modules=[HEAD], oft_block_size=4),
             peft.AdaLoraConfig(target_modules=[HEAD], total_step=5),
+            peft.UniLoraConfig(target_modules=[INNER, HEAD]),
+            peft.UniLoraConfig(target_modules=".*(q_proj|head)"),
             lora(HEAD, alora_invocation_tokens=[1], task_type="CAUSAL_LM"),
             lora(HEAD, init_lora_weights="pissa"),
         ],
@@ -354,6 +388,16 @@ class TestOnTheHub:
         assert not hub.requests
         assert_is_live(embcli.open_source(folder, base="hf:org/model@base"), model)
         assert_is_live(embcli.open_source("hf:org/model"), model)
+
+    def test_an_adapter_beside_its_merged_model_is_applied_once(self, hub, bases, tmp_path):
+        folder = tmp_path / "a"
+        model = train(bases[False], lora(TABLE), folder, save_embedding_layers=False)
+        merged = model.merge_and_unload()
+        merged.save_pretrained(folder)
+        edit_config(folder, base_model_name_or_path="org/model", revision="base")
+        self.push(hub, bases[False], "base")
+        self.push(hub, folder, "main")
+        assert_is_live(embcli.open_source("hf:org/model"), merged)
 
     def test_a_base_that_cannot_be_had(self, hub, bases, tmp_path):
         folder = tmp_path / "a"

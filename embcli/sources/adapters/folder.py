@@ -16,34 +16,34 @@ class AdapterFolder(Folder):
     """The adapter's files, and those of the base's settings that the adapter does not replace."""
 
     def __init__(self, own: Folder, base: Folder | None) -> None:
-        self.name, self._own, self._base = own.name, own, base
+        self.name, self.own, self.base = own.name, own, base
 
     @cached_property
     def names(self) -> Collection[str]:
-        inherited = filter(self._inherits, self._base.names if self._base else ())
-        return sorted({*self._own.names, *inherited})
+        inherited = filter(self._inherits, self.base.names if self.base else ())
+        return sorted({*self.own.names, *inherited})
 
     @property
     def subfolder_names(self) -> Collection[str]:
-        return self._own.subfolder_names
+        return self.own.subfolder_names
 
     @property
     def own_name(self) -> str:
-        return self._own.own_name
+        return self.own.own_name
 
     @property
     def has_listing(self) -> bool:
-        return self._own.has_listing
+        return self.own.has_listing
 
     @property
     def doubts(self) -> Collection[str]:
-        return [*self._own.doubts, *(self._base.doubts if self._base else ())]
+        return [*self.own.doubts, *(self.base.doubts if self.base else ())]
 
     def subfolder(self, name: str) -> Folder:
-        return self._own.subfolder(name)
+        return self.own.subfolder(name)
 
     def parent(self) -> Folder | None:
-        return self._own.parent()
+        return self.own.parent()
 
     def has(self, name: str) -> bool:
         return self._holding(name).has(name)
@@ -71,10 +71,10 @@ class AdapterFolder(Folder):
         )
 
     def _holding(self, name: str) -> Folder:
-        return self._base if self._base and self._inherits(name) else self._own
+        return self.base if self.base and self._inherits(name) else self.own
 
     def _inherits(self, name: str) -> bool:
-        is_of_tokenizer = re.fullmatch(_TOKENIZER_FILES, name) and not has_vocabulary(self._own)
-        if not self._base or not (name == "generation_config.json" or is_of_tokenizer):
+        is_of_tokenizer = re.fullmatch(_TOKENIZER_FILES, name) and not has_vocabulary(self.own)
+        if not self.base or not (name == "generation_config.json" or is_of_tokenizer):
             return False
-        return not self._own.has(name) and self._base.has(name)
+        return not self.own.has(name) and self.base.has(name)

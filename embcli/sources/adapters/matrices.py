@@ -36,7 +36,7 @@ class ReplacedRows(_Adapted):
 
     def __init__(self, base: Matrix, ids: Ids, replacements: Matrix, dtype: str) -> None:
         self._base, self._ids, self._replacements = base, ids, replacements
-        self._order = np.argsort(ids)
+        self._order = np.argsort(ids, kind="stable")
         self.shape, self.dtype = base.shape, dtype
 
     def for_scanning(self) -> Matrix:
@@ -45,8 +45,8 @@ class ReplacedRows(_Adapted):
 
     def _values(self, ids: Ids, read: Read) -> Values:
         values = read(self._base).astype(dtypes.value_type(self.dtype), copy=False)
-        nearest = np.searchsorted(self._ids, ids, sorter=self._order).clip(max=len(self._ids) - 1)
-        places = self._order[nearest]
+        # Of an ID that is listed twice the last row counts, as in torch's index_copy.
+        places = self._order[np.searchsorted(self._ids, ids, "right", self._order) - 1]
         replaced = self._ids[places] == ids
         if replaced.any():
             values[replaced] = self._replacements.rows(places[replaced])

@@ -5,14 +5,15 @@ that the adapter saved for either are the base of both. After that they part way
 `modules_to_save` act on one module, while trainable tokens act on both.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
-from embcli.core.contents import Contents, StoredTensor
-from embcli.sources.adapters.layers import AdaptedLayer, layers_of
+from embcli.core.contents import Contents, LazyTensors, StoredTensor
+from embcli.sources.adapters.layers import AdaptedLayer, BaseNames, layers_of, targeted_layers
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.folders import UnavailableError
 from embcli.sources.models import model_config
@@ -26,26 +27,7 @@ Maker = Callable[[], StoredTensor]
 # Default names for the table and the head, where neither the adapter nor the base names them.
 _TABLE, _HEAD = "embed_tokens.weight", "lm_head.weight"
 _SIDE = "encoder|decoder"
-
-
-class _LazyTensors(Mapping[str, StoredTensor]):
-    """A tensor is made when it is asked for, so that only the shards that matter are opened."""
-
-    def __init__(self, makers: Mapping[str, Maker]) -> None:
-        self._makers = makers
-        self._made = cache(lambda name: makers[name]())
-
-    def __len__(self) -> int:
-        return len(self._makers)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._makers)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._makers
-
-    def __getitem__(self, name: str) -> StoredTensor:
-        return self._made(name)
+_NUMBERED_LAYER = r"\.\d+\."
 
 
 def overlay(
@@ -66,18 +48,35 @@ class _Overlay:
         self._no_base = base if isinstance(base, UnavailableError) else None
         self._base = base if isinstance(base, Contents) else Contents(FORMAT)
         self._roles = table_roles(self._base)
-        self._layers = layers_of(tensors, self._settings, self._is_module)
+        self._names = BaseNames(self._base.tensors)
+        self._unstored_heads: set[str] = set()
+        self._layers = layers_of(tensors, self._settings, self._is_module, self._names)
+        if not self._settings.is_known_kind:
+            weights = [name for name in self._base.tensors if name.endswith(".weight")]
+            weights += [_HEAD] * (not self._named("head")) + [_TABLE] * (not self._named("token"))
+            # A target that is no table or head stands for many modules, which are among the base's.
+            weights += [
+                f"{name}.weight"
+                for name in self._settings.target_names
+                if self._role(f"{name}.weight") in ("token", "head") or name == "decoder"
+            ]
+            modules = [name.removesuffix(".weight") for name in weights]
+            self._layers = targeted_layers(self._layers, self._settings, modules)
+        self._unstored_heads = set(filter(self._is_unstored_head, self._layers))
         # The layer that acts on each weight, by the weight's name in the result.
-        self._acting = {self._weight_name(layer): layer for layer in self._layers.values()}
+        self._acting: dict[str, AdaptedLayer] = {}
+        for layer in self._layers.values():
+            self._acting.setdefault(self._weight_name(layer), layer).absorb(layer)
         self._table, self._head = self._first("token"), self._first("head")
 
     def contents(self) -> Contents:
         makers: dict[str, Maker] = {
-            name: partial(self._stored, name) for name in self._base.tensors
+            name: partial(self._untouched, name) for name in self._base.tensors
         }
         for name, layer in self._acting.items():
             for parameter, tensor in (layer.saved | layer.copies).items():
-                makers[_sibling(name, parameter)] = partial(_itself, tensor)
+                sibling = _sibling(name, parameter)
+                makers[self._names.find(sibling) or sibling] = partial(_itself, tensor)
             bias = (layer.saved | layer.copies).get("bias")
             if bias and self._role(name) == "head" and _outer_bias(name) in makers:
                 makers[_outer_bias(name)] = partial(_itself, bias)
@@ -96,10 +95,49 @@ class _Overlay:
         needs_head = self._no_base or (self._base_is_tied and not self._stays_tied)
         if needs_head and self._settings.may_have_head and not self._head:
             makers[_HEAD] = partial(self._weight, _HEAD)
-        adapted = _LazyTensors(makers)
+        adapted = LazyTensors(makers)
         return replace(
             self._base, format=FORMAT, tensors=adapted, config=self._resized(config, adapted)
         )
+
+    def _untouched(self, name: str) -> StoredTensor:
+        """A tensor of the base that no layer of the adapter names, though one may still mean it."""
+        tensor, is_table = self._stored(name), name in self._roles
+        if self._settings.values.get("layer_replication") and re.search(_NUMBERED_LAYER, name):
+            return self._recipes.refused(tensor, AdaptedLayer(name), "layer_replication")
+        for layer in self._unplaced if len(tensor.shape) > 1 else ():
+            if not is_table or layer.shape in (tensor.shape, tensor.shape[::-1]):
+                return self._recipes.in_doubt(tensor, name, layer)
+        return tensor
+
+    @cached_property
+    def _unplaced(self) -> list[AdaptedLayer]:
+        """The layers that change a weight which the base has under no name that embcli knows."""
+        return [
+            layer
+            for name, layer in self._acting.items()
+            if layer.changes
+            and name not in self._base.tensors
+            and self._role(name) not in ("token", "head")
+            and "weight" not in layer.saved | layer.copies
+        ]
+
+    def _is_unstored_head(self, path: str) -> bool:
+        """A tied head is not in the checkpoint, and only its shape may show what it is."""
+        shape, table = self._layers[path].shape, next(iter(self._named("token")), None)
+        if self._is_module(path) or self._named("head") or re.search(_NUMBERED_LAYER, path):
+            return False
+        if path.rpartition(".")[2] == "decoder" and self._layers[path].affects_weight:
+            return True
+        if not shape or not table or "table_a" in self._layers[path].changes:
+            return False
+        saved = [each.shape for other, each in self._layers.items() if other != path]
+        with suppress(UnavailableError):
+            rows, *width = self._stored(table).shape
+            return [*shape[1:]] == width and (
+                shape[0] == rows or (shape[0] > rows and shape in saved)
+            )
+        return False
 
     def _weight(self, name: str) -> StoredTensor:
         layer, is_head = self._acting.get(name) or AdaptedLayer(name), self._role(name) == "head"
@@ -222,7 +260,7 @@ class _Overlay:
     def _weight_name(self, layer: AdaptedLayer) -> str:
         """The base's name for a layer's weight. Checkpoints and live models differ in prefixes."""
         name = f"{layer.path}.weight" if layer.path else "weight"
-        if found := self._in_base(name):
+        if found := self._names.find(name):
             return found
         role = self._role(name)
         if role not in ROLES or not layer.affects_weight or len(self._named(role)) != 1:
@@ -234,27 +272,17 @@ class _Overlay:
         rivals = [
             path
             for path, other in self._layers.items()
-            if other.affects_weight and self._role(f"{path}.weight") == role
+            if other.shape and self._role(f"{path}.weight") == role
         ]
         return name if is_one_side or len(rivals) > 1 else only
 
-    def _in_base(self, name: str) -> str | None:
-        if name in self._base.tensors:
-            return name
-        unprefixed = name.partition(".")[2]
-        if "." in unprefixed and unprefixed in self._base.tensors:
-            return unprefixed
-        return self._unprefixed.get(name)
-
-    @cached_property
-    def _unprefixed(self) -> dict[str, str]:
-        return {name.partition(".")[2]: name for name in self._base.tensors if name.count(".") > 1}
-
     def _is_module(self, path: str) -> bool:
         name = f"{path}.weight"
-        return bool(self._in_base(name)) or self._role(name) in ROLES
+        return bool(self._names.find(name)) or self._role(name) in ROLES
 
     def _role(self, name: str) -> str | None:
+        if name.removesuffix(".weight") in self._unstored_heads:
+            return "head"
         rule = rule_for(name)
         return self._roles.get(name) or (rule.role if rule else None)
 

@@ -32,8 +32,10 @@ _HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
 def read_adapter(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents | None:
     if not folder.has(CONFIG):
         return None
-    settings = AdapterSettings(folder.read_settings(CONFIG), folder.path_of(CONFIG))
     weights = next(filter(folder.has, WEIGHTS), None)
+    if _has_weights(folder) and (weights is None or (as_vocabulary and has_vocabulary(folder))):
+        return None
+    settings = AdapterSettings(folder.read_settings(CONFIG), folder.path_of(CONFIG))
     if weights is None:
         raise EmbcliError(
             f"{folder.name} has an {CONFIG}, but no {WEIGHTS[0]}",
@@ -60,25 +62,18 @@ def read_adapter(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> C
     )
 
 
-def warn_of_adapter(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> None:
-    """A whole model beside an adapter may be its base, or may have the adapter merged in."""
-    if not as_vocabulary and any(map(folder.has, WEIGHTS)):
-        warn(
-            "reading the model's own weights, without the adapter beside them. transformers would "
-            f"apply it; for that, name {visible(folder.path_of(CONFIG))}",
-            folder.name,
-        )
-
-
 def _open_base(
     folder: Folder, settings: AdapterSettings, options: OpenOptions
 ) -> Contents | UnavailableError:
     """A missing base is no error yet, because the adapter may hold all that is needed."""
     base_options = OpenOptions(no_cache=options.no_cache)
     if options.base:
-        return _as_base(read_contents(str(options.base), base_options), str(options.base))
-    if _has_weights(folder):
-        return with_decoded_weights(model.read_model(folder, base_options, as_vocabulary=False))
+        return _read_base(str(options.base), base_options)
+    # On the hub, transformers goes by the adapter's settings. The weights beside it are often the
+    # merged ones, to which it must not be applied again.
+    names_another = folder.name.startswith(_HUB) and settings.base_name and options.base != _NO_BASE
+    if _has_weights(folder) and not names_another:
+        return _own_model(folder, base_options)
     name, fix = settings.base_name, f"Name it with {option('base', 'SOURCE')}."
     source = name and options.base != _NO_BASE and _where_is(name, folder, settings)
     if not source:
@@ -89,7 +84,7 @@ def _open_base(
         return UnavailableError(f"{folder.name} is an adapter that needs its base: {which}", fix)
     try:
         # If this base is an adapter too, it is given no base, so a chain cannot lead back here.
-        return _as_base(read_contents(source, replace(base_options, base=_NO_BASE)), source)
+        return _read_base(source, replace(base_options, base=_NO_BASE))
     except EmbcliError as error:
         warn(f"going on without its base: {error.cause}", folder.name)
         return UnavailableError(
@@ -114,12 +109,20 @@ def _has_weights(folder: Folder) -> bool:
     return any(map(folder.has, model.USUAL_WEIGHTS))
 
 
+def _own_model(folder: Folder, options: OpenOptions) -> Contents:
+    return with_decoded_weights(model.read_model(folder, options, as_vocabulary=False))
+
+
 def _on_hub(name: str, settings: AdapterSettings) -> str:
     revision = settings.base_revision
     return f"{_HUB}{name}@{visible(revision)}" if revision else f"{_HUB}{name}"
 
 
-def _as_base(base: Contents, name: str) -> Contents:
+def _read_base(name: str, options: OpenOptions) -> Contents:
+    base = read_contents(name, options)
+    if isinstance(base.folder, AdapterFolder) and _has_weights(base.folder.own):
+        # An adapter that was saved into the base is no part of it.
+        return _own_model(base.folder.own, OpenOptions(no_cache=options.no_cache))
     if not base.tensors:
         raise EmbcliError(f"{name} holds no weights, so it is no base", "Name a model.")
     return base

@@ -37,8 +37,8 @@ class Recipes:
         def build() -> Matrix:
             ids = self.settings.token_ids(layer.path) or []
             self._require_real_values(base, layer)
-            if not ids or rows.shape[:1] != (len(ids),) or len(set(ids)) != len(ids):
-                raise self.settings.damaged("does not list one distinct ID for each trained token")
+            if not ids or rows.shape[:1] != (len(ids),):
+                raise self.settings.damaged("does not list one ID for each trained token")
             if rows.shape[1:] != base.shape[1:] or not all(0 <= i < base.shape[0] for i in ids):
                 raise self._misfit(base, layer, (max(ids) + 1, *rows.shape[1:]))
             return matrices.ReplacedRows(base.open(), np.array(ids), rows.open(), dtype)
@@ -73,6 +73,16 @@ class Recipes:
     def refused(self, base: StoredTensor, layer: AdaptedLayer, how: str) -> StoredTensor:
         def build() -> Matrix:
             raise self._unsupported(layer, how)
+
+        return _computed(base, base.dtype, build)
+
+    def in_doubt(self, base: StoredTensor, name: str, layer: AdaptedLayer) -> StoredTensor:
+        def build() -> Matrix:
+            raise EmbcliError(
+                f"{self.source} changes {quoted(layer.path, 200)}, which its base has under no "
+                f"name that embcli knows, so it may be {quoted(name, 200)}",
+                f"If {option('base')} is right: {_MERGE}",
+            )
 
         return _computed(base, base.dtype, build)
 

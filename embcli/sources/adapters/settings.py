@@ -16,10 +16,11 @@ _OTHER_FORMULAS = (
     "kasa_config",
     "monteclora_config",
     "use_bdlora",
-    "use_qalora",
 )
 # These ways to initialise LoRA also rewrite the base weight of each linear layer.
 _REWRITING_INITS = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
+_USUAL_PREFIXES = ("", "model.", "transformer.")
+_KNOWN_KINDS = ("LORA", "TRAINABLE_TOKENS")
 _TASKS_WITH_A_HEAD = (None, "CAUSAL_LM", "SEQ_2_SEQ_LM")
 
 
@@ -31,6 +32,18 @@ class AdapterSettings:
     @property
     def kind(self) -> str:
         return self._get("peft_type", str) or "LORA"
+
+    @property
+    def is_known_kind(self) -> bool:
+        return self.kind in _KNOWN_KINDS
+
+    @property
+    def target_names(self) -> list[str]:
+        """The names in `target_modules`. Of a pattern, the words in it."""
+        targets = self.values.get("target_modules")
+        if isinstance(targets, str):
+            return re.findall(r"[A-Za-z_]\w*", targets)
+        return [name for name in self._get("target_modules", list) or () if isinstance(name, str)]
 
     @property
     def base_name(self) -> str | None:
@@ -66,6 +79,21 @@ class AdapterSettings:
         """Whether the adapter has its own copy of this module, or of one that contains it."""
         names = self._get("modules_to_save", list) or ()
         return any(f"{name}." in f"{module}." for name in names)
+
+    def targets(self, module: str) -> bool:
+        """Whether the adapter may act on a module, whose path may lack the live model's prefix."""
+        targets = self.values.get("target_modules")
+        if not targets:
+            return "num_virtual_tokens" not in self.values  # A learned prompt changes no weight.
+        if targets == "all-linear":
+            return bool(re.search(r"\.\d+\.", module))
+        if not isinstance(targets, str):
+            paths = ((f".{module}", f".{name}") for name in self.target_names)
+            return any(path.endswith(name) or name.endswith(path) for path, name in paths)
+        try:
+            return any(re.fullmatch(targets, start + module) for start in _USUAL_PREFIXES)
+        except (re.error, OverflowError, RecursionError):
+            raise self.damaged(f"has a bad pattern in target_modules: {quoted(targets)}") from None
 
     def targets_parameter_of(self, module: str) -> bool:
         names = self._get("target_parameters", list) or ()

@@ -103,6 +103,17 @@ QUANTISING_LIBRARIES = {
     "._weight_qdata": "torchao",
 }
 
+# The end of the name of a tensor that holds further rows, and that of the tensor with the first.
+CONTINUED_TENSORS = {
+    ".new_embedding": ".embedding",
+    ".additional_embedding.weight": ".weight",
+    ".additional_fc.weight": ".weight",
+    ".additional_fc.bias": ".bias",
+}
+# Beside one of these tables alone: the row that each token uses, and a factor for each token.
+MAPPED_TABLES = (["embeddings"], ["embedding.weight"])
+TOKEN_MAPPING_TENSORS = ("mapping", "weights")
+
 # Sections of a configuration that describe the text model, the most specific first.
 TEXT_SECTIONS = ("text_config", "llm_config", "language_config", "decoder")
 # Architectures that predict tokens from a table, and so tie the two unless they say otherwise.

@@ -39,7 +39,9 @@ def vocabulary_sizes(config: Config) -> set[int]:
     if isinstance(encoder := config.get("encoder"), dict):
         sections.append(encoder)
     keys = ("vocab_size", "src_vocab_size", "tgt_vocab_size", "decoder_vocab_size", "n_vocab")
-    return {section[key] for section in sections for key in keys if type(section.get(key)) is int}
+    sizes = {each[key] for each in sections for key in keys if type(each.get(key)) is int}
+    additional = setting(config, "additional_vocab_size", int) or 0
+    return sizes | {size + additional for size in sizes}
 
 
 def ties_head(config: Config) -> bool | None:
@@ -95,7 +97,10 @@ def head_shortfall(config: Config) -> int:
 
 
 def output_sizes(config: Config) -> set[int]:
-    return {size for key in layouts.OUTPUT_SIZE_KEYS if (size := setting(config, key, int))}
+    # Additional tokens, such as those for images, may be inputs only.
+    inputs_only = ["vocab_size"] if setting(config, "additional_vocab_size", int) else []
+    keys = (*layouts.OUTPUT_SIZE_KEYS, *inputs_only)
+    return {size for key in keys if (size := setting(config, key, int))}
 
 
 def _is_one_of(config: Config, endings: tuple[str, ...]) -> bool:
