@@ -7,19 +7,18 @@ from typing import Literal
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
 from textual.message import Message
 
-from embcli.commands.browse import drawing, shell
-from embcli.commands.browse.listings import Invocation, Listing
-from embcli.commands.browse.menus import Menu, MenuEntry, keys_menu
-from embcli.commands.browse.panes import ListPane, Pane
+from embcli.commands.browse import drawing
+from embcli.commands.browse.listings import Invocation, Listing, command_lines
 from embcli.commands.browse.queries import NEIGHBORS_SHOWN, CheckedRows, Explorer
 from embcli.commands.browse.session import Session
+from embcli.commands.browse.widgets import ListPane, Menu, MenuEntry, Pane, keys_menu
 from embcli.core.escapes import visible
 from embcli.core.messages import as_flags
 
-_HINTS = "/ search  Enter follow  Tab neighbours  Esc back  s sort  ? keys  q quit"
+_HINTS = "/ search  Enter follow  Tab neighbours  Esc back  s sort  ? keys"
 _LINES_ABOVE_ROWS = 2
 INTERRUPTED = 130
 _ERASED_BY = {"backspace": r".\Z", "ctrl+w": r"\S*\s*\Z", "ctrl+u": r".*"}
@@ -60,12 +59,12 @@ class _FromWorker(Message):
 
 class Browser(App[None]):
     CSS = """
-    #header, #status { height: 1; }
+    #header, #legend, #status, #command { height: 1; }
     Horizontal { height: 1fr; }
-    #rows { width: 3fr; height: 100%; }
+    Vertical { width: 3fr; }
+    #rows { height: 1fr; }
     #side { width: 2fr; max-width: 56; height: 100%; padding-left: 1; }
     #side { border-left: solid ansi_bright_black; }
-    #command { height: 1; }
     """
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
@@ -76,6 +75,7 @@ class Browser(App[None]):
         self._panes = {
             "header": Pane(self._header_lines, "header"),
             "rows": ListPane(self._row_lines, "rows"),
+            "legend": Pane(self._legend_lines, "legend"),
             "side": Pane(self._side_lines, "side"),
             "status": Pane(self._status_lines, "status"),
             "command": Pane(self._command_lines, "command"),
@@ -91,7 +91,7 @@ class Browser(App[None]):
 
     def compose(self) -> ComposeResult:
         yield self._panes["header"]
-        yield Horizontal(self._panes["rows"], self._panes["side"])
+        yield Horizontal(Vertical(self._panes["rows"], self._panes["legend"]), self._panes["side"])
         yield self._panes["status"]
         yield self._panes["command"]
 
@@ -288,25 +288,32 @@ class Browser(App[None]):
         return self.session.cursor.window(len(self.session.listing), height)
 
     def _header_lines(self, width: int, height: int) -> list[Text]:
-        return [drawing.header(self.session.explorer, width)]
+        way_out = "Ctrl+C quit" if self._prompt else "q quit"  # At a prompt, q is a letter.
+        return [drawing.header(self.session.explorer, way_out, width)]
 
     def _row_lines(self, width: int, height: int) -> list[Text]:
         self.session.load(self._window())
         return drawing.list_lines(self.session, self._window(), width, not self.no_color)
+
+    def _legend_lines(self, width: int, height: int) -> list[Text]:
+        scale = self.session.scale
+        return [] if scale is None else [drawing.legend(scale, not self.no_color, width)]
 
     def _side_lines(self, width: int, height: int) -> list[Text]:
         return drawing.side_lines(self.session, width, height)
 
     def _status_lines(self, width: int, height: int) -> list[Text]:
         session = self.session
+        message = drawing.wrapped(session.message, width, "yellow") if session.message else []
         if self._prompt:
-            return [drawing.prompt(_PROMPTS[self._prompt], self._typed, session.scan_status, width)]
+            line = drawing.prompt(_PROMPTS[self._prompt], self._typed, session.scan_status, width)
+            return [*message[: height - 1], line]
         if session.scan_status:
             return [Text(visible(f"{session.scan_status}  (Esc stops it)"), "yellow")]
-        if session.message:
-            return drawing.cut_to(drawing.wrapped(session.message, width, "yellow"), height, width)
-        return [Text(_HINTS, "dim")]
+        return drawing.cut_to(message, height, width) or [
+            Text(drawing.fitted(_HINTS, width), "dim")
+        ]
 
     def _command_lines(self, width: int, height: int) -> list[Text]:
-        lines = shell.command_lines(["embcli", *self.command], width)
+        lines = command_lines(["embcli", *self.command], width)
         return drawing.cut_to([Text(line, "bold") for line in lines], height, width)

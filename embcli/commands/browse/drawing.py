@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len
+from rich.console import Console
 from rich.text import Text
 
 from embcli.commands.browse.queries import NEIGHBORS_SHOWN, Explorer, NearRow, RowDetails
@@ -13,6 +14,7 @@ from embcli.core.escapes import display, visible
 from embcli.output.cells import cell_text, fixed
 from embcli.output.heat import shade_of
 
+_CONSOLE = Console()  # Rich wants one to wrap text. Nothing is printed to it.
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 _MARK_STYLES = {"padding": "yellow", "special": "cyan", "added": "green"}
 _NUMBER_WIDTH, _MARK_WIDTH = 8, 7
@@ -20,19 +22,13 @@ _NUMBER_WIDTH, _MARK_WIDTH = 8, 7
 
 def fitted(text: str, width: int) -> str:
     """Exactly that many cells wide, where a CJK character takes two."""
-    if cell_len(text) > width > 0:
-        text = set_cell_size(text, width - 1).rstrip() + "…"
-    return set_cell_size(text, max(width, 0))
+    line = Text(text if width > 0 else "")
+    line.truncate(max(width, 0), overflow="ellipsis", pad=True)
+    return line.plain
 
 
 def wrapped(text: str, width: int, style: str = "") -> list[Text]:
-    lines: list[str] = []
-    for word in visible(text).split(" "):
-        if lines and cell_len(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-        else:
-            lines += chop_cells(word, max(width, 2)) or [""]
-    return [Text(line, style) for line in lines]
+    return list(Text(visible(text), style).wrap(_CONSOLE, max(width, 2), overflow="fold"))
 
 
 def cut_to(lines: list[Text], height: int, width: int) -> list[Text]:
@@ -111,17 +107,32 @@ class RowColumns(NamedTuple):
         return selected(line, is_selected, has_focus) + Text(" ") + self._strip(row)
 
     def _strip(self, row: RowDetails) -> Text:
-        strip, values = Text(), row.values[: self.strip].tolist()
+        values = row.values[: self.strip].tolist()
         repeats = max(1, min(self.strip // max(len(values), 1), 4))
-        for value in values:
-            if not math.isfinite(value):
-                strip.append("!" * repeats, "black on yellow")
-            elif self.has_colour:
-                strip.append("█" * repeats, f"color({shade_of(value, self.scale)})")
-            else:
-                height = (max(-1.0, min(1.0, value / self.scale)) + 1) / 2
-                strip.append(_HEIGHTS[round(height * (len(_HEIGHTS) - 1))] * repeats)
-        return strip
+        return _swatches(values, self.scale, self.has_colour, repeats)
+
+
+def _swatches(values: Sequence[float], scale: float, has_colour: bool, repeats: int = 1) -> Text:
+    strip = Text()
+    for value in values:
+        if not math.isfinite(value):
+            strip.append("!" * repeats, "black on yellow")
+        elif has_colour:
+            strip.append("█" * repeats, f"color({shade_of(value, scale)})")
+        else:
+            height = (max(-1.0, min(1.0, value / scale)) + 1) / 2
+            strip.append(_HEIGHTS[round(height * (len(_HEIGHTS) - 1))] * repeats)
+    return strip
+
+
+def legend(scale: float, has_colour: bool, width: int) -> Text:
+    """Which colour is which value, with the explanations that there is room for."""
+    swatches = _swatches([step / 5 for step in range(-5, 6)], 1.0, has_colour)
+    line = Text.assemble((f" {-scale:.2g} ", "dim"), swatches, (f" {scale:+.2g}", "dim"))
+    if line.cell_len + len(" values") <= width:
+        line = Text.assemble((" values", "dim"), line)
+    not_finite = Text.assemble("  ", _swatches([math.nan], 1.0, has_colour), (" NaN or inf", "dim"))
+    return line + not_finite if line.cell_len + not_finite.cell_len <= width else line
 
 
 def row_lines(row: RowDetails, width: int, height: int) -> list[Text]:
@@ -176,13 +187,15 @@ def _distance(distance: float | None) -> str:
     return "new" if math.isnan(distance) else _number(distance) if distance else "0"
 
 
-def header(explorer: Explorer, width: int) -> Text:
+def header(explorer: Explorer, way_out: str, width: int) -> Text:
     table, origin = explorer.table, explorer.table.origin
     parts = [f"{table.rows:,} x {table.dim:,} {table.dtype}"]
     parts += ["random and untrained"] * table.is_fresh
     parts += [str(origin.tensor)] * (len(explorer.source.tensors) > 1) + [origin.source]
     parts += [f"against {explorer.against.name}"] if explorer.against and explorer.other else []
-    return Text(fitted(visible(" " + "  ".join(parts)), width), "reverse")
+    ending = f" {way_out} "
+    about = fitted(visible(" " + "  ".join(parts)), width - len(ending))
+    return Text.assemble(about, (ending, "bold"), style="reverse")
 
 
 def prompt(label: str, typed: str, status: str, width: int) -> Text:
@@ -204,6 +217,8 @@ def list_lines(session: Session, window: range, width: int, has_colour: bool) ->
         columns.line(row, session.rows.get(row), at == place, not session.is_among_neighbors)
         for at, row in zip(window, listing.ids(window.start, window.stop).tolist(), strict=True)
     ]
+    if listing is session.matches and session.no_match:
+        return [title, Text(), *wrapped(f" {session.no_match}", width, "yellow")]
     return [title, columns.header(session.explorer), *rows]
 
 

@@ -1,16 +1,24 @@
 """What the list on the screen holds, and the embcli command that prints the same."""
 
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rich.cells import cell_len, set_cell_size
 
 from embcli.commands.browse.queries import Explorer, FindingRows
-from embcli.commands.browse.shell import option_words, path_word, source_option_words
 from embcli.core.dtypes import Ids
+from embcli.core.escapes import hex_escape
+from embcli.core.messages import flag_of
+from embcli.core.options import OpenOptions
+from embcli.core.urls import shown_name
 
 Kind = Literal["all", "norm", "distance", "matches", "sentence", "finding"]
+_NARROWEST = 20
+_INDENT = "  "
 
 
 class Invocation(NamedTuple):
@@ -55,17 +63,17 @@ class Listing:
 
     def command(self, started: Invocation, top: int, height: int) -> list[str]:
         """The words after `embcli`."""
-        explorer, source = self.explorer, path_word(started.source)
-        stop, options = min(top + height, len(self)), source_option_words(explorer.options)
+        explorer, source = self.explorer, _path_word(started.source)
+        stop, options = min(top + height, len(self)), _source_option_words(explorer.options)
         if self.kind == "distance" and started.against:
-            sources = [path_word(started.against), source]
+            sources = [_path_word(started.against), source]
             return ["diff", *sources, "--top", str(stop), *self._diff_options()]
         if self.kind == "sentence":
             if self.query.startswith("-"):
                 return ["lookup", source, "--text", *options, "--", self.query]
             return ["lookup", source, "--text", self.query, *options]
         if self.kind == "finding":
-            return ["check", source, *source_option_words(explorer.check_options)]
+            return ["check", source, *_source_option_words(explorer.check_options)]
         if self.kind == "norm":
             choice = ["--sort", "norm", *["--reverse"] * self.is_reversed, "--limit", str(stop)]
         elif self.kind != "matches":
@@ -75,7 +83,7 @@ class Listing:
             rows = ",".join(map(str, self.ids(top, stop).tolist()))
             choice = ["--rows", rows] if rows else ["--limit", "0"]
         else:
-            choice = option_words("--match", self.pattern or self.query)
+            choice = _option_words("--match", self.pattern or self.query)
         return ["show-table", source, *choice, "--norm", *options]
 
     def neighbors_command(self, started: Invocation, row: int, text: str | None) -> list[str]:
@@ -83,13 +91,73 @@ class Listing:
         # A word is easier to learn from than an ID, but only if it can mean no other row.
         if text and text.strip().isalpha() and vocab.match([text])[0] == (row,):
             query = [text]
-        options = source_option_words(self.explorer.options)
-        return ["neighbors", path_word(started.source), *query, *options]
+        options = _source_option_words(self.explorer.options)
+        return ["neighbors", _path_word(started.source), *query, *options]
 
     def _diff_options(self) -> list[str]:
         options, other = self.explorer.options_without_metadata, self.explorer.other
         theirs = other.opened_with.tensor if other and other.opened_with else None
         if theirs is None or options.tensor is None or options.tensor == theirs:
-            return source_option_words(options)
-        tensors = [*option_words("--tensor-a", theirs), *option_words("--tensor-b", options.tensor)]
-        return [*tensors, *source_option_words(replace(options, tensor=None))]
+            return _source_option_words(options)
+        tensors = [
+            *_option_words("--tensor-a", theirs),
+            *_option_words("--tensor-b", options.tensor),
+        ]
+        return [*tensors, *_source_option_words(replace(options, tensor=None))]
+
+
+def _option_words(flag: str, value: str) -> list[str]:
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+
+
+def _source_option_words(options: OpenOptions) -> list[str]:
+    words = []
+    for name, value in options.stated().items():
+        flag = flag_of(name)
+        words += [flag] if value is True else _option_words(flag, shown_name(str(value)))
+    return words
+
+
+def _path_word(path: str) -> str:
+    return f"./{path}" if path.startswith("-") else path
+
+
+def command_lines(words: Sequence[str], width: int) -> list[str]:
+    """A prompt and a command that bash or zsh reads back unchanged, even from several lines."""
+    whole = "$ " + " ".join(map(_quoted, words))
+    if cell_len(whole) <= width:
+        return [whole]
+    lines, room = ["$"], max(width, _NARROWEST) - 1
+    for word in words:
+        first, *others = _pieces(word, room)
+        if cell_len(f"{lines[-1]} {first}") <= room:
+            lines[-1] += f" {first}"
+        else:
+            # The backslash takes the last cell, so that a copy has no blanks after it.
+            lines[-1] = set_cell_size(lines[-1], room) + "\\"
+            lines.append(_INDENT + first)
+        for piece in others:
+            lines[-1] += "\\"
+            lines.append(piece)
+    return lines
+
+
+def _pieces(word: str, width: int) -> Iterator[str]:
+    """A long word in parts. Each is quoted by itself, since no line can be continued in quotes."""
+    piece, room = "", width - len(_INDENT)
+    for character in word:
+        if piece and cell_len(_quoted(piece + character)) > room:
+            yield _quoted(piece)
+            piece, room = "", width
+        piece += character
+    yield _quoted(piece)
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    # The $'...' form of bash and zsh writes a control character without sending it to the screen.
+    escaped = (
+        each if each.isprintable() and each not in "\\'" else hex_escape(each) for each in word
+    )
+    return f"$'{''.join(escaped)}'"

@@ -183,7 +183,6 @@ class Explorer:
         return _compact(np.argsort(all_norms(self._scanned.matrix), kind="stable"))
 
     def check(self) -> CheckedRows:
-        from embcli.commands.check.audit import CODES
         from embcli.commands.check.command import check
 
         result = check(replace(self.source, options=self.check_options))
@@ -194,7 +193,7 @@ class Explorer:
                 each.message,
                 each.advice,
                 each.tensor,
-                np.asarray(each.ids if CODES[each.code].ids_are_rows else [], np.int64),
+                np.asarray(each.ids if each.ids_are_rows else [], np.int64),
             )
             for each in result.findings
         ]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embcli.commands.browse.listings import Kind, Listing
-from embcli.commands.browse.panes import Cursor
 from embcli.commands.browse.queries import CheckedRows, Explorer, FindingRows, NearRow, RowDetails
 from embcli.commands.browse.workers import Job, Post, Worker
 from embcli.core.dtypes import Ids
+from embcli.core.escapes import quoted
 from embcli.output.heat import heat_scale
 
 # Up to this size a search for neighbours starts by itself. A larger table waits for Tab or Enter.
@@ -19,6 +19,21 @@ _MOST_VALUES_SCANNED_UNASKED = 1 << 30
 _SECONDS_BEFORE_A_SCAN = 0.12  # so that holding a key down starts no scan
 _MOST_STEPS_BACK = 200
 _MOST_NEIGHBOR_LISTS = 1000
+
+
+class Cursor:
+    """A place in a list, and the part of the list that is on the screen."""
+
+    def __init__(self, place: int = 0) -> None:
+        self.place, self.top = place, place
+
+    def move_to(self, place: int, count: int) -> None:
+        self.place = max(0, min(place, count - 1))
+
+    def window(self, count: int, height: int) -> range:
+        """The places to show. It scrolls no further than it has to."""
+        self.top = max(min(self.top, self.place, count - height), self.place - height + 1, 0)
+        return range(self.top, min(self.top + height, count))
 
 
 class _Place(NamedTuple):
@@ -38,7 +53,7 @@ class Session:
         self.rows: dict[int, RowDetails] = {}  # those on and around the screen
         self.scale: float | None = None  # the value that gets the strongest colour
         self.matches: Listing | None = None  # of the last search
-        self._match_place = 0
+        self._match_place, self._has_all_matches = 0, False
         self._redraw = redraw
         self._history: list[_Place] = []
         self._neighbors: dict[tuple[Explorer, int], list[NearRow]] = {}
@@ -65,6 +80,16 @@ class Session:
         """Of the selected row. None until they have been found."""
         row = self.selected_id
         return [] if row is None else self._neighbors.get((self.explorer, row))
+
+    @property
+    def no_match(self) -> str:
+        """What to say if the last search has finished, and found nothing."""
+        matches = self.matches
+        if matches is None or len(matches) or not self._has_all_matches:
+            return ""
+        if len(matches.explorer.table.vocab) or matches.explorer.title_column:
+            return f"Nothing matches {quoted(matches.query)}."
+        return f"Nothing matches {quoted(matches.query)}: these rows have only IDs."
 
     @property
     def scan_status(self) -> str:
@@ -175,13 +200,14 @@ class Session:
                 then()
 
             def have_all(ids: Ids) -> None:
+                self._has_all_matches = True
                 list_them(pattern, ids)
                 if then and not len(exact):
                     then()
 
             self.scanner.start("searching", lambda job: explorer.matches(query), have_all)
 
-        self.matches, self._match_place = None, 0
+        self.matches, self._match_place, self._has_all_matches = None, 0, False
         self.show(Listing(explorer, "matches", np.empty(0, np.int64), query=query), 0, False)
         self.scanner.start(
             "searching",
@@ -194,7 +220,7 @@ class Session:
         if matches is None or not len(matches) or matches.explorer is not self.explorer:
             if not is_relative:
                 self.go_back()
-            self.say("Nothing matches." if not is_relative or matches else "Search with / first.")
+            self.say(self.no_match or "Search with / first.")
             return
         self._match_place = (place + self._match_place * is_relative) % len(matches)
         self.go_to_row(int(matches.ids(self._match_place, self._match_place + 1)[0]), is_relative)

@@ -98,6 +98,11 @@ class CheckFinding:
     new_ids: Ids | None = when_present()
     used: Records[ScoredRow] | None = when_present()  # the rows that the data set uses
 
+    @property
+    def ids_are_rows(self) -> bool:
+        """False where `ids` are of something else, such as columns."""
+        return CODES[self.code].ids_are_rows
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._details:
             raise AttributeError(f"this finding has no {name!r}")

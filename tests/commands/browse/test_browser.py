@@ -11,9 +11,8 @@ import torch
 from rich.cells import cell_len
 
 from embcli.commands.browse.app import Browser
-from embcli.commands.browse.listings import Invocation
+from embcli.commands.browse.listings import Invocation, command_lines
 from embcli.commands.browse.queries import Explorer
-from embcli.commands.browse.shell import command_lines
 from embcli.core.matrix import Matrix
 from embcli.core.table import Table
 from embcli.sources.source import Source
@@ -115,6 +114,42 @@ def test_search_puts_an_exact_match_first(path):
         assert (user.session.selected_id, "Nothing matches" in user.screen) == (8, True)
         await user.press("/", "w", "escape")
         assert (user.session.selected_id, len(user.session.listing)) == (8, 300)
+
+    browse(path, script)
+
+
+def test_the_word_comes_before_the_suffix(hub_model):
+    explorer = Explorer.open(hub_model("openai-community/gpt2"), {})
+    for query, first in (
+        ("king", ["Ġking", "king"]),
+        ("King", ["ĠKing", "King"]),
+        ("Ġking", ["Ġking"]),
+        (".", [".", "Ġ."]),
+    ):
+        ids = explorer.matches(query)[: len(first)].tolist()
+        assert explorer.table.vocab.tokens.at(ids) == first
+
+
+def test_no_match_says_so_before_enter(path):
+    async def script(user):
+        await user.press("/", *"kingz")
+        assert "Nothing matches 'kingz'" in user.screen
+        await user.press("backspace")
+        assert "Nothing matches" not in user.screen
+
+    browse(path, script)
+
+
+def test_the_legend_and_the_way_out_are_always_shown(path):
+    async def script(user):
+        scale = user.session.scale
+        assert f"{-scale:.2g} {'█' * 11} {scale:+.2g}" in user.screen
+        for width, height in ((80, 24), (30, 10)):
+            await user.pilot.resize_terminal(width, height)
+            for keys, way_out in (("n", "q"), ("/", "Ctrl+C"), ("?", "q")):
+                await user.press(keys)
+                assert f"{way_out} quit" in user.lines[0]
+                await user.press("escape")
 
     browse(path, script)
 

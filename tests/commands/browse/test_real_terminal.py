@@ -25,6 +25,16 @@ def test_a_session_leaves_the_terminal_as_it_was(tmp_path, no_colour, key, code)
     assert bool(re.search(rb"\x1b\[[0-9;]*38;[25];", terminal.seen)) != bool(no_colour)
 
 
+def test_a_slow_pattern_is_stopped_and_the_next_search_works(tmp_path):
+    path = save_table(tmp_path / "t.safetensors", [[1, 2], [3, 4]], ["a" * 60 + "!", "king"])
+    with Terminal("browse", path) as terminal:
+        terminal.wait_for("5.0000")
+        terminal.type("/(a+)+$")
+        terminal.wait_for("too slow")
+        terminal.type("\x15k.ng\r")  # Ctrl+U clears the prompt.
+        terminal.wait_for("king  ID 1")
+
+
 def test_with_no_terminal_it_says_so():
     spawn("browse", "sample:vectors").fails("needs a terminal")
     assert "--against" in run("browse", "-h").ok().out

@@ -1,15 +1,22 @@
-"""Boxes over the list: the keys, the model's tables, and the audit's findings."""
+"""The panes, and the menus over them.
 
-from collections.abc import Sequence
+A pane draws only the lines on the screen, so ten million rows cost what ten do.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
+from rich.segment import Segment
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
+from textual.strip import Strip
+from textual.widget import Widget
 
 from embcli.commands.browse.drawing import cut_to, fitted, selected, wrapped
-from embcli.commands.browse.panes import Cursor, Pane
+from embcli.commands.browse.session import Cursor
 from embcli.core.escapes import visible
 
 KEYS = {
@@ -31,6 +38,44 @@ KEYS = {
 }
 
 
+class Pane(Widget):
+    """Asks for its lines whenever it is drawn. They are `Text`, so nothing in them is markup."""
+
+    def __init__(self, lines: Callable[[int, int], list[Text]], id: str) -> None:
+        super().__init__(id=id)
+        self._make_lines = lines
+        self._lines: list[Text] | None = None
+
+    def redraw(self) -> None:
+        self._lines = None
+        self.refresh()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    def render_line(self, y: int) -> Strip:
+        width, height = self.size
+        if self._lines is None:
+            self._lines = self._make_lines(width, height)
+        line = self._lines[y] if y < len(self._lines) else Text()
+        segments = Segment.apply_style(line.render(self.app.console), self.rich_style)
+        strip = Strip(segments).apply_style(self.app.console.get_style(line.style or "none"))
+        return strip.adjust_cell_length(width, self.rich_style)
+
+
+class ListPane(Pane):
+    """Passes the wheel and clicks on to the app, as the actions that the keys have."""
+
+    async def on_mouse_scroll_down(self) -> None:
+        await self.run_action("app.move(3)")
+
+    async def on_mouse_scroll_up(self) -> None:
+        await self.run_action("app.move(-3)")
+
+    async def on_click(self, event: events.Click) -> None:
+        await self.run_action(f"app.pick_line({event.y})")
+
+
 class MenuEntry(NamedTuple):
     line: str
     details: str = ""  # shown under the list while the entry is selected
@@ -42,6 +87,7 @@ class Menu(ModalScreen[int | None]):
     DEFAULT_CSS = """
     Menu { align: center middle; background: transparent; }
     Menu > Pane { width: 90%; max-width: 100; border: round ansi_default; padding: 0 1; }
+    Menu > Pane { margin-top: 1; }  /* The header, which says how to quit, stays in view. */
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)"),
