@@ -9,13 +9,15 @@ import numpy as np
 
 from embcli.commands.check.audit import CODES, Audit, audit
 from embcli.commands.check.audit.baseline import against_baseline
+from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.edit_advice import with_edit_commands
 from embcli.commands.check.gather import one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
 from embcli.commands.shared.calls import command, pick
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
-from embcli.commands.shared.options import SourceArgument
+from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember, SourceArgument
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, UnusedOptionError, reject_unused
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
@@ -44,9 +46,13 @@ def check(
     *,
     input: Annotated[
         str | os.PathLike[str] | Sequence[Any] | None,
-        Option("Also check a data set. Each line has IDs, or JSON with input_ids.", "FILE"),
+        Option(
+            "Also check a data set: IDs on each line, records with input_ids, or a corpus.", "FILE"
+        ),
     ] = None,
-    text: Annotated[bool | str | Sequence[str], Option("The data set holds sentences.")] = False,
+    text: Annotated[
+        bool | str | Sequence[str], Option("The data set is text to be tokenised.")
+    ] = False,
     baseline: Annotated[
         "SourceLike | None", Option("Do not fail on findings that this model also has.", "SOURCE")
     ] = None,
@@ -59,6 +65,9 @@ def check(
         bool, Option("Run a causal language model on the under-trained tokens.")
     ] = False,
     device: Annotated[str | None, Option("Where `verify` runs the model, such as cuda.")] = None,
+    field: CorpusField = None,
+    data_encoding: DataEncoding = None,
+    data_member: DataMember = None,
     full: bool = False,
     **options: "Unpack[SourceKeywords]",
 ) -> CheckResult:
@@ -69,10 +78,14 @@ def check(
     audits one table alone. Exits with 1 if it finds an error.
 
     In Python, `passed` is the verdict, and a `Table` is audited alone. `input` may be sequences of
-    IDs, and `text` the sentences themselves. `full` lists every token, not the first 50,000.
+    IDs or chats, and `text` the sentences themselves. `full` lists every token, not the first
+    50,000.
     """
     ignored = _ignored([ignore] if isinstance(ignore, str) else ignore)
     data = _data_set(input, text)
+    if data is None:
+        of_the_input = {"field": field, "data_encoding": data_encoding, "data_member": data_member}
+        reject_unused(of_the_input, f"there is no {option('input')}")
     if not verify:
         reject_unused({"device": device}, f"only {option('verify', True)} runs the model")
     _check_stdin_is_used_once(source, input=input, baseline=baseline)
@@ -84,13 +97,12 @@ def check(
 
         verifier = Verifier(source, main, device)
     if data is not None and main:
-        from embcli.commands.check.id_file import count_input
+        from embcli.commands.check.data_set import count_input
 
-        skipped = ignored.get("bad-input-ids")
+        input_counts = InputCounts(model, ignored.get("bad-input-ids"))
         no_cache = options.get("no_cache", False)
-        input_counts = count_input(
-            data, text is not False, main, no_cache, () if skipped is None else skipped
-        )
+        reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
+        count_input(data, text is not False, model, input_counts, field, reading)
     result = audit(model, ignored, input_counts)
     if main and main.contents.folder:
         main.contents.folder.require_certainty("check")
@@ -102,6 +114,13 @@ def check(
         result, baseline_name = against_baseline(result, theirs), theirs.model.name
     report = CheckResult.of(result, input_counts, _as_written(ignored), baseline_name, strict, full)
     return with_edit_commands(report, source, options, ignored)
+
+
+def undertrained_ids(table: Table) -> Ids:
+    """The rows that `check` reports as under-trained or untrained, for other commands."""
+    others = CODES.keys() - {"undertrained", "untrained-added-tokens"}
+    found = audit(one_table(table), dict.fromkeys(others)).findings
+    return np.unique(np.concatenate([np.empty(0, np.int64), *(each.ids for each in found)]))
 
 
 def _model_of(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from embcli.commands.shared.describe import table_summary
 from embcli.commands.shared.row_lists import short_name, some_of
 from embcli.core.dtypes import Ids
-from embcli.core.escapes import visible
+from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
@@ -142,7 +142,7 @@ def _evidence(finding: CheckFinding, rows: _Rows) -> dict[str, str]:
         rest = len(groups.sizes) - len(lines)
         return lines | ({"and": counted(rest, "more group")} if rest else {})
     if "lines" in details:
-        places = [f"{place['line']} (ID {place['id']})" for place in details["places"][: rows.most]]
+        places = list(map(_place, details["places"][: rows.most]))
         return {"lines": some_of(places, len(details["lines"]))}
     if "columns" in details:
         columns = [f"d{column}" for column in ids[: rows.most].tolist()]
@@ -155,6 +155,14 @@ def _evidence(finding: CheckFinding, rows: _Rows) -> dict[str, str]:
     if "outliers" in details or "mismatches" in details or not len(ids):
         return {}
     return {"ID" if len(ids) == 1 else "IDs": rows.names(ids)}
+
+
+def _place(place: dict[str, Any]) -> str:
+    if word := place.get("word"):
+        return f"{place['line']} ({quoted(word)})"
+    forms = {"id": "{} (ID {})", "label": "{} (label {})", "tokens": "{} ({:,} tokens)"}
+    known = (form.format(place["line"], place[key]) for key, form in forms.items() if key in place)
+    return next(known, str(place["line"]))
 
 
 def _against_baseline(finding: CheckFinding, rows: _Rows) -> dict[str, str]:

@@ -24,6 +24,7 @@ from embcli.output.report import Grid, Report, TokenColumn, View
 
 # Unless `full` is set, lists of tokens and of groups stop here. `ids` is always complete.
 _MOST_LISTED = 50_000
+_ABOUT_THE_INPUT = ("bad-input-ids", "repeated-start-token", "unused-added-tokens")
 _MOST_BINS = 8
 
 
@@ -205,7 +206,7 @@ def _finding(
         and subject
         and subject.shares_tokens
         and are_rows
-        and found.code != "bad-input-ids"
+        and found.code not in _ABOUT_THE_INPUT
     ):
         used = _public(input_counts.usage(found.ids), vocab, most)
     inherited = found.inherited_ids

@@ -24,6 +24,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import Argument, NoCache, OpenOptions, Option
 from embcli.core.wording import listed
+from embcli.sources.models.chat_templates import chat_template_of
 
 __all__ = ["EditResult", "edit"]
 
@@ -158,8 +159,8 @@ def _trim(
     with model.explaining_damage():
         model.require_rewritable_tokens()  # before the corpus is read, which may take hours
         vocab = model.vocabulary.as_run
-    counts = count_corpora(vocab, corpora, field, reading)
-    return Trim(counts.by_id, min_count, as_items(keep), counts.sample)
+    counts = count_corpora(vocab, chat_template_of(model.source.table()), corpora, field, reading)
+    return Trim(counts.for_trim, min_count, as_items(keep), counts.sample, counts.first_words)
 
 
 def _codes(given: Texts) -> list[str]:

@@ -5,9 +5,15 @@ from contextlib import suppress
 from itertools import chain
 
 from embcli.commands.edit import new_tokens
+from embcli.commands.edit.model import open_model
+from embcli.commands.edit.plan import EditRequest, Trim
+from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.corpora import CorpusCounts
+from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
 from embcli.core.vocab import Vocab
+from embcli.sources.source import Source
 
 
 def addable(vocab: Vocab, name: str, words: Sequence[str], most: int) -> list[str]:
@@ -31,3 +37,26 @@ def addable(vocab: Vocab, name: str, words: Sequence[str], most: int) -> list[st
         if len(found) >= most:
             break
     return found[:most]
+
+
+def joins_spaces(vocab: Vocab, name: str) -> bool:
+    """Whether a new word's token starts with the space before it."""
+    try:
+        return new_tokens.spaces_join_words(Vocabulary(vocab, name))
+    except EmbcliError:  # The tokenizer is SentencePiece's own, which drops a space.
+        return False
+
+
+def trimmed(source: Source, counts: CorpusCounts, min_count: int) -> tuple[int, int] | None:
+    """The rows that a trim would keep, and the bytes that it would save. None if it is refused."""
+    trim = Trim(counts.for_trim, min_count, first_words=counts.first_words)
+    try:
+        model = open_model(source)
+        rows = make_plan(model, EditRequest(trim=trim)).rows
+    except EmbcliError:
+        return None
+    tensors = model.token_tensors
+    row_bytes = sum(
+        each.width * dtypes.STORAGE[each.stored.dtype].itemsize for each in tensors.each
+    )
+    return rows, (tensors.rows - rows) * row_bytes

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from embcli.analysis.usage import split_documents
+from embcli.analysis.tokenising import split_texts
 from embcli.commands.edit.plan import Plan
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted
@@ -177,7 +177,7 @@ class Vocabulary:
         if self.document:
             ids = self.narrow.split(text)
         else:
-            ids = split_documents(self.vocab, [text]).tolist()
+            ids = split_texts(self.vocab, [text]).ids.tolist()
         return [each for each in ids if each >= 0 and each != self.vocab.unknown_id]
 
     def pieces_of_text(self, text: str, avoid: Collection[int]) -> tuple[int, ...]:

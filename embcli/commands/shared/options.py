@@ -51,7 +51,8 @@ Force = Annotated[bool, Option("Replace the output file if it exists.")]
 OutputName = Annotated[str | PathLike[str], Option("The file to make.", "FILE")]
 
 CorpusField = Annotated[
-    str | None, Option("The field or column that holds the text.", section="Corpus")
+    str | None,
+    Option("The field or column that holds the text, if that is not obvious.", section="Corpus"),
 ]
 DataEncoding = Annotated[
     str | None, Option("The encoding of text that is not UTF-8.", section="Corpus")

@@ -5,28 +5,22 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.usage import CorpusCounts, WordSaving, words_worth_adding
-from embcli.commands.check.audit import CODES, audit
-from embcli.commands.edit.model import open_model
-from embcli.commands.edit.new_tokens import spaces_join_words
-from embcli.commands.edit.plan import EditRequest, Trim
-from embcli.commands.edit.planning import make_plan
-from embcli.commands.edit.preview import addable
-from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.check.command import undertrained_ids
+from embcli.commands.edit import preview
 from embcli.commands.shared.calls import command
-from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
+from embcli.commands.shared.corpora import CorpusCounts, FilesLike, count_corpora, file_names
 from embcli.commands.shared.opening import is_stdin, table_of
 from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember, SourceArgument
 from embcli.commands.shared.results import ReportResult
-from embcli.core import dtypes
+from embcli.commands.usage.words import WordCounts, WordSaving, words_worth_adding
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
-from embcli.core.notices import note
 from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.urls import shown_name
 from embcli.output.records import Records
 from embcli.output.report import Grid, Report, TokenColumn, View
+from embcli.sources.models.chat_templates import chat_template_of
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -87,7 +81,7 @@ def usage(
     source: SourceArgument,
     corpus: Annotated[
         FilesLike,
-        Argument("Text with a document on each line, JSONL or Parquet.", "CORPUS...", many=True),
+        Argument("Text, JSON Lines, CSV, TSV or Parquet.", "CORPUS...", many=True),
     ],
     *,
     field: CorpusField = None,
@@ -106,7 +100,7 @@ def usage(
     """
     names = file_names(corpus)
     if not names:
-        raise EmbcliError("there is no corpus", "Name a file of text, JSON Lines or Parquet.")
+        raise EmbcliError("there is no corpus", "Name a file of text, JSON Lines, CSV or Parquet.")
     if sum(map(is_stdin, [source, *names])) > 1:
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
     table = table_of(source, options)
@@ -116,28 +110,27 @@ def usage(
             f"{table.origin.source} has no vocabulary, so it cannot split text",
             f"Supply one with {option('tokenizer')} or {option('vocab')}.",
         )
-    if not vocab.tokenizer and vocab.spelling != "plain":
-        note(f"there is no tokenizer, so text is split at spaces; {option('tokenizer')} gives one")
     reading = OpenOptions(
         encoding=data_encoding, member=data_member, no_cache=options.get("no_cache", False)
     )
-    counts = count_corpora(vocab, names, field, reading, count_words=True)
+    word_counts = WordCounts()
+    counts = count_corpora(vocab, chat_template_of(table), names, field, reading, word_counts.add)
     unknown = counts.without_id + _unknown_tokens(table, counts)
     has_other_tokens = any(options.get(name) is not None for name in ("vocab", "tokenizer"))
     return UsageResult(
         table.origin.source,
         [*map(shown_name, names)],
         counts.documents,
-        counts.words,
+        word_counts.total,
         counts.tokens,
-        counts.tokens / counts.words if counts.words else None,
+        counts.tokens / word_counts.total if word_counts.total else None,
         unknown,
         unknown / counts.tokens,
         table.rows,
         int(np.count_nonzero(counts.by_id[: table.rows])),
         int(counts.by_id[table.rows :].sum()),
         _undertrained(table, counts),
-        _words_to_add(table, counts, words),
+        _words_to_add(table, word_counts, words),
         None if has_other_tokens else _trim(table, counts, min_count),
         table,
     )
@@ -151,23 +144,15 @@ def _unknown_tokens(table: Table, counts: CorpusCounts) -> int:
     return int(counts.by_id[unknown_id])
 
 
-def _words_to_add(table: Table, counts: CorpusCounts, most: int) -> list[WordSaving]:
-    savings = words_worth_adding(table.vocab, counts, _spaces_join_words(table), 20 * most)
+def _words_to_add(table: Table, counts: WordCounts, most: int) -> list[WordSaving]:
+    vocab, name = table.vocab, table.origin.source
+    savings = words_worth_adding(vocab, counts, preview.joins_spaces(vocab, name), 20 * most)
     by_token = {saving.token: saving for saving in savings}
-    return [by_token[word] for word in addable(table.vocab, table.origin.source, [*by_token], most)]
-
-
-def _spaces_join_words(table: Table) -> bool:
-    try:
-        return spaces_join_words(Vocabulary(table.vocab, table.origin.source))
-    except EmbcliError:  # The tokenizer is SentencePiece's own, which drops a space.
-        return False
+    return [by_token[word] for word in preview.addable(vocab, name, [*by_token], most)]
 
 
 def _undertrained(table: Table, counts: CorpusCounts) -> Records[UsedRow]:
-    wanted = ("undertrained", "untrained-added-tokens")
-    found = audit(table, dict.fromkeys(CODES.keys() - wanted)).findings
-    ids = np.unique(np.concatenate([np.empty(0, np.int64), *(each.ids for each in found)]))
+    ids = undertrained_ids(table)
     ids = ids[ids < len(counts.by_id)]
     ids = ids[counts.by_id[ids] > 0]
     ids = ids[np.argsort(-counts.by_id[ids], kind="stable")]
@@ -178,16 +163,5 @@ def _undertrained(table: Table, counts: CorpusCounts) -> Records[UsedRow]:
 
 
 def _trim(table: Table, counts: CorpusCounts, min_count: int) -> TrimSaving | None:
-    """The plan that `edit` would make."""
-    if table.source is None:
-        return None
-    try:
-        model = open_model(table.source)
-        rows = make_plan(model, EditRequest(trim=Trim(counts.by_id, min_count))).rows
-    except EmbcliError:
-        return None
-    row_bytes = sum(
-        tensor.width * dtypes.STORAGE[tensor.stored.dtype].itemsize
-        for tensor in model.token_tensors.each
-    )
-    return TrimSaving(rows, (model.token_tensors.rows - rows) * row_bytes)
+    trimmed = table.source and preview.trimmed(table.source, counts, min_count)
+    return TrimSaving(*trimmed) if trimmed else None

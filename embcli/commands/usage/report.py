@@ -12,8 +12,8 @@ from embcli.core.wording import byte_size, counted, listed
 from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn, View
 
 if TYPE_CHECKING:
-    from embcli.analysis.usage import WordSaving
     from embcli.commands.usage.command import UsageResult
+    from embcli.commands.usage.words import WordSaving
 
 _ROWS_SHOWN = 10
 

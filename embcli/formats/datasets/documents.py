@@ -1,182 +1,271 @@
-"""The documents of a corpus: lines of text, or one field of JSON Lines or Parquet."""
+"""The documents of a corpus: the lines of a text, or the text or the chat of each record."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-import orjson
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
-from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
-from embcli.core.wording import listed
-from embcli.formats.detect import refuse_impostor
-from embcli.formats.text.checks import refuse_binary
-from embcli.formats.text.decoding import as_utf8
-from embcli.formats.text.lines import line_batches, sample_of
+from embcli.formats.columns.names import choose_column, find_column, names_text, role_of
+from embcli.formats.datasets.records import Records, Unit, open_records
+from embcli.formats.sheets.sheet_cells import is_numeric
+from embcli.formats.text.checks import encoding_error
+from embcli.formats.text.json_text import parse_json_data
+from embcli.formats.text.lines import line_batches
 from embcli.storage.blob import Blob
 
-DEFAULT_FIELD = "text"
-_PARQUET_ROWS = 512
+# The first of these that a record has is its document.
+_USUAL_FIELDS = (
+    ("text",),
+    ("messages",),
+    ("conversations",),
+    ("conversation",),
+    ("prompt", "completion"),
+)
+_CHAT_FIELDS = ("messages", "conversations")
+_TEMPLATE_FIELDS = ("tools", "chat_template_kwargs")
+_TEXT_NAMES = ("sentence", "content", "body", "document", "review", "comment", "tweet")
+_NAMES_OF_OTHER_FIELDS = (
+    r"(?:.*[_ ])?(?:id|key|labels?|class|category|sentiment|tags?|lang|language|source|split|url"
+    r"|date|time|timestamp|author|user)"
+)
+_SHAREGPT_ROLES = {"human": "user", "observation": "tool"} | dict.fromkeys(
+    ("gpt", "chatgpt", "bard", "bing", "function_call"), "assistant"
+)
+_MESSAGE_KEYS = {"role", "from", "content"}
 # A tokenizer holds about a hundred bytes for each token of a batch.
-_BATCH_CHARACTERS = 1 << 19
+_BATCH_CHARACTERS, _BATCH_DOCUMENTS = 1 << 19, 1 << 14
+_LONGEST_GAP = 1 << 12
 
 
-def read_documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[list[str]]:
-    """Batches of documents. Blank lines and null values are not documents."""
-    batch: list[str] = []
-    characters = 0
-    for documents in _documents(file, field, options):
-        for document in documents:
-            batch.append(document)
-            characters += len(document)
-            if characters >= _BATCH_CHARACTERS:
-                yield batch
-                batch, characters = [], 0
-    if batch:
-        yield batch
+class Document(NamedTuple):
+    """One sequence for the model. It has several parts if it is a chat, or a prompt and answer."""
+
+    line: int
+    parts: Sequence[str]
+    chat: Mapping[str, Any] | None = None  # the variables for a chat template
+    rendered: str | None = None  # the chat, once it has been through the template
+    fault: str | None = None  # why the template could not render it
+
+    @property
+    def texts(self) -> Sequence[str]:
+        """What is tokenised, each by itself."""
+        return self.parts if self.rendered is None else (self.rendered,)
 
 
-def _documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[list[str]]:
-    if file.head(5) == b"PAR1\x15":
-        return _from_parquet(file, field or DEFAULT_FIELD)
-    if file.head(6).startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        raise EmbcliError(f"{file.name} is an Arrow file", "Save it as Parquet or JSON Lines.")
-    text = as_utf8(file, options)
-    refuse_binary(text.head(1 << 14), text.name)
-    lines = [line.strip() for line in sample_of(text).filled[:2]]
-    if text.head(64).startswith(b"version https://git-lfs"):
-        refuse_impostor(text.name, text.head(1024))
-    if lines and isinstance(_parsed(lines[0]), dict):
-        return _from_json_lines(text, field or DEFAULT_FIELD)
-    if lines and lines[0][:1] in '{["' and ".jsonl" in text.name:
-        return _from_json_lines(text, field or DEFAULT_FIELD)  # It names the damaged line.
-    if lines and lines[0][:1] in "[{" and _is_one_json_value(text.name, lines[0]):
+class Documents(NamedTuple):
+    """A batch. That of a text file may also hold a stretch of it as written, with its line ends.
+
+    Each stretch starts with the last line of the one before, so that every line end lies inside
+    one.
+    """
+
+    name: str
+    unit: Unit
+    each: Sequence[Document]
+    as_written: str = ""
+
+
+def known_names(field: str | None) -> list[str]:
+    """The names by which a header is known."""
+    usual = [name for names in _USUAL_FIELDS for name in names]
+    return [*usual, *_TEXT_NAMES, "label", *([field, *field.split(",")] if field else [])]
+
+
+def read_documents(file: Blob, field: str | None, options: OpenOptions) -> Iterator[Documents]:
+    """Blank lines and null values are not documents."""
+    return documents_in(open_records(file, options, known_names(field)), field)
+
+
+def documents_in(data: Records | Blob, field: str | None) -> Iterator[Documents]:
+    if isinstance(data, Records):
+        return in_batches(data.name, data.unit, _of_records(data, field))
+    first_line = data.head(1 << 10).strip().partition(b"\n")[0].strip()
+    is_bracket = first_line in (b"[", b"{") and ".txt" not in data.name
+    if is_bracket or first_line.startswith(b'[{"') or (".json" in data.name and first_line):
         raise EmbcliError(
-            f"{text.name} is one JSON value, not a document on each line",
-            "Convert it to JSON Lines, as with: jq -c '.[]'",
-        )
-    if lines and _is_sheet_header(text.name, lines[0], field or DEFAULT_FIELD):
-        raise EmbcliError(
-            f"{text.name} is a sheet, and its other columns would be counted as text",
-            "Save it as Parquet or JSON Lines.",
+            f"{data.name} is not JSON Lines, with one object on each line",
+            "If it is one JSON array, convert it to JSON Lines, as with: jq -c '.[]'",
         )
     if field is not None:
-        raise UnusedOptionError("field", f"{text.name} is plain text")
-    return _from_lines(text)
+        raise UnusedOptionError("field", f"{data.name} is plain text")
+    return _of_lines(data)
 
 
-def _is_one_json_value(name: str, first_line: str) -> bool:
-    is_bracket = first_line in ("[", "{") and ".txt" not in name
-    return ".json" in name or is_bracket or first_line.startswith('[{"')
+def in_batches(name: str, unit: Unit, documents: Iterable[Document]) -> Iterator[Documents]:
+    batch: list[Document] = []
+    characters = 0
+    for document in documents:
+        batch.append(document)
+        characters += sum(map(len, document.parts))
+        if characters >= _BATCH_CHARACTERS or len(batch) >= _BATCH_DOCUMENTS:
+            yield Documents(name, unit, batch)
+            batch, characters = [], 0
+    if batch:
+        yield Documents(name, unit, batch)
 
 
-def _is_sheet_header(name: str, first_line: str, field: str) -> bool:
-    columns = [column.strip('" ') for column in re.split("[,\t]", first_line)]
-    is_named_as_one = re.search(r"\.[ct]sv(?:\.\w+)?$", name) is not None
-    return len(columns) > 1 and (is_named_as_one or (field in columns and " " not in first_line))
-
-
-def _parsed(line: str | bytes) -> Any:
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        pass
-    # Python's json module also reads what it writes itself: NaN, and half of a surrogate pair.
-    try:
-        value = json.loads(line if isinstance(line, str) else line.decode())
-        text = json.dumps(value, ensure_ascii=False)
-        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))
-    except (ValueError, RecursionError):
-        return None
-
-
-def _numbered_lines(text: Blob) -> Iterator[list[tuple[int, bytes]]]:
-    first = 1
-    for lines in line_batches(text, "reading the corpus"):
-        yield [(number, line) for number, line in enumerate(lines, first) if line.strip()]
-        first += len(lines)
-
-
-def _from_lines(text: Blob) -> Iterator[list[str]]:
-    first = 1
-    for lines in line_batches(text, "reading the corpus"):
+def _of_lines(text: Blob) -> Iterator[Documents]:
+    first, last_line = 1, ""
+    for stored in filter(None, line_batches(text, "reading the corpus")):
         try:
-            yield [line.removesuffix(b"\r").decode() for line in lines if line.strip()]
-        except UnicodeDecodeError:
-            for number, line in enumerate(lines, first):
-                _decoded(line, number, text.name)
-            raise
+            lines = list(map(bytes.decode, stored))
+        except UnicodeDecodeError as error:
+            where = f"{text.name}, line {first + stored.index(error.object)}"
+            raise encoding_error(error.object[: 1 << 12], where) from None
+        documents = (
+            Document(number, (line.removesuffix("\r"),))
+            for number, line in enumerate(lines, first)
+            if line.strip(" \t\r\f\v")
+        )
+        yield from in_batches(text.name, "line", documents)
+        written = last_line + "\n".join([*lines, ""])
+        yield Documents(text.name, "line", (), written)
+        end = len(written.rstrip())
+        last_line = written[written.rfind("\n", 0, end) + 1 : end + _LONGEST_GAP]
         first += len(lines)
 
 
-def _decoded(line: bytes, number: int, name: str) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        raise EmbcliError(
-            f"{name}, line {number}: not valid UTF-8",
-            f"Name the file's encoding with {option('encoding')}.",
-        ) from None
+def _of_records(records: Records, field: str | None) -> Iterator[Document]:
+    choose = _chooser(records, field)
+    columns = list(records.columns or ())
+    wanted = [name for fields in choose(tuple(columns)) for name in fields] if columns else []
+    if columns and not wanted:
+        raise _no_field(records.name, field, columns)
+    wanted += [name for name in _TEMPLATE_FIELDS if name in columns and name not in wanted]
+    for number, record in records.read(wanted):
+        choices = choose(tuple(columns or record))
+        if not choices:
+            raise _no_field(records.where(number), field, list(record))
+        # A data frame that mixes texts and chats has a null in the other column.
+        filled = (fields for fields in choices if any(record[name] for name in fields))
+        yield from documents_of(record, next(filled, choices[0]), number, records.where(number))
 
 
-def _from_json_lines(text: Blob, field: str) -> Iterator[list[str]]:
-    for lines in _numbered_lines(text):
-        documents = []
-        for number, line in lines:
-            record, where = _parsed(line), f"{text.name}, line {number}"
-            if not isinstance(record, dict):
-                _decoded(line, number, text.name)
-                raise EmbcliError(
-                    f"{where}: not a whole JSON object",
-                    f'Write each line as {{"{field}": "..."}}, or remove that one.',
-                )
-            if field not in record:
-                raise _no_field(where, field, record)
-            documents += _strings_in(record[field], where, field)
-        yield documents
+def _chooser(records: Records, field: str | None) -> Callable[[tuple[str, ...]], list[list[str]]]:
+    """A function from a record's names to each set of fields that may hold its document."""
+    if field is None:
+        wanted: Sequence[Sequence[str]] = _USUAL_FIELDS
+    elif records.columns and "," not in field:
+        wanted = [[records.columns[choose_column(records.columns, field, "field", records.name)]]]
+    else:
+        wanted = [[field], field.split(",")]
+
+    @lru_cache(maxsize=256)
+    def choose(names: tuple[str, ...]) -> list[list[str]]:
+        places = ([find_column(names, name) for name in fields] for fields in wanted)
+        return [[names[at] for at in each if at is not None] for each in places if None not in each]
+
+    if field is None and not (records.columns and choose(tuple(records.columns))):
+        sample = [record for _, record in records.sample()]
+        if sample and not choose(tuple(sample[0])):
+            wanted = [[name] for name in _only_text_field(sample)]
+            choose.cache_clear()
+    return choose
 
 
-def _from_parquet(file: Blob, field: str) -> Iterator[list[str]]:
-    import pyarrow
-    from pyarrow.parquet import ParquetFile
+def _only_text_field(sample: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The one field that holds text, beside IDs and labels. Empty if there are none or several."""
+    texts: dict[str, list[str]] = {}
+    for record in sample:
+        for name, value in record.items():
+            texts.setdefault(name, []).extend(_strings_in(value) or ())
+    names = [name for name in texts if any(each and not is_numeric(each) for each in texts[name])]
+    names = [
+        name
+        for name in names
+        if role_of(name) not in ("id", "index")
+        and not re.fullmatch(_NAMES_OF_OTHER_FIELDS, name.lower())
+    ]
+    if len(names) > 1:  # Labels are single words, and documents are not.
+        names = [
+            name
+            for name in names
+            if find_column([name], *_TEXT_NAMES) is not None
+            or any(" " in each.strip() or not each.isascii() for each in texts[name])
+        ]
+    return names if len(names) == 1 else []
 
-    try:
-        table = ParquetFile(file.stream(), buffer_size=1 << 20, pre_buffer=False)
-        if field not in table.schema_arrow.names:
-            raise _no_field(file.name, field, table.schema_arrow.names)
-        with progress("reading the corpus", table.metadata.num_rows, "documents") as advance:
-            for batch in table.iter_batches(_PARQUET_ROWS, columns=[field], use_threads=False):
-                yield _strings_in(batch.column(0).to_pylist(), file.name, field)
-                advance(len(batch))
-    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise EmbcliError(
-            f"{file.name} is a damaged Parquet file: {quoted(str(error), 200)}",
-            "Get the file again.",
-        ) from None
+
+def documents_of(
+    record: Mapping[str, Any], fields: Sequence[str], number: int, where: str
+) -> list[Document]:
+    """Several fields, such as a prompt and its completion, make one document."""
+    if len(fields) == 1 and fields[0] == "text" and type(text := record["text"]) is str:
+        return [Document(number, (text,))] if text else []
+    values = [_unpacked(record[name], name.lower() in _CHAT_FIELDS, where) for name in fields]
+    parts: list[str] = []
+    for name, value in zip(fields, values, strict=True):
+        if (strings := _strings_in(value)) is None:
+            raise EmbcliError(
+                f"{where}: the field {quoted(name)} does not hold text",
+                f"Name the field that does with {option('field')}.",
+            )
+        parts += strings
+    if any(values) and all(map(_is_chat, filter(None, values))):
+        messages = [_as_message(each) for value in values for each in value or ()]
+        return [Document(number, parts, _chat(record, messages, where))]
+    if len(fields) > 1:
+        return [Document(number, parts)] if parts else []
+    return [Document(number, (part,)) for part in parts]
 
 
-def _strings_in(value: Any, where: str, field: str) -> list[str]:
-    """The field is a string, a list of strings, or a chat's list of messages."""
-    if isinstance(value, dict) and value.keys() & {"content", "role", "from", "type"}:
-        # A message, or one part of it. A tool call or an image has none of these.
-        parts = [value.get(key) for key in ("content", "value", "text")]
-        value = [part for part in parts if part is not None]
-    if isinstance(value, list):
-        return [text for each in value for text in _strings_in(each, where, field)]
-    if value is None or isinstance(value, str):
-        return [value] if value else []
-    raise EmbcliError(
-        f"{where}: the field {quoted(field)} does not hold text",
-        f"Name the field that does with {option('field')}.",
+def usual_fields(record: Mapping[str, Any]) -> Sequence[str]:
+    """Those that hold the document of a record from Python. Empty if it has none."""
+    return next((each for each in _USUAL_FIELDS if all(name in record for name in each)), ())
+
+
+def _unpacked(value: Any, may_be_json: bool, where: str) -> Any:
+    """A sheet can hold a list only as JSON in a cell, and data frames often do the same."""
+    is_json = may_be_json and isinstance(value, str) and re.match(r"\s*(?:\[\s*[]{]|\{)", value)
+    return parse_json_data(value.encode(), where, has_lines=False) if is_json else value
+
+
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(each, dict) and each.keys() & _MESSAGE_KEYS for each in value
     )
 
 
-def _no_field(where: str, field: str, present: Iterable[str]) -> EmbcliError:
+def _as_message(message: dict[str, Any]) -> dict[str, Any]:
+    """ShareGPT has other names for the keys and the roles."""
+    if message.get("role") is None and isinstance(speaker := message.get("from"), str):
+        message = message | {"role": _SHAREGPT_ROLES.get(speaker, speaker)}
+    if message.get("content") is None and "value" in message:
+        message = message | {"content": message["value"]}
+    return message
+
+
+def _chat(record: Mapping[str, Any], messages: list[Any], where: str) -> dict[str, Any]:
+    tools, others = (_unpacked(record.get(name), True, where) for name in _TEMPLATE_FIELDS)
+    others = others if isinstance(others, dict) else {}
+    chat = {key: value for key, value in others.items() if value is not None}
+    return chat | {"messages": messages} | ({"tools": tools} if tools else {})
+
+
+def _strings_in(value: Any) -> list[str] | None:
+    """Those of a string, a list of strings, or a list of messages. None for any other value."""
+    if value is None or isinstance(value, str):
+        return [value] if value else []
+    if isinstance(value, dict) and value.keys() & {*_MESSAGE_KEYS, "type", "text"}:
+        # A message, or one part of it. A tool call or an image has no text. Nor has a number,
+        # which the template will judge.
+        parts = (_strings_in(value.get(key)) for key in ("content", "value", "text"))
+        return [text for part in parts for text in part or ()]
+    if not isinstance(value, list):
+        return None
+    nested = list(map(_strings_in, value))
+    return None if None in nested else [text for each in nested for text in each or ()]
+
+
+def _no_field(where: str, field: str | None, present: Sequence[str]) -> EmbcliError:
+    fault = f"there is no field {quoted(field)}, only" if field else "the text could be in any of"
+    if not field and len(present) < 2:
+        fault = "there is no text in" if present else "there is no field"
     return EmbcliError(
-        f"{where}: there is no field {quoted(field)}, only {listed([*map(quoted, present)], 8)}",
-        f"Name the field that holds the text with {option('field')}.",
+        f"{where}: {fault} {names_text(present) if present else ''}".rstrip(),
+        f"Name the field that holds the text with {option('field')}, or several with commas.",
     )

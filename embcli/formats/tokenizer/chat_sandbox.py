@@ -18,9 +18,10 @@ from functools import cache
 from typing import Any, NoReturn
 
 from jinja2 import TemplateSyntaxError, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 

@@ -115,7 +115,8 @@ class Renderer:
     def _next_answer(self) -> Rendering:
         late = f"it is past the limit on time, {limits.TEMPLATE_TIME.most} seconds for one chat"
         line = self._receive()
-        text, fault, message = json.loads(line) if line.endswith("\n") else ("", "unusable", late)
+        answer = json.loads(line) if line.endswith("\n") else None
+        text, fault, message = answer or Rendering("", "unusable", late)
         rendering = Rendering(text, fault, visible(message))
         if fault == "unusable":  # Every further chat might take as long.
             self._unusable = rendering

@@ -152,6 +152,10 @@ POSITION_OFFSETS: dict[str, int | None] = {
     **dict.fromkeys(("nystromformer", "yoso", "mra"), 2),
 }
 
+# Keys that state how many positions a text may have, and names of tables that are not for text.
+POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_target_positions", "n_ctx")
+OTHER_MODALITIES = r"vision|visual|image|img|video|patch|audio|speech|acoustic|entity"
+
 # These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
 # highest ID in the text for that token.
 POOLS_AT_END_TOKEN = r"(?:clip|clipseg|groupvit|xclip)(?:_text_model)?"

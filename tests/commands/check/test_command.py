@@ -192,7 +192,7 @@ def test_input_that_is_not_ids_is_refused(sound, write, line):
 
 
 def test_empty_input_is_no_silent_pass(sound, write):
-    assert "no IDs" in run("check", sound, "--input", write("data", "\n")).ok().err
+    run("check", sound, "--input", write("data", "\n")).fails("data holds no IDs")
 
 
 def test_stdin_serves_once():

@@ -322,6 +322,8 @@ class TestInCI:
         ],
     )
     def test_the_data_shows_which_suspect_rows_are_used(self, base, write, data, flags):
+        if "image" in data:  # This template takes no parts.
+            flags = [*flags, "--ignore", "template-fails"]
         arguments = [base, "--input", write("data", data), *flags]
         assert only_fault(*arguments)["used"] == [{"id": 11, "token": "w11", "occurrences": 2}]
         assert "11 (w11) 2 times" in run("check", *arguments).out

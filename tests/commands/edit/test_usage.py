@@ -78,15 +78,15 @@ def test_every_format_gives_the_same_counts(saved, text, write, tmp_path):
 @pytest.mark.parametrize(
     ("content", "fragments"),
     [
-        ('{"body": "a"}\n', ["line 1", "'body'", "--field"]),
-        ('{"text": "a"}\n{"text": \n', ["line 2", "JSON object"]),
+        ('{"title": "a b", "body": "a"}\n', ["line 1", "'body'", "--field"]),
+        ('{"text": "a"}\n{"text": \n', ["line 2", "not valid JSON"]),
         ('{"text": 3}\n', ["does not hold text"]),
         ('[\n {"text": "a"}\n]\n', ["JSON Lines"]),
         (b"fine\ncaf\xe9\n", ["line 2", "--data-encoding"]),
         ("\n \n", ["no text"]),
-        ("id,text\n1,a\n", ["is a sheet"]),
-        (b"\xff\xff\xff\xff\x70\0\0\0", ["Arrow"]),
-        (b"PAR1\x15\x00 cut short", ["damaged Parquet"]),
+        ("label,question,answer\n1,a b,c d\n", ["'question'", "--field"]),
+        (b"\xff\xff\xff\xff\x70\0\0\0", ["corpus is cut short"]),
+        (b"PAR1\x15\x00 cut short", ["corpus is damaged"]),
     ],
 )
 def test_a_bad_corpus_is_explained(write, content, fragments):
