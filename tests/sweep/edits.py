@@ -1,0 +1,179 @@
+"""Edit a small model in each way, and compare what transformers computes before and after."""
+
+import json
+import re
+import shutil
+import warnings
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+
+import embcli
+from tests.sweep.small_models import RESERVED, ROWS, CannotBuildError, model_class, outputs, tokens
+
+WORDS = tokens()[70:300:15]
+_RENAMES = {RESERVED[-1]: "<|renamed|>"}
+
+
+class Outcome(NamedTuple):
+    verdict: str  # "equal", "refused" or "different"
+    detail: str = ""
+
+
+def _add_tokens_without_rows(name, folder):
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(["<|one|>", "<|two|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return True
+
+
+def _store_another_head(name, folder):
+    """The settings still tie the head. False if the model has no tied head."""
+    model, stored = _load(name, folder), load_file(folder / "model.safetensors")
+    torch.manual_seed(0)
+    heads = {
+        f"{path}.weight": torch.randn_like(module.weight) / 10
+        for path, module in model.named_modules()
+        if module is model.get_output_embeddings() and f"{path}.weight" not in stored
+    }
+    save_file(stored | heads, folder / "model.safetensors", {"format": "pt"})
+    return bool(heads) and set(heads) <= set(model.all_tied_weights_keys)
+
+
+# Each edit's options, and the fault that is first put into the model.
+EDITS = {
+    "trim": ({"trim_to": "corpus.txt"}, None),
+    "add": ({"add": ["zebra"], "add_special": ["<|new|>"], "multiple_of": 8}, None),
+    "rename": ({"rename": _RENAMES}, None),
+    "fix rows": ({"fix": True}, _add_tokens_without_rows),
+    "fix tie": ({"fix": True}, _store_another_head),
+}
+
+
+def try_edits(name, source, scratch):
+    """The outcome of each edit that applies to the model in the folder `source`."""
+    (scratch / "corpus.txt").write_text(" ".join(WORDS))
+    sound, outcomes = _Behaviour.of_source(name, source), {}
+    for edit, (options, damage) in EDITS.items():
+        folder, before = source, sound
+        if damage is _store_another_head and not sound.has_head:
+            continue
+        if damage:
+            folder = shutil.copytree(source, scratch / f"before {edit}")
+            if not damage(name, folder):
+                continue
+            if damage is _store_another_head:
+                before = _Behaviour.of_source(name, folder)
+        if "trim_to" in options:
+            options = {"trim_to": scratch / options["trim_to"]}
+        outcomes[edit] = _outcome(name, folder, scratch / edit, options, before)
+    return outcomes
+
+
+def _outcome(name, source, out, options, before):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            embcli.edit(source, out, **options)
+    except embcli.EmbcliError as error:
+        if out.exists():
+            return Outcome("different", "it was refused, and yet written")
+        return Outcome("refused", error.cause.replace(str(source), "MODEL"))
+    try:
+        difference = before.difference_from(name, out)
+    except TimeoutError:
+        raise
+    except Exception as error:
+        difference = f"the result does not load or run: {error!r}"
+    return Outcome("different", difference) if difference else Outcome("equal")
+
+
+def _load(name, folder, may_lack=None):
+    model, problems = model_class(name).from_pretrained(folder, output_loading_info=True)
+    model.loading_problems = {str(each) for found in problems.values() for each in found}
+    return model.eval()
+
+
+def _stored(folder):
+    files = [folder / name for name in ("config.json", "generation_config.json")]
+    settings = [json.loads(file.read_text()) for file in files if file.exists()]
+    return settings, load_file(folder / "model.safetensors")
+
+
+class _Behaviour:
+    """What the source computes for some texts. One holds each token that its settings name."""
+
+    def __init__(self, name, folder):
+        model = _load(name, folder)
+        self._folder, self._problems = folder, model.loading_problems
+        self.has_head = model.get_output_embeddings() is not None
+        self._named = dict(_named_ids(model))
+        words = [tokens().index(word) for word in WORDS]
+        self._runs = [(words, outputs(model, words))]
+        special = sorted({*range(4), *self._named.values()})[-len(words) + 4 :]
+        mixed = [*words[:3], *special, *words[3 + len(special) :]]
+        try:
+            self._runs.append((mixed, outputs(model, mixed)))
+        except Exception:  # An image's token, say, needs an image.
+            pass
+        if _first_difference(self._runs[0][1], outputs(_load(name, folder), words), {}):
+            raise CannotBuildError("two loads of it give other outputs")
+
+    @classmethod
+    def of_source(cls, name, folder):
+        try:
+            return cls(name, folder)
+        except (CannotBuildError, TimeoutError):
+            raise
+        except Exception as error:
+            raise CannotBuildError(f"loading: {error!r}") from error
+
+    def difference_from(self, name, out):
+        vocab = Tokenizer.from_file(str(out / "tokenizer.json")).get_vocab()
+        names = (token if token in vocab else _RENAMES.get(token) for token in tokens())
+        new_id = {old: vocab[token] for old, token in enumerate(names) if token in vocab}
+        model = _load(name, out)
+        if problems := model.loading_problems - self._problems:
+            return f"loading it reports {sorted(problems)}"
+        named = dict(_named_ids(model))
+        for key, old_id in self._named.items():
+            if named.get(key) != new_id.get(old_id):
+                return f"{key} is {named.get(key)}, and its token has the ID {new_id.get(old_id)}"
+        for ids, expected in self._runs:
+            found = outputs(model, [new_id[each] for each in ids])
+            if difference := _first_difference(expected, found, new_id):
+                return difference
+        table_rows = {len(each) for each in model.parameters() if each.ndim == 2}
+        if not any(len(vocab) <= rows < len(vocab) + 8 for rows in table_rows):
+            return None if len(vocab) == ROWS + 2 else f"no table has {len(vocab)} rows"
+        return None
+
+
+def _named_ids(model):
+    def walk(path, value):
+        if isinstance(value, dict):
+            for key, each in value.items():
+                yield from walk(f"{path}.{key}", each)
+        elif re.search(r"token_(id|index)$", path) and type(value) is int and 0 <= value < ROWS:
+            yield path, value
+
+    text = model.config.get_text_config(decoder=True).to_dict()
+    top = {key: each for key, each in model.config.to_dict().items() if not isinstance(each, dict)}
+    yield from walk("text", {key: each for key, each in text.items() if not isinstance(each, dict)})
+    yield from walk("config", top)
+
+
+def _first_difference(expected, found, new_id):
+    for name, old in expected.items():
+        new = found[name]
+        for axis in range(old.ndim):
+            if old.shape[axis] == ROWS and new_id:
+                old = old.index_select(axis, torch.tensor(list(new_id)))
+                new = new.index_select(axis, torch.tensor(list(new_id.values())))
+        if old.shape != new.shape:
+            return f"{name} has the shape {list(new.shape)}, not {list(old.shape)}"
+        scale = float(old.float().nan_to_num(0, 0, 0).abs().max()) if old.numel() else 0
+        if not torch.allclose(old.float(), new.float(), 0, 1e-5 * scale, equal_nan=True):
+            return f"{name} differs by {float((old.float() - new.float()).abs().max()):.3g}"
+    return None
