@@ -5,8 +5,10 @@ first linked into the new one, so that at every moment one folder or the other i
 """
 
 import errno
+import filecmp
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,15 +25,22 @@ _REPLACED_SUFFIX = ".embcli-replaced"
 _AT_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2
 
 
+# For a name in the new folder, or "" for the folder itself: the files that it is made from.
+Originals = Callable[[str], Iterable[os.stat_result]]
+
+
 class OutputFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, replaced: Path, originals: Originals) -> None:
+        self.path, self._replaced, self._originals = path, replaced, originals
 
     def write(self, name: str, chunks: Iterable[Any]) -> None:
         """Make a file from buffers. `name` may start with subfolders."""
         path = self.path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for inner in reversed(Path(name).parents[:-1]):
+            (self.path / inner).mkdir(exist_ok=True)
+            self.limit_access(inner.as_posix())
         with path.open("xb") as file:
+            self.limit_access(name)
             handed_over = 0
             for chunk in chunks:
                 file.write(chunk)
@@ -43,9 +52,32 @@ class OutputFolder:
             file.flush()
             os.fsync(file.fileno())
 
+    def limit_access(self, name: str) -> None:
+        old = self._replaced / name
+        replaced = [old.stat()] if old.exists() else []
+        _limit_access(self.path / name, [*self._originals(name), *replaced])
+
+
+def _limit_access(path: Path, originals: Iterable[os.stat_result]) -> None:
+    """Let no one else read or change `path` who may not do so to all of `originals`."""
+    new = path.stat()
+    mode = stat.S_IMODE(new.st_mode)
+    for original in originals:
+        group, others = original.st_mode >> 3 & 7, original.st_mode & 7
+        if original.st_gid != new.st_gid:  # The new group's members were among the others.
+            group = others = group & others
+        allowed = group << 3 | others
+        if path.is_dir() and not stat.S_ISDIR(original.st_mode):
+            allowed |= (allowed & 0o44) >> 2  # To read a folder's files, one must enter it.
+        mode &= ~0o77 | allowed
+    if mode != stat.S_IMODE(new.st_mode):  # Some file systems refuse any change.
+        path.chmod(mode)
+
 
 @contextmanager
-def writing_folder(path: Path, survivors: Callable[[], Iterable[str]]) -> Iterator[OutputFolder]:
+def writing_folder(
+    path: Path, survivors: Callable[[], Iterable[str]], originals: Originals
+) -> Iterator[OutputFolder]:
     """Rename the folder to `path` if the block raises no error.
 
     If `path` is a folder already, it is replaced, and `survivors` lists the entries to keep.
@@ -54,11 +86,14 @@ def writing_folder(path: Path, survivors: Callable[[], Iterable[str]]) -> Iterat
     try:
         partial.clear_leftovers(target.parent, partial.prefix_for(target))
         with partial.partial_folder(target) as temporary:
-            yield OutputFolder(temporary)
+            folder = OutputFolder(temporary, target, originals)
+            if target.is_dir():
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode) | stat.S_IRWXU)
+            folder.limit_access("")
+            yield folder
             if target.is_dir():
                 for name in survivors():
                     _carry_over(target / name, temporary / name)
-                shutil.copymode(target, temporary)
                 _swap(temporary, target)
             else:
                 temporary.rename(target)
@@ -83,7 +118,8 @@ def _link_or_copy(old: str, new: str) -> None:
     try:
         os.link(old, new)
     except FileExistsError:
-        raise
+        if not filecmp.cmp(old, new, shallow=False):
+            raise
     except OSError as error:
         if error.errno == errno.EXDEV:  # Removing the old folder would empty that file system.
             raise EmbcliError(

@@ -48,7 +48,7 @@ def _sweep_one(name, folder):
     except (CannotBuildError, _OutOfTime, MemoryError) as error:
         shutil.rmtree(model, ignore_errors=True)
         return {"build": ["not built", str(error)[:300] or type(error).__name__]}
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 - it is reported
         return {"crash": ["different", repr(error)]}
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)

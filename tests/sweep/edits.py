@@ -1,9 +1,9 @@
 """Edit a small model in each way, and compare what transformers computes before and after."""
 
-import json
 import re
 import shutil
 import warnings
+from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ import embcli
 from tests.sweep.small_models import RESERVED, ROWS, CannotBuildError, model_class, outputs, tokens
 
 WORDS = tokens()[70:300:15]
+_FAULTS = ("tokens-beyond-table", "tie-mismatch")  # that the sweep makes
 _RENAMES = {RESERVED[-1]: "<|renamed|>"}
 
 
@@ -24,7 +25,7 @@ class Outcome(NamedTuple):
 
 def _add_tokens_without_rows(name, folder):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.add_special_tokens(["<|one|>", "<|two|>"])
+    tokenizer.add_special_tokens([f"<|more_{number}|>" for number in range(7)])
     tokenizer.save(str(folder / "tokenizer.json"))
     return True
 
@@ -75,30 +76,25 @@ def try_edits(name, source, scratch):
 def _outcome(name, source, out, options, before):
     try:
         with warnings.catch_warnings(action="ignore"):
-            embcli.edit(source, out, **options)
+            result = embcli.edit(source, out, **options)
     except embcli.EmbcliError as error:
         if out.exists():
             return Outcome("different", "it was refused, and yet written")
         return Outcome("refused", error.cause.replace(str(source), "MODEL"))
+    left = [each.message for each in result.left if each.code in _FAULTS]
     try:
-        difference = before.difference_from(name, out)
-    except TimeoutError:
-        raise
-    except Exception as error:
+        difference = before.difference_from(name, out, all_have_rows=not left)
+    except Exception as error:  # noqa: BLE001 - it is reported
         difference = f"the result does not load or run: {error!r}"
-    return Outcome("different", difference) if difference else Outcome("equal")
+    if difference:
+        return Outcome("different", difference)
+    return Outcome("refused", left[0]) if left else Outcome("equal")
 
 
-def _load(name, folder, may_lack=None):
+def _load(name, folder):
     model, problems = model_class(name).from_pretrained(folder, output_loading_info=True)
     model.loading_problems = {str(each) for found in problems.values() for each in found}
     return model.eval()
-
-
-def _stored(folder):
-    files = [folder / name for name in ("config.json", "generation_config.json")]
-    settings = [json.loads(file.read_text()) for file in files if file.exists()]
-    return settings, load_file(folder / "model.safetensors")
 
 
 class _Behaviour:
@@ -113,10 +109,8 @@ class _Behaviour:
         self._runs = [(words, outputs(model, words))]
         special = sorted({*range(4), *self._named.values()})[-len(words) + 4 :]
         mixed = [*words[:3], *special, *words[3 + len(special) :]]
-        try:
+        with suppress(Exception):  # An image's token, say, needs an image.
             self._runs.append((mixed, outputs(model, mixed)))
-        except Exception:  # An image's token, say, needs an image.
-            pass
         if _first_difference(self._runs[0][1], outputs(_load(name, folder), words), {}):
             raise CannotBuildError("two loads of it give other outputs")
 
@@ -124,12 +118,12 @@ class _Behaviour:
     def of_source(cls, name, folder):
         try:
             return cls(name, folder)
-        except (CannotBuildError, TimeoutError):
+        except CannotBuildError:
             raise
         except Exception as error:
             raise CannotBuildError(f"loading: {error!r}") from error
 
-    def difference_from(self, name, out):
+    def difference_from(self, name, out, all_have_rows):
         vocab = Tokenizer.from_file(str(out / "tokenizer.json")).get_vocab()
         names = (token if token in vocab else _RENAMES.get(token) for token in tokens())
         new_id = {old: vocab[token] for old, token in enumerate(names) if token in vocab}
@@ -144,9 +138,12 @@ class _Behaviour:
             found = outputs(model, [new_id[each] for each in ids])
             if difference := _first_difference(expected, found, new_id):
                 return difference
-        table_rows = {len(each) for each in model.parameters() if each.ndim == 2}
-        if not any(len(vocab) <= rows < len(vocab) + 8 for rows in table_rows):
-            return None if len(vocab) == ROWS + 2 else f"no table has {len(vocab)} rows"
+        if all_have_rows and len(vocab) > ROWS:  # The new tokens go in, and can come out.
+            ids, expected = self._runs[0]
+            found = outputs(model, [*ids[:4], len(vocab) - 1, *ids[5:]])
+            for key, old in expected.items():
+                if old.shape[-1:] == (ROWS,) and found[key].shape[-1] < len(vocab):
+                    return f"{key} has no value for the new tokens"
         return None
 
 

@@ -20,20 +20,24 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.models.auto import modeling_auto
 
 ROWS = 331  # a prime, so that no other axis has this size
+_PADDED_ROWS = 336
 RESERVED = [f"<|reserved_{number}|>" for number in range(24)]
-_MOST_PARAMETERS = 6_000_000
+_MOST_PARAMETERS = 8_000_000
 
 _WIDTH = 32
 _SIZES = {
     r"(\w+_)?(num|n)_\w*(key_value|kv)_heads?|num_query_groups|multi_query_group_num": 2,
     r"(\w+_)?(num|n)_\w*heads?|\w*attention_heads|n_?heads?|heads": 2,
-    r"qk_head_dim": 32,
+    r"qk_head_dim|output_embedding_size": 32,
+    r"\w*(coordinate|shape)_size": 4,
+    r"\w*hash\w*_(vocab|buckets)": 53,
     r"rotary_dim|\w*state_size|\w*d_state|\w*_rank|\w*chunk_size": 8,
     r"\w*head_(dim|size)|d_kv|d_head|dim_head|kv_channels|\w*_d_head": 16,
     r"(\w+_)?(num|n)_\w*experts?|moe_num_experts": 4,
     r"\w*experts_per_tok\w*|\w*moe_(top_?)?k|top_k_experts|num_selected_experts": 2,
     r"n_groups?|topk_group|\w*_n_groups|n_shared_experts|first_k_dense_replace": 1,
-    r"\w*(intermediate|ffn|inner|mlp|ff|feed_?forward)_?(hidden_)?(size|dim)\w*|d_ff|dff|\w_inner": 48,
+    r"\w*(intermediate|ffn|inner|mlp|ff|feed_?forward)_?(hidden_)?(size|dim)\w*"
+    r"|d_ff|dff|\w_inner": 48,
     r"\w*(hidden|emb|embed|embedding|projection|proj|model|bottleneck)_?(size|dim)\w*|\w*d_model"
     r"|n_embd|dim|d_embed|\w*width|output_dim": _WIDTH,
     r"max_\w*(position|seq)\w*|n_positions|n_ctx|context_length": 128,
@@ -45,19 +49,31 @@ _TOKEN_ID = r"(?!.*layer).*(_ids?|_token|_index|_idx)"
 
 # Settings that are off by default, and that change what a model does with its token IDs.
 VARIANTS = {
-    "Qwen4MoeForCausalLM+ple": {"ple_layer_ids": [1], "eos_token_id": 2},
+    "Qwen4MoeForCausalLM+ple": {"ple_layer_ids": [1], "eos_token_id": 2, "split_ngram_parts": 1},
+    "InklingForCausalLM+padded": {"vocab_size": _PADDED_ROWS, "unpadded_vocab_size": ROWS},
+    "Inkling2ForCausalLM+padded": {"vocab_size": _PADDED_ROWS, "unpadded_vocab_size": ROWS},
     "MobileBertForMaskedLM+narrow": {"embedding_size": 8},
     "EsmForMaskedLM+token_dropout": {"token_dropout": True, "mask_token_id": 300},
 }
 # What a default configuration leaves open, by `model_type`.
 _NEEDED = {
+    "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
     "esm": {"vocab_size": ROWS, "pad_token_id": 1},
+    "layoutlmv3": {"shape_size": 8},
+    "mamba2": {"num_heads": 4},
+    "bamba": {"mamba_n_heads": 4},
+    "granitemoehybrid": {"mamba_n_heads": 4},
+    "led": {"attention_window": 8},
+    "chameleon": {"vocabulary_map": {"<image>": ROWS - 1}},
     "xmod": {"default_language": "en_XX"},
     "reformer": {
         "axial_pos_embds": False,
-        "is_decoder": False,
         "attn_layers": ["local", "local"],
     },
+}
+_GAPS = {
+    **{"head_dim": 16, "num_key_value_heads": 2, "sliding_window": 64},
+    **{"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2},
 }
 
 
@@ -127,12 +143,19 @@ def build(name):
     except Exception as error:
         raise CannotBuildError(f"no default configuration: {error!r}") from error
     failures = []
-    for layers, only_changes in ((2, False), (2, True), (None, False)):
+    for shrinker in (
+        _Shrinker(),
+        _Shrinker(only_changes=True),
+        _Shrinker(layers=None),
+        _Shrinker(fills_gaps=True),
+        _Shrinker(fills_gaps=True, layers=None),
+    ):
         try:
-            values = _Shrinker(layers, only_changes).values(default) | VARIANTS.get(name, {})
+            values = shrinker.values(default) | VARIANTS.get(name, {})
+            values |= {"is_decoder": True} if name.endswith("WithLMHead") else {}
             values.pop("model_type", None)
             return _initialised(class_, class_.config_class(**values))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - the first is reported
             failures.append(repr(error))
     raise CannotBuildError(failures[0])
 
@@ -145,13 +168,13 @@ def _initialised(class_, config):
         raise CannotBuildError(f"{count:,} parameters, with {name} of {list(largest.shape)}")
     torch.manual_seed(0)
     model = class_(config).eval()
-    if not any(ROWS in each.shape for each in model.parameters()):
+    if not any({ROWS, _PADDED_ROWS} & {*each.shape} for each in model.parameters()):
         raise CannotBuildError("it has no token table")
     # Biases and gates start at zero, which would hide a wrong row.
     for tensor_name, tensor in model.state_dict().items():
-        if tensor.is_floating_point() and (ROWS in tensor.shape or not tensor.any()):
-            if "running_" not in tensor_name:
-                tensor.normal_(std=0.1)
+        is_learnt = tensor.is_floating_point() and "running_" not in tensor_name
+        if is_learnt and (ROWS in tensor.shape or not tensor.any()):
+            tensor.normal_(std=0.1)
     for module in model.modules():
         if isinstance(module, torch.nn.Embedding) and module.padding_idx is not None:
             module.weight.data[module.padding_idx] = 0
@@ -160,8 +183,8 @@ def _initialised(class_, config):
 
 
 class _Shrinker:
-    def __init__(self, layers, only_changes):
-        self._layers, self._only_changes = layers, only_changes
+    def __init__(self, layers=2, only_changes=False, fills_gaps=False):
+        self._layers, self._only_changes, self._fills_gaps = layers, only_changes, fills_gaps
         self._moved_ids = {}
 
     def values(self, config):
@@ -186,7 +209,9 @@ class _Shrinker:
     def _value(self, key, value):
         if key in ("pad_token_id", "decoder_start_token_id") and value is None:
             return 1
-        if key in ("rope_parameters", "rope_scaling") and "mrope_section" in (value or {}):
+        if self._fills_gaps:
+            value = _filled(key, value)
+        if key == "rope_parameters" and "mrope_section" in (value or {}):
             return value | {"mrope_section": [2, 3, 3]}
         if re.fullmatch(_TOKEN_ID, key) and isinstance(value, list):
             return [self._value(key, each) for each in value]
@@ -203,6 +228,15 @@ class _Shrinker:
             return min(value, self._layers or value)
         sizes = (size for pattern, size in _SIZES.items() if re.fullmatch(pattern, key))
         return min(value, next(sizes, value))
+
+
+def _filled(key, value):
+    """For settings that a default configuration leaves to the model's code, or to the user."""
+    if key == "rope_parameters" and "rope_type" in (value or {}):
+        return value | {"partial_rotary_factor": 1.0, "mrope_section": None}
+    if key == "partial_rotary_factor":
+        return 1.0
+    return _GAPS.get(key) if value is None else value
 
 
 def _parameters(class_):
@@ -241,7 +275,7 @@ def outputs(model, ids):
         torch.manual_seed(0)
         try:
             return dict(_tensors_in("output", call(**inputs())))
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - the first is raised
             errors.append(error)
     raise errors[0]
 

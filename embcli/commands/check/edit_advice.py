@@ -126,6 +126,8 @@ def _can_mend(
         return False
     if finding.code == "non-finite":
         return not has_diverged(len(finding.ids), tensors[finding.tensor].rows)
+    if finding.code == "tokens-beyond-table":
+        return not model.why_tokenizer_is_foreign
     if finding.code == "untrained-added-tokens":
         return not _start_from_their_pieces(finding.ids.tolist(), result)
     return True

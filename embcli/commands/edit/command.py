@@ -136,16 +136,14 @@ def edit(
     )
     plan = make_plan(model, request)
     new, proved = new_model(model, plan), list[str]()
-    files = destination.without_clashes(new.files) if destination else new.files
+    new = destination.without_clashes(new) if destination else new
     if destination and not dry_run:
         prove_settings(model, plan)  # It is quick, and may spare copying the weights.
-        destination.write(
-            files, lambda at: proved.extend(prove_written(model, plan, new, at, files))
-        )
+        destination.write(new.files, lambda at: proved.extend(prove_written(model, plan, new, at)))
     else:
         proved += prove_planned(model, plan, new)
     unmended = [each for each in request.findings if fix and each.code not in codes]
-    return describe(model, plan, new._replace(files=files), destination, dry_run, unmended, proved)
+    return describe(model, plan, new, destination, dry_run, unmended, proved)
 
 
 def _trim(

@@ -8,6 +8,8 @@ from typing import Any
 from embcli.commands.edit import model_files
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.output_file import PlannedFile
+from embcli.commands.edit.outputs import NewModel
+from embcli.commands.edit.replaced_model import ReplacedModel, is_id_map, misleads_a_loader
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import Advance, note, progress
@@ -17,6 +19,7 @@ from embcli.storage.output_folder import writing_folder
 from embcli.storage.outputs import check_output, no_folder_error, writing
 
 _ANOTHER_NAME = f"Choose another name for {option('output')}."
+_MOVE_IT = f"Move it away, or choose another name for {option('output')}."
 
 
 class EditDestination:
@@ -65,29 +68,65 @@ class EditDestination:
         elif any(self._real.iterdir()):
             self._check_replaceable()
 
-    def without_clashes(self, files: Sequence[PlannedFile]) -> list[PlannedFile]:
-        """Where the user has a file of the same name, such as a README, that one stays."""
+    def without_clashes(self, new: NewModel) -> NewModel:
+        """Where the user has another file of the same name, such as a README, that one stays."""
         users, source = self._users_entries(), self._model.folder
-        clashes = [file for file in files if file.name.partition("/")[0] in users]
-        for file in clashes:
-            if file.action != "copied" or (
-                source and model_files.is_needed_to_load(file.name, source)
-            ):
+        modules = model_files.module_folders(source) if source else []
+        names = [file.name for file in new.files if self._clashes(file, users)]
+        for file in (file for file in new.files if file.name in names):
+            is_needed = model_files.holds_tensors(file.name) or file.name.endswith(".py")
+            is_needed |= misleads_a_loader(file.name) or file.name.partition("/")[0] in modules
+            if is_needed or file.action != "copied":
                 raise EmbcliError(
                     f"cannot write {self.path}: the new model needs {file.name}, and what is there "
                     "under that name is not part of the old model",
-                    f"Move it away, or choose another name for {option('output')}.",
+                    _MOVE_IT,
                 )
-        if names := [file.name for file in clashes]:
+        self._refuse_misleading(users, new.files)
+        if names:
             note(f"keeping what is there, and not the source's {listed(names)}", str(self.path))
-        return [file for file in files if file.name not in names]
+        files = [file for file in new.files if file.name not in names]
+        return new._replace(files=files, left_out=sorted([*new.left_out, *names]))
+
+    def _clashes(self, file: PlannedFile, users: list[str]) -> bool:
+        if not any(f"{file.name}/".startswith(f"{entry}/") for entry in users):
+            return False
+        there, source = self._real / file.name, self._model.folder
+        folders = [self._real / each for each in Path(file.name).parents[:-1]]
+        if any(each.is_symlink() or each.is_file() for each in folders) or there.is_symlink():
+            return True
+        if not there.exists():
+            return False
+        if file.action != "copied" or not source or not there.is_file():
+            return True
+        # An earlier edit of the same source may have put it there.
+        with there.open("rb") as old:
+            chunks = source.open(file.name).chunks()
+            return any(old.read(len(chunk)) != chunk for chunk in chunks) or bool(old.read(1))
+
+    def _refuse_misleading(self, users: list[str], files: Sequence[PlannedFile]) -> None:
+        written = {file.name for file in files}
+        if names := [name for name in users if misleads_a_loader(name) and name not in written]:
+            raise EmbcliError(
+                f"cannot write {self.path}: a loader would take {listed(names)} for part of the "
+                "new model, and embcli cannot tell that it is only a copy of the old one",
+                _MOVE_IT,
+            )
 
     def write(self, files: Sequence[PlannedFile], prove: Callable[[Path], None]) -> None:
         """`prove` is given the new model under a temporary name. If it raises, nothing appears."""
+
+        def survivors() -> list[str]:
+            # Checked again, because another program may have made the folder in the meantime.
+            self.check()
+            users = self._users_entries()
+            self._refuse_misleading(users, files)
+            return users
+
         if self.is_file:
             self._write_table(files, prove)
             return
-        with writing_folder(self.path, self._survivors) as folder:
+        with writing_folder(self.path, survivors, self._originals) as folder:
             with progress("writing", sum(file.size for file in files), "B") as advance:
                 for file in files:
                     folder.write(file.name, _counted(file.chunks, advance))
@@ -103,19 +142,22 @@ class EditDestination:
                 stream.flush()
                 if file.name != model_files.ID_MAP:
                     prove(Path(stream.name))
-        if replaces and self._map_path not in outputs.paths and self._map_path.is_file():
+        if replaces and self._map_path not in outputs.paths and is_id_map(self._map_path):
             self._map_path.unlink()  # It was the old table's.
 
-    def _survivors(self) -> list[str]:
-        # Checked again, because another program may have made the folder in the meantime.
-        self.check()
-        return self._users_entries()
+    def _originals(self, name: str) -> list[os.stat_result]:
+        """What a new file or folder is made from. A file with a new name counts as weights."""
+        folder = self._model.folder
+        if not isinstance(folder, LocalFolder):
+            return []
+        names = [name] if (folder.path / name).exists() else list(self._model.weights)
+        return [(folder.path / each).stat() for each in names]
 
     def _users_entries(self) -> list[str]:
-        return model_files.users_entries(self._real) if self._real.is_dir() else []
+        return ReplacedModel(self._real).users_entries
 
     def _check_replaceable(self) -> None:
-        if not model_files.holds_model(self._real):
+        if not ReplacedModel(self._real).exists:
             raise EmbcliError(
                 f"{self.path} already exists and holds no model, so even "
                 f"{option('force', True)} does not replace it",
@@ -133,13 +175,14 @@ class EditDestination:
         if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
             where = "is" if self._real == folder.path.resolve() else "is inside"
             raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
-        users = self._users_entries()
         for name in (*inputs, *other_inputs):
             # Check the path with and without following its last link: either may be in the output.
             path = Path(name)
             for real in (Path(os.path.realpath(path)), path.parent.resolve() / path.name):
                 inside = real.relative_to(self._real).parts if self._real in real.parents else ()
-                if inside and real.exists() and (name in inputs or inside[0] not in users):
+                if not inside or not real.exists():
+                    continue
+                if name in inputs or inside[0] not in self._users_entries():
                     raise EmbcliError(
                         f"cannot write {self.path}: it holds {name}, a source of this command",
                         _ANOTHER_NAME,

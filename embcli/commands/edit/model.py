@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from embcli.commands.edit.model_files import SourceFiles, source_files
 from embcli.commands.edit.settings import ModelSettings
 from embcli.commands.edit.token_tensors import (
     TokenTensors,
@@ -25,6 +26,7 @@ from embcli.formats.torch import torch_file
 from embcli.sources.folders import Folder
 from embcli.sources.models.model import INDEX_SUFFIX, weights_in
 from embcli.sources.models.shards import read_index
+from embcli.sources.models.tokenizer_fit import why_foreign
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 from embcli.sources.source import Source
 
@@ -63,11 +65,31 @@ class EditableModel:
     @property
     def full_rows(self) -> int:
         """Enough for every token, and as many as the longest of the tensors has."""
-        return max(len(self.vocabulary.vocab), *(each.rows for each in self.token_tensors.each))
+        rows, tokens = (
+            max(each.rows for each in self.token_tensors.each),
+            len(self.vocabulary.vocab),
+        )
+        return tokens if tokens > rows and not self.why_tokenizer_is_foreign else rows
+
+    @cached_property
+    def why_tokenizer_is_foreign(self) -> str | None:
+        """The evidence, if any, that the tokenizer is another model's."""
+        table = self.token_tensors.each[0].matrix
+        return why_foreign(self.vocabulary.vocab, table, self.source.config)
+
+    @property
+    def weight_names(self) -> list[str]:
+        return [*self.weights, *filter(None, [self.index])]
+
+    @cached_property
+    def files(self) -> SourceFiles:
+        if self.folder is None:
+            return SourceFiles([], [], [])
+        return source_files(self.folder, self.weight_names, self.token_tensors.sizes)
 
     @cached_property
     def settings(self) -> ModelSettings:
-        return ModelSettings(self.folder, self.token_tensors.sizes)
+        return ModelSettings(self.folder, self.token_tensors.sizes, self.files.copied)
 
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:
@@ -90,6 +112,12 @@ class EditableModel:
         """Call this before changing any row."""
         if self.folder:
             refuse_unknown_tensors(self.contents, self.token_tensors, tokens, self.name)
+        for name in self.files.per_token:
+            raise EmbcliError(
+                f"{quoted(name, 200)} in {self.name} seems to hold something for each token, and "
+                "embcli does not know what",
+                "If the model does not need that file, move it out of the folder.",
+            )
 
     def require_rewritable_tokens(self) -> None:
         """Call this before changing any token."""
@@ -104,6 +132,11 @@ class EditableModel:
         if self.folder and not vocabulary.document:
             raise vocabulary.cannot_rewrite("its files do not say how text is split")
         vocabulary.check_stated_ids()
+        if self.folder and len(vocabulary.vocab) > self.full_rows:
+            raise EmbcliError(
+                f"cannot change the tokens of {self.name}: {self.why_tokenizer_is_foreign}",
+                "Save the tokenizer that these weights were trained with in the folder.",
+            )
 
 
 def open_model(source: Source) -> EditableModel:
@@ -115,6 +148,11 @@ def open_model(source: Source) -> EditableModel:
         raise EmbcliError(
             f"{source.name} is a file of weights on its own, with no tokenizer or settings",
             "Name the model's folder. To edit a single table, save it with `embcli convert` first.",
+        )
+    if not folder.has_listing:
+        raise EmbcliError(
+            f"the server does not list the files of {folder.name}, so an edit could lose some",
+            "Download the whole folder, and edit that copy.",
         )
     name = _weights_name(source, folder)
     index = name if name.endswith(INDEX_SUFFIX) else None

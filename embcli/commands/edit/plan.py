@@ -95,10 +95,30 @@ class Plan:
     same_splits: Sequence[str] = ()
     # Texts that do so unless they use a token that the trim removed as too rare.
     likely_splits: Sequence[str] = ()
+    # How many tokens the old model predicts, if its other rows only round the size up.
+    unpadded_rows: int | None = None
 
     @property
     def changes_tokens(self) -> bool:
         return self.kept is not None or bool(self.entries)
+
+    @cached_property
+    def ids_with_new_rows(self) -> set[int]:
+        """The tokens that had no row before."""
+        starts = (each for starts in self.starts.values() for each in starts.items())
+        return {token_id for token_id, start in starts if start.reason in ("added", "had no row")}
+
+    @cached_property
+    def kept_output_rows(self) -> int:
+        """How many of the `unpadded_rows` remain."""
+        rows = self.unpadded_rows or 0
+        return rows if self.kept is None else int((self.kept < rows).sum())
+
+    @property
+    def output_rows(self) -> int | None:
+        """What `unpadded_rows` becomes."""
+        last = max(self.ids_with_new_rows, default=0)
+        return self.unpadded_rows and max(self.kept_output_rows, last + 1)
 
     def new_id(self, old_id: int) -> int | None:
         """None for an ID that the trim removed."""

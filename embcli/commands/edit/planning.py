@@ -115,6 +115,7 @@ class _Planner:
             starts,
             repairs.done if repairs else (),
             repairs.setting_changes if repairs else (),
+            unpadded_rows=self._model.token_tensors.unpadded_rows,
             sets_sizes=request.fix or rows != self._old_rows,
             skipped=self._skipped,
             same_splits=[*setting_texts, *(sample if keeps_all else ())],
@@ -141,7 +142,8 @@ class _Planner:
         request, name = self._request, self._model.name
         if request.add or request.add_special or request.rename or request.trim:
             self._model.require_rewritable_tokens()
-        sizes = {tensor.rows for tensor in self._tensors} | {self._full_rows}
+        sizes = {tensor.rows for tensor in self._tensors if not tensor.is_unpadded}
+        sizes.add(self._full_rows)
         resizes = request.add or request.add_special or request.trim or request.multiple_of
         if len(sizes) > 1 and not request.fix and (resizes or request.reinit or request.reinit_in):
             shortest = min(self._tensors, key=lambda tensor: tensor.rows)

@@ -14,7 +14,6 @@ import numpy as np
 
 from embcli.commands.edit import new_tokenizer
 from embcli.commands.edit.model import EditableModel, open_model
-from embcli.commands.edit.output_file import PlannedFile
 from embcli.commands.edit.outputs import NewModel
 from embcli.commands.edit.plan import Plan
 from embcli.commands.edit.planning import sample_chats
@@ -65,15 +64,10 @@ def prove_planned(model: EditableModel, plan: Plan, new: NewModel) -> list[str]:
         return [*proved, *prove_settings(model, plan)]
 
 
-def prove_written(
-    model: EditableModel, plan: Plan, new: NewModel, path: Path, files: Sequence[PlannedFile]
-) -> list[str]:
-    """`path` is the new folder or file, still under its temporary name. Returns what was proved.
-
-    `files` leaves out those of `new` in whose place the user's own stay.
-    """
+def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -> list[str]:
+    """`path` is the new folder or file, still under its temporary name. Returns the proofs."""
     with progress("proving", None, ""), model.explaining_damage():
-        _refuse_any("files", _lost_files(model, new, path, files))
+        _refuse_any("files", _lost_files(model, new, path))
         source, written = _reopened(path)
         with source:
             _refuse_any("files", _lost_tensors(model, written, plan))
@@ -115,12 +109,10 @@ def _refuse_any(proof: str, faults: Iterable[str]) -> None:
 # The files and the tensors
 
 
-def _lost_files(
-    model: EditableModel, new: NewModel, path: Path, files: Sequence[PlannedFile]
-) -> Iterator[str]:
+def _lost_files(model: EditableModel, new: NewModel, path: Path) -> Iterator[str]:
     if not (folder := model.folder):
         return
-    for file in files:
+    for file in new.files:
         if not (path / file.name).is_file() or (path / file.name).stat().st_size != file.size:
             yield f"{visible(file.name)} was not written whole"
     # The weights may have new file names, so they are accounted for tensor by tensor.
@@ -136,13 +128,17 @@ def _lost_tensors(model: EditableModel, written: EditableModel, plan: Plan) -> I
     for name, old in model.contents.tensors.items():
         if not model.folder and name.startswith("embcli."):
             continue  # A saved table keeps its vocabulary in tensors.
-        shape = resized[name].shape_with(plan.rows) if name in resized else old.shape
+        shape = resized[name].shape_after(plan) if name in resized else old.shape
         if name not in found or (found[name].shape, found[name].dtype) != (shape, old.dtype):
             yield f"{quoted(name, 200)} was not written as {old.dtype} {shape_text(shape)}"
     for name, tensor in resized.items():
         old_ids = plan.old_ids(tensor.rows)
         old_ids[list(plan.starts.get(name, ()))] = -1
+        if plan.unpadded_rows:  # The rows that only pad a head may get new values.
+            old_ids[old_ids >= plan.unpadded_rows] = -1
         ids = np.flatnonzero(old_ids >= 0)
+        if not tensor.width:
+            continue
         ids = np.append(ids[:: 1 + len(ids) // _SAMPLED_ROWS], ids[-1:])
         rows = replace(tensor, stored=found[name]).matrix.rows(ids)
         if rows.tobytes() != tensor.matrix.rows(old_ids[ids]).tobytes():
@@ -320,7 +316,9 @@ def prove_settings(
         return []
     old = model.vocabulary
     if written:
-        settings = ModelSettings(written.folder, {*model.token_tensors.sizes, plan.rows})
+        settings = ModelSettings(
+            written.folder, {*model.token_tensors.sizes, plan.rows}, written.files.copied
+        )
         new = written.vocabulary
     else:
         settings, new = model.settings.edited(plan, old), old.after(plan, None)
@@ -372,8 +370,9 @@ def _new_errors(model: EditableModel, written: EditableModel, plan: Plan) -> Ite
 
     for tensor in written.token_tensors.each:
         made = np.array(sorted(plan.starts.get(tensor.name, ())), np.int64)
+        made = made[made < tensor.rows] if tensor.width else made[:0]
         for ids in np.array_split(made, 1 + len(made) // 1024):
-            if not np.isfinite(tensor.matrix.rows(ids)).all():
+            if len(ids) and not np.isfinite(tensor.matrix.rows(ids)).all():
                 yield f"non-finite: a new row of {quoted(tensor.name, 200)} holds NaN or infinity"
     ignore = [code for code in CODES if CODES[code].severity != "error" or code == "non-finite"]
     with listening(Silence()):

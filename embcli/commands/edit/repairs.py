@@ -1,6 +1,7 @@
 """The safe repairs of `--fix`. Each is named by the code of the finding that it mends."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from embcli.commands.edit.token_tensors import TokenTensor
 from embcli.core.dtypes import Ids, Values
 from embcli.core.escapes import quoted
 from embcli.core.wording import counted
-from embcli.sources.models import model_config
+from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model import CONFIG
 
 _TIED_KEY, _PADDING_KEY, _SIZE_KEY = "tie_word_embeddings", "pad_token_id", "vocab_size"
@@ -34,16 +35,44 @@ def why_unsafe(model: EditableModel, finding: Finding, fault: Disagreement) -> s
         return "it is not in a file of settings"
     if fault.key == _TIED_KEY:
         heads = [tensor.name for tensor in model.token_tensors.each if tensor.kind == "head"]
-        is_about_head = fault.expected or finding.tensor in heads
-        return None if is_about_head else "the flag is about the head, and this is no head"
+        if not fault.expected and finding.tensor not in heads:
+            return "the flag is about the head, and this is no head"
+        return _why_flag_stays(model, bool(fault.expected))
     if not fault.key.endswith("_token_id"):
         return "that is the model's own shape, so these weights may be another model's"
+    if model.why_tokenizer_is_foreign:
+        return model.why_tokenizer_is_foreign
     is_padding = (fault.file, fault.key) == (CONFIG, _PADDING_KEY)
     if is_padding and model_config.position_offset(model.source.config) is not None:
         return "this model numbers its positions from that ID"
     has_no_row = type(fault.value) is int and fault.value >= model.full_rows
     if fault.expected is None and not (is_padding and has_no_row) and not _gets_rows(model, fault):
         return "nothing says what the right ID is"
+    return None
+
+
+def _why_flag_stays(model: EditableModel, ties: bool) -> str | None:
+    """In many models, the tie flag does more than tie the head."""
+    config, names = model.source.config, model.contents.tensors.keys()
+    if model_config.setting(config, layouts.SCALES_IF_TIED_KEY, int) is not None:
+        is_stated = model_config.setting(config, "scale_decoder_outputs", bool) is ties
+        return None if is_stated else "in this model that flag also scales the logits"
+    tables = [each.name for each in model.token_tensors.each if each.kind == "table"]
+    decoders = {found[0] for name in names if (found := re.match(layouts.DECODER_STACK, name))}
+    shared = [name for name in names if re.search(layouts.TIED_WITH_THE_HEAD, name)]
+    shared += [
+        tables[0] for each in decoders if not any(t.startswith(each) for t in tables) and tables
+    ]
+    for bias in (each.name for each in model.token_tensors.each if each.kind == "bias"):
+        parent = bias.removesuffix("bias").removesuffix("decoder.")
+        if (
+            parent
+            and f"{parent}decoder.weight" in names
+            and not {f"{parent}bias", f"{parent}decoder.bias"} <= names
+        ):
+            shared.append(bias)
+    if shared and not ties:
+        return f"that flag also ties {quoted(shared[0], 200)} to a tensor that is not stored"
     return None
 
 
@@ -66,6 +95,9 @@ class Repairs:
         self._model, self._restarts = model, restarts
         self._values: dict[tuple[str, str], Any] = {}  # by file and key
         self.done = [each for tensor in model.token_tensors.each for each in self._rows(tensor)]
+        if len(model.vocabulary.vocab) > model.full_rows:
+            why = f"no rows are made: {model.why_tokenizer_is_foreign}"
+            self.done.append(Repair("tokens-beyond-table", why, False))
         for finding in findings:
             for fault in finding.details.get("disagreements", ()):
                 self.done.append(self._setting(finding, fault))
@@ -78,14 +110,17 @@ class Repairs:
     def _rows(self, tensor: TokenTensor) -> Iterator[Repair]:
         model, name = self._model, quoted(tensor.name, 200)
         table_rows, restarts = model.token_tensors.rows, self._restarts[tensor.name]
-        restarts.update(dict.fromkeys(range(tensor.rows, model.full_rows), "had no row"))
+        rows = table_rows if tensor.is_unpadded else tensor.rows
+        restarts.update(dict.fromkeys(range(rows, model.full_rows), "had no row"))
         grows = f"{name} gets {counted(model.full_rows - tensor.rows, 'more row')}"
-        if tensor.rows < len(model.vocabulary.vocab) and tensor.rows == table_rows:
+        if rows < min(len(model.vocabulary.vocab), model.full_rows) and rows == table_rows:
             yield Repair("tokens-beyond-table", grows)
-        elif tensor.rows < model.full_rows:
+        elif rows < model.full_rows:
             yield Repair("head-mismatch", grows)
         elif tensor.rows > table_rows:
             yield Repair("head-mismatch", f"the table gets as many rows as {name}")
+        if not tensor.width:
+            return
         ids = np.concatenate(list(scan(tensor.matrix, _non_finite_ids, "checking")))
         if has_diverged(len(ids), tensor.rows):
             why = f"{len(ids):,} of the {tensor.rows:,} rows of {name} are lost"

@@ -106,7 +106,7 @@ def describe(
                 tensor.name,
                 tensor.stored.dtype,
                 list(tensor.stored.shape),
-                list(tensor.shape_with(plan.rows)),
+                list(tensor.shape_after(plan)),
                 len(plan.starts[tensor.name]),
             )
             for tensor in changed_tensors(model, plan)

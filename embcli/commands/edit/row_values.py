@@ -32,7 +32,8 @@ class RowMaker:
 
     def row(self, token_id: int, start: RowStart) -> NDArray[Any]:
         """The stored bits of the row."""
-        pieces = self._matrix.rows(np.array(start.pieces, np.int64)).astype(np.float64)
+        ids = [piece for piece in start.pieces if piece < self._tensor.rows]
+        pieces = self._matrix.rows(np.array(ids, np.int64)).astype(np.float64)
         pieces = pieces[np.isfinite(pieces).all(axis=1)]
         # Head rows that share a first piece are separated by a small step towards their other
         # pieces. Unlike noise, that is meaningful, and the audit still sees the rows as new.

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from embcli.commands.edit import setting_texts
-from embcli.commands.edit.model_files import ID_MAP, OTHER_TOKENIZER_FILES, names_to_copy
+from embcli.commands.edit.model_files import ID_MAP, OTHER_TOKENIZER_FILES, holds_tensors
 from embcli.commands.edit.plan import Plan, SettingChange
 from embcli.commands.edit.setting_ids import IdChanger, IdUse, ids_in, numbers_in_text
 from embcli.commands.edit.setting_texts import Path, Renamer
@@ -41,10 +41,13 @@ _OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words|n_vocab"
 
 
 class ModelSettings:
-    """`sizes` are the numbers that stand for the vocabulary's size in this model."""
+    """`sizes` are the numbers that stand for the vocabulary's size in this model.
 
-    def __init__(self, folder: Folder | None, sizes: Collection[int]) -> None:
-        self.folder, self._sizes = folder, sizes
+    `names` are the files that go along with it.
+    """
+
+    def __init__(self, folder: Folder | None, sizes: Collection[int], names: list[str]) -> None:
+        self.folder, self._sizes, self._names = folder, sizes, names
 
     @cached_property
     def files(self) -> dict[str, Section]:
@@ -73,10 +76,14 @@ class ModelSettings:
     def _other_names(self) -> list[str]:
         if not (folder := self.folder):
             return []
-        names = names_to_copy(folder)
-        # A subfolder with a tokenizer of its own has settings of its own.
+        names = self._names
+        # A subfolder with a tokenizer or weights of its own has settings of its own.
         paths = (name.rpartition("/") for name in names)
-        apart = tuple(f"{at}/" for at, _, file in paths if at and file in vocab_files.NAMES)
+        apart = tuple(
+            f"{at}/"
+            for at, _, file in paths
+            if at and (file in vocab_files.NAMES or holds_tensors(file))
+        )
         return [
             name
             for name in names
@@ -179,6 +186,13 @@ class ModelSettings:
                 files[name] = changer.changed(settings)
         for name in files if plan.sets_sizes else ():
             changed._set_sizes(name, plan)
+        for section in model_config.text_sections(files.get(CONFIG, {})):
+            if (
+                plan.output_rows
+                and isinstance(section, dict)
+                and layouts.UNPADDED_SIZE_KEY in section
+            ):
+                section[layouts.UNPADDED_SIZE_KEY] = plan.output_rows
         if plan.renames:
             renamer = Renamer(plan.renames, old.marked_tokens)
             files = {name: renamer.in_settings(each) for name, each in files.items()}
@@ -188,7 +202,7 @@ class ModelSettings:
     def _holding(
         self, files: dict[str, Section], texts: dict[str, str], *sizes: int
     ) -> "ModelSettings":
-        settings = ModelSettings(None, {*self._sizes, *sizes})
+        settings = ModelSettings(None, {*self._sizes, *sizes}, [])
         settings.files, settings.text_files = files, texts
         return settings
 

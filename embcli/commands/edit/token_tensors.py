@@ -7,24 +7,24 @@ from functools import cached_property
 from math import prod
 from typing import Any, Literal, get_args
 
+from embcli.commands.edit.plan import Plan
 from embcli.core import dtypes
 from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import Matrix
 from embcli.core.wording import shape_text
-from embcli.sources.models import model_config
+from embcli.sources.models import layouts, model_config
 from embcli.sources.models.choose import token_candidates
-from embcli.sources.models.roles import TensorRoles, module_path
+from embcli.sources.models.roles import TensorRoles, has_part, module_path
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
 from embcli.storage.scratch import scratch
 
-Kind = Literal["table", "head", "bias"]
+# "columns" is a part of a head that has a column, not a row, for each token. So has a bias.
+Kind = Literal["table", "head", "bias", "columns"]
 
 _ONE_VOCABULARY = "embcli edits only a model whose tables and head all have the same tokens."
-_MORE_TABLES = r"(?:^|\.)embed_tokens_per_layer$"
-_MORE_HEADS = r"^decoder$"
 # Names that suggest tokens. A vocabulary-sized axis in such a tensor is no coincidence.
 _SUGGESTS_TOKENS = r"vocab(?!_transform|_layer_norm)|tok|tid|word|logit|emb\w*$|head$"
 
@@ -34,22 +34,36 @@ class TokenTensor:
     name: str
     kind: Kind
     stored: StoredTensor
+    is_unpadded: bool = False  # By design, it lacks the rows that only pad the table.
+
+    @property
+    def is_by_column(self) -> bool:
+        return self.kind in ("bias", "columns")
 
     @property
     def rows(self) -> int:
-        # A bias may be stored as 1 x tokens.
-        return self.stored.shape[-1 if self.kind == "bias" else 0]
+        return self.stored.shape[-1 if self.is_by_column else 0]
 
     @property
     def width(self) -> int:
-        return 1 if self.kind == "bias" else self.stored.shape[1]
+        return prod(self.stored.shape[:-1]) if self.is_by_column else self.stored.shape[1]
 
-    def shape_with(self, rows: int) -> tuple[int, ...]:
-        return (*self.stored.shape[:-1], rows) if self.kind == "bias" else (rows, self.width)
+    def rows_after(self, plan: Plan) -> int:
+        return (plan.output_rows if self.is_unpadded else None) or plan.rows
+
+    def shape_after(self, plan: Plan) -> tuple[int, ...]:
+        rows = self.rows_after(plan)
+        return (*self.stored.shape[:-1], rows) if self.is_by_column else (rows, self.width)
 
     @cached_property
     def bytes(self) -> Blob:
-        return bytes_of(self.stored)
+        """Token by token, however it is stored."""
+        stored = bytes_of(self.stored)
+        if self.kind != "columns":
+            return stored
+        bits = dtypes.STORAGE[self.stored.dtype]
+        turned = stored.array(0, self.width * self.rows, bits).reshape(self.width, self.rows).T
+        return scratch("a tensor", lambda file: file.writelines([turned.tobytes()]))
 
     @property
     def matrix(self) -> Matrix:
@@ -61,6 +75,7 @@ class TokenTensors:
     each: list[TokenTensor]  # the token table first
     sizes: frozenset[int]  # every number that stands for the vocabulary's size in this model
     says_untied: bool
+    unpadded_rows: int | None  # how many tokens the model predicts, if that is fewer than `rows`
 
     @property
     def rows(self) -> int:
@@ -75,7 +90,7 @@ class TokenTensors:
             for each in self.each
             if each.kind == "head" and not any(same_bits(each, table) for table in tables)
         ]
-        biases = [each.name for each in self.each if each.kind == "bias"]
+        biases = [each.name for each in self.each if each.is_by_column]
         return frozenset([*heads, *biases] if heads else ())
 
 
@@ -91,26 +106,31 @@ def find_token_tensors(contents: Contents, source: str) -> TokenTensors:
     roles = TensorRoles(contents)
     tables = [TokenTensor(name, "table", contents.tensors[name]) for name in _tables(roles, source)]
     rows = tables[0].rows
-    _refuse_separate_output(contents.config, rows, source)
+    unpadded = model_config.setting(contents.config, layouts.UNPADDED_SIZE_KEY, int)
+    unpadded = unpadded if unpadded and 0 < unpadded < rows else None
+    _refuse_separate_output(contents.config, {rows, unpadded}, source)
     found = {table.name: table for table in tables}
-    heads = [] if contents.token_tensor else list(_heads(roles, rows))
+    heads = [] if contents.token_tensor else list(_heads(roles, tables))
     for name in heads:
-        found.setdefault(name, TokenTensor(name, "head", contents.tensors[name]))
+        stored = contents.tensors[name]
+        found.setdefault(name, TokenTensor(name, "head", stored, stored.shape[0] == unpadded))
     biases = set(roles.head_biases(heads))
     for name, stored in contents.tensors.items():
         shape, path = stored.shape, module_path(name)
         is_vector = len(shape) in (1, 2) and prod(shape) == shape[-1]
-        if is_vector and name in biases:
-            if 2 * shape[-1] > rows:
-                found[name] = TokenTensor(name, "bias", stored)
-        elif len(shape) == 2 and shape[0] == rows and re.search(_MORE_TABLES, path):
+        if is_vector and (name in biases or re.search(layouts.LOGIT_SCALES, path)):
+            if 2 * shape[-1] > rows or shape[-1] == unpadded:
+                found[name] = TokenTensor(name, "bias", stored, shape[-1] == unpadded)
+        elif len(shape) == 2 and shape[0] == rows and re.search(layouts.MORE_TOKEN_TABLES, path):
             found[name] = TokenTensor(name, "table", stored)
+        elif len(shape) == 2 and 2 * shape[1] > rows and re.search(layouts.HEAD_COLUMNS, path):
+            found[name] = TokenTensor(name, "columns", stored)
     for tensor in found.values():
         _require_plain_floats(tensor, source)
     sizes = {tensor.rows for tensor in found.values()}
     sizes |= model_config.vocabulary_sizes(contents.config)
     says_untied = model_config.ties_head(contents.config) is False
-    return TokenTensors(list(found.values()), frozenset(sizes), says_untied)
+    return TokenTensors(list(found.values()), frozenset(sizes), says_untied, unpadded)
 
 
 def same_bits(first: TokenTensor, second: TokenTensor) -> bool:
@@ -142,8 +162,8 @@ def _tables(roles: TensorRoles, source: str) -> list[str]:
     return sorted(names, key=lambda name: name.count("."))
 
 
-def _refuse_separate_output(config: Mapping[str, Any], rows: int, source: str) -> None:
-    input_sizes = {rows, model_config.setting(config, "vocab_size", int)}
+def _refuse_separate_output(config: Mapping[str, Any], rows: set[int | None], source: str) -> None:
+    input_sizes = {*rows, model_config.setting(config, "vocab_size", int)}
     if model_config.head_shortfall(config) or model_config.output_sizes(config) - input_sizes:
         raise EmbcliError(
             f"{source} has two vocabularies: by design, its output differs in size from its input",
@@ -151,11 +171,16 @@ def _refuse_separate_output(config: Mapping[str, Any], rows: int, source: str) -
         )
 
 
-def _heads(roles: TensorRoles, rows: int) -> Iterator[str]:
-    """By name only, never by shape alone. A head that was not resized may have too few rows."""
-    for name, tensor in roles.contents.tensors.items():
-        is_named = roles.role_of(name) == "head" or re.search(_MORE_HEADS, module_path(name))
-        if is_named and len(tensor.shape) == 2 and 2 * tensor.shape[0] > rows:
+def _heads(roles: TensorRoles, tables: list[TokenTensor]) -> Iterator[str]:
+    """Those that are safe to resize: a tensor's shape alone may be a coincidence."""
+    config, rows = roles.contents.config, tables[0].rows
+    for name in roles.heads(table.name for table in tables):
+        size = roles.contents.tensors[name].shape[0]
+        if size != rows and has_part(name, layouts.HEAD_OF_OTHER_TOKENS):
+            continue
+        is_named = roles.role_of(name) == "head" or has_part(name, layouts.LIKE_A_HEAD)
+        # A head that was not resized has too few rows.
+        if is_named and (2 * size > rows or size in model_config.output_sizes(config)):
             yield name
 
 
@@ -170,7 +195,7 @@ def _require_plain_floats(tensor: TokenTensor, source: str) -> None:
 
 def refuse_unknown_tensors(contents: Contents, known: TokenTensors, tokens: int, name: str) -> None:
     """Any other tensor with an axis of the vocabulary's size would fall out of step with it."""
-    numbers = list(_numbers_in(contents.config))
+    numbers = [(key, n) for key, n in _settings_in(contents.config) if type(n) is int]
     sizes = {*known.sizes, tokens} | {n for key, n in numbers if key.startswith("vocab_size")}
     sizes -= {0, 1}
     # In a small model, a layer's width may equal the vocabulary's size by coincidence.
@@ -197,9 +222,34 @@ def refuse_unknown_tensors(contents: Contents, known: TokenTensors, tokens: int,
             )
 
 
-def _numbers_in(config: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
+def refuse_fixed_ids(contents: Contents, plan: Plan, name: str) -> None:
+    """Refuse to change the IDs, or how many there are, if the model computes with those numbers."""
+    moves = plan.kept is not None
+    adds = bool(plan.ids_with_new_rows)
+    if not (moves or adds or plan.rows != plan.old_rows):
+        return
+    config = contents.config
+    keys = [key for key, value in _settings_in(config) if value]
+    paths = list(map(module_path, contents.tensors))
+    hashing = [key for key in keys if re.fullmatch(layouts.HASHING_KEYS, key)]
+    hashing += [path for path in paths if re.search(layouts.HASHED_TABLES, path)]
+    # The hash of an ID depends on the vocabulary's size too, unless its constants are stored.
+    is_hash_stored = any(re.search(layouts.HASH_CONSTANTS, path) for path in paths)
+    ranges = [key for key in keys if re.fullmatch(layouts.ID_RANGE_KEYS, key)]
+    if hashing and (moves or (plan.rows != plan.old_rows and not is_hash_stored)):
+        why = f"it looks rows up by a hash of the token IDs ({quoted(hashing[0], 200)})"
+    elif ranges:
+        why = f"{ranges[0]} gives a range of IDs another table or another meaning"
+    elif adds and re.fullmatch(layouts.POOLS_AT_HIGHEST_ID, str(config.get("model_type"))):
+        why = "it takes the highest ID in a text for the end token"
+    else:
+        return
+    raise EmbcliError(
+        f"cannot {'trim' if moves else 'add rows to'} {name}: {why}, so its outputs would change",
+        "embcli can still rename its tokens, and reinitialise their rows.",
+    )
+
+
+def _settings_in(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _numbers_in(value)
-        elif type(value) is int:
-            yield key, value
+        yield from _settings_in(value) if isinstance(value, dict) else [(key, value)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.output_file import CHUNK_BYTES, Action, PlannedFile, chunks_of
-from embcli.commands.edit.plan import Plan
+from embcli.commands.edit.plan import Plan, RowStart
 from embcli.commands.edit.row_values import RowMaker
 from embcli.commands.edit.token_tensors import TokenTensor, bytes_of
 from embcli.core import dtypes
@@ -51,8 +51,10 @@ def outgoing_tensors(
     tensors = {}
     for name, tensor in stored.items():
         if name in changed:
-            shape, chunks = changed[name].shape_with(plan.rows), _rows(model, plan, changed[name])
-            tensors[name] = OutgoingTensor(tensor.dtype, shape, chunks)
+            chunks = (_columns if changed[name].kind == "columns" else _rows)(
+                model, plan, changed[name]
+            )
+            tensors[name] = OutgoingTensor(tensor.dtype, changed[name].shape_after(plan), chunks)
         else:
             tensors[name] = OutgoingTensor(tensor.dtype, tensor.shape, _unchanged(tensor))
     return tensors
@@ -74,14 +76,19 @@ def _unchanged(tensor: StoredTensor) -> Iterator[memoryview]:
 
 def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any]:
     """Kept rows are copied as bytes, never as numbers, so that they keep every bit."""
-    starts, old_ids = plan.starts.get(tensor.name, {}), plan.old_ids(tensor.rows)
+    rows = tensor.rows_after(plan)
+    starts = {i: start for i, start in plan.starts.get(tensor.name, {}).items() if i < rows}
+    old_ids = plan.old_ids(tensor.rows)[:rows]
     is_untied = bool(starts) and tensor.name in model.token_tensors.untied
+    if plan.output_rows and is_untied:  # The rows before a new token come into use with it.
+        exposed = range(plan.kept_output_rows, plan.output_rows)
+        starts = dict.fromkeys(exposed, RowStart("spare")) | starts
     maker = RowMaker(tensor, is_untied, len(model.vocabulary.vocab))
     row_bytes = tensor.width * dtypes.STORAGE[tensor.stored.dtype].itemsize
     step = max(1, CHUNK_BYTES // row_bytes)
     is_new = old_ids < 0
     is_new[list(starts)] = True
-    for first in range(0, plan.rows, step):
+    for first in range(0, rows, step):
         ids = old_ids[first : first + step].clip(0)
         if ids[-1] - ids[0] == len(ids) - 1 and ids[1:].all():
             run = tensor.bytes.array(int(ids[0]) * row_bytes, len(ids) * row_bytes, np.uint8)
@@ -91,6 +98,14 @@ def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any
         for place in np.flatnonzero(is_new[first : first + step]).tolist():
             block[place] = maker.row(first + place, starts[first + place]).view(np.uint8)
         yield block.reshape(-1).data
+
+
+def _columns(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any]:
+    if tensor.width:
+        rows = np.frombuffer(
+            b"".join(_rows(model, plan, tensor)), dtypes.STORAGE[tensor.stored.dtype]
+        )
+        yield rows.reshape(-1, tensor.width).T.tobytes()
 
 
 def _safetensors_name(name: str) -> str:

@@ -72,6 +72,31 @@ HEAD_BIAS = (
 )
 HEAD_BIAS_OF_LANGUAGE_MODELS = r"^decoder\.bias"
 
+# Parts of a name that confirm a head which was found by its shape, and that deny one.
+LIKE_A_HEAD = r"head|decoder|cls"
+HEAD_OF_OTHER_TOKENS = r"\w+_lm_head"
+# More tensors with an entry for each token. An edit resizes them with the table.
+MORE_TOKEN_TABLES = (
+    r"(?:^|\.)(?:embed_tokens_per_layer|value_embeddings|word_embeddings\.weight_integer)$"
+)
+HEAD_COLUMNS = r"(?:^|\.)cls\.predictions\.dense$"
+LOGIT_SCALES = r"lm_head\.logit_scale$"
+
+# What else tie_word_embeddings does. It scales the logits in the models that have this key,
+SCALES_IF_TIED_KEY = "d_kv"
+# it gives a decoder its token table, and it lets one stored copy of these serve twice.
+DECODER_STACK = r"(?:.*\.)?decoder\.(?=(?:layers?|block)\.)"
+TIED_WITH_THE_HEAD = r"embed_tokens\.embedding_projection|entity_embeddings\.entity_embeddings"
+
+# Signs that a model computes with the numbers of its token IDs. It hashes them,
+HASHING_KEYS = (
+    r"(?:ple|engram)_layer_ids|ngram_vocab_size_ratio|num_hash_buckets|\w*hash_\w*vocab\w*"
+)
+HASHED_TABLES = r"(?:^|[._])(?:engram|ngram_embedding(?!s$)|hash_\w*emb|bigram_emb)"
+HASH_CONSTANTS = r"(?:^|[._])multipliers$"
+# or those from some number on are not rows of the token table.
+ID_RANGE_KEYS = r"additional_vocab_size|vocab_offset|(?:image|audio)_token_offset"
+
 # Names that say what a table's rows are: tokens, or something that goes with them.
 OF_TOKENS = r"\w*(?:word|tok|vocab|wte|shared)\w*"
 OF_FEATURES = r"(?:\w+_)?(?:char|tag|label|class|case|cap|feat|lang|rel|time|speaker)\w*"
@@ -134,13 +159,15 @@ HEAD_SHORTFALLS = {
     "mllama_text_model": 8,
     "cpmant": 1024,
 }
+# How many tokens a model predicts, where its table has more rows to round the size up.
+UNPADDED_SIZE_KEY = "unpadded_vocab_size"
 # Keys that give the output a vocabulary of its own.
 OUTPUT_SIZE_KEYS = (
     "output_vocab_size",
     "decoder_vocab_size",
     "tgt_vocab_size",
     "draft_vocab_size",
-    "unpadded_vocab_size",
+    UNPADDED_SIZE_KEY,
 )
 
 # By `model_type`: the row of the first position, or None for the row after the padding ID.
@@ -159,6 +186,7 @@ OTHER_MODALITIES = r"vision|visual|image|img|video|patch|audio|speech|acoustic|e
 # These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
 # highest ID in the text for that token.
 POOLS_AT_END_TOKEN = r"(?:clip|clipseg|groupvit|xclip)(?:_text_model)?"
+POOLS_AT_HIGHEST_ID = r"(?:owlvit|owlv2|sam3_lite_text)(?:_text_model)?"  # whatever that key says
 
 # A token, or the setting that gives its ID, and what generation takes every later ID for.
 STARTS_A_RANGE = (("<|notimestamps|>", "no_timestamps_token_id", "timestamps"),)

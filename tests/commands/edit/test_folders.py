@@ -193,9 +193,15 @@ def test_other_kinds_of_source_are_refused_by_name(saved, tmp_path, out):
     assert not out.exists()
 
 
+def tensors_in_shards(folder):
+    return {name: t for path in folder.glob("model-*") for name, t in load_file(path).items()}
+
+
 def test_force_keeps_the_users_files_that_are_named_like_a_models(saved, out, old_output):
-    for name in ("model.backup.safetensors", "modeling_notes.py", "model.fp16.safetensors"):
+    for name in ("model.backup.safetensors", "modeling_notes.py"):
         (out / name).write_text(name)
+    halves = {name: tensor.half() for name, tensor in tensors_in_shards(out).items()}
+    save_file(halves, out / "model.fp16.safetensors")
     run("edit", saved(GPT2), "-o", out, *ADD, "--force").ok()
     assert {"model.backup.safetensors", "modeling_notes.py"} <= set(fingerprint(out))
     assert not (out / "model.fp16.safetensors").exists()
@@ -214,7 +220,7 @@ def test_force_never_leaves_old_weights_in_place_of_the_new(copy_of, out):
         == report["rows_after"]
     )
     assert (out / "README.md").read_text() == "mine"
-    assert "README.md" not in [file["name"] for file in report["files"]]
+    assert [f["change"] for f in report["files"] if f["name"] == "README.md"] == ["left out"]
 
     (out / "model.safetensors").write_bytes((out / "weights.safetensors").read_bytes())
     before = fingerprint(out)
