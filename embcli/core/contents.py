@@ -36,7 +36,7 @@ class Location(NamedTuple):
 
 
 class Undecoded(NamedTuple):
-    """Marks a tensor that holds the codes of a quantised weight, which embcli cannot decode."""
+    """Marks a tensor whose numbers embcli cannot turn into the values that the model uses."""
 
     scale: str | None  # the name of the tensor of scales
     reason: str

@@ -47,7 +47,7 @@ def make_table(
 def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     from embcli.sources.models.choose import choose_tensor
 
-    tensor, role, reason = choose_tensor(name, contents, options.tensor)
+    tensor, role, reason, has_other_tokens = choose_tensor(name, contents, options.tensor)
     matrix = contents.tensors[tensor].open()
     rows, dim = matrix.shape
     if not rows or not dim:
@@ -55,7 +55,7 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
             f"{name} holds an empty table, {rows} x {dim}", "Give a table with values in it."
         )
     limits.WIDTH.check(dim, name)
-    by_token = role in ("token", "head")
+    by_token = role in ("token", "head") and not has_other_tokens
     labelled = contents if by_token else Contents(contents.format)
     if read_own := contents.tensors[tensor].read_vocab:
         labelled = replace(contents, read_vocab=lambda rows: read_own())
@@ -115,18 +115,32 @@ def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
         )
     if not len(vocab):
         return other
-    for token_id, (ours, theirs) in enumerate(zip(vocab.tokens, other.tokens, strict=False)):
-        if (
-            ours
-            and theirs
-            and vocab.readable(ours).strip(" #") != other.readable(theirs).strip(" #")
-        ):
-            warn(
-                f"ID {token_id} is {quoted(theirs)} here and {quoted(ours)} in the table",
-                _name_of(options.tokenizer),
-            )
-            break
+    _require_same_ids(vocab, other, _name_of(options.tokenizer))
     return replace(vocab, tokenizer=other.tokenizer)
+
+
+def _require_same_ids(ours: Vocab, theirs: Vocab, name: str) -> None:
+    """Converters respell a few tokens. Where many differ, text would get the wrong rows."""
+    shared = [
+        (token_id, mine, other)
+        for token_id, (mine, other) in enumerate(zip(ours.tokens, theirs.tokens, strict=False))
+        if mine and other
+    ]
+    differing = [
+        (token_id, mine, other)
+        for token_id, mine, other in shared
+        if mine != other and ours.readable(mine).strip(" #") != theirs.readable(other).strip(" #")
+    ]
+    if not differing:
+        return
+    token_id, mine, other = differing[0]
+    fault = f"ID {token_id} is {quoted(other)} here and {quoted(mine)} in the table"
+    if 4 * len(differing) > len(shared):
+        raise EmbcliError(
+            f"{name} is the tokenizer of another vocabulary: {fault}",
+            f"Pass the table's own tokenizer, or replace its tokens too with {option('vocab')}.",
+        )
+    warn(fault, name)
 
 
 def _name_of(source: str | Vocab) -> str:

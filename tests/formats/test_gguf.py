@@ -96,9 +96,10 @@ def test_type_43_is_float8_and_may_have_a_scale(tmp_path):
     assert table.matrix.to_array().tolist() == [[0.25, -0.5]] * 4
 
 
-def test_a_rotated_table_gets_a_warning(tmp_path):
+def test_a_rotated_table_is_shown_only_by_name(tmp_path):
     path = save(tmp_path / "a.gguf", keys={"prism.hadamard.inverse_weight_names": [TABLE]})
-    assert "Hadamard rotation" in run("lookup", path, "0").ok().err
+    run("lookup", path, "0").fails("Hadamard rotation", f"--tensor {TABLE}")
+    assert "Hadamard rotation" in run("lookup", path, "0", "--tensor", TABLE).ok().err
 
 
 @pytest.mark.parametrize(

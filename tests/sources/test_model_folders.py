@@ -201,10 +201,12 @@ def test_a_table_is_found_by_its_size_when_names_mislead(tmp_path):
     assert table.origin.tensor == "lexicon.weight"
 
 
-def test_the_other_side_of_a_seq2seq_model_doubts_the_vocabulary(tmp_path):
+def test_the_other_side_of_a_seq2seq_model_does_not_get_its_tokens(tmp_path):
     weights = save({"encoder.wte.weight": VALUES, "decoder.wte.weight": values(9, 4)})
     write_folder(
         tmp_path, {**model_files(VALUES, decoder_vocab_size=9), "model.safetensors": weights}
     )
-    assert "may not be this table's" in run("lookup", tmp_path, "0", "--tensor", "decoder.wte").err
+    other = run("lookup", tmp_path, "0", "--tensor", "decoder.wte", "--format", "json")
+    assert "are those of 'encoder.wte.weight'" in other.err
+    assert other.json()[0]["token"] is None
     assert run("lookup", tmp_path, "0", "--tensor", "encoder.wte").ok().err == ""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import run
+from tests.tiny_models import word_tokenizer
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -35,3 +36,9 @@ def test_a_header_in_one_column_of_metadata_gets_one_warning(write, is_named):
 def test_a_vec_file_forced_to_be_a_fasttext_model_is_not_called_damaged(write):
     path = write("v.vec", "20 2\n" + "fig 1 2\n" * 20)
     run("lookup", path, "fig", "--source-format", "fasttext-bin").fails("is not a fastText .bin")
+
+
+def test_the_tokenizer_of_another_vocabulary_is_refused(write):
+    vectors = write("v.vec", "3 2\nfig 1 2\nyam 3 4\noat 5 6\n")
+    tokenizer = write("tokenizer.json", word_tokenizer(["oat", "fig", "yam"]))
+    run("lookup", vectors, "--text", "fig", "--tokenizer", tokenizer).fails("another vocabulary")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from embcli.core.contents import Contents, StoredTensor, matrix_shape
+from embcli.core.contents import Contents, StoredTensor, Undecoded, matrix_shape
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, damaged, require_extra
 from embcli.core.escapes import quoted
@@ -104,8 +104,8 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     first = shards[0]
     tensors |= _scaled_weights(tensors)
     for name in tensors.keys() & {name for key in _ROTATED_KEYS for name in first.strings(key)}:
-        opener = partial(_open_rotated, tensors[name], name, file.name)
-        tensors[name] = replace(tensors[name], open=opener)
+        rotated = Undecoded(None, "the model applies a Hadamard rotation to it")
+        tensors[name] = replace(tensors[name], undecoded=rotated)
     config = _config(first, tensors, is_complete=not missing)
     vocab = cache(partial(read_vocab, first))
     token_tensor = _TOKEN_TENSOR if _TOKEN_TENSOR in tensors else None
@@ -138,13 +138,6 @@ def _scaled_weights(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]
             dtype = "scaled-" + weight.dtype
             scaled[name] = decoded_tensor(Recipe(dtype, weight.shape, weight, scale))
     return scaled
-
-
-def _open_rotated(tensor: StoredTensor, name: str, file_name: str) -> Matrix:
-    warn(
-        f"{quoted(name)} is shown as stored; the model applies a Hadamard rotation to it", file_name
-    )
-    return tensor.open()
 
 
 def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
@@ -219,7 +212,7 @@ def _dequantise(type_id: int, where: str, width: int, records: NDArray[np.uint8]
 
 def _decode_levels(records: NDArray[np.uint8], kind: TensorType) -> Values:
     """Each block is a float16 scale, then one code for each value."""
-    from embcli.formats.quantised.packing import unpack
+    from embcli.formats.quantised.matrix import unpack
 
     levels, blocks = np.array(_LEVELS[kind.name], np.float32), records.reshape(-1, kind.block_bytes)
     scales = blocks[:, :2].copy().view("<f2").astype(np.float32)

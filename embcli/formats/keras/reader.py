@@ -22,8 +22,7 @@ from embcli.core.vocab import Vocab
 from embcli.formats.archives.zips import KERAS_WEIGHTS, Zip
 from embcli.formats.keras import hdf5
 from embcli.formats.keras.hdf5 import Array
-from embcli.formats.keras.layers import KerasLayer, embedding_layers
-from embcli.formats.keras.vocabulary import ReadMember, lookup_vocab
+from embcli.formats.keras.layers import KerasLayer, ReadMember, embedding_layers, lookup_vocab
 from embcli.formats.text.json_text import parse_json
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix

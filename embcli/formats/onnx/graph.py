@@ -46,7 +46,7 @@ class Node(NamedTuple):
 
     def constant(self, place: int) -> Tensor | None:
         """The stored tensor that is this input, if nothing on the way changes it."""
-        name, types = self.input(place), set()
+        name, types = self.input(place), set[int]()
         for _ in range(MOST_STEPS):
             producer = self.graph.producer(name)
             if not isinstance(producer, Node):

@@ -156,7 +156,7 @@ class DataFlow:
         producer = node.graph.producer(node.input(place))
         if isinstance(producer, Node):
             return self._computed.get((producer.graph, node.input(place)))
-        return producer and Weights(producer)
+        return Weights(producer) if producer else None
 
     def _result(self, node: Node) -> Weights | None:
         first = self._weights(node, 0)

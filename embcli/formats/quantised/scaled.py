@@ -6,8 +6,13 @@ from typing import Any
 
 from embcli.core.contents import StoredTensor
 from embcli.core.wording import shape_text
-from embcli.formats.quantised.matrix import Recipe, UndecodableError
-from embcli.formats.quantised.packing import float8_levels, integer_levels, small_float_levels
+from embcli.formats.quantised.matrix import (
+    Recipe,
+    UndecodableError,
+    float8_levels,
+    integer_levels,
+    small_float_levels,
+)
 
 Settings = Mapping[str, Any]
 _FLOATS = ("float16", "bfloat16", "float32")

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from embcli.core.contents import StoredTensor, Undecoded
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.core.matrix import Matrix
-from embcli.core.notices import warn
 from embcli.formats.quantised import mlx, scaled
 from embcli.formats.quantised.matrix import Recipe, UndecodableError, decoded_tensor
 
@@ -20,6 +18,7 @@ _KNOWN = (*_CODES, *_SCALES, "biases", "weight_shape", "weight_zero_point", "wei
 # Any other tensor whose name starts like this changes the values in a way that is not known here.
 _AFFECTS_WEIGHT = ("weight_", "global_scale", "g_idx", "zeros", "qzeros")
 _CODE_TYPES = ("int", "uint", "float8", "f4", "float4")
+_NOT_YET_QUANTISED = "it was saved before it was quantised, and the model rounds it as it runs"
 
 
 class DecodedTensors(Mapping[str, StoredTensor]):
@@ -82,7 +81,7 @@ class DecodedTensors(Mapping[str, StoredTensor]):
         names = self._weights[name]
         codes = self._stored[next(names[part] for part in _CODES if part in names)]
         if not codes.dtype.startswith(_CODE_TYPES):
-            return replace(codes, open=partial(_open_unquantised, codes, name))
+            return replace(codes, undecoded=Undecoded(None, _NOT_YET_QUANTISED))
         try:
             return decoded_tensor(self._recipe(name, names))
         except UndecodableError as error:
@@ -97,14 +96,6 @@ class DecodedTensors(Mapping[str, StoredTensor]):
         if "scales" in parts and "weight" in parts:
             return mlx.recipe_for(name.removesuffix(".weight"), parts, self._settings)
         return scaled.recipe_for(parts, self._settings)
-
-
-def _open_unquantised(tensor: StoredTensor, name: str) -> Matrix:
-    warn(
-        f"{quoted(name, 200)} has scales but was saved before it was quantised. It is shown as "
-        "stored, and the model may round it as it runs"
-    )
-    return tensor.open()
 
 
 def _settings_in(config: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -1,8 +1,9 @@
 """An adapter's folder as a source: its own files, and the base model that it needs."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from embcli.core.contents import Contents
@@ -12,7 +13,6 @@ from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
-from embcli.sources.adapters.folder import AdapterFolder
 from embcli.sources.adapters.overlay import overlay
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.adapters.settings import AdapterSettings
@@ -21,6 +21,7 @@ from embcli.sources.folders import Folder, LocalFolder, UnavailableError
 from embcli.sources.models import model
 from embcli.sources.models.model_vocab import has_vocabulary, read_model_vocab
 from embcli.sources.schemes import read_contents, with_decoded_weights
+from embcli.storage.blob import Blob
 
 CONFIG = "adapter_config.json"
 WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
@@ -126,3 +127,74 @@ def _read_base(name: str, options: OpenOptions) -> Contents:
     if not base.tensors:
         raise EmbcliError(f"{name} holds no weights, so it is no base", "Name a model.")
     return base
+
+
+_TOKENIZER_FILES = r"tokenizer.*|special_tokens_map\.json|added_tokens\.json|chat_template\..*"
+
+
+class AdapterFolder(Folder):
+    """The adapter's files, and those of the base's settings that the adapter does not replace."""
+
+    def __init__(self, own: Folder, base: Folder | None) -> None:
+        self.name, self.own, self.base = own.name, own, base
+
+    @cached_property
+    def names(self) -> Collection[str]:
+        inherited = filter(self._inherits, self.base.names if self.base else ())
+        return sorted({*self.own.names, *inherited})
+
+    @property
+    def subfolder_names(self) -> Collection[str]:
+        return self.own.subfolder_names
+
+    @property
+    def own_name(self) -> str:
+        return self.own.own_name
+
+    @property
+    def has_listing(self) -> bool:
+        return self.own.has_listing
+
+    @property
+    def doubts(self) -> Collection[str]:
+        return [*self.own.doubts, *(self.base.doubts if self.base else ())]
+
+    def subfolder(self, name: str) -> Folder:
+        return self.own.subfolder(name)
+
+    def parent(self) -> Folder | None:
+        return self.own.parent()
+
+    def has(self, name: str) -> bool:
+        return self._holding(name).has(name)
+
+    def is_available_offline(self, name: str) -> bool:
+        return self._holding(name).is_available_offline(name)
+
+    def can_read(self, name: str) -> bool:
+        return self._holding(name).can_read(name)
+
+    def _open(self, name: str) -> Blob:
+        return self._holding(name).open(name)
+
+    def open_whole(self, name: str) -> Blob:
+        return self._holding(name).open_whole(name)
+
+    def path_of(self, name: str) -> str:
+        return self._holding(name).path_of(name)
+
+    def for_transformers(self) -> tuple[str, str | None]:
+        # transformers would load whichever base the adapter names, unchecked and over the network.
+        raise EmbcliError(
+            f"{self.name} is an adapter, and embcli runs only whole models",
+            "Merge it with peft's merge_and_unload(), save that model, and name its folder.",
+        )
+
+    def _holding(self, name: str) -> Folder:
+        return self.base if self.base and self._inherits(name) else self.own
+
+    def _inherits(self, name: str) -> bool:
+        is_of_tokenizer = re.fullmatch(_TOKENIZER_FILES, name) and not has_vocabulary(self.own)
+        if not self.base or not (name == "generation_config.json" or is_of_tokenizer):
+            return False
+        return not self.own.has(name) and self.base.has(name)

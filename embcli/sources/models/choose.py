@@ -25,6 +25,7 @@ class Choice(NamedTuple):
     tensor: str
     role: str  # token, head, position, type, patch, query or other
     reason: str
+    has_other_tokens: bool = False  # than those of the source's vocabulary
 
 
 class NoChoiceError(EmbcliError):
@@ -38,6 +39,10 @@ class QuantisedError(NoChoiceError):
 def choose_tensor(source: str, contents: Contents, wanted: str | None) -> Choice:
     """`wanted` is a role or a tensor's name. None asks for the token table."""
     if contents.token_tensor and wanted in (None, "token", contents.token_tensor):
+        if contents.tensors[contents.token_tensor].undecoded:
+            check_not_quantised(
+                source, contents, contents.token_tensor, wanted not in (None, "token")
+            )
         return Choice(contents.token_tensor, "token", "the file says so")
     checkpoint = TensorRoles(contents)
     if wanted is None or (wanted == "token" and wanted not in contents.tensors):
@@ -205,12 +210,11 @@ def _by_name(source: str, checkpoint: TensorRoles, wanted: str) -> Choice:
     if rule := rule_for(names[0]):
         _refuse_incomplete(source, checkpoint, rule.role or "other", names[0])
     role = _role_of_named(checkpoint, names[0])
-    if role == "token":
-        _check_vocabulary_is_its_own(source, checkpoint, names[0])
-    return Choice(names[0], role, f"named by {option('tensor')}")
+    has_other_tokens = role == "token" and _has_other_tokens(source, checkpoint, names[0])
+    return Choice(names[0], role, f"named by {option('tensor')}", has_other_tokens)
 
 
-def _check_vocabulary_is_its_own(source: str, checkpoint: TensorRoles, name: str) -> None:
+def _has_other_tokens(source: str, checkpoint: TensorRoles, name: str) -> bool:
     """A folder holds one tokenizer, even where an encoder and a decoder have a table each."""
     others = [
         other
@@ -220,11 +224,12 @@ def _check_vocabulary_is_its_own(source: str, checkpoint: TensorRoles, name: str
     tokens = len(checkpoint.contents.read_vocab(checkpoint.rows(name))) if others else 0
     owners = [other for other in others if checkpoint.rows(other) == tokens]
     if owners:
-        warn(
-            f"its {counted(tokens, 'token')} fit {quoted(owners[0], 200)}, and may not be this "
-            f"table's; {option('vocab')} names others",
+        note(
+            f"its {counted(tokens, 'token')} are those of {quoted(owners[0], 200)}; "
+            f"{option('vocab')} gives this table's",
             source,
         )
+    return bool(owners)
 
 
 def _role_of_named(checkpoint: TensorRoles, name: str) -> Role:
@@ -303,6 +308,14 @@ def check_not_quantised(source: str, contents: Contents, name: str, by_name: boo
     # bitsandbytes can store its codes in a float type.
     has_codes = tensor.dtype.startswith(("int", "uint", "float8"))
     if not has_codes and f"{name}.absmax" not in contents.tensors:
+        if tensor.undecoded:
+            fault = f"{quoted(name, 200)} is not what the model uses: {tensor.undecoded.reason}"
+            if not by_name:
+                raise QuantisedError(
+                    f"in {source}, {fault}",
+                    f"Open the original. {option('tensor', visible(name))} shows it as stored.",
+                )
+            warn(fault, source)
         return
     scale = tensor.undecoded.scale if tensor.undecoded else _scale_of(contents, name)
     library = _quantising_library(contents, name, scale)

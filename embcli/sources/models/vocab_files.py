@@ -1,5 +1,6 @@
 """Each kind of file in which a model keeps its tokens, and the tokenizer that it implies."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,6 +34,8 @@ NAMES = {
     ),
     "dict.txt": "fairseq",
 }
+# Tokenizer classes and model types whose IDs are not those of their SentencePiece model.
+_RENUMBERS_PIECES = r"mbart|plbart|nllb|m2m|seamless|xglm|pegasus|bigbirdpegasus|bart(?:hez|pho)"
 
 
 class StoredVocab(NamedTuple):
@@ -95,6 +98,13 @@ def _from_pieces(
     if family is None or not family.from_pieces:
         vocab, kind = model.vocab_for(rows), settings.class_name or settings.model_type
         if kind and rows not in (None, len(vocab)):
+            if re.match(_RENUMBERS_PIECES, kind.lower().replace("_", "")):
+                warn(
+                    f"{quoted(kind)} gives these pieces other IDs, so they are not used; pass its "
+                    f"tokenizer.json as {option('vocab')}",
+                    file.name,
+                )
+                return StoredVocab(Vocab())
             warn(
                 f"these are SentencePiece's own IDs, and {quoted(kind)} may number its rows "
                 f"otherwise; pass its tokenizer.json as {option('vocab')} to be sure",

@@ -54,6 +54,15 @@ def test_text_with_an_unknown_word():
     assert [row["id"] for row in result.json()] == [2, 1, 5]
 
 
+def test_text_is_standardised_as_the_layer_does_it():
+    for more in ([], ["--lowercase"]):
+        text = ["--text", "T'HE\t猫!", *more, "--format", "json"]
+        assert [row["id"] for row in run("lookup", KERAS_FILES / "3-text.keras", *text).json()] == [
+            2,
+            5,
+        ]
+
+
 def test_two_tables_call_for_a_choice():
     run("lookup", KERAS_FILES / "3-two.keras", 0).fails("user/embeddings", "item/embeddings")
 

@@ -10,7 +10,7 @@ from spacy.strings import hash_string
 from spacy.vectors import Vectors
 
 import embcli
-from embcli.formats.spacy import string_keys
+from embcli.formats.spacy import words as spacy_words
 from tests.formats.frameworks.files import spacy_vocab
 from tests.support import run, same_bits
 from tests.tiny_models import values
@@ -66,9 +66,9 @@ def test_converting_says_that_words_which_share_a_row_are_left_out(pruned, tmp_p
 
 
 def test_keys_are_those_of_spacy():
-    assert dict(enumerate(string_keys.SYMBOLS)) == {v: k for k, v in spacy.symbols.IDS.items()}
+    assert dict(enumerate(spacy_words.SYMBOLS)) == {v: k for k, v in spacy.symbols.IDS.items()}
     words = ["é猫abcdefghijklmnopqrstuvw"[-length:] for length in range(1, 26)] + WORDS
-    keys = string_keys.hashes([word.encode() for word in words])
+    keys = spacy_words.hashes([word.encode() for word in words])
     assert keys.tolist() == list(map(hash_string, words))
 
 

@@ -154,11 +154,13 @@ def test_what_is_not_decoded_is_refused_by_name(tmp_path, reason, parts, config)
         run(*command).fails("is quantised", reason)
 
 
-def test_a_weight_saved_before_it_was_quantised_gets_a_warning(tmp_path):
+def test_a_weight_saved_before_it_was_quantised_is_shown_only_by_name(tmp_path):
     parts = {"weight": weights(), "weight_scale": torch.ones(70, 1)}
     write_parts(tmp_path, parts, **method("compressed-tensors"))
+    run("lookup", tmp_path, "0").fails("saved before it was quantised", "--tensor")
+    [name] = embcli.open_source(tmp_path).tensors
     with pytest.warns(embcli.EmbcliWarning, match="saved before it was quantised"):
-        assert same_bits(embcli.open_table(tmp_path).lookup(3), weights()[3].float())
+        assert same_bits(embcli.open_table(tmp_path, tensor=name).lookup(3), weights()[3].float())
 
 
 def test_a_missing_shard_matters_only_if_it_holds_part_of_the_table(tmp_path):
