@@ -9,6 +9,7 @@ import numpy as np
 
 from embcli.commands.check.audit import CODES, Audit, audit
 from embcli.commands.check.audit.baseline import against_baseline
+from embcli.commands.check.audit.findings import Finding
 from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.check.audit.run import Ignored
 from embcli.commands.check.edit_advice import with_edit_commands
@@ -213,3 +214,10 @@ def _known_code(code: str) -> str:
         f"{option('ignore')}: no finding has the code {quoted(code)}",
         f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(CODES)}.",
     )
+
+
+def errors_in(source: SourceLike, ignore: Sequence[str] = ()) -> list[Finding]:
+    """The findings that fail a model. No table is read unless one of their checks needs it."""
+    skipped = [code for code in CODES if CODES[code].severity != "error" or code in ignore]
+    findings = audit(_model_of(source, {}), dict.fromkeys(skipped)).findings
+    return [finding for finding in findings if finding.severity == "error"]

@@ -365,8 +365,7 @@ def _place(file: str, path: Sequence[str]) -> str:
 
 def _new_errors(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
     """Only a row that the edit made can be newly non-finite, so no table is read whole."""
-    from embcli.commands.check.audit import CODES
-    from embcli.commands.check.command import check
+    from embcli.commands.check.command import errors_in
 
     for tensor in written.token_tensors.each:
         made = np.array(sorted(plan.starts.get(tensor.name, ())), np.int64)
@@ -374,10 +373,9 @@ def _new_errors(model: EditableModel, written: EditableModel, plan: Plan) -> Ite
         for ids in np.array_split(made, 1 + len(made) // 1024):
             if len(ids) and not np.isfinite(tensor.matrix.rows(ids)).all():
                 yield f"non-finite: a new row of {quoted(tensor.name, 200)} holds NaN or infinity"
-    ignore = [code for code in CODES if CODES[code].severity != "error" or code == "non-finite"]
     with listening(Silence()):
-        errors = check(written.source, ignore=ignore).findings
-        known = check(model.source, ignore=ignore).findings if errors else []
+        errors = errors_in(written.source, ignore=["non-finite"])
+        known = errors_in(model.source, ignore=["non-finite"]) if errors else []
     counts = {(finding.code, finding.tensor): finding.count for finding in known}
     for finding in errors:
         if finding.count > counts.get((finding.code, finding.tensor), 0):

@@ -5,11 +5,13 @@ can only be chosen if its letters occur in the text, so all the other pieces can
 """
 
 from collections.abc import Collection, Sequence
+from operator import itemgetter
 
 from embcli.formats.tokenizer.document import TokenizerDocument
 
 _MOST_CHARACTERS = 100_000  # Past this, the whole tokenizer is as quick to build.
 _INDEXED_LENGTH = 6  # A longer piece is searched for only if its start occurs.
+_BETWEEN = "\ud800"  # No token can hold it.
 
 
 class NarrowTokenizer:
@@ -48,8 +50,6 @@ class NarrowTokenizer:
         return self._narrow.decode([self._narrow_ids[each] for each in ids])
 
     def _possible_pieces(self, document: TokenizerDocument) -> list[tuple[str, int]]:
-        prefix, suffix = document.prefix, document.suffix
-
         # Spaces are ignored, because a tokenizer may put one in after an added token.
         def letters(text: str) -> str:
             return text.replace("▁", "").replace("Ġ", "").replace(" ", "")
@@ -60,20 +60,20 @@ class NarrowTokenizer:
             for place in range(len(spelled) + 1)
             for length in range(_INDEXED_LENGTH + 1)
         }
-
-        def occurs(piece: str) -> bool:
-            text = letters(piece.removeprefix(prefix).removesuffix(suffix))
-            is_short = len(text) <= _INDEXED_LENGTH
-            return text[:_INDEXED_LENGTH] in starts and (is_short or text in spelled)
-
+        # One string is far quicker to clean than each piece in turn.
+        pieces = list(map(itemgetter(0), document.pieces()))
+        joined = _BETWEEN.join(["", *pieces, ""]).replace(_BETWEEN + document.prefix, _BETWEEN)
+        texts = letters(joined.replace(document.suffix + _BETWEEN, _BETWEEN)).split(_BETWEEN)[1:-1]
         # These are known by name, whatever the text.
         named = {*document.added_ids, document.unknown_token}
         named.update(f"<0x{byte:02X}>" for byte in range(256))
-        rarest_id = document.rarest_id if document.kind == "Unigram" else None
+        if document.kind == "Unigram":
+            named.add(pieces[document.rarest_id])
         return [
-            (piece, piece_id)
-            for piece, piece_id in document.pieces()
-            if occurs(piece) or piece in named or piece_id == rarest_id
+            piece
+            for piece, text in zip(document.pieces(), texts, strict=True)
+            if (text[:_INDEXED_LENGTH] in starts and (text in starts or text in spelled))
+            or piece[0] in named
         ]
 
 

@@ -14,7 +14,7 @@ from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats import registry
 from embcli.formats.detect import refuse_impostor
-from embcli.formats.text.json_text import parse_json
+from embcli.formats.text.json_text import parse_strict_json
 from embcli.formats.tokenizer import tokenizer_assembly, tokenizer_families
 from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.tokenizer_families import Family
@@ -84,7 +84,7 @@ def _from_tokenizer_json(file: Blob, vocab: Vocab, family: Family | None) -> Sto
         family = None
 
     def load() -> TokenizerDocument:
-        return TokenizerDocument(parse_json(file.read(0, file.size), file.name), file.name)
+        return TokenizerDocument(parse_strict_json(file.read(0, file.size), file.name), file.name)
 
     return StoredVocab(vocab, family, load)
 
