@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import warnings
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -75,8 +74,7 @@ def try_edits(name, source, scratch):
 
 def _outcome(name, source, out, options, before):
     try:
-        with warnings.catch_warnings(action="ignore"):
-            result = embcli.edit(source, out, **options)
+        result = embcli.edit(source, out, **options)
     except embcli.EmbcliError as error:
         if out.exists():
             return Outcome("different", "it was refused, and yet written")

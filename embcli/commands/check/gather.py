@@ -21,7 +21,7 @@ from embcli.sources.memory.arrays import MemoryMatrix
 from embcli.sources.models import choose, comparing, declared, layouts, model_config
 from embcli.sources.models.chat_templates import chat_template_of
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
-from embcli.sources.models.inventory import table_roles
+from embcli.sources.models.inventory import table_roles, tying_of
 from embcli.sources.models.model_config import Config
 from embcli.sources.models.model_facts import (
     AuditedModel,
@@ -220,10 +220,10 @@ class _Gatherer:
         return Table(matrix, vocab, padding, origin, self._contents, self._source)
 
     def _has_tied_head(self) -> bool:
-        config, heads = self._contents.config, self._with_role("head")
-        if heads or self._checkpoint.role_of(self._name) == "head":
-            return self._copies.keys() >= set(heads)
-        return model_config.has_language_head(config) and bool(model_config.ties_head(config))
+        heads = self._with_role("head")
+        heads += [self._name] * (self._checkpoint.role_of(self._name) == "head")
+        tying = tying_of(self._checkpoint, self._name, heads, dict.fromkeys(self._copies, True))
+        return bool(tying.tied and (heads or model_config.has_language_head(self._contents.config)))
 
     def _tie_faults(self) -> list[TieFault]:
         config, tensors = self._contents.config, self._contents.tensors

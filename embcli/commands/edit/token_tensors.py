@@ -16,6 +16,7 @@ from embcli.core.matrix import Matrix
 from embcli.core.wording import shape_text
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.choose import token_candidates
+from embcli.sources.models.inventory import loads_tied
 from embcli.sources.models.roles import TensorRoles, has_part, module_path
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
@@ -74,7 +75,7 @@ class TokenTensor:
 class TokenTensors:
     each: list[TokenTensor]  # the token table first
     sizes: frozenset[int]  # every number that stands for the vocabulary's size in this model
-    says_untied: bool
+    contents: Contents
     unpadded_rows: int | None  # how many tokens the model predicts, if that is fewer than `rows`
 
     @property
@@ -83,15 +84,13 @@ class TokenTensors:
 
     @cached_property
     def untied(self) -> frozenset[str]:
-        """The heads that are not copies of a table, and their biases. This may read them whole."""
-        tables = [] if self.says_untied else [each for each in self.each if each.kind == "table"]
-        heads = [
-            each.name
-            for each in self.each
-            if each.kind == "head" and not any(same_bits(each, table) for table in tables)
-        ]
-        biases = [each.name for each in self.each if each.is_by_column]
-        return frozenset([*heads, *biases] if heads else ())
+        """The head and its bias, unless it is tied to a table. This may read them whole."""
+        names = {kind: [t.name for t in self.each if t.kind == kind] for kind in get_args(Kind)}
+        if not names["head"] or any(
+            loads_tied(self.contents, table) is not False for table in names["table"]
+        ):
+            return frozenset()
+        return frozenset([*names["head"], *names["bias"], *names["columns"]])
 
 
 def bytes_of(tensor: StoredTensor) -> Blob:
@@ -129,17 +128,7 @@ def find_token_tensors(contents: Contents, source: str) -> TokenTensors:
         _require_plain_floats(tensor, source)
     sizes = {tensor.rows for tensor in found.values()}
     sizes |= model_config.vocabulary_sizes(contents.config)
-    says_untied = model_config.ties_head(contents.config) is False
-    return TokenTensors(list(found.values()), frozenset(sizes), says_untied, unpadded)
-
-
-def same_bits(first: TokenTensor, second: TokenTensor) -> bool:
-    """Compares everything, but stops at the first difference."""
-    if (first.stored.shape, first.stored.dtype) != (second.stored.shape, second.stored.dtype):
-        return False
-    if first.stored.location and first.stored.location == second.stored.location:
-        return True
-    return all(a == b for a, b in zip(first.bytes.chunks(), second.bytes.chunks(), strict=True))
+    return TokenTensors(list(found.values()), frozenset(sizes), contents, unpadded)
 
 
 def _tables(roles: TensorRoles, source: str) -> list[str]:

@@ -37,7 +37,7 @@ from embcli.core.vocab import Vocab
 from embcli.output.records import Records
 from embcli.output.report import Grid, TokenColumn
 from embcli.sources.checkpoints import Checkpoint, in_order
-from embcli.sources.models.model_config import ties_head
+from embcli.sources.models.inventory import loads_tied
 from embcli.storage.outputs import check_output, writing
 
 if TYPE_CHECKING:
@@ -162,7 +162,9 @@ def _follow(
 
 
 def _is_head(table: Table) -> bool:
-    return table.origin.role == "head" or bool(ties_head(table.contents.config))
+    role, name = table.origin.role, str(table.origin.tensor)
+    is_stored = role == "token" and name in table.contents.tensors
+    return role == "head" or (is_stored and bool(loads_tied(table.contents, name)))
 
 
 def _chosen_rows(

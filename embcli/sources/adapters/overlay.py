@@ -16,8 +16,7 @@ from embcli.core.contents import Contents, LazyTensors, StoredTensor
 from embcli.sources.adapters.layers import AdaptedLayer, BaseNames, layers_of, targeted_layers
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.folders import UnavailableError
-from embcli.sources.models import model_config
-from embcli.sources.models.inventory import table_roles
+from embcli.sources.models.inventory import loads_tied, table_roles
 from embcli.sources.models.layouts import ROLES
 from embcli.sources.models.roles import has_part, rule_for
 
@@ -214,9 +213,10 @@ class _Overlay:
 
     @cached_property
     def _base_is_tied(self) -> bool:
-        stated = model_config.ties_head(self._base.config)
-        if stated is not None or self._no_base:
-            return bool(stated)
+        tables = [name for name, role in self._roles.items() if role == "token"]
+        tied = loads_tied(self._base, tables[0]) if tables else None
+        if tied is not None or self._no_base:
+            return bool(tied)
         has_head = self._head is not None or self._base.format == "gguf"
         return has_head and not self._named("head")
 

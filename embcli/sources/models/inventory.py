@@ -50,7 +50,7 @@ def take_inventory(contents: Contents, chosen: str | None, chosen_role: str) -> 
     table = chosen if chosen and chosen_role == "token" else next(iter(tables), None)
     copies = _copies_of(checkpoint, table, [*tables, *heads])
     tying = (
-        _tying(checkpoint, table, heads, copies) if chosen else Tying(None, "no table is chosen")
+        tying_of(checkpoint, table, heads, copies) if chosen else Tying(None, "no table is chosen")
     )
     return Inventory(items, tying, _parameters(checkpoint, copies))
 
@@ -99,9 +99,21 @@ def _download_size(contents: Contents, *tensors: StoredTensor) -> int:
     return sum(tensor.stored_bytes for tensor in tensors if is_remote(tensor))
 
 
-def _tying(
+def loads_tied(contents: Contents, table: str) -> bool | None:
+    """Whether a loader makes one tensor of the head and `table`. None if nothing says."""
+    stated = model_config.ties_head(contents.config)
+    if stated is False:
+        return False  # even if they start out equal
+    checkpoint = TensorRoles(contents)
+    heads = checkpoint.heads([table])
+    tied = tying_of(checkpoint, table, heads, _copies_of(checkpoint, table, heads)).tied
+    return stated if tied is None else tied
+
+
+def tying_of(
     checkpoint: TensorRoles, table: str | None, heads: list[str], copies: dict[str, bool]
 ) -> Tying:
+    """The stored values decide, and then the configuration. See `_copies_of` for `copies`."""
     stored = checkpoint.tensor(table) if table else None
     if stored is None:
         return Tying(None, "there is no token table")
