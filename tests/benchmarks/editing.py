@@ -169,6 +169,28 @@ def _counting(data, rounds):
     return _row(name, ours, "tokenizers' encode_batch_fast", theirs, 1.3)
 
 
+def _one_line(data, rounds):
+    from huggingface_hub import snapshot_download
+
+    model = Path(snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.safe*"]))
+    words = corpus_file(data).read_text("utf-8")[: int(9e6 * data.scale)].split()
+    lines = [" ".join(words[start : start + 40]) for start in range(0, len(words), 40)]
+    runs, reports = [], []
+    # Each line but the first keeps the space before it, so that both have the same tokens.
+    for name, text in (("one-line", " ".join(lines)), ("in-lines", "\n ".join(lines))):
+        corpus, output = data.folder / f"{name}.txt", data.folder / f"{name}.out"
+        corpus.write_text(text, "utf-8")
+        command = [*EMBCLI, "usage", model, corpus, "--format", "json"]
+        runs.append([measure(command, stdout=output) for _ in range(rounds)])
+        reports.append(json.loads(output.read_text()))
+    if any(reports[0][key] != reports[1][key] for key in ("words", "tokens", "rows_used")):
+        raise SystemExit(f"the counts differ; see one-line.out and in-lines.out in {data.folder}")
+    name = f"Usage of {corpus.stat().st_size / 1e6:.0f} MB on one line"
+    *row, verdict = _row(name, runs[0], "The same text in lines", runs[1], 2)
+    is_small = max(run.peak_bytes for run in runs[0]) <= 400e6
+    return *row, f"{verdict}; 400 MB" + ("" if is_small else ", missed")
+
+
 def rows(data, wanted, rounds):
     peers = {
         "transformers": ([sys.executable, "-c", _RESIZE], 0.25),
@@ -180,3 +202,5 @@ def rows(data, wanted, rounds):
         yield from _adding(data, peers, rounds)
     if wanted("Usage"):
         yield _counting(data, rounds)
+    if wanted("Usage on one line"):
+        yield _one_line(data, rounds)

@@ -18,11 +18,12 @@ from embcli.commands.shared.items.subjects import Subjects
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted, unescape_tsv
+from embcli.core.escapes import quoted, to_bytes, unescape_tsv
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.formats.sheets.sheet_cells import is_integer, is_number
+from embcli.formats.text.json_text import parse_json_data
 
 # With no header, the number of cells before the vector tells which columns they are.
 _LABELS = ((), ("token",), ("id", "token"), ("id", "token", "norm"), ("seq", "pos", "id", "token"))
@@ -80,11 +81,12 @@ def _arrivals(table: Table) -> Iterator[list[_Vector]]:
         for number, text in zip(lines.numbers, lines.texts, strict=True):
             if re.match(r'\s*(\{\s*("|$)|\[\s*([-+0-9."\[\]{]|$))', text):
                 try:
-                    arrived += _from_json(json.loads(text), number)
-                except (ValueError, RecursionError):
+                    document = parse_json_data(to_bytes(text), "standard input")
+                except EmbcliError:
                     rest = Lines(number, lines.texts[number - lines.first_number :])
                     yield arrived + _json_documents(chain([rest], reads), number)
                     return
+                arrived += _from_json(document, number)
             elif re.search(r"\td[0-9]+$", text[-12:]):
                 header = [name for name in text.split("\t") if not re.fullmatch("d[0-9]+", name)]
             elif text.strip():

@@ -1,14 +1,10 @@
-"""Tagged sentences: CoNLL-U, or a token and a tag on each line with a blank line between sentences.
+"""Tagged sentences: CoNLL-U, or a token and a tag on each line and a blank line after each."""
 
-Read by hand, so that both kinds share one set of checks and every error names its line.
-"""
-
-import csv
 import re
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -19,6 +15,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
+from embcli.formats.datasets.typed_lines import cells_of, delimiters_of, find_header, named_columns
 from embcli.formats.text.checks import encoding_error, refuse_binary
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.lines import line_batches
@@ -26,7 +23,9 @@ from embcli.storage.blob import Blob
 
 _CONLLU_COLUMNS, _UPOS = 10, 4
 _CONLLU_ID = r"[0-9]{1,9}(?:[-.][0-9]{1,9})?"
-_HEADER = r"(?i)(?:token|word|form|text)s?\n(?:[ux]?pos|(?:[ux]?pos[ _]?)?(?:tag|label)s?)"
+_TOKEN_NAME = r"(?:token|word|form|text)s?"
+_TAG_NAME = r"[ux]?pos|ner|(?:[ux]?pos|ner)?(?:tag|label)s?"
+_SENTENCE_NAME = r"sent(?:ence)?(?:id|idx|no|num|number|#)?"
 _SAMPLED_LINES = 200
 _SHORTEST_LINE = len("a X\n")
 _TOO_LONG = "Train on a part of it."
@@ -57,14 +56,18 @@ def read_tagged(file: Blob, options: OpenOptions, tag_column: int | None = None)
     refuse_binary(text.head(1 << 14), text.name)
     lines = _lines(text, options)
     start = list(islice(lines, _SAMPLED_LINES))
-    filled = [line.text for line in start if line.text.strip()]
-    sample = [line for line in filled if not line.startswith("#")] or filled
-    separator, width = _layout(sample)
+    delimiters, is_declared = delimiters_of(start[0].text if start else "")
+    separator, width = _layout(_sample(start[is_declared:]), delimiters)
+    start, names = _below_titles(start[is_declared:], separator, width, file.name)
+    sample = _sample(start)
     first_cells = [_split(line, separator)[:1] for line in sample]
     numbered = sum(bool(re.fullmatch(_CONLLU_ID, "".join(cell))) for cell in first_cells)
     reader = _Reader(file.name, separator, width, chain(start, lines))
-    is_conllu = width > 3 and 2 * numbered > len(sample)
-    words = reader.conllu(tag_column or _UPOS) if is_conllu else reader.pairs(tag_column)
+    is_conllu = not names and width > 3 and 2 * numbered > len(sample)
+    if is_conllu:
+        words = reader.conllu(tag_column or _UPOS)
+    else:
+        words = reader.under_header(names, tag_column) if names else reader.pairs(tag_column)
     # Report a file that is not a tagged corpus as that, and not as too long.
     first_words = list(islice(words, _SAMPLED_LINES))
     _check_word_count(text, separator, is_conllu)
@@ -97,10 +100,15 @@ def _lines(text: Blob, options: OpenOptions) -> Iterator[_Line]:
         yield _Line(number, line)
 
 
-def _layout(sample: list[str]) -> tuple[str, int]:
+def _sample(lines: Sequence[_Line]) -> list[str]:
+    filled = [line.text for line in lines if line.text.strip()]
+    return [line for line in filled if not line.startswith("#")] or filled
+
+
+def _layout(sample: list[str], delimiters: Sequence[str]) -> tuple[str, int]:
     """The separator that gives the most lines the same number of fields, and that number."""
     best = (0, "\t", 2)
-    for separator in "\t,;| ":
+    for separator in delimiters:
         widths = Counter(len(_split(line, separator)) for line in sample)
         for width, count in widths.items():
             if width > 1 and count > best[0]:
@@ -108,23 +116,28 @@ def _layout(sample: list[str]) -> tuple[str, int]:
     return best[1:]
 
 
+def _below_titles(
+    lines: list[_Line], separator: str, width: int, name: str
+) -> tuple[list[_Line], list[str]]:
+    """The lines below any titles and header, and the names in the header."""
+    rows = [cells_of(line.text, separator) for line in lines]
+    at = find_header(rows, _TOKEN_NAME, _TAG_NAME)
+    # Under a word and its tag, `word TAG` is one more of them.
+    if at is not None and (at == 0 or len(rows[at - 1]) != len(rows[at])):
+        note(f"line {lines[at].number} is taken as a header", name)
+        return lines[at + 1 :], rows[at]
+    end = next((at for at, row in enumerate(rows) if not row), 0)
+    titles = [line for line in lines[:end] if not line.text.startswith("#")]
+    if 0 < len(titles) <= 3 and all(len(_split(line.text, separator)) != width for line in titles):
+        note(f"line {titles[0].number} is taken as a title: {quoted(titles[0].text)}", name)
+        return lines[end:], []
+    return lines, []
+
+
 def _split(line: str, separator: str) -> list[str]:
-    """The fields of a line, without the empty ones at its end."""
-    if separator == " ":
-        return re.findall("[^ \t]+", line)
-    # A tab-separated `"` is a word, so a field counts as quoted only if its quotes are whole.
-    fields = line.split(separator)
-    if '"' in line and (separator != "\t" or re.search(r'(?:^|\t)"(?:[^"\t]|"")+"(?:\t|$)', line)):
-        try:
-            fields = next(csv.reader([line], delimiter=separator, strict=True))
-        except csv.Error:
-            fields = line.split(separator)
-    fields = [field.strip(" ") for field in fields]
-    if separator == "\t":
-        return list(filter(None, fields))  # Several tabs may line a column up.
-    while fields and not fields[-1]:
-        fields.pop()
-    return fields
+    cells = cells_of(line, separator)
+    # Several tabs may line a column up.
+    return list(filter(None, cells)) if separator == "\t" else cells
 
 
 class _Reader:
@@ -157,7 +170,7 @@ class _Reader:
             yield _Word(number, fields[1], tag, previous == 1)
 
     def pairs(self, column: int | None) -> Iterator[_Word]:
-        starts_sentence = is_first = True
+        starts_sentence = True
         for number, text in self._lines:
             fields = _split(text, self._separator)
             if not fields or fields[0] == "-DOCSTART-":
@@ -176,13 +189,39 @@ class _Reader:
                     "If the first is the token, name the tag's column with "
                     f"{option('tag_column', 'N')}.",
                 )
-            tag = self._tag(number, fields, column or 2)
-            if is_first and re.fullmatch(_HEADER, f"{fields[0]}\n{tag}"):
-                note(f"line {number} is taken as a header", self._name)
-            else:
-                yield _Word(number, fields[0], tag, starts_sentence)
-                starts_sentence = False
-            is_first = False
+            yield _Word(number, fields[0], self._tag(number, fields, column or 2), starts_sentence)
+            starts_sentence = False
+
+    def under_header(self, names: list[str], column: int | None) -> Iterator[_Word]:
+        """A sheet may number its sentences in a column, in every row or only in the first."""
+        token, tags = named_columns(names, _TOKEN_NAME)[0], named_columns(names, _TAG_NAME)
+        if column is None and tags[1:]:
+            choices = [f"{option('tag_column', at + 1)} for {quoted(names[at])}" for at in tags]
+            raise EmbcliError(
+                f"{self._name} has several columns of tags", f"Pass {listed(choices, last='or')}."
+            )
+        numbering = named_columns(names, _SENTENCE_NAME)
+        starts_sentence, sentence = True, ""
+        for number, text in self._lines:
+            fields = cells_of(text, self._separator)
+            if len(fields) > len(names):
+                fields = _split(text, self._separator)
+            if not fields or "-DOCSTART-" in fields:
+                starts_sentence = True
+                continue
+            if text.startswith("#") and (len(fields) != len(names) or fields[0].startswith("# ")):
+                continue
+            if not max(token, tags[0]) < len(fields) <= len(names):
+                found = counted(len(fields), "field")
+                raise self._error(number, f"{quoted(text)} has {found}, not {len(names)}")
+            if (stated := "".join(fields[at] for at in numbering if at < len(fields))) not in (
+                "",
+                sentence,
+            ):
+                starts_sentence, sentence = True, stated
+            tag = self._tag(number, fields, column or tags[0] + 1)
+            yield _Word(number, fields[token], tag, starts_sentence)
+            starts_sentence = False
 
     def _tag(self, number: int, fields: list[str], column: int) -> str:
         if column > len(fields):

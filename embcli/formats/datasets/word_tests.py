@@ -13,19 +13,17 @@ from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
-from embcli.formats.sheets.sheet_cells import (
-    SPACE,
-    Row,
-    SheetDialect,
-    commonest,
-    filled_width,
-    is_numeric,
-    split_rows,
-)
+from embcli.formats.datasets.typed_lines import cells_of, delimiters_of, find_header, named_columns
+from embcli.formats.sheets.sheet_cells import SPACE, Row, commonest, is_numeric
 from embcli.formats.text.decoding import as_utf8
 from embcli.storage.blob import Blob
 
-_DELIMITERS = ("\t", ";", ",", "|", SPACE)
+_WORD_NAMES = [
+    rf"(?:word|term|token|w)?{letter}|(?:word|term|token|w){number}"
+    for number, letter in enumerate("abcd", 1)
+]
+_SCORE_NAME = r"\w*(?:score|similarity|rating)|sim|simlex999|human|mean|gold"
+_SECTION_NAME = r"section|category|relation|type"
 _SAMPLE_LINES = 300
 _SECTION = re.compile(r"""["']*:\s*(\w[^\t;,|"]*)[\s;,|"]*|: (.*)""")
 _BLANKS = " \t\u00a0\u3000"
@@ -44,13 +42,15 @@ class Analogies(NamedTuple):
 class _Layout(NamedTuple):
     delimiter: str
     words: Sequence[int]  # columns
-    numbers: Sequence[
-        int
-    ]  # columns that may hold the score, the likeliest first; none in analogies
+    numbers: Sequence[int]  # that may hold the score, the likeliest first; none in analogies
+    header: int = -1  # its place among the lines
+    section: int | None = None
 
     def fits(self, cells: Sequence[str]) -> bool:
         if not self.numbers:
-            return len(cells) == self.words[-1] + 1 and all(cells[at] for at in self.words)
+            needed = max(*self.words, self.section or 0) + 1
+            has_width = len(cells) == needed or (len(cells) > needed and self.header >= 0)
+            return has_width and all(cells[at] for at in self.words)
         return (
             len(cells) > max(*self.words, self.numbers[0])
             and (self.delimiter != SPACE or len(cells) <= max(*self.words, *self.numbers) + 1)
@@ -63,10 +63,13 @@ def read(file: Blob, options: OpenOptions) -> WordPairs | Analogies:
     lines = _lines(file, options)
     titles = {number: found for number, text in lines if (found := _SECTION.fullmatch(text))}
     lines = [(number, text) for number, text in lines if number not in titles]
-    layout = _find_layout([text for _, text in lines[:_SAMPLE_LINES]], file.name)
-    rows = _fitting(
-        [Row(n, _cells(text, layout.delimiter)) for n, text in lines], layout, file.name
-    )
+    delimiters, is_declared = delimiters_of(lines[0][1] if lines else "")
+    lines = lines[is_declared:]
+    layout = _find_layout([text for _, text in lines[:_SAMPLE_LINES]], delimiters, file.name)
+    rows = [
+        Row(number, cells_of(text, layout.delimiter)) for number, text in lines[layout.header + 1 :]
+    ]
+    rows = _fitting(rows, layout, file.name)
     words = [tuple(row.cells[at] for at in layout.words) for row in rows]
     if layout.numbers:
         if len(layout.numbers) > 1:
@@ -77,7 +80,7 @@ def read(file: Blob, options: OpenOptions) -> WordPairs | Analogies:
         while coming and coming[-1] < row.line:
             title = titles[coming.pop()]
             section = (title[1] or title[2]).strip()
-        sections.append(section)
+        sections.append(section if layout.section is None else row.cells[layout.section])
     return Analogies(words, sections)
 
 
@@ -102,28 +105,20 @@ def _lines(file: Blob, options: OpenOptions) -> list[tuple[int, str]]:
     ]
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    is_quoted = bool(re.search(f'(^|{re.escape(delimiter)})"[^{delimiter}]', line))
-    try:
-        rows = list(split_rows([line], SheetDialect(delimiter, is_quoted), ""))
-    except EmbcliError:  # A quote that is never closed belongs to its word.
-        rows = list(split_rows([line], SheetDialect(delimiter), ""))
-    cells = [cell.strip(_BLANKS) for row in rows for cell in row.cells]
-    return cells[: filled_width(cells)]
-
-
 def _score(cell: str) -> float:
     cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-")
     return float(cell.replace(",", ".")) if is_numeric(cell) else math.nan
 
 
-def _find_layout(sample: Sequence[str], name: str) -> _Layout:
+def _find_layout(sample: Sequence[str], delimiters: Sequence[str], name: str) -> _Layout:
     """The delimiter and the columns that make sense of the most lines."""
     best, most = None, 0
-    for delimiter in _DELIMITERS:
-        rows = [_cells(line, delimiter) for line in sample]
-        layout = _columns([cells for cells in rows if len(cells) > 2], delimiter)
-        if layout and (fitting := sum(map(layout.fits, rows))) > most:
+    for delimiter in delimiters:
+        rows = [cells_of(line, delimiter) for line in sample]
+        layout = _under_header(rows, delimiter) or _columns(
+            [cells for cells in rows if len(cells) > 2], delimiter
+        )
+        if layout and (fitting := sum(map(layout.fits, rows[layout.header + 1 :]))) > most:
             best, most = layout, fitting
     if best is None or 4 * most < len(sample):
         raise EmbcliError(
@@ -131,6 +126,18 @@ def _find_layout(sample: Sequence[str], name: str) -> _Layout:
             "A line is two words and a score, or four words: man king woman queen.",
         )
     return best
+
+
+def _under_header(rows: Sequence[Sequence[str]], delimiter: str) -> _Layout | None:
+    """The columns that a header names, in any order."""
+    if (at := find_header(rows, *_WORD_NAMES[:2])) is None or any(map(is_numeric, rows[at])):
+        return None
+    words = [found[0] for name in _WORD_NAMES if (found := named_columns(rows[at], name))]
+    if len(words) == 4:
+        section = next(iter(named_columns(rows[at], _SECTION_NAME)), None)
+        return _Layout(delimiter, words, (), at, section)
+    scores = named_columns(rows[at], _SCORE_NAME)
+    return _Layout(delimiter, words[:2], scores, at) if scores else None
 
 
 def _columns(rows: Sequence[Sequence[str]], delimiter: str) -> _Layout | None:

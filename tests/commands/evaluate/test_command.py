@@ -104,6 +104,10 @@ def each_line(form):
         lambda text: gzip.compress(text.encode()),
         lambda text: "My pairs\n\nWord 1,Word 2,Human (mean)\n" + text.replace("\t", ","),
         lambda text: text.replace("\t", ";").replace(".", ",").replace("\n", ";;\n;;;\n"),
+        lambda text: (
+            "sep=;\nPairs\nPOS;SD;WORD_B;Word A;Similarity\n"
+            + each_line(lambda n, a, b, score: f"N;0.{n};{b};{a};{score}")(text)
+        ),
         lambda text: text.replace("\t", "   ").replace("7", "７"),
         each_line(lambda n, a, b, score: f'"{a}","{b}","{score.replace(".", ",")}"'),
         each_line(lambda n, a, b, score: f"{n},{a},{b},{score}"),
@@ -124,6 +128,12 @@ def test_analogies_as_people_save_them(write, delimiter):
         for line in ANALOGIES.read_text().splitlines()
     ]
     assert evaluated(VECTORS, write("a", "\r\n".join(lines))) == evaluated(VECTORS, ANALOGIES)
+
+
+def test_analogies_under_a_header(write):
+    sheet = "A set of questions\nword4,Category,word1,word2,word3\nqueen,gender,man,king,woman\n"
+    plain = ": gender\nman king woman queen\n"
+    assert evaluated(VECTORS, write("a.csv", sheet)) == evaluated(VECTORS, write("a", plain))
 
 
 def test_a_damaged_line_is_named(write):
