@@ -20,16 +20,6 @@ STDIN = "-"
 STDIN_NAMES = {STDIN, "/dev/stdin"}
 
 
-def open_blob(name: str) -> Blob:
-    from embcli.sources.schemes import Entry, _locate  # type: ignore[attr-defined]
-
-    place = _locate(name, OpenOptions(no_cache=True))
-    place = place.open() if isinstance(place, Entry) and place.name else place
-    if not isinstance(place, Blob):
-        raise EmbcliError(f"{name} is not a file: it is a folder", "Name a file.")
-    return place
-
-
 def open_stdin() -> Blob:
     if sys.stdin is None or sys.stdin.isatty():
         raise EmbcliError("`-` reads standard input, and nothing is piped in", "Name a file.")

@@ -44,6 +44,12 @@ def make_table(
     return table.with_layer(table.layer, matrix)
 
 
+def require_any_tokens_found(table: Table) -> None:
+    """Refuse to save or compare a table without tokens, if a file that has them may be hidden."""
+    if table.contents.folder and not len(table.vocab):
+        table.contents.folder.require_certainty("find the tokens of")
+
+
 def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     from embcli.sources.models.choose import choose_tensor
 

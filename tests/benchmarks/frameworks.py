@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from embcli.formats.tokenizer.protobuf import _varint, field
+from embcli.formats.protobuf import _varint, field
 from tests.benchmarks.measure import measure
 from tests.formats.frameworks import files
 from tests.sparse_tables import LAST_ROW, WIDTH, rows_in

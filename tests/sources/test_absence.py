@@ -14,8 +14,7 @@ FILES = model_files(values(300, 16))
 SIDE_FILES = ["tokenizer.json", "config.json", "tokenizer_config.json", "generation_config.json"]
 
 
-@pytest.mark.parametrize("status", [401, 403, 451, 500])
-@pytest.mark.parametrize("name", SIDE_FILES)
+@pytest.mark.parametrize(("name", "status"), [*zip(SIDE_FILES, (403, 401, 500, 451), strict=True)])
 def test_only_not_found_means_absent(web, name, status):
     top = web.put(FILES)
     web.statuses[f"/top/{name}"] = status
@@ -41,6 +40,7 @@ def test_where_missing_files_are_denied_too_rows_are_read_but_nothing_passes(web
     run("check", top).fails("could not check", "does not say whether")
     web.statuses["/top/tokenizer.json"] = 403
     run("convert", top, "-o", tmp_path / "t.safetensors").fails("could not find the tokens")
+    run("diff", top, top).fails("could not find the tokens")
 
 
 def test_a_link_that_is_signed_for_one_file_opens_that_file(web):

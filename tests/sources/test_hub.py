@@ -202,6 +202,12 @@ def test_a_partly_cached_model_is_completed(hub, lacking, has_listing):
     assert fetched == {lacking}
 
 
+def test_an_edit_of_a_cached_model_has_the_files_that_the_cache_lacks(hub, tmp_path):
+    put_in_hf_cache(FILES, hub.push({**FILES, "chat_template.jinja": b"{{ messages }}"}))
+    run("edit", SOURCE, "--add", "zz", "-o", tmp_path / "edited").ok()
+    assert (tmp_path / "edited/chat_template.jinja").read_bytes() == b"{{ messages }}"
+
+
 def test_a_shard_that_the_cache_lacks_is_read_remotely(hub):
     files = sharded(FILES, {"a.safetensors": {tiny_models.TABLE: TABLE}})
     put_in_hf_cache(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import embcli
-from tests.support import SAMPLES, run, same_bits
+from tests.support import SAMPLES, run, same_bits, save_table
 from tests.tiny_models import model_files, values, write_folder
 
 SECRET = "s3cr3t"
@@ -39,13 +39,13 @@ COMMANDS = [
 WRITING_COMMANDS = [
     "convert @ -o converted.safetensors",
     "build @words --from-corpus --init-from @ -o built.pt",
-    "edit @ --trim-to @words -o edited",
     "lookup @ w1 --code",
     "cache",
 ]
 FAILING_COMMANDS = [
     "lookup @absent 0 --debug",
     "usage @ @blank",
+    "edit @ --trim-to @words -o edited",
     "train @ @tagged.txt -o trained.safetensors",
     "patches @shapes.png --model @",
     "lookup @ w1 -o @out.tsv",
@@ -95,6 +95,16 @@ def test_neither_advice_nor_a_pickle_holds_a_secret(web, secret):
     made = [embcli.check(top), embcli.lookup(top, [1]), embcli.info(top), opened]
     assert not [each for each in made if SECRET in f"{pickle.dumps(each)} {each} {each!r}"]
     assert same_bits(pickle.loads(pickle.dumps(opened)).lookup("w3"), table[3])
+
+
+def test_the_command_that_check_advises_has_no_secret(web, tmp_path):
+    table = values(300, 16)
+    table[7] = np.nan
+    path = save_table(tmp_path / "t.safetensors", table, [f"w{n}" for n in range(300)])
+    url = f"{web.put({path.name: path})}/{path.name}"
+    report = run("check", f"{url}?Signature={SECRET}", "--format", "json").out
+    assert f"embcli edit {url} " in report
+    assert SECRET not in report
 
 
 def test_an_output_cannot_be_a_url(web, tmp_path):

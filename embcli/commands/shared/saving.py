@@ -10,6 +10,7 @@ from embcli.core.options import Option
 from embcli.core.table import Table
 from embcli.formats import registry
 from embcli.formats.losses import note_losses
+from embcli.sources.tables import require_any_tokens_found
 from embcli.storage.outputs import check_output, writing
 
 PathName: TypeAlias = "str | os.PathLike[str]"
@@ -66,8 +67,7 @@ class OutputFile(NamedTuple):
         return cls(path, registry.by_name(name), force)
 
     def save(self, table: Table) -> SavedFiles:
-        if table.contents.folder and not len(table.vocab):
-            table.contents.folder.require_certainty("find the tokens of")
+        require_any_tokens_found(table)
         with writing(self.force) as outputs:
             self.format.write(table, self.path, outputs)
         note_losses(table, self.format.name, self.path)

@@ -14,6 +14,7 @@ from embcli.core.messages import option
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.sources.source import Source
+from embcli.sources.tables import require_any_tokens_found
 
 Answer = TypeVar("Answer")
 
@@ -48,6 +49,8 @@ def open_both(a: SourceLike, b: SourceLike, options: Mapping[str, Any]) -> tuple
     first, second = Side(a, options, "_a"), Side(b, options, "_b")
     tables = first.open(), second.open()
     reject_unused_options([first, second], options)
+    for table in tables:
+        require_any_tokens_found(table)
     return tables
 
 

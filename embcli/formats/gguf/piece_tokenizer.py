@@ -5,8 +5,8 @@ from functools import cached_property, partial
 
 from embcli.core.escapes import quoted, to_bytes
 from embcli.formats.gguf.tokenizer_keys import PREFIX, TokenizerKeys, cannot_split
+from embcli.formats.protobuf import field
 from embcli.formats.tokenizer import sentencepiece
-from embcli.formats.tokenizer.protobuf import field
 from embcli.formats.tokenizer.sentencepiece import PieceType, SentencePieceTokenizer, ids_of
 
 # By the value of tokenizer.ggml.model: SentencePiece's numbers for unigram and for BPE.

@@ -64,10 +64,7 @@ def list_file(file: Blob, skipped: tuple[str, ...]) -> Hdf5Listing:
             arrays = list(_arrays(h5py, root, skipped, file.name))
             return Hdf5Listing(arrays, set(root.attrs), _text_attribute(root, "model_config"))
     except _FAULTS as error:
-        fault = "is cut short" if "truncated file" in str(error) else "is a damaged HDF5 file"
-        raise EmbcliError(
-            f"{file.name} {fault}: h5py says {quoted(str(error), 200)}", "Get the file again."
-        ) from None
+        raise damaged(file.name, f"h5py says {quoted(str(error), 200)}") from None
 
 
 def require_plain(array: Array, name: str) -> int:

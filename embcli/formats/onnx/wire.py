@@ -6,7 +6,7 @@ from typing import NamedTuple, overload
 from embcli.core import limits
 from embcli.core.errors import damaged
 from embcli.core.escapes import from_bytes
-from embcli.formats.tokenizer import protobuf
+from embcli.formats import protobuf
 from embcli.storage.blob import Blob
 
 _WINDOW = 1 << 10

@@ -3,7 +3,8 @@
 import struct
 from base64 import b64encode
 
-from embcli.formats.tokenizer import protobuf, sentencepiece
+from embcli.formats import protobuf
+from embcli.formats.tokenizer import sentencepiece
 from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.sentencepiece import PieceType, SentencePieceModel
 from embcli.formats.tokenizer.tokenizer_assembly import implied_merges, numbered

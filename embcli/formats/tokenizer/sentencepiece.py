@@ -8,14 +8,14 @@ from typing import Any
 
 from embcli.core import limits
 from embcli.core.contents import Contents
-from embcli.core.errors import EmbcliError, require_extra
+from embcli.core.errors import EmbcliError, damaged, require_extra
 from embcli.core.escapes import from_bytes
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
-from embcli.formats.tokenizer import protobuf
+from embcli.formats import protobuf
 from embcli.storage.blob import Blob
 
 # Field numbers in the model, in a piece, and in the trainer's settings.
@@ -169,10 +169,7 @@ def parse(file: Blob, rows: int | None = None) -> SentencePieceModel:
             raise ValueError("its pieces or its settings are missing")
         settings = dict(protobuf.fields(sections.get(TRAINER, b"")))
     except ValueError as error:
-        raise EmbcliError(
-            f"{file.name} is a damaged SentencePiece model, or is cut short: {error}",
-            "Get the file again.",
-        ) from None
+        raise damaged(file.name, str(error)) from None
 
     def control_id(number: int, default: int) -> int | None:
         piece_id = settings.get(number, default)

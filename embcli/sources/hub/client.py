@@ -9,15 +9,18 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
+from embcli.core.notices import note
 from embcli.formats.text.json_text import parse_json
 from embcli.sources.folders import UnavailableError
 from embcli.sources.hub.hub_cache import COMMIT, cache_root, endpoint, is_offline
-from embcli.sources.remote.download import Download, Response, UnreachableError
+from embcli.sources.remote.blobs import FIRST_BLOCK, RemoteFile, RemoteObject
+from embcli.sources.remote.download import Download, NoRangesError, Response, UnreachableError
+from embcli.storage.blob import Blob
 
 _SIGN_IN = "set HF_TOKEN or run `hf auth login`."
 # The hub gives these two faults no code of their own, only this text in X-Error-Message.
@@ -85,6 +88,51 @@ class HubDownload(Download):
         else:
             return RefusedError(self._name, response.status_code)
         return EmbcliError(f"{self._name} {fault}", fix)
+
+
+class HubFile(RemoteObject):
+    """A commit never changes, so whatever is fetched from it can be kept."""
+
+    cache_prefix = "hub"
+
+    def __init__(self, url: str, name: str, no_cache: bool) -> None:
+        self._url, self.name, self.cache_key = url, name, None if no_cache else url
+
+    def download(self, start: int, stop: int | None) -> Iterator[bytes]:
+        download = HubDownload(self._url, self.name, start, stop, self.size)
+        for chunk in download:
+            self.size = download.size
+            yield chunk
+        self.size = download.size
+
+    def is_offline(self) -> bool:
+        return is_offline()
+
+    def open(self) -> Blob:
+        """To be read by ranges, or downloaded whole where that cannot be done."""
+        if self.holds("file"):
+            return self.whole()
+        file_name = self._url.rpartition("/")[2]
+        why = "weights in a .bin file are not read row by row"
+        if not file_name.endswith(".bin"):
+            try:
+                # The size is kept with the first block, so that the file opens offline.
+                entry = self.keep("header", "", self._fetch_start)
+                self.size = int.from_bytes(entry.read(0, 8), "little")
+                return RemoteFile(self, self.size, entry.part(8, entry.size - 8))
+            except NoRangesError as error:
+                if file_name.endswith((".safetensors", ".gguf")):
+                    raise
+                why = f"the server {error.fault}"
+        if not self.is_offline():
+            note(f"downloading all of {file_name}: {why}", self.name)
+        return self.whole()
+
+    def _fetch_start(self, out: IO[bytes]) -> None:
+        start = b"".join(self.download(0, FIRST_BLOCK))
+        if self.size is None:
+            raise EmbcliError(f"the server did not give the size of {self.name}", "Try again.")
+        out.write(self.size.to_bytes(8, "little") + start)
 
 
 class ApiRequest(HubDownload):

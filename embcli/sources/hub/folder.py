@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from embcli.core import limits
@@ -15,7 +14,7 @@ from embcli.sources.hub.repository import Address, Repository
 from embcli.storage.blob import Blob, FileBlob
 
 if TYPE_CHECKING:
-    from embcli.sources.hub.hub_file import HubFile
+    from embcli.sources.hub.client import HubFile
 
 
 def locate(name: str, options: OpenOptions, as_vocabulary: bool) -> Folder | Entry:
@@ -38,11 +37,11 @@ class HubFolder(Folder):
         self._snapshot = repository.snapshot.subfolder(path)
         self.name, self.revision = str(repository.address._replace(path=path)), repository.commit
 
-    @cached_property
+    @property
     def names(self) -> Collection[str]:
         return sorted(name for name in self._paths_inside() if "/" not in name)
 
-    @cached_property
+    @property
     def subfolder_names(self) -> Collection[str]:
         return sorted({name.partition("/")[0] for name in self._paths_inside() if "/" in name})
 
@@ -65,7 +64,7 @@ class HubFolder(Folder):
 
     @property
     def has_listing(self) -> bool:
-        return self._repository.has_listing
+        return self._repository.complete_listing()
 
     @property
     def doubts(self) -> Collection[str]:
@@ -120,8 +119,7 @@ class HubFolder(Folder):
         return self._snapshot.for_transformers()
 
     def _remote(self, name: str) -> "HubFile":
-        from embcli.sources.hub.client import file_url
-        from embcli.sources.hub.hub_file import HubFile
+        from embcli.sources.hub.client import HubFile, file_url
 
         repository = self._repository
         url = file_url(repository.address.repository, repository.commit, self._prefix + name)

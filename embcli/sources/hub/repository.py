@@ -85,8 +85,17 @@ class Repository:
                 self.doubts.append(f"HF_HUB_OFFLINE is set, and {path} may exist")
         return self._probed[path]
 
-    @property
-    def has_listing(self) -> bool:
+    def complete_listing(self) -> bool:
+        """Make `paths` hold every file, and say whether that could be done.
+
+        A cached copy may hold only what one program loaded. Offline, it stands for the model.
+        """
+        if self._listing is None and self._cache.listing(self.commit) is None and not is_offline():
+            try:
+                self.paths = frozenset(self._ask_for_listing(self.commit).names) | self.paths
+            except EmbcliError as error:
+                fix = f"{error.fix} To use only the cached files, set HF_HUB_OFFLINE=1."
+                raise EmbcliError(error.cause, fix) from None
         return self._listing is None or self._listing.asked is None
 
     @cached_property

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from embcli.core import limits
-from embcli.core.errors import EmbcliError
+from embcli.core.errors import damaged
 from embcli.formats.tokenizer import tokenizer_families as families
 from embcli.formats.tokenizer.document import FLAGS, AddedToken
 from embcli.formats.tokenizer.tokenizer_families import Family
@@ -85,10 +85,7 @@ class TokenizerSettings:
             if not all(type(token_id) is int and token_id >= 0 for token_id, _ in pairs):
                 raise ValueError
         except (AttributeError, ValueError):
-            raise EmbcliError(
-                f"{self.folder.path_of(name)} is damaged: an added token has no valid ID",
-                "Get the file again.",
-            ) from None
+            raise damaged(self.folder.path_of(name), "an added token has no valid ID") from None
         pairs.sort(key=lambda pair: pair[0])
         limits.TOKEN_ID.check(pairs[-1][0] if pairs else 0, self.folder.path_of(name))
         return [token for token_id, entry in pairs if (token := added_token(entry, token_id))]
