@@ -1,7 +1,8 @@
 """Run the examples of a Markdown page, in order and in one folder, on an 80-column terminal.
 
 A `console` block shows each command with its output, in which a line that is just `...` stands for
-any lines. An `sh` or `python` block has only to succeed. The commands run offline, but a model that
+any lines, and a last line `Next: ...` may be left out.
+An `sh` or `python` block has only to succeed. The commands run offline, but a model that
 one names as `hf:ORG/NAME` is fetched first.
 
 `python -m tests.examples PAGE...` puts the real output wherever a page's no longer matches.
@@ -31,7 +32,7 @@ _SETUP = ("python3 -m venv ", "tests/run")
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _STEP = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 _HUB_MODEL = re.compile(r"\bhf:([\w.-]+/[\w.-]+)")
-_PLAIN_COMMAND = re.compile(r"""embcli(?:[\w ,.:/@=+-]|\\\n|'[^']*'|"[^"$`\\]*")*""")
+_PLAIN_COMMAND = re.compile(r"""embcli(?:[\w ,.:/@=+、-]|\\\n|'[^']*'|"[^"$`\\]*")*""")
 _TIME = re.compile(r" +[\d,.]+ ms +| time +|(?<=^-------  )-+", re.MULTILINE)
 _ROUNDING = re.compile(r"\d\.\de-0[7-9]")
 _ENVIRONMENT = {
@@ -58,7 +59,7 @@ def _run_in_process(arguments):
     return Result(code, screen.getvalue(), "")
 
 
-def _run(command):
+def on_screen(command):
     """The exit code of a command, and what it leaves on the screen."""
     for name in _HUB_MODEL.findall(command):
         fetch_model(name)
@@ -74,6 +75,8 @@ def _run(command):
 
 def matches(shown, actual):
     """Only measured times may differ, and rounding errors, which depend on the processor."""
+    if "Next: " not in shown:
+        actual = re.sub(r"(?m)^\n?Next: .*\n\Z", "", actual)
     shown, actual = (_ROUNDING.sub(" 0.0000", _TIME.sub(" ", text)) for text in (shown, actual))
     parts = re.split(r"^\.\.\.\n", shown, flags=re.MULTILINE)
     return re.fullmatch("(?:.*\n)*".join(map(re.escape, parts)), actual) is not None
@@ -85,7 +88,7 @@ def with_real_output(text):
 
     def step(found):
         command, shown = found.groups()
-        code, actual = _run(command)
+        code, actual = on_screen(command)
         # `...` must not hide a failure.
         is_right = matches(shown, actual) and (code < 2 or "error: " in shown)
         return f"$ {command}\n{shown if is_right else actual}"
@@ -98,7 +101,7 @@ def with_real_output(text):
             exec(body, names)
         elif not body.startswith(_SETUP):
             assert language == "sh", f"no test can run this block:\n{found[0]}"
-            code, screen = _run(body.strip())
+            code, screen = on_screen(body.strip())
             assert code == 0, f"{body}{screen}"
         return found[0]
 

@@ -5,19 +5,23 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from embcli.cli.help_pages import HelpfulCommand
-from embcli.cli.optional_source import source_and_items
-from embcli.cli.printing import PrintOptions
+from embcli.cli.arguments import source_and_items
+from embcli.cli.help_pages import TYPED_ARGUMENTS, HelpfulCommand
+from embcli.cli.invocation import Invocation
+from embcli.cli.printing import ARRAY_FORMAT, PrintOptions
 from embcli.commands.shared.calls import Command, Keyword
+from embcli.commands.shared.items.id_syntax import in_ascii
 from embcli.core.escapes import quoted
 from embcli.core.messages import flag_of
 from embcli.core.notices import note
 from embcli.core.options import Argument, Option
+from embcli.output.console import Console
 from embcli.output.emit import emit
 
 _LARGEST = 2**62
@@ -57,15 +61,17 @@ def add_command(app: typer.Typer, name: str, function: Any) -> None:
     printing = {each.name: each for each in Keyword.all_of(PrintOptions) if each.name not in own}
     if declared.prints == "screen":
         printing = {}
+    elif declared.prints == "array":
+        printing["format"].option = ARRAY_FORMAT
     keywords = own | printing
     flags = [name for name, keyword in keywords.items() if not isinstance(keyword.option, Argument)]
 
     def invoke(context: typer.Context, quiet: bool, debug: bool, h: bool, **typed: Any) -> int:
+        console: Console = context.obj
+        console.retyped = lambda changes: _invocation(name, keywords, typed).changed(changes)
         if "source" in own and own["source"].default is None:
-            typed["source"], typed["items"] = source_and_items(
-                context, typed["source"], typed["items"], typed["text"]
-            )
-        return _run(function, keywords, printing, typed)
+            typed |= source_and_items(name, typed, context.meta[TYPED_ARGUMENTS])
+        return _run(function, keywords, printing, dict(typed), console)
 
     parameters = [
         _parameter("context", typer.Context),
@@ -79,8 +85,20 @@ def add_command(app: typer.Typer, name: str, function: Any) -> None:
     app.command(name, cls=HelpfulCommand, help=_help(declared, flags))(invoke)
 
 
+def _invocation(name: str, keywords: dict[str, Keyword], typed: dict[str, Any]) -> Invocation:
+    arguments = {key: typed[key] for key in keywords if isinstance(keywords[key].option, Argument)}
+    stated = (
+        key for key in keywords if key not in arguments and typed[key] != keywords[key].default
+    )
+    return Invocation(name, arguments, {key: typed[key] for key in stated})
+
+
 def _run(
-    function: Any, keywords: dict[str, Keyword], printing: Iterable[str], typed: dict[str, Any]
+    function: Any,
+    keywords: dict[str, Keyword],
+    printing: Iterable[str],
+    typed: dict[str, Any],
+    console: Console,
 ) -> int:
     """Call the function with what was typed, print its result, and return the exit code."""
     declared: Command = function.command
@@ -101,7 +119,8 @@ def _run(
         if options[name].formats:
             output.require_format(flag_of(name), options[name].formats, to)
     result = function(**arguments)
-    emit(result, to)
+    retyped = None if console.quiet else console.retyped
+    emit(result, replace(to, lines_taken=console.lines_written, retyped=retyped))
     return int(result.exit_code)
 
 
@@ -170,7 +189,8 @@ def _kind_and_parser(keyword: Keyword, option: Option) -> tuple[Any, Callable[[s
 
 
 def _parse_whole(text: str, least: float, most: float, words: Iterable[str] = ()) -> int | str:
-    """Stricter than `int`, which takes `1_0` and digits of any script."""
+    """Stricter than `int`, which takes `1_0` and digits of any script. Full-width ones are fine."""
+    text = in_ascii(text)
     if text.lower() in words:
         return text.lower()
     if not re.fullmatch(r"-?[0-9]{1,100}", text):

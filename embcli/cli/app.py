@@ -12,6 +12,7 @@ from embcli.cli.adapter import Debug, Quiet, ShortHelp, add_command
 from embcli.cli.help_pages import CONTEXT_SETTINGS, grouped_by_job
 from embcli.commands.shared.calls import tracking_inputs
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import retry
 from embcli.core.notices import listening
 from embcli.output.console import Console
 
@@ -79,7 +80,7 @@ def _root(
     \b
     Start with:
       embcli lookup --text "the cat sat the"
-      embcli lookup random:4x5 0 1 2 --padding-idx 0
+      embcli lookup 'nn.Embedding(4, 5, padding_idx=0)' 0 1 2
       embcli neighbors sample:vectors king
 
     \b
@@ -89,7 +90,7 @@ def _root(
       hf:ORG/NAME    a Hugging Face model, without the download
       a URL          a file or folder at https:// or s3://
       vocab.txt      a vocabulary, for a new random table (--dim, --seed)
-      random:4x5     a new random table, as nn.Embedding(4, 5)
+      random:4x5     a new random table; so is 'nn.Embedding(4, 5)'
       sample:NAME    a small file that comes with embcli, such as sample:tiny
     """
     if context.invoked_subcommand is None:
@@ -127,7 +128,10 @@ def run(arguments: Sequence[str]) -> int:
         console.close()
         if console.debug:
             console.traceback(error)
-        console.error(*_explain(error))
+        if isinstance(error, typer.TyperException):
+            _report_usage(error, list(arguments), console)
+        else:
+            console.error(*_explain(error))
         return TROUBLE
     finally:
         console.close()
@@ -138,8 +142,6 @@ def _explain(error: BaseException) -> tuple[str, str | None]:
         error = error.__cause__
     if isinstance(error, EmbcliError):
         return error.cause, error.fix
-    if isinstance(error, typer.TyperException):
-        return _explain_usage(error)
     if isinstance(error, MemoryError) or re.search(
         "allocate memory|out of memory|start new thread", str(error)
     ):
@@ -153,17 +155,9 @@ def _explain(error: BaseException) -> tuple[str, str | None]:
     )
 
 
-def _explain_usage(error: typer.TyperException) -> tuple[str, str]:
-    context = getattr(error, "ctx", None)
-    command = context.command_path if context else "embcli"
-    if context and type(error).__name__ == "NoSuchOption":
-        from embcli.cli.suggestions import advice_for
+def _report_usage(error: typer.TyperException, arguments: list[str], console: Console) -> None:
+    from embcli.cli.suggestions import advice_for
 
-        options = [
-            flag
-            for each in context.command.get_params(context)
-            for flag in each.opts
-            if not getattr(each, "hidden", False)
-        ]
-        return error.message, advice_for(getattr(error, "option_name", ""), options, command)
-    return " ".join(error.format_message().split()), f"See `{command} --help`."
+    cause, fix, corrected = advice_for(error, arguments, COMMANDS)
+    console.retyped = lambda changes: corrected
+    console.error(cause, fix + retry())

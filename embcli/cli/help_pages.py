@@ -9,8 +9,8 @@ CONTEXT_SETTINGS = {"help_option_names": ["--help"], "max_content_width": 100}
 # Where a command finds its arguments in the order in which they were typed.
 TYPED_ARGUMENTS = "embcli.arguments"
 
-_SHORT_HELP_LINES = 30
-_FEWEST_OPTIONS = 6  # even on a terminal so narrow that they need more lines
+_SHORT_HELP_LINES = 23  # With the prompt, that fills a terminal of 24.
+_FEWEST_OPTIONS = 4  # even on a terminal so narrow that they need more lines
 _EXAMPLES = r"^Examples?:\n.*"
 _EXAMPLE_LINE = r" +(.*\| )?embcli "
 _SHELL_WORD = r"""#.*|(?:"[^"]*"|'[^']*'|\S)+"""
@@ -59,7 +59,7 @@ class HelpfulCommand(_FitsTheTerminal, TyperCommand):
         examples = found[0].rstrip() if found else ""
         options = self._most_needed_first(ctx, examples)
         while (page := self._page(ctx, examples, options)).count("\n") >= _SHORT_HELP_LINES:
-            if len(options) <= _FEWEST_OPTIONS:
+            if len(options) <= _FEWEST_OPTIONS or {*options[-1].opts} & {*examples.split()}:
                 break
             options.pop()
         return page
@@ -73,8 +73,10 @@ class HelpfulCommand(_FitsTheTerminal, TyperCommand):
         ]
         by_flag = {flag: each for each in options for flag in each.opts}
         own = [each.opts[0] for each in options if _section_of(each) not in _SHARED_SECTIONS]
-        for_new_table = _NEW_TABLE_OPTIONS if re.search("--dim|random:", examples) else ()
-        flags = [*examples.split(), *own, *for_new_table[:2], *_USUAL_OPTIONS, *for_new_table]
+        for_new_table = (
+            _NEW_TABLE_OPTIONS if re.search("--dim|random:|nn.Embedding", examples) else ()
+        )
+        flags = [*examples.split(), *for_new_table[:2], *own, *_USUAL_OPTIONS, *for_new_table]
         return [*dict.fromkeys(by_flag[flag] for flag in flags if flag in by_flag and flag != "-h")]
 
     def _page(self, ctx: Any, examples: str, options: list[Any]) -> str:
@@ -107,12 +109,10 @@ def grouped_by_job(jobs: dict[str, tuple[str, ...]]) -> type[TyperGroup]:
             formatter.write_text(f"{purpose}\n\n{examples}")
             self._write_job(formatter, first_job, first_commands)
             with formatter.section("Other commands"):
-                rows = [(job, ", ".join(names)) for job, names in others]
-                formatter.write_dl(rows, col_max=36 if formatter.width >= 60 else 2)
+                formatter.write_text(", ".join(name for _, names in others for name in names))
             formatter.write_paragraph()
             formatter.write_text(
-                "`embcli COMMAND -h` has examples and options. `embcli --help` describes every "
-                "command, and the kinds of source."
+                "`embcli COMMAND -h` has examples. `embcli --help` describes every command."
             )
             return _fitted(formatter.getvalue())
 

@@ -24,6 +24,7 @@ _SUFFIXES: dict[str, FormatName] = {
     ".markdown": "markdown",
     ".npy": "npy",
 }
+ARRAY_FORMAT = Option("table, torch, tsv, csv, json, jsonl, markdown or npy.")
 
 
 @frozen
@@ -38,7 +39,7 @@ class PrintOptions:
             f"Decimals in a table. Default: {DEFAULT_PRECISION}.",
             least=0,
             most=50,
-            formats=("table", "markdown"),
+            formats=("table", "markdown", "torch"),
         ),
     ] = None
     full: Annotated[bool, Option("Print everything, even what does not fit.")] = False
@@ -60,8 +61,11 @@ class PrintOptions:
         to = Destination(
             name, path, self.force, not self.no_header, precision, self.full, was_chosen
         )
-        if name == "npy" and (prints != "array" or is_code):
-            raise EmbcliError("only lookup and show-table write npy", "Use --format tsv or json.")
+        if to.view.is_array and (prints != "array" or is_code):
+            raise EmbcliError(
+                f"only lookup and show-table write {name}, and not with --code",
+                "Use --format tsv or json.",
+            )
         if name == "npy" and to.is_terminal:
             raise EmbcliError("npy is binary, and would garble the terminal", "Add -o FILE.npy.")
         if self.no_header and name not in ("tsv", "csv") and (self.format or path):

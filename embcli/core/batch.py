@@ -15,7 +15,7 @@ from embcli.core import dtypes, limits
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.frozen import frozen
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 
 if TYPE_CHECKING:
     from embcli.core.table import Table
@@ -38,6 +38,8 @@ class Batch:
     # The tokens that have no row, by index in `ids`.
     words: Mapping[int, str] = field(default_factory=dict)
     first_sequence: int = 0  # the number of this batch's first sequence within a stream
+    # Of the tensor or array that the items came in. Its last axis runs along a sequence.
+    shape: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int]]) -> Batch:
@@ -48,6 +50,8 @@ class Batch:
 
     @classmethod
     def joined(cls, batches: Sequence[Batch]) -> Batch:
+        if len(batches) == 1:
+            return batches[0]
         batches = [cls.of([]), *batches]
         words: dict[int, str] = {}
         offset = 0
@@ -78,6 +82,16 @@ class Batch:
     @property
     def is_ragged(self) -> bool:
         return bool((self.lengths != self.lengths[:1]).any())
+
+    @property
+    def tensor_shape(self) -> tuple[int, ...]:
+        """The IDs as one tensor: in the shape that they came in, or else [sequences, length]."""
+        length = int(self.lengths.max(initial=0))
+        if self.shape is None:
+            return len(self.lengths), length
+        if 0 in self.shape[:-1] or (not self.shape and length == 1):
+            return self.shape
+        return *self.shape[:-1], length
 
     def sequences(self, which: slice) -> Batch:
         """A slice of the batch's sequences, which keep their sequence numbers."""
@@ -123,14 +137,18 @@ class Batch:
         if padding_idx is None and not mask.all():
             raise EmbcliError(
                 "the sequences need padding, but this table has no padding row",
-                f"Choose one with {option('padding_idx', 'N')}.",
+                f"Choose an ID that is no word with {option('padding_idx', 'N')}, or see what "
+                f"padding does.{retry(command='padding')}",
             )
         places = np.flatnonzero(mask)
         ids = np.full(mask.size, padding_idx or 0, dtype=np.int64)
         ids[places] = self.ids
         lengths = np.full(len(self.lengths), length, dtype=np.int64)
         words = {int(places[place]): word for place, word in self.words.items()}
-        return Batch(ids, lengths, positions_within(lengths), words, self.first_sequence), mask
+        shape = self.shape and (*self.shape[:-1], length)
+        return Batch(
+            ids, lengths, positions_within(lengths), words, self.first_sequence, shape
+        ), mask
 
     def require_rows(self, purpose: str) -> None:
         """Refuse items with no row, for work that feeds IDs to a real `nn.Embedding`."""

@@ -5,6 +5,7 @@
     as_keywords(text)  # Pass source_format="glove".
 
 `command` does the same for a whole call: `embcli edit m --fix`, or `embcli.edit("m", fix=True)`.
+`retry` offers the user's own command line with changes, and only the console prints it.
 
 The name and value travel between Unicode noncharacters. A token cannot imitate them, because
 `escapes.quoted` and `escapes.display` write those characters as escapes.
@@ -12,10 +13,12 @@ The name and value travel between Unicode noncharacters. A token cannot imitate 
 
 import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 _START, _VALUE, _END = "\ufdd0", "\ufdd1", "\ufdd2"
 _MENTION = f"{_START}([a-z_]+)(?:{_VALUE}([^{_END}]*))?{_END}"
 _COMMAND = f"{_START}{_VALUE}([^{_END}]*){_END}"
+_RETRY = f"{_START}{_START}([^{_END}]*){_END}"
 # Numbers, and placeholders such as FILE, take no quotes in Python.
 _UNQUOTED = r"-?[0-9.]+(?:e-?[0-9]+)?|[A-Z]+"
 
@@ -34,6 +37,29 @@ def command(name: str, source: str, **options: str | bool | None) -> str:
     return f"{_START}{_VALUE}{json.dumps([name, source, given])}{_END}"
 
 
+def retry(**changes: object) -> str:
+    """End a message with the command that was typed, changed so that it works.
+
+    The keywords are options, `source`, `items`, another `command`, or the items to be `renamed`.
+    """
+    import json
+
+    return f"{_START}{_START}{json.dumps(changes)}{_END}"
+
+
+def without_retry(text: str) -> tuple[str, dict[str, Any] | None]:
+    """The message alone, and the changes of its `retry`."""
+    found = re.search(_RETRY, text) if _START in text else None
+    if not found:
+        return text, None
+    import json
+
+    try:
+        return text[: found.start()] + text[found.end() :], dict(json.loads(found[1]))
+    except (TypeError, ValueError):  # Other text that happens to hold the marker characters.
+        return text, None
+
+
 def is_command(text: str) -> bool:
     template = text.template if isinstance(text, Message) else text
     return template.startswith(_START + _VALUE) and template.endswith(_END)
@@ -47,6 +73,7 @@ def as_flags(text: str) -> str:
     text = text.template if isinstance(text, Message) else text
     if _START not in text:
         return text
+    text = without_retry(text)[0]
     text = re.sub(_MENTION, lambda found: f"{flag_of(found[1])} {found[2] or ''}".rstrip(), text)
     return _spell_commands(text, _shell_line)
 
@@ -58,7 +85,9 @@ def as_keywords(text: str) -> str:
             return f"{name}=" if value is None else f"{name}=True"
         return f"{name}={value}" if re.fullmatch(_UNQUOTED, value) else f'{name}="{value}"'
 
-    return _spell_commands(re.sub(_MENTION, spell, text), _python_call) if _START in text else text
+    if _START not in text:
+        return text
+    return _spell_commands(re.sub(_MENTION, spell, without_retry(text)[0]), _python_call)
 
 
 def _spell_commands(text: str, spell: Callable[[str, str, dict[str, str | bool]], str]) -> str:

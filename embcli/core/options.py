@@ -75,7 +75,7 @@ class OpenOptions:
     ] = None
     padding_idx: Annotated[
         int | Literal["none"] | None,
-        Option("The padding row. By default, the source's own or a <pad> token.", "N|none"),
+        Option("The padding row. By default, the source's own, or <pad> or [PAD].", "N|none"),
     ] = None
     dtype: Annotated[
         CastName | None, Option("Cast to float64, float32, float16 or bfloat16.", "TYPE")

@@ -14,7 +14,7 @@ from embcli.core.batch import NO_ROW, Batch, positions_within
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.escapes import has_raw_bytes, quoted, valid_unicode
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.notices import note, note_guess, warn
 from embcli.core.segment import Splitting, has_unspaced_script, lowercased, split_text
 from embcli.core.wording import counted, listed
@@ -232,7 +232,8 @@ class Resolver:
         named = "" if token is None else f" ({quoted(token)})"
         return EmbcliError(
             f"ID {token_id}{named} {where} is out of range: "
-            f"{table.origin.source} has IDs 0 to {table.rows - 1}",
+            f"{table.origin.source} has IDs 0 to {table.rows - 1}. torch raises "
+            "'IndexError: index out of range in self' here",
             hint,
         )
 
@@ -240,7 +241,9 @@ class Resolver:
         from embcli.core.suggest import close_tokens
 
         table = self._table
-        close = [quoted(text) for text in close_tokens(token, table.vocab)]
+        cause = f"unknown token {quoted(token)} {where} is not in {table.origin.source}"
+        nearest = list(close_tokens(token, table.vocab))
+        close = [quoted(text) for text in nearest]
         hint = f"Did you mean {listed(close, last='or')}? " if close else ""
         is_a_sentence = len(token.split()) > 1 or (len(token) > 1 and has_unspaced_script(token))
         if not self._in_text and re.fullmatch(_MEANT_AS_IDS, token[:200]):
@@ -253,12 +256,16 @@ class Resolver:
         elif not self._in_text and (is_a_sentence or table.vocab.tokenizer):
             hint += f"{option('text', True)} splits text into tokens. {self._carry_on}"
         elif self._options_that_find([token]):
-            hint += f"Try {' and '.join(self._options_that_find(self._unknown_words))}."
+            ways = self._options_that_find(self._unknown_words)
+            split = "words" if option("split", "words") in ways else None
+            changes = {"lowercase": option("lowercase", True) in ways, "split": split}
+            again = retry(text=True, **{name: value for name, value in changes.items() if value})
+            return EmbcliError(cause, f"{hint}Try {' and '.join(ways)}.{again}")
         else:
             hint += self._carry_on
-        return EmbcliError(
-            f"unknown token {quoted(token)} {where} is not in {table.origin.source}", hint
-        )
+        if nearest and not self._in_text:
+            hint += retry(renamed={token: nearest[0]})
+        return EmbcliError(cause, hint)
 
 
 def valid_id_array(items: Any, rows: int) -> Ids | None:

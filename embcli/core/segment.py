@@ -23,8 +23,13 @@ class Splitting(NamedTuple):
     lowercase: bool = False
 
 
-def split_text(text: str, vocab: Vocab | None, splitting: Splitting) -> list[str]:
-    """Text written without spaces is split by longest match, or with no vocabulary by character."""
+def split_text(
+    text: str, vocab: Vocab | None, splitting: Splitting, is_spaced: bool = False
+) -> list[str]:
+    """Text written without spaces is split by longest match, or with no vocabulary by character.
+
+    `is_spaced` says that the text has spaces between its words, whatever its script.
+    """
     text = lowercased(text) if splitting.lowercase else text
     if splitting.split == "char":
         return [character for character in text if not character.isspace()]
@@ -35,7 +40,7 @@ def split_text(text: str, vocab: Vocab | None, splitting: Splitting) -> list[str
     tokens: list[str] = []
     for word, found in zip(words, vocab.match(words) if vocab else [()] * len(words), strict=True):
         for part in [word] if found else word.split():
-            if found or not has_unspaced_script(part):
+            if found or is_spaced or not has_unspaced_script(part):
                 tokens.append(part)
             else:
                 tokens += _longest_matches(part, vocab) if vocab else _units(part)

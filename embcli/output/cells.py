@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -23,33 +24,19 @@ def text_width(text: str) -> int:
     return int(wcswidth(text))
 
 
-def prefix_within(text: str, width: int) -> str:
-    """The longest start of the text that fits."""
-    text = text[: 2 * width]
-    while text_width(text) > width:
-        text = text[:-1]
-    return text
-
-
 def clipped(text: str, width: int) -> str:
-    return text if text_width(text) <= width else prefix_within(text, width - 1) + "…"
+    from wcwidth import clip
+
+    return text if text_width(text) <= width else f"{clip(text, 0, width - 1, fillchar='')}…"
 
 
 def wrapped(text: str, width: int, edge: int | None) -> list[str]:
-    """Wrap at spaces by displayed width, which textwrap does not know.
+    """Wrap at spaces by displayed width. A word is broken only if it is wider than `edge`."""
+    from wcwidth import wrap
 
-    A word is broken only if it is wider than `edge`.
-    """
-    lines: list[str] = []
-    for word in text.split(" ") if text else []:
-        if lines and text_width(f"{lines[-1]} {word}") <= width:
-            lines[-1] += f" {word}"
-            continue
-        lines.append(word)
-        while edge is not None and text_width(lines[-1]) > edge:
-            start = prefix_within(lines[-1], edge)
-            lines[-1:] = [start, lines[-1][len(start) :]]
-    return lines
+    at_spaces: dict[str, Any] = {"line_break": "ascii", "break_on_hyphens": False}
+    lines: list[str] = wrap(text, width, break_long_words=False, **at_spaces)
+    return [part for line in lines for part in (wrap(line, edge, **at_spaces) if edge else [line])]
 
 
 def fixed(value: float, precision: int) -> str:

@@ -4,19 +4,17 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from embcli.core.escapes import visible
-from embcli.core.messages import as_flags
+from embcli.core.messages import as_flags, without_retry
 from embcli.core.notices import Advance, Listener, Notice
 from embcli.core.urls import without_credentials
 from embcli.output.style import Style
 
 _LOOKS = {"note": "dim", "warning": "yellow", "error": "red"}
-# Below this width, messages are wrapped. Otherwise each stays one line, which is easier to copy.
-_NARROW_TERMINAL = 80
 _SECONDS_BEFORE_A_BAR = 1.0
 _SECONDS_A_FRAME = 0.2
 
@@ -25,6 +23,9 @@ class Console(Listener):
     def __init__(self) -> None:
         self.quiet = False
         self.debug = False
+        self.lines_written = 0
+        # Writes the command line that was typed, with changes.
+        self.retyped: Callable[[Mapping[str, Any]], str | None] = lambda changes: None
         self._heard: set[Notice] = set()
         self._bars: list[_Bar] = []
 
@@ -63,14 +64,25 @@ class Console(Listener):
 
     def _say(self, level: str, lines: list[str]) -> None:
         style, label = Style.of(sys.stderr), f"{level}:"
+        changes = without_retry(lines[-1])[1]
         lines = [visible(as_flags(line)) for line in lines]
         lines[0] = f"{label} {lines[0]}"
-        if sys.stderr.isatty() and style.width < _NARROW_TERMINAL:
+        if sys.stderr.isatty():
             from embcli.output.cells import wrapped
 
             # Remove credentials first, because wrapping could split one across two lines.
             lines = [*map(_without_secrets, lines)]
-            lines = [part for line in lines for part in wrapped(line, style.width, style.width)]
+            # A command stays one line, so that it can be copied.
+            lines = [
+                part
+                for line in lines
+                for part in (
+                    [line] if _has_command(line) else wrapped(line, style.width, style.width)
+                )
+            ]
+        if changes is not None and (command := self.retyped(changes)):
+            lines.append(f"Try: {visible(command)}")
+        self.lines_written += len(lines)
         text = "".join(f"{line}\n" for line in lines)
         self._write(style.paint(label, _LOOKS[level]) + text.removeprefix(label))
 
@@ -81,6 +93,10 @@ class Console(Listener):
         with suppress(OSError):
             sys.stderr.buffer.write(_without_secrets(text).encode(encoding, "backslashreplace"))
             sys.stderr.buffer.flush()
+
+
+def _has_command(line: str) -> bool:
+    return re.search(r"^Run: |\| embcli ", line) is not None
 
 
 def _without_secrets(text: str) -> str:

@@ -4,14 +4,15 @@ import errno
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, hex_escape, to_bytes
+from embcli.core.escapes import from_bytes, hex_escape, to_bytes, visible
 from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.notices import progress
@@ -30,6 +31,9 @@ class Destination:
     precision: int = DEFAULT_PRECISION
     full: bool = False
     precision_was_chosen: bool = False
+    lines_taken: int = 0  # of the screen, by notes
+    # Writes the command line that was typed, with changes.
+    retyped: Callable[[Mapping[str, Any]], str | None] | None = None
 
     @property
     def is_terminal(self) -> bool:
@@ -64,9 +68,23 @@ def emit(result: Renderable, to: Destination) -> None:
 def chunks(result: Renderable, view: View, to: Destination | None = None) -> Iterable[bytes]:
     """The bytes of a result. Rows are read as the bytes are taken, so memory stays flat."""
     shown, to = result.render(view), to or Destination(view.format)
+    ending = _next_line(shown.next_command, to)
     if isinstance(shown, Report):
-        return _report_chunks(shown, result, to)
-    return _row_chunks(shown if to.is_terminal else replace(shown, grids=_with_progress(shown)), to)
+        taken = to.lines_taken + -(-len(ending) // to.style.width)
+        body = _report_chunks(shown, result, replace(to, lines_taken=taken))
+        gap = "" if shown.fits_screen else "\n"
+    else:
+        stream = shown if to.is_terminal else replace(shown, grids=_with_progress(shown))
+        body, gap = _row_chunks(stream, to), "" if shown.below else "\n"
+    return chain(body, _for_people([f"{gap}{ending}\n"], to)) if ending else body
+
+
+def _next_line(changes: Mapping[str, Any] | None, to: Destination) -> str:
+    """The lesson's next command, for a person at a terminal."""
+    if changes and to.retyped and to.is_terminal and to.format == "table":
+        command = to.retyped(changes)
+        return f"Next: {visible(command)}" if command else ""
+    return ""
 
 
 def _with_progress(stream: RowStream) -> Iterator[Grid]:
@@ -83,6 +101,10 @@ def _row_chunks(stream: RowStream, to: Destination) -> Iterable[bytes]:
         return _json_rows(stream.grids, as_array=to.format == "json")
     if to.format == "npy":
         return _npy(stream)
+    if to.format == "torch":
+        from embcli.output.torch_text import tensor_text
+
+        return [tensor_text(stream, to.precision, to.full).encode()]
     if to.format == "markdown":
         from embcli.output import markdown
 
@@ -109,7 +131,7 @@ def _report_chunks(report: Report, result: object, to: Destination) -> Iterable[
         return map(to_bytes, markdown.report_text(report, to.precision))
     from embcli.output.readable import report_text
 
-    return _for_people(report_text(report, to.style), to)
+    return _for_people(report_text(report, to.style, to.lines_taken), to)
 
 
 def _for_people(texts: Iterable[str], to: Destination) -> Iterator[bytes]:

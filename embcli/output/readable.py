@@ -1,8 +1,9 @@
 """Reports and rows as text for people."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from embcli.core.escapes import visible
+from embcli.core.escapes import display, has_raw_bytes, visible
 from embcli.core.messages import as_flags, is_command
 from embcli.core.wording import listed
 from embcli.output.cells import cell_text, number, text_width, wrapped
@@ -15,19 +16,33 @@ from embcli.output.report import (
     Report,
     RowStream,
     Section,
+    TokenColumn,
 )
 from embcli.output.style import Style
 from embcli.output.tables import table_lines
 
 _PROSE_WIDTH = 100
+_FEWEST_ROWS = 3  # of a table that is cut to fit the screen
 # With --full, a long table is lined up and printed this many rows at a time.
 _PAGE_ROWS = 2000
 
 
-def report_text(report: Report, style: Style) -> Iterator[str]:
+def report_text(report: Report, style: Style, lines_taken: int = 0) -> Iterator[str]:
+    text = _whole_report(report, style)
+    if report.fits_screen and style.lines and not style.full:
+        room = style.lines - lines_taken - 1  # The shell's prompt takes a line too.
+        while text.count("\n") > room and style.rows > _FEWEST_ROWS:
+            style = replace(style, rows=min(style.rows - 1, max(room, _FEWEST_ROWS)))
+            text = _whole_report(report, style)
+        if text.count("\n") > room:
+            text = text.replace("\n\n", "\n", text.count("\n") - room)
+    yield text
+
+
+def _whole_report(report: Report, style: Style) -> str:
     text = "".join(_sections(report.sections, style))
     verdict = _joined([style.paint(line, "bold") for line in _wrapped(report.verdict, style)])
-    yield text + verdict if verdict else text.removesuffix("\n")
+    return text + verdict if verdict else text.removesuffix("\n")
 
 
 def stream_text(
@@ -82,7 +97,7 @@ def _lines(section: Section, style: Style) -> list[str]:
         return _facts(section, style)
     if isinstance(section, Histogram):
         return _wrapped(section.caption, style) + _histogram(section, style)
-    shown = section if style.full else section[: style.rows]
+    shown = section if style.full or section.is_whole else section[: style.rows]
     return _table([shown], len(section), style)
 
 
@@ -96,7 +111,17 @@ def _table(grids: list[Grid], total: int, style: Style, heatmap: bool = False) -
         *_wrapped(grids[0].caption, style),
         *lines,
         *(style.paint(line, "dim") for line in _wrapped(left_out, style)),
+        *(style.paint(line, "dim") for line in _wrapped(_about_bytes(grids), style)),
     ]
+
+
+def _about_bytes(grids: list[Grid]) -> str:
+    columns = (column for grid in grids for column in grid.columns.values())
+    texts = (text for each in columns if isinstance(each, TokenColumn) for text in each.readable())
+    part = next((each for text in texts if text for each in text if has_raw_bytes(each)), None)
+    if part is None:
+        return ""
+    return f"{display(part)} is one byte of a character. Several such tokens spell one character."
 
 
 def _facts(facts: Facts, style: Style) -> list[str]:

@@ -11,7 +11,9 @@ from embcli.core.frozen import frozen
 from embcli.core.vocab import Vocab
 from embcli.output.style import DEFAULT_PRECISION
 
-FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy"]
+FormatName = Literal["table", "tsv", "csv", "json", "jsonl", "markdown", "npy", "torch"]
+# What made a tensor, which torch prints with it. "weight" is the parameter itself.
+TorchStep = Literal["embedding", "embedding_bag", "slice", "index", "weight"]
 
 # int, float, bool, str or None, a numpy scalar, or a list of those.
 Cell = Any
@@ -69,6 +71,7 @@ class Grid:
     json_fields: Mapping[str, Sequence[Cell]] = field(default_factory=dict)  # left out where None
     caption: str = ""  # above the table, for people
     metadata_names: Sequence[str] = ()  # the columns that come from the table's metadata
+    is_whole: bool = False  # no row may be cut to fit the screen
 
     @classmethod
     def of_fields(cls, fields: Mapping[str, Cell]) -> "Grid":
@@ -130,20 +133,24 @@ class Report:
     sections: Sequence[Section]
     verdict: str  # the last line; it may be empty
     main: Grid  # what TSV, CSV and to_pandas() give
+    fits_screen: bool = False  # its tables give up rows, so that a terminal shows it all at once
+    # The lesson's next command, as the changes of `messages.retry`. Only a terminal gets it.
+    next_command: Mapping[str, Any] | None = None
 
     @classmethod
     def of_parts(
         cls, parts: Mapping[str, Sequence[Section]], verdict: str, main: Grid, only: str | None
     ) -> "Report":
         """A report made of named parts. `only` keeps one, whose last table is then the main one."""
-        if only is None:
+        if only in (None, "all"):
             return cls([section for part in parts.values() for section in part], verdict, main)
+        chosen = parts[str(only)]
         tables = [
             Grid.of_fields(section.pairs) if isinstance(section, Facts) else section
-            for section in sorted(parts[only], key=lambda section: isinstance(section, Grid))
+            for section in sorted(chosen, key=lambda section: isinstance(section, Grid))
             if isinstance(section, Facts | Grid)
         ]
-        return cls(parts[only], "", tables[-1] if tables else main)
+        return cls(chosen, "", tables[-1] if tables else main)
 
 
 @frozen
@@ -157,7 +164,9 @@ class RowStream:
     total: int | None = None  # with it, a terminal pulls only the grids that it shows
     above: Sequence[Section] = ()  # for people
     below: Sequence[Section] = ()  # for people; read after the grids, so it may grow as they go
-    array_shape: tuple[int, ...] | None = None  # of the vectors in an npy file
+    array_shape: tuple[int, ...] | None = None  # of the vectors as one array
+    tensor: tuple[str, TorchStep] | None = None  # that array's type in torch, and what made it
+    next_command: Mapping[str, Any] | None = None  # as in `Report`
     heatmap: bool = False
 
 
@@ -173,6 +182,10 @@ class View:
     @property
     def is_for_people(self) -> bool:
         return self.format in ("table", "markdown")
+
+    @property
+    def is_array(self) -> bool:
+        return self.format in ("npy", "torch")
 
 
 class Renderable(Protocol):

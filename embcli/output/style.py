@@ -9,7 +9,7 @@ from embcli.core.messages import option
 DEFAULT_PRECISION = 4
 _WIDTH_OFF_TERMINAL = 100
 _FEWEST_ROWS = 20
-_LINES_AROUND_A_TABLE = 8
+_LINES_AROUND_A_TABLE = 10
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "yellow": "33"}
 
 
@@ -23,6 +23,7 @@ class Style:
     way_to_all: str = f"{option('full', True)} shows all"
     precision_was_chosen: bool = False  # if not, a table may use fewer decimals to fit
     has_edge: bool = False  # the width is that of a real screen, so even a long word is broken
+    lines: int = 0  # of the screen; 0 away from a terminal
 
     @classmethod
     def of(cls, stream: IO[Any] | None) -> "Style":
@@ -34,7 +35,7 @@ class Style:
         lines = _from_environment("LINES") or lines
         colour = terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         rows = max(lines - _LINES_AROUND_A_TABLE, _FEWEST_ROWS)
-        return cls(max(width, 20), rows, colour, has_edge=has_edge)
+        return cls(max(width, 20), rows, colour, has_edge=has_edge, lines=lines if terminal else 0)
 
     def paint(self, text: str, look: str) -> str:
         return f"\x1b[{_CODES[look]}m{text}\x1b[0m" if self.colour and text else text

@@ -28,6 +28,12 @@ def is_pasted(name: str) -> bool:
     return is_list or pasted.recognise(name)
 
 
+def is_layer(name: str) -> bool:
+    """Whether a source's name is a call of `nn.Embedding`, perhaps with what it is assigned to."""
+    call = r"\s*(?:[\w.]+ *= *|\(\w+\): *)?(?:torch\.)?(?:nn\.)?Embedding\("
+    return "Embedding(" in name and bool(re.match(call, name)) and not os.path.exists(name)  # noqa: PTH110
+
+
 def read_pasted(name: str, options: OpenOptions, as_vocabulary: bool) -> Contents:
     from embcli.formats.text import pasted
 
@@ -40,11 +46,15 @@ def read_pasted(name: str, options: OpenOptions, as_vocabulary: bool) -> Content
 
 def read_text(sentences: Sequence[str], splitting: Splitting) -> Contents:
     """<pad> gets ID 0, and each other token the next ID when it first appears."""
-    tokens = [token for sentence in sentences for token in split_text(sentence, None, splitting)]
+    # Spaces between Japanese or Chinese words say where each ends, unless they part whole clauses.
+    is_spaced = any(len(each.split()) > 1 for each in sentences) and splitting.split != "char"
+    is_spaced = is_spaced and not re.search(r"\w[。、！？，]", " ".join(sentences))
+    tokens = [token for each in sentences for token in split_text(each, None, splitting, is_spaced)]
     if not tokens:
         raise EmbcliError("the text has no words to make a vocabulary from", "Write a sentence.")
-    if splitting.split != "char" and re.search(f"[{UNSPACED_SCRIPTS}]{{2}}", "\n".join(sentences)):
-        note("text that is written without spaces was split into characters")
+    is_unspaced = re.search(f"[{UNSPACED_SCRIPTS}]{{2}}", "\n".join(sentences))
+    if is_unspaced and not is_spaced and splitting.split != "char":
+        note("text without spaces was split into characters; put spaces between its words")
     ordered = list(dict.fromkeys(["<pad>", *tokens]))
     vocab = Vocab(TokenList(ordered), THE_TEXT, declared_spelling="plain")
     return Contents("text", read_vocab=lambda rows: vocab)

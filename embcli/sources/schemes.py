@@ -18,7 +18,7 @@ from embcli.core.urls import is_url, shown_name
 from embcli.sources.archives import unpack
 from embcli.sources.files import read_blob
 from embcli.sources.folders import Entry, Folder
-from embcli.sources.inline import is_pasted, read_pasted
+from embcli.sources.inline import is_layer, is_pasted, read_pasted
 from embcli.storage.blob import Blob
 
 # A folder, a name in a folder, a file that is in no folder, or a table that is in no file.
@@ -41,7 +41,7 @@ _TABLE_PARTS = (".new_embedding", ".additional_embedding.weight", "mapping", "we
 
 
 def has_scheme(name: str) -> bool:
-    return name.startswith(tuple(SCHEMES)) or is_url(name)
+    return name.startswith(tuple(SCHEMES)) or is_url(name) or is_layer(name)
 
 
 def _locate(name: str, options: OpenOptions, as_vocabulary: bool = False) -> Place:
@@ -49,6 +49,7 @@ def _locate(name: str, options: OpenOptions, as_vocabulary: bool = False) -> Pla
         raise EmbcliError("the source's name is empty", "Name a file, a folder or hf:ORG/NAME.")
     # A URL's scheme may be in any letter case.
     written, other = (name.lower(), _OTHER_URLS) if is_url(name) else (name, _PATHS)
+    written = "random:" if is_layer(name) else written
     module = next((SCHEMES[start] for start in SCHEMES if written.startswith(start)), other)
     place: Place = import_module(f"embcli.sources.{module}").locate(name, options, as_vocabulary)
     return place

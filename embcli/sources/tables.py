@@ -6,6 +6,7 @@ from embcli.core import limits
 from embcli.core.contents import Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
+from embcli.core.layer import PLAIN_LAYER
 from embcli.core.matrix import CastMatrix
 from embcli.core.messages import option
 from embcli.core.notices import Notice, note, recording, renaming_options, warn
@@ -15,6 +16,7 @@ from embcli.core.urls import shown_name
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.formats import registry
+from embcli.sources.inline import is_layer
 from embcli.sources.schemes import read_contents
 
 
@@ -77,8 +79,14 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
 def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     from embcli.sources.fresh import RANDOM, fresh_matrix, random_size
 
+    declared, layer = contents.padding, PLAIN_LAYER
     if contents.format == RANDOM:
-        rows, options = random_size(name, options)
+        if is_layer(name):
+            from embcli.sources.written_layer import read_layer
+
+            rows, options, declared, layer = read_layer(name, options)
+        else:
+            rows, options = random_size(name, options)
         vocab = _vocab(contents, rows, options)
     else:
         options.reject(("vocab",), f"{name} is itself a vocabulary")
@@ -88,7 +96,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
             raise EmbcliError(
                 f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
             )
-    padding = _padding(contents.padding, vocab, rows, options)
+    padding = _padding(declared, vocab, rows, options)
     seed = seed_or_default(options.seed)
     return Table(
         fresh_matrix(rows, seed, padding.row, options),
@@ -96,7 +104,7 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
         padding,
         Origin(name, seed=seed),
         contents,
-    )
+    ).with_layer(layer)
 
 
 def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:

@@ -171,18 +171,14 @@ def test_advice_names_unk_only_where_there_is_one():
     run("lookup", "sample:vocab", "zebra").fails("--missing unk")
 
 
-def test_a_japanese_sentence_gets_the_hint_of_text():
-    run("lookup", "sample:vocab-ja", "猫が好きです").fails("--text")
+def test_a_japanese_sentence_that_cannot_be_split_gets_the_hint_of_text():
+    run("lookup", "sample:vocab-ja", "猫が麒麟です").fails("--text")
 
 
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (["1", "2", "7"], "embcli lookup random:8x5"),
-        (["1,2"], "embcli lookup random:3x5"),
         (["4x5", "1"], "write random:4x5"),
-        (["nn.Embedding(4, 5, padding_idx=0)", "1"], "write random:4x5 --padding-idx 0"),
-        (["Embedding(num_embeddings=10, embedding_dim=3)", "1"], "write random:10x3"),
         (["the", "cat"], "embcli lookup --text"),
         (["the cat sat"], "embcli lookup --text"),
     ],

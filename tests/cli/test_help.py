@@ -17,7 +17,7 @@ from tests.support import ROOT, SAMPLES, run, shell, spawn
 def test_the_short_help_fits_on_a_screen(command, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     short, whole = run(command, "-h").ok().out, run(command, "--help").ok().out
-    assert len(short.splitlines()) <= 30
+    assert len(short.splitlines()) <= 23
     assert max(map(len, whole.splitlines())) <= 80
     assert re.search(r"^Options:\n +-", short, re.MULTILINE)
     assert "--debug" in whole
@@ -34,7 +34,7 @@ def test_the_short_main_help_fits_on_a_screen_and_names_every_command(monkeypatc
     monkeypatch.setenv("COLUMNS", "80")
     short = run("-h").ok().out
     assert short == run().ok().out
-    assert len(short.splitlines()) <= 30
+    assert len(short.splitlines()) <= 23
     assert set(COMMANDS) <= set(re.findall(r"[a-z-]+", short))
 
 
@@ -102,7 +102,7 @@ def test_tab_offers_an_options_values(tmp_path):
         tmp_path / "model.safetensors",
     )
     assert completed("embcli lookup --format js") == ["json", "jsonl"]
-    assert completed("embcli check x --format t") == ["table", "tsv"]
+    assert completed("embcli lookup x --format t") == ["table", "tsv", "torch"]
     assert completed("embcli lookup x --source-format gl") == ["glove-text"]
     assert {"head", "position"} <= set(completed("embcli lookup x --tensor "))
     assert completed(f"embcli info {tmp_path} --tensor w") == ["wte.weight", "wpe.weight"]

@@ -85,6 +85,7 @@ def test_a_table_keeps_tokens_as_text(table_of):
     lines = (
         run("show-table", table_of(AWKWARD), "--format", "table")
         .out.partition("-\n")[2]
+        .partition("\\xc3 is one byte")[0]
         .splitlines()
     )
     shown = [line[4:].rsplit(None, 1)[0] for line in lines]
@@ -115,7 +116,7 @@ def test_an_unknown_suffix_is_not_filled_with_tsv(tmp_path):
 
 
 def test_reports_come_in_every_format_but_npy():
-    assert run("padding", TINY, "--format", "markdown").ok().out.startswith("## 1. The padding row")
+    assert run("padding", TINY, "--full", "--format", "markdown").ok().out.startswith("## 1. The")
     assert run("padding", TINY, "--format", "csv").ok().out.startswith("id,token,")
     assert run("padding", TINY, "--format", "jsonl").out.count("\n") == 1
     run("padding", TINY, "--format", "npy").fails("lookup and show-table")

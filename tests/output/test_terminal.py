@@ -24,7 +24,7 @@ def test_a_lookup_shows_shapes_four_decimals_and_the_padding_row():
     assert "[1, 5] int64 on cpu" in screen
     assert "[1, 5, 5] float32 on cpu" in screen
     assert "0.0000  (padding)\n" in screen
-    assert screen.count("the    -1.5551  -0.3414") == 2
+    assert screen.partition("The output")[2].count("the    -1.5551  -0.3414") == 2
 
 
 @pytest.mark.parametrize("columns", [60, 80, 200])
@@ -32,9 +32,9 @@ def test_a_lookup_shows_shapes_four_decimals_and_the_padding_row():
 def test_a_big_table_is_cut_to_fit_and_says_so(wide, columns, option):
     screen = without_colour(on_terminal("show-table", wide, *option, columns=columns, lines=40).out)
     lines = screen.splitlines()[2:]
-    assert max(map(wcswidth, lines)) <= columns
+    assert max(map(wcswidth, lines[:-1])) <= columns  # The last is a command, to be copied whole.
     assert len(lines) <= 40
-    assert "32 of 500 rows" in screen
+    assert "30 of 500 rows" in screen
     assert "of 300 columns" in screen
     assert "--full" in screen
 
@@ -47,7 +47,7 @@ def test_cjk_and_combining_marks_line_up(wide):
 
 def test_full_shows_everything_and_precision_is_obeyed(wide):
     screen = on_terminal("show-table", wide, "--full", "--precision", 2, env=PLAIN).out
-    last = screen.splitlines()[-1].split()
+    last = screen.partition("\n\nNext: ")[0].splitlines()[-1].split()
     assert (last[:2], len(last)) == (["499", "w496"], 302)
     assert {len(cell.partition(".")[2]) for cell in last[2:]} == {2}
     assert "…" not in screen

@@ -61,16 +61,16 @@ def compare_onehot(
     device: Device = "cpu",
     section: Annotated[
         OneHotSection | None,
-        Option("Print one part: onehot, product, values, gradient, cost or differences."),
+        Option("Go deeper: onehot, product, values, gradient, cost, differences or all."),
     ] = None,
     code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> CompareOnehotResult | Program:
     """Show that a lookup equals a one-hot vector times the table.
 
-    Computes nn.Embedding(ids), and one_hot(ids) through an nn.Linear that holds the transposed
-    table. Shows the multiplication, compares the values, the gradients and the cost, and explains
-    each difference. With no items it makes up a few. Exits with 1 if the values differ.
+    Computes nn.Embedding(ids), and a fully connected layer (nn.Linear) on one-hot input with the
+    same weights. Shows the multiplication and explains each difference. `section` has the values,
+    the gradients and the cost. With no items it makes up a few. Exits with 1 if the values differ.
     """
     table, given = Items.of(items, options).with_table(source, options, has_default=True)
     asked = LayerOptions(max_norm, scale_grad_by_freq=scale_grad_by_freq).keywords()
@@ -79,12 +79,12 @@ def compare_onehot(
     ids = batch.ids
     _check_size(table, len(ids))
     if code:
-        from embcli.commands.shared.programs.demonstrations import compare_onehot as program
+        from embcli.commands.compare_onehot.program import program
         from embcli.commands.shared.programs.table import program_start
 
         reject_unused({"device": device != "cpu"}, "the program runs on the CPU")
         start, _ = program_start(source, table, batch)
-        with_gradient = section in (None, "gradient", "differences")
+        with_gradient = section in (None, "all", "gradient", "differences")
         return Program(str(program(start, batch, with_gradient)))
     where = start_torch(device)
     from embcli.commands.compare_onehot import demo as onehot

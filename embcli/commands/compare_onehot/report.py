@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,11 +10,14 @@ import numpy as np
 from embcli.commands.shared.describe import (
     if_untrained,
     padding_remarks,
+    parameters,
     row_labels,
     row_name,
     table_facts,
+    table_in_a_line,
 )
 from embcli.commands.shared.row_lists import some_of
+from embcli.core.dtypes import Ids, Values
 from embcli.core.messages import Message, option
 from embcli.core.table import Table
 from embcli.core.wording import byte_size, counted, shape_text
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
     from embcli.commands.compare_onehot.result import CompareOnehotResult
 
 SMALL_TABLE = 16  # rows
+_MOST_ROWS_IN_A_SUMMARY = 5
 _MOST_PRINTED_VALUES = 1 << 24
 _DIFFERS = "(differs)"
 
@@ -51,6 +56,34 @@ def explanation(table: Table, code: str, subject: list[int] | int) -> str:
 
 
 def report(result: CompareOnehotResult, view: View) -> Report:
+    shown = _sections(result, view) if result._section or view.full else _summary(result)
+    return replace(shown, next_command={"command": "trace"})
+
+
+def _summary(result: CompareOnehotResult) -> Report:
+    """The idea on one screen, worked out for one ID."""
+    table, (place, row_ids, rows) = result._table, result._worked
+    token_id = int(result.ids[place])
+    near = np.abs(row_ids - token_id) <= (1 if table.rows > _MOST_ROWS_IN_A_SUMMARY else table.rows)
+    one_hot = str([int(row == token_id) for row in row_ids]) if table.rows == near.sum() else None
+    caption = (
+        f"Both have {parameters(table)}. ID {row_name(table, token_id)} becomes "
+        f"{one_hot or f'one 1 among {table.rows - 1:,} zeros'}, and keeps one row:"
+    )
+    totals = {"sum =": result.onehot_output[place], "lookup": result.lookup_output[place]}
+    grid = replace(_products(table, token_id, row_ids[near], rows[near], totals), caption=caption)
+    reasons = [Message(each.text).template for each in result.explanations[:1]]
+    more = f"{option('section', 'all')} shows more."
+    verdict = " ".join([_verdict(result), *reasons, more])
+    sections: list[Section] = [
+        Facts({"table": table_in_a_line(table)}),
+        Heading("A lookup table equals a fully connected layer on one-hot input."),
+        replace(grid, is_whole=True),
+    ]
+    return Report(sections, verdict, _main(result), fits_screen=True)
+
+
+def _sections(result: CompareOnehotResult, view: View) -> Report:
     table = result._table
     given = counted(len(result.ids), "made-up ID" if result._is_example else "ID")
     facts = {
@@ -66,7 +99,7 @@ def report(result: CompareOnehotResult, view: View) -> Report:
         "gradient": _gradients(result),
         "cost": _cost(result),
     }
-    if result.explanations or result._section:
+    if result.explanations or result._section == "differences":
         texts = [Message(each.text).template for each in result.explanations]
         parts["differences"] = [Heading("6. What differs, and why"), *(texts or ["Nothing."])]
     return Report.of_parts(parts, _verdict(result), _main(result), result._section)
@@ -96,19 +129,29 @@ def _one_hot(result: CompareOnehotResult, whole: bool) -> list[Section]:
 
 def _product(result: CompareOnehotResult) -> list[Section]:
     table, (place, row_ids, rows) = result._table, result._worked
-    token_id, tokens = int(result.ids[place]), TokenColumn.of(table.vocab, row_ids)
-    columns: dict[str, Any] = {
-        "row": [*row_ids.tolist(), None],
-        "token": TokenColumn([*tokens.stored, None], table.vocab, [*row_ids.tolist(), None]),
-        "times": [*("1 x" if row == token_id else "0 x" for row in row_ids), "sum ="],
-    }
+    token_id = int(result.ids[place])
+    grid = _products(table, token_id, row_ids, rows, {"sum =": result.onehot_output[place]})
     caption = "Each row of the table is multiplied by 0 or 1, and the products are added up."
     if hidden := table.rows - len(row_ids):
         caption += f" The {hidden:,} rows that are not shown are all multiplied by 0."
     return [
         Heading(f"2. One-hot vector x table, for ID {row_name(table, token_id)}"),
-        Grid(columns, np.vstack([rows, result.onehot_output[place]]), caption=caption),
+        replace(grid, caption=caption),
     ]
+
+
+def _products(
+    table: Table, token_id: int, row_ids: Ids, rows: Values, totals: dict[str, Values]
+) -> Grid:
+    """Each row with its factor, 0 or 1, and the `totals` below them."""
+    tokens, blank = TokenColumn.of(table.vocab, row_ids), [None] * len(totals)
+    labels = [*row_ids.tolist(), *blank]
+    columns: dict[str, Any] = {
+        "row": labels,
+        "token": TokenColumn([*tokens.stored, *blank], table.vocab, labels),
+        "times": [*("1 x" if row == token_id else "0 x" for row in row_ids), *totals],
+    }
+    return Grid(columns, np.vstack([rows, *totals.values()]))
 
 
 def _values(result: CompareOnehotResult) -> list[Section]:

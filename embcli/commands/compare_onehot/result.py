@@ -12,7 +12,7 @@ from embcli.core.table import Table
 from embcli.output.records import Records
 from embcli.output.report import Report, View
 
-OneHotSection = Literal["onehot", "product", "values", "gradient", "cost", "differences"]
+OneHotSection = Literal["onehot", "product", "values", "gradient", "cost", "differences", "all"]
 
 _KEYS_OF_SECTION = {
     "onehot": ("ids", "rows"),
@@ -83,7 +83,7 @@ class CompareOnehotResult(ReportResult):
 
     @property
     def _json_keys(self) -> tuple[str, ...] | None:
-        return _KEYS_OF_SECTION[self._section] if self._section else None
+        return _KEYS_OF_SECTION.get(str(self._section))
 
     @property
     def exit_code(self) -> int:

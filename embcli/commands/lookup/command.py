@@ -35,19 +35,17 @@ from embcli.core.batch import NO_ROW, Batch, Side
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.matrix import best_for
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
-from embcli.output.report import Grid, RowStream, View
+from embcli.output.report import Grid, RowStream, Section, View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from embcli.commands.shared.keywords import ItemKeywords
     from embcli.commands.shared.metadata_fields import MetadataFields
-
-__all__ = ["LookupResult", "LookupRow", "Pooling", "lookup"]
 
 _ITEM_FIELDS = ("seq", "pos", "id", "token", "text", "subwords", "norm", "vector")
 _POOLED_FIELDS = ("seq", "count", "norm", "vector")
@@ -83,11 +81,14 @@ class LookupResult(RowsResult[LookupRow]):
     _columns: Columns
     _pooling: Pooling | None = None
     _snapshot: Rows | None = None  # all the rows, read at once. Without it they are streamed.
-    _length_if_empty: int = 0
+    _drawn: Values | None = None  # the whole table, if it is small enough to draw
 
     @property
     def vectors(self) -> Values:
-        """What `nn.Embedding` gives: [sequences, length, dim], or [sequences, dim] when pooled."""
+        """What `nn.Embedding` gives: the shape of a tensor of IDs with the width added.
+
+        For lists it is [sequences, length, dim], and when pooled [sequences, dim].
+        """
         self._columns.require_vectors()
         shape = self._array_shape()
         rows = self._snapshot or self._read(self._table, self._whole)
@@ -106,44 +107,56 @@ class LookupResult(RowsResult[LookupRow]):
         return self._by_sequence(self._whole.tokens(self._table))
 
     def render(self, view: View) -> RowStream:
-        if self._snapshot is None and not view.is_for_people and view.format != "npy":
+        if self._snapshot is None and not view.is_for_people and not view.is_array:
             return self._columns.fields.applied_to(RowStream(self._rows(self._batches, view)), view)
         # The other formats need the shape of the whole batch before the first row.
         table, batch = self._table, self._whole
         stream = RowStream(
             self._rows([batch], view),
             total=len(batch.lengths if self._pooling else batch.ids),
-            array_shape=self._array_shape() if view.format == "npy" else None,
+            array_shape=self._array_shape() if view.is_array else None,
+            tensor=self._columns.tensor(table, "embedding_bag" if self._pooling else "embedding"),
         )
         if view.is_for_people:
             width = self._columns.width(table)
             repeat = None if self._pooling else first_repeat(table, batch.ids)
-            below = lookup_report.lessons(table, repeat)
+            below = lookup_report.lessons(table, repeat, None if self._pooling else batch)
+            drawn = self._drawn if view.format == "table" else None
+            above: list[Section] = [
+                lookup_report.shapes(table, batch, width, self._pooling, drawn is None)
+            ]
+            grids = stream.grids
+            if drawn is not None:
+                above.append(lookup_report.drawing(table, batch, drawn))
+                grids = (replace(grid, caption=lookup_report.THE_OUTPUT) for grid in grids)
             stream = replace(
                 stream,
-                above=[lookup_report.shapes(table, batch, width, self._pooling)],
+                grids=grids,
+                above=above,
                 below=below if self._columns.need_values else (),
+                next_command={"command": "show-table"},
             )
         return self._columns.fields.applied_to(stream, view)
 
     @cached_property
     def _whole(self) -> Batch:
-        batches = list(self._batches)
-        return batches[0] if len(batches) == 1 else Batch.joined(batches)
+        return Batch.joined(list(self._batches))
 
     def _by_sequence(self, flat: list[Any]) -> list[list[Any]]:
         return [flat[span] for span in self._whole.spans]
 
     def _array_shape(self) -> tuple[int, ...]:
-        lengths, width = self._whole.lengths, self._columns.width(self._table)
+        batch, width = self._whole, self._columns.width(self._table)
         if self._pooling:
-            return len(lengths), width
-        if self._whole.is_ragged:
+            return *(batch.tensor_shape[:-1] or (1,)), width
+        if batch.is_ragged:
+            again = retry(command="padding") if self._table.padding_idx is None else retry(pad=True)
             raise EmbcliError(
-                "the sequences differ in length, so they form no array",
-                f"Add {option('pad', True)} or {option('pool', 'mean')}.",
+                "the sequences differ in length, so they form no array. "
+                + lookup_report.ragged(batch),
+                f"Add {option('pad', True)} or {option('pool', 'mean')}.{again}",
             )
-        return len(lengths), int(lengths[0]) if len(lengths) else self._length_if_empty, width
+        return *batch.tensor_shape, width
 
     def _read(self, table: Table, batch: Batch, span: slice = slice(None)) -> Rows:
         wanted = self._columns.need_values
@@ -188,7 +201,7 @@ class LookupResult(RowsResult[LookupRow]):
     uses_metadata=True,
     examples=[
         'embcli lookup --text "the cat sat the"',
-        "embcli lookup random:4x5 0 1 2 3 1 --padding-idx 0",
+        "embcli lookup 'nn.Embedding(4, 5)' 'tensor([0, 1])' --format torch",
         "embcli lookup '[[0,0],[1,2],[3,4]]' 2 1",
         "embcli lookup hf:google-bert/bert-base-uncased king queen",
     ],
@@ -236,19 +249,19 @@ def lookup(
     if given.come_from_stdin and not (is_padded or code):
         return LookupResult(table, given.batches(table), shown, pool)
     batch = given.batch(table)
-    shape: Any = getattr(items, "shape", ())
-    if len(shape) == 2 and not shape[0]:
-        batch = Batch.of([])
     if is_padded:
         batch, _ = batch.padded(table.padding_idx, side or "right", length)
     if code:
         return _program(source, table, batch, shown, pool)
-    result = LookupResult(table, [batch], shown, pool)
+    is_plain = not (pool or columns is not None or fields)
+    is_drawn = is_plain and lookup_report.is_worth_drawing(table, batch)
+    result = LookupResult(
+        table, [batch], shown, pool, _drawn=table.stored.to_array() if is_drawn else None
+    )
     if isinstance(items, Written):
         return result
     # Read the rows now: a live layer may be trained, or a file closed, before they are used.
-    empty_length = length or (int(shape[1]) if len(shape) == 2 else 0)
-    return replace(result, _snapshot=result._read(table, batch), _length_if_empty=empty_length)
+    return replace(result, _snapshot=result._read(table, batch))
 
 
 def _metadata_fields(table: Table) -> "MetadataFields | None":

@@ -13,6 +13,7 @@ from embcli.commands.neighbors import report as neighbors_report
 from embcli.commands.neighbors.analogy import OTHER_ITEMS, Analogy
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.items.given import Items, ItemsLike, Written
+from embcli.commands.shared.items.mistakes import written_analogy
 from embcli.commands.shared.items.subjects import (
     Subjects,
     every_row,
@@ -185,6 +186,12 @@ def neighbors(
     """
     scoring = Scoring(metric, center, min_score, max_distance)
     given, are_vectors = in_place_of_items(Items.of(items, options), "vectors", vectors)
+    if (
+        isinstance(items, Written)
+        and given.options == ItemOptions()
+        and (error := written_analogy(items))
+    ):
+        raise error
     has_terms = Analogy.has_terms(plus, minus)
     terms_alone = has_terms and given.are_absent and not (are_vectors or all)
     if all:

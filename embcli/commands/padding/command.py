@@ -28,11 +28,14 @@ from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.torch_work import layer_seed, running_torch
 from embcli.core import limits
 from embcli.core.batch import Batch, Side
-from embcli.core.dtypes import Ids
+from embcli.core.contents import Padding
+from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.matrix import Matrix
 from embcli.core.messages import Message, option
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
+from embcli.core.tokens import TokenList
 from embcli.output.records import Records
 from embcli.output.report import Grid
 
@@ -72,87 +75,120 @@ def padding(
     sparse: Annotated[bool, Option("Also show the gradient with sparse=True.")] = False,
     section: Annotated[
         PaddingSection | None,
-        Option("Print one part: row, batch, gradient, step, mean, sparse or lstm."),
+        Option("Go deeper: row, batch, gradient, step, mean, sparse, lstm or all."),
     ] = None,
     code: Code = False,
     **options: "Unpack[ItemKeywords]",
 ) -> PaddingResult | Program:
     """Show what padding and padding_idx do, by running torch.
 
-    Pads a batch, then shows each row's gradient with and without padding_idx, one optimiser step,
-    and the mean with and without the mask. With no items it makes up a small batch, and - reads
-    one from standard input.
+    Pads a batch, and shows each row's gradient with and without padding_idx. `section` has more,
+    such as one optimiser step, and the mean with and without the mask. With no items it makes up a
+    small batch, and - reads one from standard input.
 
     In Python, `items` is a list of sequences, such as `[[1, 2], [3]]`.
     """
-    if section:
+    if section == "all":
+        lstm = sparse = True
+    elif section:
         others = {name: on for name, on in (("lstm", lstm), ("sparse", sparse)) if name != section}
         reject_unused(others, f"{option('section', section)} leaves it out")
         lstm, sparse = section == "lstm", section == "sparse"
     given = Items.of(items, options)
     table, given = given.with_table(source, options, has_default=True, seed_is_used=lstm)
     batch = batch_or_example(given, table, source, _example)
-    result = PaddingResult(
-        padding_idx=table.padding_idx, padding_origin=Message(table.padding.origin), _table=table
-    )
-    if table.padding_idx is None and code:
+    origin = Message(table.padding.origin)
+    result = PaddingResult(padding_idx=table.padding_idx, padding_origin=origin, _table=table)
+    # Any row of a new table may be a word's, so the lesson gets a row of its own to pad with.
+    adds_row = table.padding_idx is None and table.is_fresh and "<pad>" not in table
+    shown = _with_padding_row(table) if adds_row else table
+    if shown.padding_idx is None and code:
         raise EmbcliError(
             "this table has no padding row, so there is no program to print",
             f"Choose one with {option('padding_idx', 'N')}.",
         )
-    if table.padding_idx is None:
+    if shown.padding_idx is None:
         return result
-    if sparse and table.layer.scale_grad_by_freq:
-        raise EmbcliError(
-            "this layer has scale_grad_by_freq, for which torch has no sparse gradient",
-            f"Leave out {option('sparse', True)}.",
-        )
-    ids, mask = _padded(table, batch, side, length)
-    seed = layer_seed(table, options)
-    if lstm and not mask.any(axis=1).all():
+    ids, mask = _padded(shown, batch, side, length)
+    seed, step = layer_seed(table, options), (optimizer, float(lr), float(weight_decay))
+    if lstm and not mask.any(axis=1).all() and section != "all":
         raise EmbcliError(
             f"sequence {mask.any(axis=1).argmin()} has no real item, so an LSTM cannot run on it",
             f"Remove that sequence, or leave out {option('lstm', True)}.",
         )
+    lstm = lstm and bool(mask.any(axis=1).all())
     if code:
-        from embcli.commands.shared.programs import demonstrations
+        from embcli.commands.padding.program import program
         from embcli.commands.shared.programs.table import program_start
 
-        start, _ = program_start(source, table, Batch.of([*ids.tolist(), [table.padding_idx]]))
-        parts = [section] if section else [*_USUAL_PARTS, *["lstm"] * lstm, *["sparse"] * sparse]
-        step, sizes = (optimizer, lr, weight_decay), (_LSTM_HIDDEN, seed)
-        return Program(str(demonstrations.padding(start, ids, mask, step, sizes, parts)))
+        used = Batch.of([*ids.tolist(), [shown.padding_idx]])
+        start, _ = program_start(shown if adds_row else source, shown, used)
+        usual = [*_USUAL_PARTS, *["lstm"] * lstm, *["sparse"] * sparse]
+        parts = usual if section in (None, "all") else [str(section)]
+        return Program(str(program(start, ids, mask, step, (_LSTM_HIDDEN, seed), parts)))
     with running_torch():
-        from embcli.commands.padding.demo import SgdStep, demonstrate
+        effect = _lstm_effect(shown, batch, side, length, seed) if lstm else None
+        lesson = _demonstrated(shown, ids, mask, step, sparse)
+    lesson = replace(lesson, side=side, lstm=effect, _is_example=given.are_absent, _section=section)
+    return replace(result, _with_added_row=lesson) if adds_row else lesson
 
-        demo = demonstrate(
-            table, ids, mask, table.padding_idx, SgdStep(optimizer, lr, weight_decay)
-        )
-        effect = _lstm_effect(table, batch, side, length, seed) if lstm else None
+
+def _demonstrated(
+    table: Table,
+    ids: Ids,
+    mask: NDArray[np.bool_],
+    step: tuple[Optimizer, float, float],
+    sparse: bool,
+) -> PaddingResult:
+    from embcli.commands.padding.demo import SgdStep, demonstrate
+
+    assert table.padding_idx is not None
+    demo = demonstrate(table, ids, mask, table.padding_idx, SgdStep(*step))
+    optimizer, lr, weight_decay = step
     with np.errstate(invalid="ignore", over="ignore"):
-        return replace(
-            result,
+        return PaddingResult(
+            padding_idx=table.padding_idx,
+            padding_origin=Message(table.padding.origin),
             token=table.vocab.token(table.padding_idx),
             row_norm=float(row_norms(demo.before[:1])[0]),
             row_is_zero=not demo.before[0].any(),
             gradient_is_zero=not demo.with_idx.gradient[0].any(),
             row_moved=not np.array_equal(demo.before[0], demo.with_idx.after[0], equal_nan=True),
-            side=side,
             ids=ids,
             mask=mask.astype(np.int64),
             vectors=demo.vectors,
             optimizer=optimizer,
-            learning_rate=float(lr),
-            weight_decay=float(weight_decay),
+            learning_rate=lr,
+            weight_decay=weight_decay,
             rows=_trained_rows(table, demo),
             masked_mean=demo.masked_mean,
             unmasked_mean=demo.plain_mean,
             mean_distance=row_norms(demo.plain_mean - demo.masked_mean),
             sparse=_sparse_gradient(table, demo) if sparse else None,
-            lstm=effect,
-            _is_example=given.are_absent,
-            _section=section,
+            _table=table,
         )
+
+
+class _WithZeroRow(Matrix):
+    """Another matrix, and a row of zeros after its last."""
+
+    def __init__(self, inner: Matrix) -> None:
+        self._inner, self.dtype = inner, inner.dtype
+        self.shape = (inner.shape[0] + 1, inner.shape[1])
+
+    def rows(self, ids: Ids) -> Values:
+        is_added = ids == self._inner.shape[0]
+        values = self._inner.rows(np.where(is_added, 0, ids))
+        values[is_added] = 0
+        return values
+
+
+def _with_padding_row(table: Table) -> Table:
+    tokens = [*table.vocab.tokens.at(range(table.rows)), "<pad>"]
+    vocab = replace(table.vocab, tokens=TokenList(tokens)) if len(table.vocab) else table.vocab
+    padding = Padding(table.rows, "this lesson, as the table has no padding row")
+    longer = table.with_layer(table.layer, _WithZeroRow(table.stored))
+    return replace(longer, vocab=vocab, padding=padding, source=None)
 
 
 def _example(table: Table) -> list[list[int]]:

@@ -15,13 +15,14 @@ from embcli.commands.shared.describe import (
     row_labels,
     row_name,
     table_facts,
+    table_in_a_line,
 )
 from embcli.core.batch import Batch
 from embcli.core.escapes import display
 from embcli.core.messages import Message, option
 from embcli.core.table import Table
 from embcli.core.wording import counted, shape_text
-from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn
+from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenColumn, View
 
 if TYPE_CHECKING:
     from embcli.commands.padding.result import LstmEffect, PaddingResult, SparseGradient, TrainedRow
@@ -30,11 +31,22 @@ _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 _ROW_COLUMNS = "id token lookups gradient_with gradient_without moved_with moved_without"
 
 
-def report(result: PaddingResult) -> Report:
-    table = result._table
-    if result.rows is None:
-        return _without_padding_row(table)
-    rows = list(result.rows)
+def report(result: PaddingResult, view: View) -> Report:
+    if result._with_added_row and view.is_for_people:
+        shown = _lesson(result._with_added_row, view, is_row_added=True)
+    else:
+        shown = (
+            _without_padding_row(result._table) if result.rows is None else _lesson(result, view)
+        )
+    return replace(shown, next_command={"command": "compare-onehot"})
+
+
+def _lesson(result: PaddingResult, view: View, is_row_added: bool = False) -> Report:
+    assert result.rows is not None
+    table, rows = result._table, list(result.rows)
+    main = replace(result.rows.grid, json_fields={})
+    if result._section is None and not view.full:
+        return _summary(result, rows, main, is_row_added)
     parts = {
         "row": _the_row(result, rows[0]),
         "batch": _the_batch(result),
@@ -46,19 +58,63 @@ def report(result: PaddingResult) -> Report:
         parts["sparse"] = _the_sparse_gradient(table, result.sparse, len(parts) + 1)
     if result.lstm:
         parts["lstm"] = _the_lstm(result.lstm, len(parts) + 1)
-    if result._section not in (None, "row") and not rows[0].lookups:
-        # A section is printed without the verdict, which would say this.
-        parts[str(result._section)].append(_nothing_was_padded(result))
-    main = replace(result.rows.grid, json_fields={})
+    if result._section not in (None, "all", "row"):
+        # A section is printed without the first one and the verdict, which would say these.
+        parts[str(result._section)] += [f"Row {_added(table)}."] * is_row_added
+        parts[str(result._section)] += [] if rows[0].lookups else [_nothing_was_padded(result)]
     return Report.of_parts(parts, _verdict(result, rows[0]), main, result._section)
+
+
+def _summary(result: PaddingResult, rows: list[TrainedRow], main: Grid, is_added: bool) -> Report:
+    """The idea on one screen: a batch is filled up with one ID, whose row does not learn."""
+    table, name = result._table, row_name(result._table, rows[0].id)
+    row = f"{name} is the padding row, and is {'zero' if result.row_is_zero else 'not zero'}"
+    why = "padding_idx gives that row no gradient. Other rows get 1 for each lookup:"
+    if table.layer.scale_grad_by_freq:
+        why = "padding_idx gives that row no gradient:"
+    sections: list[Section] = [
+        Facts({"table": table_in_a_line(table), "row": _added(table) if is_added else row}),
+        _padded_batch(result, _why_padded(result)),
+        replace(_gradients(table, rows), caption=why),
+    ]
+    if result.sparse:
+        sections += _the_sparse_gradient(table, result.sparse, None)
+    if result.lstm:
+        sections += _the_lstm(result.lstm, None)
+    more = f"{option('section', 'all')} shows more."
+    fits = not (result.sparse or result.lstm)
+    return Report(sections, f"{_verdict(result, rows[0])} {more}", main, fits_screen=fits)
+
+
+def _added(table: Table) -> str:
+    return f"{table.rows - 1} (<pad>) was added at the end, as the table had no padding row"
+
+
+def _was_padded(result: PaddingResult) -> bool:
+    return not np.asarray(result.mask).all()
+
+
+def _why_padded(result: PaddingResult) -> str:
+    batch = "This made-up batch" if result._is_example else "This batch"
+    if not _was_padded(result):
+        return f"{batch} is already rectangular, as a tensor must be:"
+    return f"{batch} is filled up with ID {result.padding_idx}, because a tensor is rectangular:"
+
+
+def _padded_batch(result: PaddingResult, caption: str) -> Grid:
+    table, ids = result._table, np.asarray(result.ids)
+    batch = Batch.of(ids.tolist())
+    columns: dict[str, Any] = {"seq": range(len(ids)), "ids": ids, "mask": result.mask}
+    if len(table.vocab):
+        texts = [display(text or "") for text in TokenColumn.of(table.vocab, batch.ids).readable()]
+        columns["tokens"] = [" ".join(texts[span]) for span in batch.spans]
+    return Grid(columns, caption=caption)
 
 
 def _without_padding_row(table: Table) -> Report:
     advice = f"Choose one with {option('padding_idx', 'N')}"
     if (end := table.vocab.end_id) is not None and end < table.rows:
         advice += f"; models like this often reuse the end token, {row_name(table, end)}"
-    elif table.is_fresh and len(table.vocab) and not table.vocab.match(["<pad>"])[0]:
-        advice += ", or add a <pad> token to the vocabulary"
     return Report(
         [Facts({**table_facts(table), "padding row": f"none ({table.padding.origin})"})],
         f"This table has no padding row. {advice}.",
@@ -85,27 +141,21 @@ def _the_row(result: PaddingResult, padding_row: TrainedRow) -> list[Section]:
 def _the_batch(result: PaddingResult) -> list[Section]:
     table, ids, vectors = result._table, np.asarray(result.ids), np.asarray(result.vectors)
     batch, (count, length) = Batch.of(ids.tolist()), ids.shape
-    columns: dict[str, Any] = {"seq": range(count), "ids": ids, "mask": result.mask}
-    if len(table.vocab):
-        texts = [display(text or "") for text in TokenColumn.of(table.vocab, batch.ids).readable()]
-        columns["tokens"] = [" ".join(texts[span]) for span in batch.spans]
-    why = "A tensor is rectangular, so short sequences are filled up. The mask is 0 at the padding."
-    if result._is_example:
-        why = f"No items were given, so this batch is made up. {why}"
     axes = f"{counted(count, 'sequence')} x {counted(length, 'ID')}"
     caption = (
         f"Padding is looked up like any other ID. The result is {shape_text(vectors.shape)}: "
         f"{axes} x {counted(table.dim, 'number')} per ID."
     )
+    how = f"padded on the {result.side} to length {length}"
     looked_up = Rows(vectors.reshape(ids.size, -1), np.zeros(ids.size, bool))
     return [
-        Heading(f"2. The batch, padded on the {result.side} to length {length}"),
-        Grid(columns, caption=why),
+        Heading(f"2. The batch, {how if _was_padded(result) else 'which needed no padding'}"),
+        _padded_batch(result, f"{_why_padded(result)[:-1]}. The mask is 0 at any padding."),
         item_rows(table, batch, slice(None), looked_up, caption),
     ]
 
 
-def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
+def _gradients(table: Table, rows: list[TrainedRow]) -> Grid:
     ids = [row.id for row in rows]
     columns = {
         **row_labels(table, np.array(ids)),
@@ -113,6 +163,10 @@ def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
         "with padding_idx": [row.gradient_with for row in rows],
         "without": [row.gradient_without for row in rows],
     }
+    return Grid(columns, remarks=padding_remarks(table, ids))
+
+
+def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
     caption = (
         "The loss is the sum of all outputs, so each lookup adds 1 to every column of its row's "
         "gradient. With padding_idx, the padding row's gradient stays 0."
@@ -121,7 +175,7 @@ def _the_gradient(table: Table, rows: list[TrainedRow]) -> list[Section]:
         caption += " The layer's scale_grad_by_freq then divides by the number of lookups."
     return [
         Heading("3. Each row's gradient after backward()"),
-        Grid(columns, remarks=padding_remarks(table, ids), caption=caption),
+        replace(_gradients(table, rows), caption=caption),
     ]
 
 
@@ -164,7 +218,11 @@ def _the_mean(result: PaddingResult) -> list[Section]:
     ]
 
 
-def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> list[Section]:
+def _heading(number: int | None, text: str) -> Heading:
+    return Heading(text if number is None else f"{number}. {text}")
+
+
+def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int | None) -> list[Section]:
     caption = (
         f"It has one entry of {counted(table.dim, 'number')} for each lookup, and none for "
         "padding. Entries with the same ID are added up."
@@ -173,16 +231,17 @@ def _the_sparse_gradient(table: Table, sparse: SparseGradient, number: int) -> l
     # In a tiny table the two sizes are similar, so they would not show the saving.
     larger = f", and with 50,000 rows it would have {50_000 * table.dim:,}" * (table.rows < 1000)
     return [
-        Heading(f"{number}. The same gradient with sparse=True"),
+        _heading(number, "The same gradient with sparse=True"),
         Grid({**columns, "each number": sparse.values}, caption=caption),
         f"A sparse gradient grows with the batch: here it has "
         f"{counted(sparse.stored_values, 'number')}. A dense one grows with the table: here it has "
-        f"{sparse.dense_values:,}{larger}. SGD, Adagrad and SparseAdam accept a sparse gradient. "
-        "Adam and AdamW do not.",
+        f"{sparse.dense_values:,}{larger}. SparseAdam accepts a sparse gradient, and so do SGD and "
+        "Adagrad without weight decay. With weight decay they raise an error, as Adam and AdamW "
+        "always do.",
     ]
 
 
-def _the_lstm(lstm: LstmEffect, number: int) -> list[Section]:
+def _the_lstm(lstm: LstmEffect, number: int | None) -> list[Section]:
     columns: dict[str, Any] = {
         "input": [run.input for run in lstm.runs],
         "side": [run.side for run in lstm.runs],
@@ -194,7 +253,7 @@ def _the_lstm(lstm: LstmEffect, number: int) -> list[Section]:
         '"max diff" compares every real item of the batch with its sequence run alone.'
     )
     return [
-        Heading(f"{number}. After a bidirectional LSTM"),
+        _heading(number, "After a bidirectional LSTM"),
         Grid(columns, np.stack([run.output for run in lstm.runs]), names, caption=caption),
         "An LSTM updates its state at every step, even on a zero row. So padding on the right "
         "changes the backward direction, and padding on the left the forward one. "

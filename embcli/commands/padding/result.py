@@ -11,7 +11,7 @@ from embcli.output.records import Records, when_present
 from embcli.output.report import Report, View
 
 Optimizer = Literal["sgd", "adam", "adamw"]
-PaddingSection = Literal["row", "batch", "gradient", "step", "mean", "sparse", "lstm"]
+PaddingSection = Literal["row", "batch", "gradient", "step", "mean", "sparse", "lstm", "all"]
 
 _KEYS_OF_SECTION = {
     "row": ("padding_idx", "padding_origin", "token", "row_norm", "row_is_zero"),
@@ -93,12 +93,14 @@ class PaddingResult(ReportResult):
     _table: Table = field(repr=False)
     _is_example: bool = field(default=False, repr=False)
     _section: PaddingSection | None = field(default=None, repr=False)
+    # For a new table with no padding row: the same table with one, for the readable report.
+    _with_added_row: "PaddingResult | None" = field(default=None, repr=False)
 
     @property
     def _json_keys(self) -> tuple[str, ...] | None:
-        return _KEYS_OF_SECTION[self._section] if self._section else None
+        return _KEYS_OF_SECTION.get(str(self._section))
 
     def render(self, view: View) -> Report:
         from embcli.commands.padding.report import report
 
-        return report(self)
+        return report(self, view)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
+from embcli.core.wording import counted
 from embcli.output.report import Column, TokenColumn
 
 PADDING_REMARK = "(padding)"
@@ -30,6 +31,15 @@ def table_facts(table: Table) -> dict[str, str]:
         more = f" and {table.rows - len(first):,} more" if table.rows > len(first) else ""
         facts["vocab"] = ", ".join(words) + more
     return facts
+
+
+def table_in_a_line(table: Table) -> str:
+    return table_summary(table) + ": random and untrained" * table.is_fresh
+
+
+def parameters(table: Table) -> str:
+    """`4 x 5 = 20 parameters`."""
+    return f"{table.rows:,} x {table.dim:,} = {counted(table.rows * table.dim, 'parameter')}"
 
 
 def if_untrained(table: Table) -> list[str]:

@@ -7,13 +7,14 @@ import numpy as np
 
 from embcli.analysis.norms import row_norms
 from embcli.analysis.selection import RangesLike, chosen_indexes, matching
+from embcli.core import dtypes
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.frozen import frozen
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.output.fields import Fields, FieldsLike
-from embcli.output.report import Grid
+from embcli.output.report import Grid, TorchStep
 
 
 def select_rows(table: Table, rows: RangesLike | None = None, match: str | None = None) -> Ids:
@@ -26,6 +27,11 @@ def select_rows(table: Table, rows: RangesLike | None = None, match: str | None 
     else:
         ids = chosen_indexes(rows, table.rows, "rows")
     return ids if match is None else matching(table, ids, match)
+
+
+def taking(indexes: Ids) -> TorchStep:
+    """How torch code takes these rows or columns: as `[0:4]`, or as `[[0, 2]]`."""
+    return "slice" if len(indexes) > 1 and bool((np.diff(indexes) == 1).all()) else "index"
 
 
 @frozen
@@ -64,6 +70,12 @@ class Columns:
 
     def width(self, table: Table) -> int:
         return table.dim if self.indexes is None else len(self.indexes)
+
+    def tensor(self, table: Table, step: TorchStep) -> tuple[str, TorchStep]:
+        """The rows' type in torch, and the last step that makes them: `step`, or taking columns."""
+        return dtypes.computing_dtype(table.dtype), step if self.indexes is None else taking(
+            self.indexes
+        )
 
     def cut(self, vectors: Values) -> Values:
         return vectors if self.indexes is None else vectors[:, self.indexes]

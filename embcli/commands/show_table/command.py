@@ -9,7 +9,7 @@ import numpy as np
 from embcli.analysis.lookup import spans
 from embcli.analysis.selection import SortKey, ordered
 from embcli.commands.shared.calls import command
-from embcli.commands.shared.describe import if_untrained, padding_remarks, table_summary
+from embcli.commands.shared.describe import if_untrained, padding_remarks, parameters, table_summary
 from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value
@@ -25,7 +25,7 @@ from embcli.commands.shared.options import (
 )
 from embcli.commands.shared.programs.result import Program, offers_code
 from embcli.commands.shared.results import RowsResult
-from embcli.commands.shared.selecting import Columns, select_rows
+from embcli.commands.shared.selecting import Columns, select_rows, taking
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import reject_unused
@@ -35,18 +35,18 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
-from embcli.output.report import Facts, Grid, RowStream, TokenColumn, View
+from embcli.output.report import Facts, Grid, RowStream, TokenColumn, TorchStep, View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from embcli.commands.shared.keywords import ItemKeywords
 
-__all__ = ["ShowTableResult", "ShowTableRow", "SortKey", "show_table"]
-
 _FIELDS = ("id", "token", "text", "norm", "vector")
 # A selection of at most this many rows is read during the call.
 _FEW_ROWS = 128
+_TAUGHT_ROWS = 10  # A table this small is a learner's, who is told what it is.
+_PRINTED_BY_TORCH = 1000  # values, past which it prints only the first and last rows
 
 
 class ShowTableRow(NamedTuple):
@@ -73,6 +73,7 @@ class ShowTableResult(RowsResult[ShowTableRow]):
     _columns: Columns
     _heatmap: bool
     _snapshot: Values | None
+    _batch_to_pad: int | None  # a length to pad the items to, if they have no short sequence
 
     @property
     def ids(self) -> list[int]:
@@ -104,7 +105,12 @@ class ShowTableResult(RowsResult[ShowTableRow]):
         return list(replace(self, _ids=self._ids[index], _snapshot=snapshot))
 
     def render(self, view: View) -> RowStream:
-        table = self._table
+        table, step = self._table, self._torch_step if view.format == "torch" else "weight"
+        if view.format == "torch" and not view.full and len(self._ids) > 2 * _PRINTED_BY_TORCH:
+            # torch prints only the ends of so large a tensor, so the rows between are not read.
+            ends = np.r_[:_PRINTED_BY_TORCH, -_PRINTED_BY_TORCH:0]
+            shorter = replace(self, _ids=self._ids[ends], _snapshot=None).render(view)
+            return replace(shorter, tensor=self._columns.tensor(table, step))
         metadata, fields = MetadataFields.of(table, _FIELDS), self._columns.fields
         stream = RowStream(
             (
@@ -113,11 +119,18 @@ class ShowTableResult(RowsResult[ShowTableRow]):
             ),
             total=len(self._ids),
             above=[Facts({"table": table_summary(table)})] if view.format == "table" else (),
-            below=if_untrained(table) if self._columns.need_values else (),
+            below=_lesson(table, view) if self._columns.need_values else (),
+            tensor=self._columns.tensor(table, step),
+            next_command={"command": "padding", "length": self._batch_to_pad},
             array_shape=(len(self._ids), self._columns.width(table)),
             heatmap=self._heatmap,
         )
         return fields.applied_to(stream, view)
+
+    @property
+    def _torch_step(self) -> TorchStep:
+        is_whole = len(self._ids) == self._table.rows and bool((np.diff(self._ids) == 1).all())
+        return "weight" if is_whole else taking(self._ids)
 
     def _read(self, screenful: int) -> Iterator[Grid]:
         matrix, dim = self._table.matrix, self._table.dim
@@ -146,6 +159,13 @@ class ShowTableResult(RowsResult[ShowTableRow]):
             remarks=padding_remarks(self._table, wanted),
         )
         return self._columns.applied_to(grid)
+
+
+def _lesson(table: Table, view: View) -> list[str]:
+    if view.format != "table" or table.rows > _TAUGHT_ROWS:
+        return if_untrained(table)
+    what = f"A lookup table has one row for each ID. This one has {parameters(table)}."
+    return [" ".join([what, *if_untrained(table)])]
 
 
 @offers_code
@@ -188,10 +208,14 @@ def show_table(
     available = [*_FIELDS, *MetadataFields.of(table, _FIELDS).names]
     shown = Columns.of(table, columns, norm, fields, available)
     selected = select_rows(table, rows, match)
+    to_pad = None
     if given.are_absent:
         given.reject_options()
-    elif source is not None:
-        selected = selected[np.isin(selected, given.batch(table).ids)]
+    else:
+        batch = given.batch(table)
+        selected = selected if source is None else selected[np.isin(selected, batch.ids)]
+        is_padded = batch.is_ragged or table.padding_idx in batch.ids
+        to_pad = None if is_padded else int(batch.lengths.max(initial=0)) + 2
     if match is not None and not len(selected):
         note("no token matches")
     ids = ordered(table, selected, sort, reverse)[:limit]
@@ -207,4 +231,4 @@ def show_table(
     is_small = len(ids) <= _FEW_ROWS
     read_now = shown.need_values and (is_small or table.contents.format == "memory")
     snapshot = table.matrix.rows(ids) if read_now else None
-    return ShowTableResult(table, ids, shown, heatmap, snapshot)
+    return ShowTableResult(table, ids, shown, heatmap, snapshot, to_pad)

@@ -6,7 +6,7 @@ from itertools import chain
 from math import isnan
 from typing import TYPE_CHECKING
 
-from embcli.commands.shared.describe import row_name, table_facts
+from embcli.commands.shared.describe import PADDING_REMARK, padding_remarks, row_name, table_facts
 from embcli.core.batch import NO_ROW
 from embcli.core.escapes import display
 from embcli.core.wording import shape_text
@@ -24,6 +24,12 @@ _EXPLANATIONS = {
     "positions": "Plus sines and cosines that depend on the position alone.",
     "encoder": "Each item, mixed by attention with all that the mask does not hide.",
 }
+_PADDING_IN_AN_LSTM = {
+    PADDING_REMARK: " Its output at padding is not zero: padding_idx only affects the table, and "
+    "the LSTM still adds its biases and what it remembers of earlier items.",
+    "(padding, skipped)": " Padding that filled up the batch is skipped by packing, which puts "
+    "zeros there. Without packing, the LSTM's biases and memory would make it non-zero.",
+}
 
 
 def report(result: TraceResult) -> Report:
@@ -33,8 +39,9 @@ def report(result: TraceResult) -> Report:
     labels["pos"] = batch.positions
     if len(table.vocab):
         labels["token"] = TokenColumn([*chain(*result.tokens)], table.vocab, ids)
-    hidden = "(masked)" if result.arch == "transformer" else "(skipped)"
-    remarks = ["" if real else hidden for real in result.mask.flat]
+    hidden = "(padding, masked)" if result.arch == "transformer" else "(padding, skipped)"
+    marks = zip(result.mask.flat, padding_remarks(table, ids), strict=True)
+    remarks = [remark if is_read else hidden for is_read, remark in marks]
 
     weights = "trained" if result.trained else f"untrained, seed {result.seed}"
     sections: list[Section] = [
@@ -45,6 +52,10 @@ def report(result: TraceResult) -> Report:
     for stage in stages[1:]:
         kind, _, number = stage.name.partition("_")
         caption = _EXPLANATIONS[kind] if number in ("", "1") else ""
+        if kind == "lstm":
+            caption += "".join(
+                text for remark, text in _PADDING_IN_AN_LSTM.items() if remark in remarks
+            )
         names = _tag_names(result) if kind == "linear" else None
         values = Grid(labels, stage.by_item, names, remarks=remarks, caption=caption)
         sections += [_heading(stage), values]

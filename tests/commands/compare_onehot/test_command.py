@@ -92,8 +92,8 @@ def test_the_default_items_hold_the_padding_row_and_the_cost_is_reported():
 
 
 def test_the_one_hot_matrix_is_shown_only_when_small():
-    assert " 2  cat    0  0  1  0\n" in run("compare-onehot", TINY, 2).ok().out
-    assert "Too wide" in run("compare-onehot", "random:100", 2).ok().out
+    assert " 2  cat    0  0  1  0\n" in run("compare-onehot", TINY, 2, "--section", "all").ok().out
+    assert "Too wide" in run("compare-onehot", "random:100", 2, "--section", "all").ok().out
 
 
 def test_work_that_cannot_fit_is_refused_with_its_size():

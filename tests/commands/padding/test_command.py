@@ -79,7 +79,7 @@ def test_with_no_items_it_makes_a_ragged_batch_and_leaves_stdin_alone():
 
 
 def test_with_no_padding_row_it_says_how_to_set_one():
-    assert "--padding-idx" in run("padding", "random:4").ok().out
+    assert "--padding-idx" in run("padding", "[[1, 2], [3, 4]]").ok().out
     assert padding("random:4")["padding_idx"] is None
 
 

@@ -173,5 +173,5 @@ def test_a_model_on_the_hub_is_loaded_by_name():
 
 
 def test_what_cannot_be_a_program_is_refused():
-    run("padding", "random:4", "--code").fails("--padding-idx")
+    run("padding", "[[1, 2], [3, 4]]", "--code").fails("--padding-idx")
     run("lookup", TINY, 1, "--code", "--fields", "id").fails("--fields", "program")

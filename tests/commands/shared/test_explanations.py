@@ -112,7 +112,7 @@ def test_full_shows_a_wide_one_hot_vector(stored):
     ],
 )
 def test_each_section_is_one_part_of_the_whole(command, names):
-    whole, keys = run(command, TINY).out, set(data(command, TINY))
+    whole, keys = run(command, TINY, "--section", "all").out, set(data(command, TINY))
     parts = [run(command, TINY, "--section", name).ok().out for name in names.split()]
     places = [whole.index(part) for part in parts]
     assert places == sorted(set(places))
@@ -148,7 +148,7 @@ def test_a_batch_left_on_standard_input_is_pointed_out():
     arguments = ("padding", TINY, "--code")
     assert "Add - to read it" in spawn(*arguments, stdin="1 2\n3\n").ok().err
     assert spawn(*arguments, "-", stdin="1 2\n3\n").ok().err == ""
-    assert "this batch is made up" in prose("padding", TINY)
+    assert "This made-up batch" in prose("padding", TINY)
 
 
 def test_markdown_keeps_the_shapes_and_the_padding_mark():
@@ -160,8 +160,9 @@ def test_markdown_keeps_the_shapes_and_the_padding_mark():
 COMMANDS = [
     ["lookup", "--text", "the elephant sat", "a dog", "--pad"],
     ["show-table", TINY, "--norm"],
-    ["padding", TINY, "--lstm", "--sparse"],
+    ["padding", TINY, "--section", "all"],
     ["compare-onehot", TINY],
+    ["compare-onehot", TINY, "--section", "all"],
 ]
 
 

@@ -45,7 +45,7 @@ def test_ways_to_write_items(items, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["[[0, 1], [2", "[[[0, 1]]]", "[0, [1, 2]]", "tensor([0., 1.])", "tensor([0, ..., 3])"]
+    "text", ["[[0, 1], [2", "[[[0, 1]]]", "[0, [1, 2]]", "tensor([0, ..., 3])"]
 )
 def test_a_broken_list_is_named_as_one(text):
     run("lookup", TINY, text).fails("not a list of IDs")

@@ -4,8 +4,10 @@ Python passes values: an int is an ID, a str is a token, and a list of lists is 
 line passes `Written` text, which is parsed, and which may stand for standard input.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,10 @@ from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.frozen import frozen
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
+from embcli.core.notices import note
 from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
+from embcli.core.segment import Splitting, has_unspaced_script, split_text
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
 from embcli.sources.inline import THE_TEXT, is_pasted, read_text
@@ -93,12 +97,13 @@ class Items:
             if isinstance(source, str) and is_pasted(source):
                 raise EmbcliError(
                     "the pasted numbers were taken as a table's weights, and no items were given",
-                    "Add IDs (0 1). If the numbers are IDs, put a table first, such as random:4x5.",
+                    "Add IDs (0 1). If the numbers are IDs, put a table first, such as random:4x5."
+                    + _retry_as_ids(source),
                 )
             raise EmbcliError(
                 "no items were given",
                 f'Add IDs (0 1 2), tokens (the cat) or {option("text")} "a sentence", '
-                "or pipe them in.",
+                f"or pipe them in.{retry(items=['0', '1', '2'], text=False)}",
             )
 
     def with_table(
@@ -111,7 +116,8 @@ class Items:
         """Open the source. With none, make a random table for the words of the text."""
         if source is not None:
             self.check_available(source, has_default)
-            return table_of(source, options, seed_is_used=seed_is_used), self
+            table = table_of(source, options, seed_is_used=seed_is_used)
+            return table, self._with_sentences_split(table)
         if not self.options.text:
             raise EmbcliError(
                 "there is no source",
@@ -127,6 +133,16 @@ class Items:
         sentences = [str(item) for sequence in items._sequences() for item in sequence]
         contents = read_text(sentences, self.options.splitting)
         return Source(THE_TEXT, contents, opening).table(), items
+
+    def _with_sentences_split(self, table: Table) -> "Items":
+        """A quoted sentence is taken as text, unless it is a token or the user said what it is."""
+        if not isinstance(self.given, Written) or self.options != ItemOptions():
+            return self
+        sentences = [item for item in self.given if _is_a_sentence(item, table)]
+        if not sentences:
+            return self
+        note(f"{quoted(sentences[0])} is not a token, so it was split, as {option('text')} does")
+        return self.with_options(text=True)
 
     def reject_options(self) -> None:
         """For a function that was given no items, and makes up its own."""
@@ -160,14 +176,12 @@ class Items:
         reader.finish()
 
     def _from_values(self, table: Table) -> tuple[Batch, Sequence[str]]:
-        resolver, ids = (
-            Resolver(table, self.options.missing, self.options.splitting),
-            valid_id_array(self.given, table.rows),
-        )
-        if ids is not None and ids.ndim <= 2 and not (self.options.tokens or self.options.text):
-            count, length = np.atleast_2d(ids).shape
-            lengths = np.full(count, length, np.int64)
-            return Batch(ids.flatten(), lengths, np.tile(np.arange(length), count)), []
+        resolver = Resolver(table, self.options.missing, self.options.splitting)
+        shape, ids = self._shape, valid_id_array(self.given, table.rows)
+        if shape is not None and ids is not None and not self.options.tokens:
+            count, length = prod(shape[:-1]), prod(shape[-1:])
+            positions = np.tile(np.arange(length), count)
+            return Batch(ids.flatten(), np.full(count, length), positions, shape=shape), []
         sequences = self._sequences()
         sentences = [str(item) for sequence in sequences for item in sequence if self.options.text]
         if self.options.text:
@@ -175,10 +189,18 @@ class Items:
         else:
             batch = resolver.resolve(sequences)
         resolver.report()
-        return batch, sentences
+        # An array of objects may hold lists, which its shape does not show.
+        is_whole = shape is not None and prod(shape[:-1]) == len(sequences)
+        return replace(batch, shape=shape if is_whole else None), sentences
+
+    @property
+    def _shape(self) -> tuple[int, ...] | None:
+        is_array = hasattr(self.given, "shape") and hasattr(self.given, "dtype")
+        return tuple(self.given.shape) if is_array and not self.options.text else None
 
     def _sequences(self) -> list[list[Item]]:
-        values = _unpacked(self.given)
+        shape = self._shape or ()
+        values = _unpacked(self.given.reshape(-1, shape[-1]) if len(shape) > 2 else self.given)
         outer = list(map(_unpacked, values)) if isinstance(values, list) else [values]
         is_batch = bool(outer) and all(isinstance(inner, list) for inner in outer)
         sequences = outer if is_batch else [outer]
@@ -188,7 +210,7 @@ class Items:
         if isinstance(value, list):
             raise EmbcliError(
                 "the items are neither one sequence nor a batch of sequences",
-                "Write [1, 2] or [[1, 2], [3]]. Table.lookup takes an array of any shape.",
+                "Write [1, 2] or [[1, 2], [3]], or pass an array or a tensor of any shape.",
             )
         item = as_item(value)
         if self.options.ids and isinstance(item, str):
@@ -196,6 +218,26 @@ class Items:
         if self.options.text and isinstance(item, int):
             raise EmbcliError(f"{item} is not a sentence", f"Leave {option('text')} out.")
         return str(item) if self.options.tokens else item
+
+
+def _retry_as_ids(pasted: str) -> str:
+    if "." in pasted.rpartition("tensor")[2] or "-" in pasted:
+        return retry(items=["0", "1"])
+    rows = 1 + max(map(int, re.findall("[0-9]{1,9}", pasted)), default=0)
+    return retry(source=f"random:{rows}x5", items=[pasted], dim=None)
+
+
+def _is_a_sentence(item: str, table: Table) -> bool:
+    is_spaced, vocab = len(item.split()) > 1, table.vocab
+    if not (is_spaced or has_unspaced_script(item)) or table.contents.subwords or not len(vocab):
+        return False
+    # IDs in any notation, and king - man, are no sentence.
+    if re.match(r"[\w.]*[(\[]|\S+ [-+] |[\W\d]*$", item) or item in table:
+        return False
+    # Without spaces, it may just be a word that the table lacks.
+    return (
+        is_spaced or bool(vocab.tokenizer) or all(vocab.match(split_text(item, vocab, Splitting())))
+    )
 
 
 def _unpacked(value: Any) -> Any:

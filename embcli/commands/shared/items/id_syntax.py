@@ -1,6 +1,7 @@
 """IDs as people write them: `0 1 2`, `0,1,2`, `[[0, 1], [2, 3]]` or `tensor([[0, 1]])`."""
 
 import re
+from collections.abc import Sequence
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
@@ -10,10 +11,19 @@ _ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
 # Matches anything that a flat list of IDs cannot hold. A pattern for the list itself would take
 # memory for every ID in it.
 _NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
-_CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|array)\("
+_CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|IntTensor|array)\("
 _WRAPPED = re.compile(rf"{_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*", re.DOTALL)
 _LIST_START = re.compile(rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]")
+_MOST_AXES = 32
 _PIECE = re.compile(r"[][()]|[^][()\s,]+")
+
+
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９，、［］「」（）\u3000", "0123456789,,[][]() ")
+
+
+def in_ascii(text: str) -> str:
+    """IDs as a Japanese or Chinese keyboard types them, `０、１`, become `0,1`."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def is_id(text: str) -> bool:
@@ -27,7 +37,8 @@ def parse_ids(text: str) -> list[list[int]] | None:
     call = _WRAPPED.fullmatch(text)
     if call and is_id(call[1]):
         return [[int(call[1])]]
-    sequences = _parse_lists(call[1] if call else text)
+    is_tensor = call is not None and tensor_shape(text) is not None
+    sequences = _parse_lists(call[1] if call else text, _MOST_AXES if is_tensor else 2)
     if sequences is None and _LIST_START.match(text):
         cut = (
             "Python left part of it out (...): paste the result of .tolist()."
@@ -40,6 +51,31 @@ def parse_ids(text: str) -> list[list[int]] | None:
             or f"Write it as '[[0, 1], [2, 3]]'. If it is a token, pass {option('tokens', True)}.",
         )
     return sequences
+
+
+def tensor_shape(text: str) -> tuple[int, ...] | None:
+    """The shape of a pasted tensor or array. None for a plain list, or one that is ragged."""
+    call = _WRAPPED.fullmatch(text)
+    if call is None:
+        return None
+    open_counts, lengths = [0], dict[int, set[int]]()
+    for piece in _PIECE.findall(call[1]):
+        if piece in ("]", ")") and len(open_counts) > 1:
+            lengths.setdefault(len(open_counts), set()).add(open_counts.pop())
+        else:
+            open_counts[-1] += 1
+            open_counts += [0] * (piece in ("[", "("))
+    axes = [lengths[depth] for depth in sorted(lengths)]
+    return tuple(map(min, axes)) if all(len(axis) == 1 for axis in axes) else None
+
+
+def one_hot_ids(sequences: Sequence[Sequence[int]], rows: int) -> list[int]:
+    """The IDs that these stand for, if each is a one-hot vector for a table of so many rows."""
+    if rows < 3 or any(
+        len(each) != rows or sorted(each) != [0] * (rows - 1) + [1] for each in sequences
+    ):
+        return []
+    return [each.index(1) for each in sequences]
 
 
 def parse_plain_lines(lines: list[str]) -> list[list[int]] | None:
@@ -62,7 +98,7 @@ def open_brackets(text: str) -> int:
     return text.count("[") + text.count("(") - text.count("]") - text.count(")")
 
 
-def _parse_lists(text: str) -> list[list[int]] | None:
+def _parse_lists(text: str, most_axes: int) -> list[list[int]] | None:
     """Each innermost list is a sequence. Commas are optional, as numpy prints none."""
     sequences: list[list[int]] = []
     depth, id_depths, previous = 0, set(), ""
@@ -81,7 +117,7 @@ def _parse_lists(text: str) -> list[list[int]] | None:
             id_depths.add(depth)
         else:
             return None
-        if not 0 <= depth <= 2:
+        if not 0 <= depth <= most_axes:
             return None
         previous = piece
     return sequences if depth == 0 and len(id_depths) == 1 else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from embcli.core.batch import Batch
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, unescape_tsv
 from embcli.core.frozen import frozen
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.notices import warn
 from embcli.core.options import Option
 from embcli.core.resolve import Missing, Resolver
@@ -74,16 +75,42 @@ class WrittenItemReader:
         self._may_warn = not options.ids and len(table.vocab) > 0
         self._open_list: list[str] = []
         self._open_since = self._open_brackets = self._open_size = 0
+        self._last_shape: tuple[int, ...] | None = None
 
     def from_arguments(self, arguments: Sequence[str]) -> Batch:
-        items = list(arguments)
+        try:
+            return self._from_arguments(list(arguments))
+        except EmbcliError as error:
+            if self._options.tokens:
+                raise
+            from embcli.commands.shared.items.mistakes import explained
+
+            raise explained(error, arguments, self._table) from None
+
+    def _from_arguments(self, items: list[str]) -> Batch:
         if self._options.text:
             return self._resolver.resolve_text(items, not self._options.no_special)
-        sequences = None if self._options.tokens else self._ids_in_arguments(items)
+        plain = self._in_ascii(items)
+        sequences = None if self._options.tokens else self._ids_in_arguments(plain)
         if sequences is None:
             return self._resolver.resolve([items])
         self._warn_if_ambiguous(sequences, items)
-        return self._resolver.resolve(sequences)
+        if not self._options.ids and (ids := id_syntax.one_hot_ids(sequences, self._table.rows)):
+            warn(
+                "these look like one-hot vectors, but each 0 and 1 was looked up as an ID, as "
+                f"torch would do. The ID is the place of the 1{retry(items=list(map(str, ids)))}"
+            )
+        shape = id_syntax.tensor_shape(" ".join(plain))
+        return replace(self._resolver.resolve(sequences), shape=shape)
+
+    def _in_ascii(self, texts: list[str]) -> list[str]:
+        """Full-width digits are IDs, unless the vocabulary has them as tokens."""
+        plain = list(map(id_syntax.in_ascii, texts))
+        if plain == texts or not (
+            self._options.ids or self._are_ids or not all(self._table.vocab.match(texts))
+        ):
+            return texts
+        return plain
 
     def from_lines(self, lines: Lines) -> Batch | None:
         """None while a list that was pasted over several lines is still open."""
@@ -93,6 +120,7 @@ class WrittenItemReader:
             )
         first = next((text for text in lines.texts if text), None)
         if self._are_ids is None and first is not None:
+            (first,) = self._in_ascii([first])
             self._are_ids = id_syntax.starts_a_longer_list(first, False) or any(
                 id_syntax.parse_ids(first) or ()
             )
@@ -102,7 +130,11 @@ class WrittenItemReader:
             return self._resolver.resolve(tokens, lines.numbers)
         sequences, numbers = self._ids_in_lines(lines)
         self._warn_if_ambiguous(sequences, lines.texts[:1])
-        return self._resolver.resolve(sequences, numbers) if sequences else None
+        if not sequences:
+            return None
+        # Several tensors, or one among other lines, are only so many sequences.
+        shape = self._last_shape if numbers[0] == numbers[-1] else None
+        return replace(self._resolver.resolve(sequences, numbers), shape=shape)
 
     def finish(self) -> None:
         if self._open_list:
@@ -128,15 +160,16 @@ class WrittenItemReader:
         return sequences
 
     def _ids_in_lines(self, lines: Lines) -> tuple[list[list[int]], Sequence[int]]:
+        self._last_shape = None
         if not self._open_list and (plain := id_syntax.parse_plain_lines(lines.texts)):
             return plain, lines.numbers
         sequences: list[list[int]] = []
         numbers: list[int] = []
         for number, line in zip(lines.numbers, lines.texts, strict=True):
-            text = self._completed(line, number)
+            text = self._completed(id_syntax.in_ascii(line), number)
             if text is None:
                 continue
-            parsed = id_syntax.parse_ids(text)
+            parsed, self._last_shape = id_syntax.parse_ids(text), id_syntax.tensor_shape(text)
             if parsed is None:
                 raise EmbcliError(
                     f"standard input, line {self._open_since}: {quoted(text)} is not IDs",

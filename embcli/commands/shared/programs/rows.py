@@ -10,6 +10,7 @@ from embcli.commands.shared.programs.start import (
     script_with_embedding,
     token_comments,
 )
+from embcli.commands.shared.selecting import taking
 from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids
 from embcli.core.wording import shape_text
@@ -25,11 +26,12 @@ def lookup(
     script = script_with_embedding(start)
     sequences = [ids[span].tolist() for span in batch.spans]
     if not batch.is_ragged:
-        shape = shape_text((len(sequences), batch.lengths.max(initial=0), start.table.dim))
+        shape = shape_text((*batch.tensor_shape, start.table.dim))
+        axes = ": [sequences, IDs in each, numbers per ID]" * (len(batch.tensor_shape) == 2)
         script.add(
             token_comments(start.table, batch),
-            f"ids = {ids_tensor(sequences)}",
-            f"output = embedding(ids)  # {shape}: [sequences, IDs in each, numbers per ID]",
+            f"ids = {ids_tensor(ids.reshape(batch.tensor_shape))}",
+            f"output = embedding(ids)  # {shape}{axes}",
         )
         return _finished(script, columns, norm)
     script.add(
@@ -94,5 +96,4 @@ def _finished(script: Script, columns: Ids | None, norm: bool) -> Script:
 
 
 def _index(numbers: Ids) -> str:
-    is_a_run = len(numbers) > 1 and bool((np.diff(numbers) == 1).all())
-    return f"{numbers[0]}:{numbers[-1] + 1}" if is_a_run else literal(numbers)
+    return f"{numbers[0]}:{numbers[-1] + 1}" if taking(numbers) == "slice" else literal(numbers)

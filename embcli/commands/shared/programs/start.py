@@ -1,6 +1,5 @@
 """How every program starts: it makes `embedding`, an `nn.Embedding` that holds the table."""
 
-from collections.abc import Sequence
 from math import isfinite
 from typing import NamedTuple
 
@@ -85,9 +84,8 @@ def token_comments(table: Table, batch: Batch) -> str:
     return "\n".join(filter(None, lines))
 
 
-def ids_tensor(ids: Ids | Sequence[Sequence[int]]) -> str:
-    is_empty = not sum(len(row) if hasattr(row, "__len__") else 1 for row in ids)
-    return call("torch.tensor", literal(ids), dtype="torch.long" if is_empty else None)
+def ids_tensor(ids: Ids) -> str:
+    return call("torch.tensor", literal(ids), dtype=None if ids.size else "torch.long")
 
 
 def _drawn(table: Table, init: InitName, layer: str) -> list[str]:

@@ -1,0 +1,269 @@
+"""What a learner types in an 80 x 24 terminal: it works, or gives the command that does."""
+
+import io
+import re
+import shlex
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from wcwidth import wcswidth
+
+import embcli
+from tests.examples import on_screen
+from tests.support import on_terminal, run, same_bits, save_table, spawn, without_colour
+
+CORE_COMMANDS = ("lookup", "show-table", "padding", "compare-onehot")
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def offered(label, screen):
+    (command,) = re.findall(f"^{label}: (.*)", screen, re.MULTILINE)
+    return command
+
+
+def height(screen):
+    return sum(max(1, -(-wcswidth(line) // 80)) for line in screen.splitlines())
+
+
+def ids_of(*arguments, stdin=b""):
+    return [row["id"] for row in run("lookup", *arguments, "--format", "json", stdin=stdin).json()]
+
+
+@pytest.mark.parametrize("command", CORE_COMMANDS)
+def test_typed_bare_it_runs_on_a_sample_and_fits_the_screen(command):
+    code, screen = on_screen(f"embcli {command}")
+    assert (code, "runs on sample:tiny" in screen) == (0, True)
+    assert height(screen) <= 23
+    run(command).fails("SOURCE")
+
+
+def test_only_a_real_terminal_gets_the_sample_and_the_next_command():
+    screen = without_colour(on_terminal("lookup").ok().out)
+    assert screen.endswith("Next: embcli show-table sample:tiny cat sat cat --dim 5\n")
+    spawn("lookup").fails("SOURCE")
+    assert "Next:" not in run("padding", "sample:tiny").ok().out
+    assert "Next:" not in on_screen("embcli lookup sample:tiny 1 --format json")[1]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "--text 'the cat sat on the mat today' 'a dog' 'hi there you' 'so' 'on and on'",
+        "'nn.Embedding(40, 16)' 'tensor([0, 39])'",
+        "sample:vocab-ja 猫が好きです",
+        "sample:vocab cat zebra --missing zero --pool mean --seed 3",
+    ],
+)
+def test_the_four_commands_make_a_lesson_on_the_same_input(start):
+    command, names = f"embcli lookup {start}", []
+    for _ in range(5):
+        code, screen = on_screen(command)
+        assert code == 0, screen
+        names.append(command.split()[1])
+        assert shlex.split(start)[1] in shlex.split(command)
+        if names[-1] in ("padding", "compare-onehot"):
+            assert height(screen) <= 23, screen
+            assert "Nothing in this batch" not in screen
+        command = offered("Next", screen) if names[-1] != "trace" else None
+    assert names == [*CORE_COMMANDS, "trace"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause", "corrected"),
+    [
+        ("lookup random:4x5 1.0 2.0", "floats", "lookup random:4x5 1 2"),
+        ("lookup random:4x5 'tensor([0., 1.])'", "Long", "lookup random:4x5 'tensor([0, 1])'"),
+        ("lookup sample:tiny '[[0,0,1,0],[0,1,0,0]]'", "one-hot", "lookup sample:tiny 2 1"),
+        ("lookup sample:tiny 'tensor([0., 0., 1., 0.])'", "one-hot", "lookup sample:tiny 2"),
+        ("lookup 1 2 7", "no table", "lookup random:8x5 1 2 7"),
+        ("lookup 1,2", "no table", "lookup random:3x5 1,2"),
+        ("padding '[[1,2,3],[1]]'", "no table", "padding random:4x5 '[[1,2,3],[1]]'"),
+        ("lookup '[[0,1],[2,3]]'", "no items", "lookup random:4x5 '[[0,1],[2,3]]'"),
+        ("lookup 1 2 sample:tiny", "comes first", "lookup sample:tiny 1 2"),
+        ("lookup random:4 1 2 --pad 0", "no value", "lookup random:4 1 2 --pad --padding-idx 0"),
+        ("padding random:4x5 --pad 0", "No such option", "padding random:4x5 --padding-idx 0"),
+        (
+            "neighbors sample:vectors king - man + woman",
+            "no arithmetic",
+            "neighbors sample:vectors king --minus man --plus woman",
+        ),
+        (
+            "lookup sample:vectors king-man+woman",
+            "no arithmetic",
+            "neighbors sample:vectors king --minus man --plus woman",
+        ),
+        ("show sample:tiny", "No such command", "show-table sample:tiny"),
+        ("help", "No such command", "-h"),
+        ("help padding", "No such command", "padding -h"),
+        ("lookup 'nn.Embedding(4, 5)' 9", "IndexError", "lookup 'nn.Embedding(10, 5)' 9"),
+        (
+            "lookup sample:tiny '[[1,2],[3]]' --format torch",
+            "expected sequence of length 2 at dim 1 (got 1)",
+            "lookup sample:tiny '[[1,2],[3]]' --format torch --pad",
+        ),
+        ("lookup I love cats", "no such file", "lookup --text 'I love cats'"),
+        ("lookup random:4x5 cat dog", "no vocabulary", "lookup --text 'cat dog'"),
+        ("lookup sample:vectors kingg", "unknown token", "lookup sample:vectors king"),
+        ("lookup sample:tiny 1 --json", "No such option", "lookup sample:tiny 1 --format json"),
+    ],
+)
+def test_a_mistake_is_named_with_a_command_that_works(typed, cause, corrected):
+    _, screen = on_screen(f"embcli {typed}")
+    assert cause in " ".join(screen.split())
+    assert offered("Try", screen) == f"embcli {corrected}"
+    code, screen = on_screen(f"embcli {corrected}")
+    assert (code, "Try:" in screen) == (0, False)
+
+
+def test_what_torch_is_said_to_do_is_what_it_does():
+    with pytest.raises(IndexError, match="index out of range in self"):
+        nn.Embedding(4, 5)(torch.tensor([9]))
+    with pytest.raises(ValueError, match=r"expected sequence of length 2 at dim 1 \(got 1\)"):
+        torch.tensor([[1, 2], [3]])
+    with pytest.raises(RuntimeError, match="Long, Int"):
+        nn.Embedding(4, 5)(torch.tensor([1.0]))
+    layer = nn.Embedding(4, 5, sparse=True)
+    layer(torch.tensor([1])).sum().backward()
+    with pytest.raises(RuntimeError):
+        torch.optim.SGD(layer.parameters(), weight_decay=0.1).step()
+    said = run("padding", "sample:tiny", "--section", "sparse").ok().out
+    assert "With weight decay they raise an error" in " ".join(said.split())
+
+
+def test_python_gets_no_command_line_in_its_errors():
+    with pytest.raises(embcli.EmbcliError) as caught:
+        embcli.lookup("sample:vectors", ["kingg"])
+    assert str(caught.value).endswith('missing="skip".')
+
+
+@pytest.mark.parametrize(
+    ("written", "arguments"),
+    [
+        ("nn.Embedding(4, 5, padding_idx=0)", (4, 5, 0)),
+        ("emb = torch.nn.Embedding(embedding_dim=3, num_embeddings=4)", (4, 3)),
+        ("Embedding(4, 5, -1, 1.0, norm_type=1, sparse=True)", (4, 5, -1, 1.0, 1.0)),
+    ],
+)
+def test_a_written_layer_is_that_layer(written, arguments):
+    torch.manual_seed(0)
+    layer = nn.Embedding(*arguments)
+    table = embcli.open_table(written)
+    assert table.padding_idx == layer.padding_idx
+    assert np.allclose(table.lookup([0, 1, 2, 3]), layer(torch.arange(4)).detach(), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("nn.Embedding(vocab_size, 5)", "cannot be 'vocab_size'"),
+        ("nn.Embedding(open('made', 'w').write('x'), 5)", "cannot be"),
+        ("nn.Embedding(4)", "embedding_dim"),
+        ("nn.Embedding(4, 5, padding_idx=4)", "within num_embeddings"),
+        ("nn.Embedding(4, 5, pad=0)", "no argument"),
+        ("nn.Embedding(4, 5, dtype=torch.float64)", "--dtype"),
+        ("nn.Embedding(4, 5)(ids)", "one call"),
+    ],
+)
+def test_a_written_layer_is_never_evaluated(written, cause, tmp_path):
+    run("lookup", written, 0).fails(cause)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_quoted_sentence_is_split_unless_it_is_a_token(write):
+    split = run("lookup", "sample:tiny", "the cat sat")
+    assert split.ok().out == run("lookup", "sample:tiny", "--text", "the cat sat").out
+    assert "was split" in split.err
+    assert ids_of(write("v.txt", "new\nyork\nnew york\n"), "new york") == [2]
+    run("lookup", "sample:tiny", "--tokens", "the cat").fails("unknown token")
+    assert "split into words" in on_screen("embcli lookup 'I love cats'")[1]
+
+
+def test_japanese_with_spaces_and_full_width_ids(write):
+    assert ids_of("--text", "東京 大阪\u3000京都", "東京") == [1, 2, 3, 1]
+    assert ids_of("--text", "猫だ。 犬だ。") == [1, 2, 3, 4, 2, 3]
+    assert (
+        ids_of("random:4x5", "０、１、２") == ids_of("random:4", stdin="０，１　２\n") == [0, 1, 2]
+    )
+    assert ids_of(write("v.txt", "a\nb\n０\n"), "０") == [2]
+
+
+@pytest.mark.parametrize("ids", [2, [0, 1], [[0, 1], [2, 3]], [[[0, 1]], [[2, 3]]]], ids=str)
+def test_a_tensor_keeps_its_shape_and_prints_as_in_torch(ids):
+    torch.manual_seed(0)
+    ids = torch.tensor(ids)
+    expected, typed = nn.Embedding(5, 3)(ids), ("lookup", "random:5x3", repr(ids))
+    assert run(*typed, "--format", "torch").ok().out == f"{expected}\n"
+    for result in (
+        run(*typed, "--format", "npy"),
+        run(*typed[:2], "--format", "npy", stdin=typed[2]),
+    ):
+        assert same_bits(np.load(io.BytesIO(result.ok().stdout)), expected.detach())
+    for given in (ids, ids.numpy()):
+        assert same_bits(embcli.lookup("random:5x3", given).vectors, expected.detach())
+    assert embcli.lookup("random:5x3", ids + 4, missing="zero").vectors.shape == expected.shape
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "lookup sample:tiny 'tensor([1, 2])' --columns 0:3 --dtype bfloat16",
+        "lookup sample:tiny '[[1, 2], [3]]' --pool mean",
+        "show-table random:4x5",
+        "show-table random:4x5 --rows 1:3",
+        "show-table random:4x5 --rows 0,2 --columns 1,4",
+        "show-table random:3000x2",
+    ],
+)
+def test_the_torch_format_is_what_the_program_prints(typed, capsys):
+    printed = run(*shlex.split(typed), "--format", "torch").ok().out
+    exec(run(*shlex.split(typed), "--code").ok().out, {})
+    assert printed == capsys.readouterr().out
+
+
+def test_a_new_table_gets_a_padding_row_for_the_lesson_only(write):
+    words = write("v.txt", "the\ncat\nsat\n")
+    screen = run("padding", words).ok().out
+    assert "3 (<pad>) was added at the end" in screen
+    assert "[0, 3, 3]  [1, 0, 0]  the <pad> <pad>" in screen
+    assert "--padding-idx" not in screen
+    data = run("padding", words, "--format", "json").json()
+    assert (data["padding_idx"], data["ids"]) == (None, None)
+    names = {}
+    exec(run("padding", words, "--code").ok().out, names)
+    assert same_bits(
+        names["embedding"].weight.detach()[:3], embcli.open_table(words).lookup([0, 1, 2])
+    )
+    assert names["embedding"].padding_idx == 3
+
+
+def test_a_batch_that_needed_no_padding_is_not_called_padded():
+    screen = run("padding", "sample:tiny", "[[1, 2], [3, 1]]", "--section", "all").ok().out
+    assert "needed no padding" in screen
+    assert "padded on" not in screen
+
+
+def test_a_small_lookup_marks_the_rows_that_it_picks():
+    screen = on_screen("embcli lookup random:4x5 3 1 3")[1]
+    assert "a lookup table of 4 x 5 = 20 parameters" in screen
+    assert re.findall(r"^ *(.*->) +(\d)", screen, re.MULTILINE) == [("->", "1"), ("2 x ->", "3")]
+    assert "picked" not in on_screen("embcli lookup random:400x5 3")[1]
+
+
+def test_messages_wrap_at_words_and_byte_tokens_are_explained(tmp_path):
+    screen = on_screen("embcli lookup sample:tiny 9")[1]
+    assert max(map(len, screen.splitlines())) <= 80
+    assert screen.split() == run("lookup", "sample:tiny", 9).err.split()
+    table = save_table(tmp_path / "t.safetensors", [[1], [2]], ["a", "\udce7"])
+    assert r"\xe7 is one byte of a character" in on_screen(f"embcli lookup {table} 1")[1]
+
+
+def test_trace_marks_padding_and_explains_the_lstm_there():
+    screen = run("trace", "sample:tiny", 1, 0).ok().out
+    assert screen.count("(padding)") == 4
+    assert "at padding is not zero" in " ".join(screen.split())
