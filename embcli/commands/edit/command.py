@@ -10,12 +10,13 @@ from embcli.commands.edit.destination import EditDestination
 from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file, typed_items
 from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.outputs import new_model
-from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest, Trim
+from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest
 from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.proof import prove_planned, prove_settings, prove_written
 from embcli.commands.edit.result import EditResult, describe
+from embcli.commands.edit.trimming import count_for_trim
 from embcli.commands.shared.calls import command
-from embcli.commands.shared.corpora import FilesLike, count_corpora, file_names
+from embcli.commands.shared.corpora import FilesLike, file_names
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
 from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember
 from embcli.core.errors import EmbcliError, reject_unused
@@ -24,7 +25,6 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import Argument, NoCache, OpenOptions, Option
 from embcli.core.wording import listed
-from embcli.sources.models.chat_templates import chat_template_of
 
 __all__ = ["EditResult", "edit"]
 
@@ -122,6 +122,9 @@ def edit(
     reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
     tokens = [*as_list(add), *(token for name in lists for token in tokens_in_file(name, reading))]
     findings = _findings(model) if fix or codes else []
+    trim = None
+    if corpora:
+        trim = count_for_trim(model, corpora, field, reading, min_count or 1, as_items(keep))
     request = EditRequest(
         tokens,
         as_list(add_special),
@@ -132,7 +135,7 @@ def edit(
         multiple_of,
         fix,
         [finding._found for finding in findings],
-        _trim(model, corpora, field, reading, min_count or 1, keep) if corpora else None,
+        trim,
     )
     plan = make_plan(model, request)
     new, proved = new_model(model, plan), list[str]()
@@ -144,21 +147,6 @@ def edit(
         proved += prove_planned(model, plan, new)
     unmended = [each for each in request.findings if fix and each.code not in codes]
     return describe(model, plan, new, destination, dry_run, unmended, proved)
-
-
-def _trim(
-    model: EditableModel,
-    corpora: list[str],
-    field: str | None,
-    reading: OpenOptions,
-    min_count: int,
-    keep: Items,
-) -> Trim:
-    with model.explaining_damage():
-        model.require_rewritable_tokens()  # before the corpus is read, which may take hours
-        vocab = model.vocabulary.as_run
-    counts = count_corpora(vocab, chat_template_of(model.source.table()), corpora, field, reading)
-    return Trim(counts.for_trim, min_count, as_items(keep), counts.sample, counts.first_words)
 
 
 def _codes(given: Texts) -> list[str]:

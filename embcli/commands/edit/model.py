@@ -22,8 +22,10 @@ from embcli.core.contents import Contents, StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.formats.safetensors import safetensors_file, saved
+from embcli.formats.tokenizer.chat_template import ChatTemplate
 from embcli.formats.torch import torch_file
 from embcli.sources.folders import Folder
+from embcli.sources.models.chat_templates import chat_template_of
 from embcli.sources.models.model import INDEX_SUFFIX, weights_in
 from embcli.sources.models.shards import read_index
 from embcli.sources.models.tokenizer_fit import why_foreign
@@ -90,6 +92,15 @@ class EditableModel:
     @cached_property
     def settings(self) -> ModelSettings:
         return ModelSettings(self.folder, self.token_tensors.sizes, self.files.copied)
+
+    @cached_property
+    def chat_template(self) -> ChatTemplate | None:
+        return chat_template_of(self.source.table(self.token_tensors.each[0].name))
+
+    @property
+    def sample_chats(self) -> list[str]:
+        """What the chat template makes of the simplest chats."""
+        return [each.text for each in self.chat_template.samples] if self.chat_template else []
 
     @contextmanager
     def explaining_damage(self) -> Iterator[None]:

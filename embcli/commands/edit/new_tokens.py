@@ -2,7 +2,7 @@
 
 BPE never produces a vocabulary entry that no merge makes, so there a new token is an added token:
 it is found in the text before the text is split. Unigram finds any piece of its vocabulary, and
-loses the spaces around an added token, so there a word becomes a piece.
+loses the spaces around an added token, so there it becomes a piece.
 """
 
 import re
@@ -117,8 +117,8 @@ def _as_piece(text: str, old: Vocabulary) -> TokenEntry | None:
     prefix = old.document.prefix
     if old.kind == "WordPiece" and prefix and text.startswith(prefix) and text != prefix:
         return TokenEntry(text)
-    words = old.narrow.words_of(text) if old.kind == "Unigram" and is_word(text) else []
-    if len(words) != 1:
+    words = old.narrow.words_of(text) if old.kind == "Unigram" else []
+    if len(words) != 1 or any(map(str.isspace, text)) or not words[0].strip("▁"):
         return None
     if not _is_spaced_word(text):
         return TokenEntry(words[0].removeprefix("▁"))

@@ -1,6 +1,6 @@
 """What was asked for, and the plan of changes that follows from it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from embcli.commands.check.audit.findings import Finding
 from embcli.core.dtypes import Ids
+from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer.document import AddedToken
 
 # Why a row gets a new value. A "spare" row has no token, and only rounds the size up.
@@ -26,6 +27,8 @@ class Trim(NamedTuple):
     keep: Sequence[int | str] = ()
     sample: Sequence[str] = ()  # some of its text, on which the trimmed tokenizer is tried
     first_words: Collection[str] = ()  # of its documents, which may follow a prompt
+    documents: Sequence[Ids] = ()  # the IDs of some of its documents, spread over all of it
+    uses: Ids | None = None  # as `counts`, but of its documents just as they are
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,7 @@ class Plan:
     same_splits: Sequence[str] = ()
     # Texts that do so unless they use a token that the trim removed as too rare.
     likely_splits: Sequence[str] = ()
+    resplit_share: float | None = None  # estimated, of new documents like those of a trim's corpus
     # How many tokens the old model predicts, if its other rows only round the size up.
     unpadded_rows: int | None = None
 
@@ -143,3 +147,27 @@ class Plan:
     def _new_ids(self) -> dict[int, int]:
         kept = [] if self.kept is None else self.kept.tolist()
         return {old_id: new_id for new_id, old_id in enumerate(kept)}
+
+
+# Each proof's name in a result, and what it shows.
+_CLAIMS = {
+    "tokens": "every token has its planned ID and stays whole",
+    "splits": "text splits as planned",
+    "settings": "no setting holds an old name or ID",
+    "files": "every tensor and file is accounted for",
+    "check": "check finds no new error",
+}
+_UNFORESEEN = "embcli cannot make this edit safely. Make it with the model's own code."
+
+
+class ProofError(EmbcliError):
+    """The new model is not what the plan says."""
+
+    def __init__(self, proof: str, fault: str, fix: str = _UNFORESEEN) -> None:
+        claim = _CLAIMS[proof]
+        super().__init__(f"cannot prove that {claim}, so nothing was written: {fault}", fix)
+
+
+def refuse_any(proof: str, faults: Iterable[str]) -> None:
+    for fault in faults:
+        raise ProofError(proof, fault)

@@ -1,4 +1,4 @@
-"""Turn a request into a plan. The order is: repair, rename, start again, trim, add, round up.
+"""Turn a request into a plan. The order is: repair, rename, reinitialise, trim, add, round up.
 
 The first three steps work with the old IDs. Every new value comes from the old rows, so a token
 may start from pieces that the same edit trims away.
@@ -15,28 +15,18 @@ from embcli.commands.edit import new_tokens
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.commands.edit.repairs import Repairs
-from embcli.commands.edit.setting_ids import SMALL_NUMBERS
-from embcli.commands.edit.setting_texts import texts_in_template
-from embcli.commands.edit.trimming import needed_ids
+from embcli.commands.edit.trimming import plan_trim
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.wording import counted, listed
-from embcli.sources.models import layouts, model_config
-from embcli.sources.models.chat_templates import chat_template_of
 
 
 def make_plan(model: EditableModel, request: EditRequest) -> Plan:
     with model.explaining_damage():
         return _Planner(model, request).plan()
-
-
-def sample_chats(model: EditableModel) -> list[str]:
-    """What the model's chat template makes of the simplest chats."""
-    template = chat_template_of(model.source.table(model.token_tensors.each[0].name))
-    return [each.text for each in template.samples] if template else []
 
 
 class _Planner:
@@ -47,7 +37,7 @@ class _Planner:
         self._full_rows = model.full_rows
         self._like = {new_tokens.readable_form(t, self._old): x for t, x in request.like.items()}
         self._used_like: set[str] = set()
-        # By old ID: the tokenizer's changes, and for each tensor the rows that start again.
+        # By old ID: the tokenizer's changes, and for each tensor the rows that are reinitialised.
         self._entries: dict[int, TokenEntry] = {}
         self._restarts: dict[str, dict[int, Reason]] = {each.name: {} for each in self._tensors}
         self._unsound: set[int] = set()
@@ -60,21 +50,17 @@ class _Planner:
         asked = (*request.add, *request.add_special, *request.rename.values())
         texts = (*(new_tokens.readable_form(each, old) for each in asked), *self._like.values())
         old.expect(chain.from_iterable(map(new_tokens.texts_to_split, texts)))
-        setting_texts = self._setting_texts() if asked or request.trim else []
-        old.expect(setting_texts if request.trim else ())
         repairs = Repairs(self._model, request.findings, self._restarts) if request.fix else None
         renames = self._rename()
         self._reinit()
         self._unsound = {*chain(*self._restarts.values())}
         added = self._new_entries()
-        kept = self._trim(request.trim, setting_texts) if request.trim else None
-        added = self._without_cutters(added, kept)
-        if added and (reserved := self._reserved_range()):
-            raise EmbcliError(
-                f"cannot add {quoted(added[0][0])}: its ID would lie among the {reserved[1]}, as "
-                f"{self._model.name} takes every ID after {reserved[0]} for one",
-                f"{option('rename')} can give another name to an added token that you do not need.",
-            )
+        trim, trimmed = request.trim, None
+        if trim:
+            trimmed = plan_trim(self._model, trim, self._asked_to_keep(trim))
+        kept = trimmed.kept if trimmed else None
+        if added := self._without_cutters(added, kept):
+            self._require_free_ids(added[0][0])
 
         old_ids = (
             range(self._full_rows if request.fix else self._old_rows) if kept is None else kept
@@ -103,8 +89,6 @@ class _Planner:
         for each in starts.values():
             each.update({i: RowStart("spare") for i in range(len(old_ids), rows) if i not in each})
         self._check_plan(entries, any(starts.values()) or kept is not None)
-        trim = request.trim
-        sample, keeps_all = (trim.sample, trim.min_count == 1) if trim else ((), True)
         plan = Plan(
             self._old_rows,
             rows,
@@ -118,25 +102,12 @@ class _Planner:
             unpadded_rows=self._model.token_tensors.unpadded_rows,
             sets_sizes=request.fix or rows != self._old_rows,
             skipped=self._skipped,
-            same_splits=[*setting_texts, *(sample if keeps_all else ())],
-            likely_splits=() if keeps_all else sample,
+            same_splits=trimmed.same_splits if trimmed else self._model.settings.input_texts(),
+            likely_splits=trim.sample if trim else (),
+            resplit_share=trimmed.resplit_share if trimmed else None,
         )
         unstated = self._model.settings.unstated_ids(plan, old)
         return replace(plan, setting_changes=[*unstated, *plan.setting_changes])
-
-    def _setting_texts(self) -> list[str]:
-        """What the settings may put in a model's input, which no corpus holds."""
-        settings = self._model.settings
-        texts = [*chain.from_iterable(map(texts_in_template, settings.templates()))]
-        prompts = settings.prompts()
-        texts += [form for text in prompts for form in (text, text.rstrip())]
-        if texts and (trim := self._request.trim):
-            texts += sample_chats(self._model)
-            # The space that ends "query: " joins the word after it, and so may a colon.
-            ends = {re.split(r"\s(?=\s*\S)", text)[-1] for text in prompts if _is_open(text)}
-            ends |= {"a ", "a\n"} if settings.templates() else set()
-            texts += [f"a {end}{word}" for end in sorted(ends) for word in sorted(trim.first_words)]
-        return [text.encode(errors="replace").decode() for text in dict.fromkeys(texts) if text]
 
     def _check_request(self) -> None:
         request, name = self._request, self._model.name
@@ -186,6 +157,7 @@ class _Planner:
             old_id = self._id_of(given, "rename") if old_id is None else old_id
             token, text = str(old.tokens[old_id]), new_tokens.readable_form(name, old)
             self._entries[old_id] = new_tokens.renamed_entry(old_id, text, old)
+            self._model.settings.require_no_name_in_code(token, old)
             renames[token] = self._entries[old_id].content
         taken = set()
         for name in renames.values():
@@ -202,48 +174,27 @@ class _Planner:
             if name is not None and name not in self._restarts:
                 note(f"the rows of {quoted(name, 200)} do not belong to tokens, so they stay")
                 continue
-            # Tied copies start again together, and so do a head and its bias.
+            # Tied copies are reinitialised together, and so are a head and its bias.
             untied = self._model.token_tensors.untied
             for each, restarts in self._restarts.items():
                 if name is None or (each in untied) == (name in untied):
                     restarts.update(dict.fromkeys(ids, "reinitialised"))
 
-    def _trim(self, trim: Trim, setting_texts: list[str]) -> list[int]:
-        old, settings = self._old, self._model.settings
-        wanted = {*np.flatnonzero(trim.counts >= trim.min_count).tolist(), *self._entries}
+    def _asked_to_keep(self, trim: Trim) -> set[int]:
+        old, ids = self._old, {*self._entries, *self._also_keep}
         for item in trim.keep:
             is_text = isinstance(item, str) and old.find(item) is None
             pieces = old.split(str(item)) if is_text else []
-            wanted.update(pieces or [self._id_of(item, "keep")])
-        if old.document:
-            wanted.update(chain.from_iterable(old.narrow.split_all(setting_texts)))
-            wanted.update(token_id for _, token_id in old.document.framing())
-        for _, use in settings.ids(old):
-            if use.kind == "required":
-                wanted.add(use.id)
-            elif use.kind == "suspected" and use.id < SMALL_NUMBERS:
-                wanted.update(range(use.id + 1))  # An ID that does not move is right either way.
-        padding = self._model.contents.padding
-        if padding and padding.row is not None:
-            wanted.add(padding.row)
-            # The model may number its positions from the padding ID.
-            has_offset = model_config.position_offset(self._model.source.config) is not None
-            if self._model.folder and (has_offset or padding.row < SMALL_NUMBERS):
-                wanted.update(range(padding.row))
-        if reserved := self._reserved_range():
-            wanted.update(range(reserved[0], self._full_rows))
-        wanted |= self._also_keep
-        return sorted(each for each in needed_ids(old, wanted) if each < self._full_rows)
+            ids.update(pieces or [self._id_of(item, "keep")])
+        return ids
 
-    def _reserved_range(self) -> tuple[int, str] | None:
-        """An old ID after which the model's code gives every ID one meaning, and that meaning."""
-        stated = {
-            use.path[-1]: use.id for _, use in self._model.settings.ids(self._old) if use.path
-        }
-        for token, key, meaning in layouts.STARTS_A_RANGE:
-            if (old_id := stated.get(key, self._old.ids.get(token))) is not None:
-                return old_id, meaning
-        return None
+    def _require_free_ids(self, text: str) -> None:
+        if reserved := self._model.settings.reserved_range(self._old):
+            raise EmbcliError(
+                f"cannot add {quoted(text)}: its ID would lie among the {reserved[1]}, because "
+                f"{self._model.name} takes every ID after {reserved[0]} for one",
+                "Fine-tune it on text with that word, which it can spell with the tokens it has.",
+            )
 
     def _without_cutters(
         self, added: list[tuple[str, TokenEntry]], kept: list[int] | None

@@ -5,54 +5,32 @@ and is then held to that.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from embcli.commands.edit import new_tokenizer
 from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.outputs import NewModel
-from embcli.commands.edit.plan import Plan
-from embcli.commands.edit.planning import sample_chats
+from embcli.commands.edit.plan import Plan, ProofError, refuse_any
 from embcli.commands.edit.setting_texts import Renamer
 from embcli.commands.edit.settings import ModelSettings
-from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.edit.tokenizer_proof import name_of, prove_other_files, prove_tokenizer
 from embcli.commands.edit.weights import changed_tensors
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
-from embcli.core.notices import Silence, listening, progress, warn
+from embcli.core.notices import Silence, listening, progress
 from embcli.core.options import OpenOptions
-from embcli.core.wording import listed, shape_text
+from embcli.core.wording import shape_text
 from embcli.formats.safetensors import safetensors_file
-from embcli.formats.tokenizer.narrow_tokenizer import NarrowTokenizer
-from embcli.sources.models import vocab_files
-from embcli.sources.models.tokenizer_settings import TokenizerSettings
 from embcli.sources.source import Source
 from embcli.storage.blob import FileBlob
 from embcli.storage.open_files import OpenFiles
 
-# Each proof's name in a result, and what it shows.
-CLAIMS = {
-    "tokens": "every token has its planned ID and stays whole",
-    "splits": "text splits as planned",
-    "settings": "no setting holds an old name or ID",
-    "files": "every tensor and file is accounted for",
-    "check": "check finds no new error",
-}
-_UNFORESEEN = "embcli cannot make this edit safely. Make it with the model's own code."
 _SAMPLED_ROWS = 256
 _NO_CACHE = OpenOptions(no_cache=True)
-
-
-class ProofError(EmbcliError):
-    def __init__(self, proof: str, fault: str, fix: str = _UNFORESEEN) -> None:
-        super().__init__(
-            f"nothing was written: the proof that {CLAIMS[proof]} failed: {fault}", fix
-        )
 
 
 def prove_planned(model: EditableModel, plan: Plan, new: NewModel) -> list[str]:
@@ -60,22 +38,21 @@ def prove_planned(model: EditableModel, plan: Plan, new: NewModel) -> list[str]:
     with model.explaining_damage():
         old = model.vocabulary
         planned = old.after(plan, new.document)
-        proved = _prove_tokenizer(old, planned, plan)
+        proved = prove_tokenizer(old, planned, plan)
         return [*proved, *prove_settings(model, plan)]
 
 
 def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -> list[str]:
     """`path` is the new folder or file, still under its temporary name. Returns the proofs."""
     with progress("proving", None, ""), model.explaining_damage():
-        _refuse_any("files", _lost_files(model, new, path))
+        refuse_any("files", _lost_files(model, new, path))
         source, written = _reopened(path)
         with source:
-            _refuse_any("files", _lost_tensors(model, written, plan))
-            proved = _prove_tokenizer(model.vocabulary, written.vocabulary, plan)
-            _refuse_any("tokens", _stale_vocabularies(model, written, plan))
-            _refuse_any("splits", _other_chats(model, written, plan))
+            refuse_any("files", _lost_tensors(model, written, plan))
+            proved = prove_tokenizer(model.vocabulary, written.vocabulary, plan)
+            prove_other_files(model, written, plan)
             proved += prove_settings(model, plan, written)
-            _refuse_any("check", _new_errors(model, written, plan))
+            refuse_any("check", _new_errors(model, written, plan))
     return [*proved, "files", "check"]
 
 
@@ -101,11 +78,6 @@ def _open(path: Path) -> Source:
     return Source(path.name, contents, _NO_CACHE, files)
 
 
-def _refuse_any(proof: str, faults: Iterable[str]) -> None:
-    for fault in faults:
-        raise ProofError(proof, fault)
-
-
 # The files and the tensors
 
 
@@ -117,8 +89,11 @@ def _lost_files(model: EditableModel, new: NewModel, path: Path) -> Iterator[str
             yield f"{visible(file.name)} was not written whole"
     # The weights may have new file names, so they are accounted for tensor by tensor.
     known = {*(file.name for file in new.files), *new.left_out, *model.weights, model.index}
-    for name in folder.names:
-        if name not in known and not name.startswith(".") and folder.can_read(name):
+    for name in (*folder.names, *(f"{each}/" for each in folder.subfolder_names)):
+        is_folder = name.endswith("/")
+        if name in known or (is_folder and any(str(each).startswith(name) for each in known)):
+            continue
+        if not is_folder or folder.subfolder(name[:-1]).names:
             yield f"{visible(name)} is neither copied nor listed as left out"
 
 
@@ -145,166 +120,6 @@ def _lost_tensors(model: EditableModel, written: EditableModel, plan: Plan) -> I
             yield f"rows of {quoted(name, 200)} are not at their tokens' IDs"
 
 
-# The tokenizer
-
-
-def _prove_tokenizer(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
-    _refuse_any("tokens", _misplaced(old, new.tokens, plan))
-    if not plan.changes_tokens or not old.document:
-        return ["tokens"]  # The tokenizer was copied, or there is none to run.
-    if not new.document:
-        raise ProofError("tokens", "the new model has no tokenizer")
-    _refuse_any("tokens", _misnumbered(new))
-
-    renamer = Renamer(plan.renames, old.marked_tokens)
-    own = old.own_texts(_ids_at_risk(old, new, plan))
-    texts = list(dict.fromkeys([*plan.same_splits, *plan.likely_splits]))
-    sentences = _trial_sentences(new, plan)
-    asked = [*own.values(), *texts, *sentences.values()]
-    renamed = [*own.values(), *map(renamer.in_text, texts), *sentences.values()]
-    was = old.narrow if plan.kept is not None else NarrowTokenizer(old.document, asked)
-    now = NarrowTokenizer(new.document, renamed)
-    before, after, count = was.split_all(asked), now.split_all(renamed), len(own)
-
-    for cut in new_tokenizer.cuts(plan, own, before[:count], after[:count]):
-        fault = f"{quoted(cut.text)} would be cut into {_pieces(new, cut.new_ids)}"
-        raise ProofError("tokens", fault, "Leave the new token out, or spell it another way.")
-    _prove_new_tokens(sentences, was, now, new, plan)
-    required = set(plan.same_splits)
-    for text, old_ids, new_ids in zip(texts, before[count:], after[count:], strict=False):
-        _refuse_any("splits", _resplit(text, old_ids, new_ids, text in required, old, new, plan))
-    framing = [plan.renumbered(old_id) for _, old_id in old.document.framing()]
-    if sorted(framing) != sorted(token_id for _, token_id in new.document.framing()):
-        raise ProofError("splits", "other special tokens would be put around each text")
-    return ["tokens", "splits"]
-
-
-def _misplaced(old: Vocabulary, tokens: Sequence[str | None], plan: Plan) -> Iterator[str]:
-    for old_id, token in enumerate(old.tokens):
-        if token is None or (token_id := plan.new_id(old_id)) is None:
-            continue
-        if token_id >= len(tokens) or tokens[token_id] != plan.new_name(token):
-            yield f"{quoted(plan.new_name(token))} would not have the ID {token_id}"
-    for token_id, (planned, found) in enumerate(zip_longest(plan.tokens, tokens)):
-        if planned != found:
-            yield f"ID {token_id} would be {_name(found)}, not {_name(planned)}"
-
-
-def _misnumbered(new: Vocabulary) -> Iterator[str]:
-    assert new.document
-    for token, real in new.document.added_ids.items():
-        if (stated := new.ids.get(token)) != real:
-            yield f"the tokenizers library would give {quoted(token)} the ID {real}, not {stated}"
-
-
-def _stale_vocabularies(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
-    """Other programs may read vocab.json or tokenizer.model, where embcli reads tokenizer.json."""
-    if not written.folder or (plan.kept is None and not plan.renames):
-        return
-
-    def misplaced_in(each: EditableModel, name: str) -> str | None:
-        assert each.folder
-        with listening(Silence()):
-            settings = TokenizerSettings(each.folder, each.source.config)
-            rows = each.token_tensors.rows
-            stored = vocab_files.read(each.folder, name, settings, _NO_CACHE, rows).vocab
-        pairs = zip(stored, each.vocabulary.tokens, strict=False)
-        return next((token for token, right in pairs if token and token != right), None)
-
-    for name in list(filter(written.folder.has, vocab_files.NAMES))[1:]:
-        # A SentencePiece model may have had a numbering of its own all along.
-        if (token := misplaced_in(written, name)) and not misplaced_in(model, name):
-            yield f"{name} would give {quoted(token)} another ID than the tokenizer does"
-
-
-def _ids_at_risk(old: Vocabulary, new: Vocabulary, plan: Plan) -> Iterable[int]:
-    """Under the same rules, only a new token can cut an old one. Otherwise, all are tried."""
-    assert old.document
-    assert new.document
-    ids: Iterable[int] = range(len(old.tokens))
-    if plan.kept is None and old.document.splits_like(new.document):
-        new_texts = (entry.content for entry in plan.entries.values())
-        ids = {*new_tokenizer.ids_that_hold(old, new_texts), *old.added}
-    staying = ((old_id, plan.new_id(old_id)) for old_id in sorted(ids))
-    return [old_id for old_id, each in staying if each is not None and each not in plan.entries]
-
-
-def _trial_sentences(new: Vocabulary, plan: Plan) -> dict[int, str]:
-    words = {
-        token_id: (entry.content if entry.added else new.vocab.readable(entry.content))
-        for token_id, entry in plan.entries.items()
-        if entry.added or new.kind == "Unigram"
-    }
-    return {each: "a {0} a {0}, a".format(word.removeprefix(" ")) for each, word in words.items()}
-
-
-def _prove_new_tokens(
-    sentences: dict[int, str],
-    was: NarrowTokenizer,
-    now: NarrowTokenizer,
-    new: Vocabulary,
-    plan: Plan,
-) -> None:
-    assert new.document
-    respaced, decodes = [], any(new.document.steps("decoder"))
-    for token_id, sentence in sentences.items():
-        entry, ids = plan.entries[token_id], now.split(sentence)
-        if token_id not in ids:
-            raise ProofError(
-                "tokens",
-                f"the tokenizer would never produce {quoted(entry.content)}, since it changes that "
-                "text, or matches another token first",
-                "Leave that token out, or spell it another way.",
-            )
-        if decodes and not (entry.added and entry.added.special):
-            sound = (sentence.casefold(), was.decode(was.split(sentence)).casefold())
-            respaced += [quoted(entry.content)] * (now.decode(ids).casefold() not in sound)
-    if respaced:
-        warn(
-            f"decoding may not restore the spaces next to {listed(respaced, 3)}: this tokenizer "
-            "does not record whether an added token has a space beside it"
-        )
-
-
-def _resplit(
-    text: str,
-    old_ids: list[int],
-    new_ids: list[int],
-    is_required: bool,
-    old: Vocabulary,
-    new: Vocabulary,
-    plan: Plan,
-) -> Iterator[str]:
-    planned = list(map(plan.new_id, old_ids))
-    if planned == new_ids or (None in planned and not is_required):
-        return
-    # A new token changes the text around it, which is what it is for. A new name does not.
-    made = (plan.entries.keys() & new_ids).difference(planned)
-    if not made:
-        place = next(i for i, (a, b) in enumerate(zip_longest(planned, new_ids)) if a != b)
-        near = slice(place, place + 4)
-        yield (
-            f"in {quoted(text)}, {_pieces(old, old_ids[near])} would become "
-            f"{_pieces(new, new_ids[near])}"
-        )
-
-
-def _other_chats(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
-    if plan.renames:
-        renamer = Renamer(plan.renames, model.vocabulary.marked_tokens)
-        for was, now in zip_longest(sample_chats(model), sample_chats(written), fillvalue=""):
-            if renamer.in_text(was) != now:
-                yield f"the chat template would write {quoted(now, 200)}"
-
-
-def _pieces(vocabulary: Vocabulary, ids: Sequence[int]) -> str:
-    return " ".join(map(_name, vocabulary.vocab.tokens.at(ids))) or "nothing"
-
-
-def _name(token: str | None) -> str:
-    return "no token" if token is None else quoted(token)
-
-
 # The settings
 
 
@@ -326,20 +141,29 @@ def prove_settings(
     found, present = defaultdict(list), {*settings.files, *settings.text_files}
     for file, use in settings.ids(new):
         found[file, use.path].append(use.id)
+    optional = defaultdict(set)
     for file, use in model.settings.with_changes(plan).ids(old):
-        if use.id >= model.full_rows or file not in present:
-            continue  # It was no token's ID, or the user's own file takes the place of this one.
-        planned, there = plan.new_id(use.id), found[file, tuple(map(plan.new_name, use.path))]
-        if planned in there or (planned is None and use.kind == "optional"):
+        place = file, tuple(map(plan.new_name, use.path))
+        planned = plan.new_id(use.id) if use.id < model.full_rows else use.id
+        if use.kind == "optional":
+            optional[place].add(planned)
+            continue
+        if file not in present or use.id >= model.full_rows:
+            continue  # The user's own file takes the place of this one, or it was no token's ID.
+        if planned in found[place]:
+            found[place].remove(planned)
             continue
         what = "removes that token" if planned is None else f"moves that token to {planned}"
         raise ProofError(
             "settings",
             f"{_place(file, use.path)} holds {use.id}, which looks like the ID of "
-            f"{_name(old.vocab.token(use.id))}. The edit {what}, and embcli cannot follow it there",
+            f"{name_of(old.vocab.token(use.id))}. The edit {what}, and embcli cannot follow it there",
             "Take that setting out of a copy of the model, edit the copy, and put the setting "
             "back. id_map.json gives each new ID.",
         )
+    for place, ids in optional.items():
+        for stray in set(found[place]) - ids:
+            raise ProofError("settings", f"{_place(*place)} would hold {stray}, another token's ID")
     return ["settings"]
 
 

@@ -19,8 +19,8 @@ _SUMMARIES = {
     "added": ("token added", "tokens added"),
     "renamed": ("token renamed", "tokens renamed"),
     "made special": ("token made special", "tokens made special"),
-    "reinitialised": ("row started again", "rows started again"),
-    "non-finite": ("non-finite row started again", "non-finite rows started again"),
+    "reinitialised": ("row reinitialised", "rows reinitialised"),
+    "non-finite": ("non-finite row reinitialised", "non-finite rows reinitialised"),
     "had no row": ("missing row made", "missing rows made"),
     "spare": ("spare row added", "spare rows added"),
 }
@@ -45,6 +45,7 @@ def report(result: EditResult, view: View) -> Report:
         *_skipped(result, view.full),
         *_tensors(result),
         *_files(result),
+        *_estimate(result.split_differently),
         *_outcomes("Mended", result.mended),
         *_outcomes("Left as it is", result.left),
         _summary(result),
@@ -110,6 +111,15 @@ def _files(result: EditResult) -> Iterator[Section]:
         if names[change]:
             why = ", which would not match the new model" if change == "left out" else ""
             yield f"{change.capitalize()}: {listed(names[change], most)}{why}."
+
+
+def _estimate(share: float | None) -> Iterator[Section]:
+    if share is not None:
+        about = f"About {share:.0%}" if share >= 0.01 else "Under 1%"
+        yield (
+            f"{about} of new documents like the corpus's will split differently. A larger corpus "
+            "lowers that."
+        )
 
 
 def _outcomes(title: str, outcomes: Sequence[EditOutcome]) -> Iterator[Section]:

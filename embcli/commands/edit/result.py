@@ -72,6 +72,8 @@ class EditResult(ReportResult):
     files: list[FileChange]
     mended: list[EditOutcome]
     left: list[EditOutcome]  # by `fix`, each with the reason
+    # After a trim, the estimated share of new documents of the same kind that split differently.
+    split_differently: float | None
     skipped: list[SkippedToken]
     proved: list[str]  # of "tokens", "splits", "settings", "files" and "check"
 
@@ -117,6 +119,7 @@ def describe(
         ],
         [EditOutcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
         list(_left(plan, findings)),
+        plan.resplit_share,
         [SkippedToken(*each) for each in plan.skipped.items()],
         proved,
     )

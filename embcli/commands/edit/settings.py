@@ -17,6 +17,8 @@ from embcli.commands.edit.setting_ids import IdChanger, IdUse, ids_in, numbers_i
 from embcli.commands.edit.setting_texts import Path, Renamer
 from embcli.commands.edit.vocabulary import Vocabulary
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, to_bytes, valid_unicode, visible
+from embcli.core.messages import option
 from embcli.sources.folders import Folder
 from embcli.sources.models import layouts, model_config, vocab_files
 from embcli.sources.models.model import CONFIG
@@ -35,7 +37,9 @@ _TEMPLATES = r".*\.(?:jinja2?|j2)"
 _OTHER_TEXT = r".*\.(?:json|ya?ml|toml|cfg|ini|tmpl)|(?:.*/)?(?:Modelfile|template|params|system)"
 # Forms of the tokenizer, and records of the past.
 _NO_SETTINGS = rf"{OTHER_TOKENIZER_FILES}|.*\.index(?:\.\w+)?\.json|.*(?:_state|results)\.json"
-_LARGEST_BYTES = 8 << 20  # A larger file is data.
+# Past these, a file is taken for data.
+_LARGEST_BYTES, _LARGEST_TEXT_BYTES, _MOST_PROMPTS = 8 << 20, 64 << 10, 500
+_MEDIA_KEYS = r"(?:image|video|audio|vision|[be]o[ia])_"
 _SIZE_KEYS = ("vocab_size", "src_vocab_size", "tgt_vocab_size", "decoder_vocab_size", "n_vocab")
 _OTHER_SIZE_KEYS = r"(?!type_).*vocab_size.*|n_words|n_vocab"
 
@@ -69,7 +73,7 @@ class ModelSettings:
         return {
             name: text.decode(errors="surrogateescape")
             for name, text in texts.items()
-            if not (name.endswith(".json") and text.lstrip().startswith(b"["))  # rows of data
+            if re.fullmatch(_TEMPLATES, name) or not _is_data(name, text)
         }
 
     @cached_property
@@ -123,12 +127,56 @@ class ModelSettings:
 
     def prompts(self) -> list[str]:
         """Text that goes before or after the user's, such as T5's "summarize: "."""
-        strings = (each for file in self.files.values() for each in setting_texts.strings_in(file))
-        return [
-            text
-            for path, text in strings
-            if setting_texts.is_prompt(path, text) and not setting_texts.is_template(path, text)
+        prompts = []
+        for settings in self.files.values():
+            found = {
+                text: None
+                for path, text in setting_texts.strings_in(settings)
+                if setting_texts.is_prompt(path, text) and not setting_texts.is_template(path, text)
+            }
+            prompts += list(found) if len(found) <= _MOST_PROMPTS else []
+        return prompts
+
+    def input_texts(self) -> list[str]:
+        """What the templates and the prompts may put in a model's input."""
+        texts = [
+            text for each in self.templates() for text in setting_texts.texts_in_template(each)
         ]
+        texts += [form for text in self.prompts() for form in (text, text.rstrip())]
+        return [valid_unicode(text) for text in dict.fromkeys(texts) if text]
+
+    def reserved_range(self, vocabulary: Vocabulary) -> tuple[int, str] | None:
+        """An ID after which the model's code gives every ID one meaning, and that meaning."""
+        stated = {use.path[-1:]: use.id for _, use in self.ids(vocabulary)}
+        for token, key, meaning in layouts.STARTS_A_RANGE:
+            if (token_id := stated.get((key,), vocabulary.ids.get(token))) is not None:
+                return token_id, meaning
+        return None
+
+    def require_no_name_in_code(self, token: str, vocabulary: Vocabulary) -> None:
+        """Refuse to rename a token that code knows by its name."""
+        folder, where = self.folder, None
+        if folder and any("auto_map" in settings for settings in self.files.values()):
+            code = (name for name in self._names if name.endswith(".py"))
+            spelled = re.compile(b"['\"]%b" % re.escape(to_bytes(token)))
+            where = next((n for n in code if spelled.search(folder.read_small(n) or b"")), None)
+        # A processor falls back on its class's own name for the token that stands for a picture.
+        keys = (
+            u.path[-1] for _, u in self.ids(vocabulary) if u.path and u.id == vocabulary.ids[token]
+        )
+        is_for_media = any(re.match(_MEDIA_KEYS, key) for key in keys)
+        strings = setting_texts.strings_in(list(self.files.values()))
+        is_named = any(
+            text == token and path[-1].endswith("_token") for path, text in strings if path
+        )
+        if is_for_media and not is_named and any("processor" in name for name in self.files):
+            where = "the code of its processor"
+        if where:
+            raise EmbcliError(
+                f"{option('rename')}: the model knows {quoted(token)} by that name in "
+                f"{visible(where)}, which embcli cannot change",
+                "Keep its name.",
+            )
 
     def templates(self) -> list[str]:
         strings = (each for file in self.files.values() for each in setting_texts.strings_in(file))
@@ -219,6 +267,11 @@ class ModelSettings:
         for path in paths:
             if plan.rows != plan.old_rows and (path or not is_stated):
                 _section_at(path, settings).setdefault("vocab_size", plan.rows)
+
+
+def _is_data(name: str, text: bytes) -> bool:
+    has_rows = name.endswith(".json") and re.match(rb"\s*\[|\{.*\}\s*\n\{", text)
+    return bool(has_rows) or len(text) > _LARGEST_TEXT_BYTES
 
 
 def _section_at(path: Path, section: Section) -> Section:

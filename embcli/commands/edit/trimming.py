@@ -1,31 +1,149 @@
-"""The IDs that a trim must keep, beyond those that the corpus uses.
+"""The IDs that a trim keeps.
 
-The corpus must split as before, and any text that could be spelled before must still be.
+The corpus and the prompts must split as before, and any text that could be spelled must still be.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
+from typing import NamedTuple
 
+import numpy as np
+
+from embcli.commands.edit.model import EditableModel
+from embcli.commands.edit.plan import Trim
+from embcli.commands.edit.setting_ids import SMALL_NUMBERS
 from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.corpora import count_corpora, split_documents
+from embcli.core.escapes import valid_unicode
+from embcli.core.options import OpenOptions
+from embcli.formats.datasets.documents import Document, Documents
 from embcli.formats.tokenizer.document import TokenizerDocument
+from embcli.sources.models import model_config
+
+_OPENINGS_PROVED, _OPENINGS_AT_ONCE = 1000, 20_000
+_MOST_DOCUMENTS, _MOST_CHARACTERS = 4000, 4_000_000  # for the estimate
 
 
-def needed_ids(old: Vocabulary, wanted: Iterable[int]) -> set[int]:
-    """`wanted`, the added and special tokens, the alphabet, and the intermediate BPE tokens."""
+class Trimmed(NamedTuple):
+    kept: list[int]  # old IDs, ascending
+    same_splits: list[str]  # texts that it promises to split as before
+    resplit_share: float | None
+
+
+def count_for_trim(
+    model: EditableModel,
+    corpora: Sequence[str],
+    field: str | None,
+    reading: OpenOptions,
+    min_count: int,
+    keep: Sequence[int | str],
+) -> Trim:
+    with model.explaining_damage():
+        model.require_rewritable_tokens()  # before the corpus is read, which may take hours
+        vocab = model.vocabulary.as_run
+    spread = _Spread()
+    counts = count_corpora(vocab, model.chat_template, corpora, field, reading, spread)
+    documents = list(split_documents(vocab, spread.batch).each()) if spread.batch else []
+    return Trim(
+        counts.for_trim, min_count, keep, counts.sample, counts.first_words, documents, counts.by_id
+    )
+
+
+class _Spread:
+    """Keeps every n-th document of a corpus, and doubles n whenever it has too many."""
+
+    def __init__(self) -> None:
+        self.batch: Documents | None = None
+        self._step, self._seen = 1, 0
+
+    def __call__(self, batch: Documents) -> None:
+        earlier = self.batch.each if self.batch else []
+        each = [*earlier, *batch.each[-self._seen % self._step :: self._step]]
+        self._seen += len(batch.each)
+        while len(each) > _MOST_DOCUMENTS or (each[1:] and _characters(each) > _MOST_CHARACTERS):
+            each, self._step = each[::2], 2 * self._step
+        self.batch = batch._replace(each=each)
+
+
+def _characters(documents: Sequence[Document]) -> int:
+    return sum(len(text) for each in documents for text in each.texts)
+
+
+def plan_trim(model: EditableModel, trim: Trim, asked: set[int]) -> Trimmed:
+    old, texts = model.vocabulary, [*model.settings.input_texts(), *model.sample_chats]
+    openings = _openings(model, trim) if trim.min_count == 1 else []
+    fixed = asked | _ids_that_the_model_names(model) | _ids_that_any_text_needs(old)
+    opening_ids: set[int] = set()
+    if old.document:
+        fixed.update(chain.from_iterable(old.narrow.split_all(texts)))
+        for start in range(0, len(openings), _OPENINGS_AT_ONCE):
+            opening_ids.update(*old.narrow.split_all(openings[start : start + _OPENINGS_AT_ONCE]))
+    wanted = fixed.union(np.flatnonzero(trim.counts >= trim.min_count).tolist(), opening_ids)
+    if old.document and old.kind == "BPE":
+        tokens = (old.tokens[each] for each in wanted if each < len(old.tokens))
+        fixed.update([old.ids[token] for token in _Merges(old.document).steps_to(tokens)])
+    texts += [*openings[:_OPENINGS_PROVED], *(trim.sample if trim.min_count == 1 else ())]
+    kept = sorted(each for each in wanted | fixed if each < model.full_rows)
+    return Trimmed(kept, texts, _resplit_share(trim, fixed))
+
+
+def _openings(model: EditableModel, trim: Trim) -> list[str]:
+    """Each document's start after a prompt: the space that ends "query: " joins the next word."""
+    prompts = map(valid_unicode, model.settings.prompts())
+    ends = {text[len(text.rstrip(": \n")) :] for text in prompts} - {""}
+    ends |= {" ", "\n"} if model.chat_template else set()
+    return [f"a{end}{word}" for word in sorted(trim.first_words) for end in sorted(ends)]
+
+
+def _resplit_share(trim: Trim, fixed: set[int]) -> float | None:
+    """The share of documents that would lose a token if the corpus had not held them.
+
+    Each in turn stands for a new document, as in leave-one-out validation.
+    """
+    if trim.uses is None or len(trim.documents) < 2:
+        return None
+    at_risk = np.ones(len(trim.uses), bool)
+    at_risk[[each for each in fixed if each < len(at_risk)]] = False
+    resplit = 0
+    for document in trim.documents:
+        ids, own = np.unique(document[document >= 0], return_counts=True)
+        resplit += bool((at_risk[ids] & (trim.uses[ids] - own < trim.min_count)).any())
+    return resplit / len(trim.documents)
+
+
+def _ids_that_the_model_names(model: EditableModel) -> set[int]:
+    old, ids = model.vocabulary, set[int]()
+    for _, use in model.settings.ids(old):
+        if use.kind == "required":
+            ids.add(use.id)
+        elif use.kind == "suspected" and use.id < SMALL_NUMBERS:
+            ids.update(range(use.id + 1))  # An ID that does not move is right either way.
+    padding = model.contents.padding
+    if padding and padding.row is not None:
+        ids.add(padding.row)
+        # The model may number its positions from the padding ID.
+        has_offset = model_config.position_offset(model.source.config) is not None
+        if model.folder and (has_offset or padding.row < SMALL_NUMBERS):
+            ids.update(range(padding.row))
+    if reserved := model.settings.reserved_range(old):
+        ids.update(range(reserved[0], model.full_rows))
+    return ids
+
+
+def _ids_that_any_text_needs(old: Vocabulary) -> set[int]:
+    """The added and special tokens, and the alphabet."""
     vocab, document = old.vocab, old.document
-    needed = {*wanted, *old.added, *vocab.special_ids}
+    needed = {*old.added, *vocab.special_ids}
     roles = (vocab.unknown_id, vocab.end_id, vocab.declared_padding_id, vocab.named_padding_id)
     needed.update(token_id for token_id in roles if token_id is not None)
-    if not document or old.kind == "WordLevel":
-        return needed
-    needed.update(_alphabet(old, document))
-    if old.kind == "BPE":
-        tokens = (old.tokens[each] for each in needed if each < len(old.tokens))
-        needed.update([old.ids[token] for token in _Merges(document).steps_to(tokens)])
-    if old.kind == "Unigram":
+    if document:
+        needed.update(token_id for _, token_id in document.framing())
+    if document and old.kind != "WordLevel":
+        needed.update(_alphabet(old, document))
+    if document and old.kind == "Unigram":
         # transformers' classes fix the unknown token's ID in their code, so it must not move.
-        needed.update(range(min(document.option("unk_id") or 0, 256)))
+        needed.update(range(min(document.option("unk_id") or 0, SMALL_NUMBERS)))
         needed.add(document.rarest_id)
     return needed
 

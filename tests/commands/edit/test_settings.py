@@ -7,7 +7,7 @@ import transformers
 
 import embcli
 from tests.commands.edit import models
-from tests.commands.edit.models import GPT2, T5, change_settings, settings
+from tests.commands.edit.models import GPT2, LLAVA, T5, change_settings, settings
 from tests.support import run
 
 END, WORD = 421, 400  # the IDs of <|endoftext|>, and of a token that a trim would remove or move
@@ -132,3 +132,23 @@ def test_a_token_is_not_added_among_timestamps_and_a_trim_keeps_those(saved, cor
     rows = embcli.edit(source, out, trim_to=corpus).rows_after
     first = tokenizer_of(out).convert_tokens_to_ids("<|notimestamps|>")
     assert rows - first == made.rows_after - (END + 1)
+
+
+def test_a_document_splits_as_before_after_its_prompt(copy_of, write, out):
+    source = with_file(
+        copy_of(GPT2), "config_sentence_transformers.json", {"prompts": {"q": "q: "}}
+    )
+    old = tokenizer_of(source)
+    word = max((token[1:] for token in old.get_vocab() if token[0] == "Ġ"), key=len)
+    embcli.edit(source, out, trim_to=write("corpus.txt", word))
+    assert tokenizer_of(out).tokenize(f"q: {word}") == old.tokenize(f"q: {word}")
+
+
+def test_a_token_that_code_knows_by_name_is_not_renamed(copy_of, out):
+    source, rename = copy_of(LLAVA), ["--rename", "<image>=<picture>", "--dry-run"]
+    with_file(source, "processor_config.json", {"patch_size": 4})
+    run("edit", source, *rename).fails("its processor")
+    with_file(source, "processor_config.json", {"image_token": "<image>"})
+    run("edit", source, *rename).ok()
+    change_settings(source, auto_map={"AutoModel": "modeling_own.Own"})
+    run("edit", with_file(source, "modeling_own.py", "IMAGE = '<image>'"), *rename).fails("own.py")

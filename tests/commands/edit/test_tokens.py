@@ -1,5 +1,6 @@
 """Adding, renaming, starting again and trimming: the cases that are particular to one tokenizer."""
 
+import inspect
 import json
 import shutil
 
@@ -9,6 +10,7 @@ import transformers
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
+import embcli
 from tests.benchmarks import new_rows
 from tests.commands.edit import models
 from tests.commands.edit.models import (
@@ -345,3 +347,66 @@ def test_usage_suggests_no_word_that_would_cut_a_token(hub_model, write):
     assert [word["token"] for word in report["words_to_add"]] == [" catbird"]
     report = run("edit", source, "--add", " tup", "--dry-run", "--format", "json").json()
     assert (report["changes"], report["skipped"][0]["token"]) == ([], " tup")
+
+
+def test_unigram_keeps_the_spaces_around_a_new_marker(saved, out):
+    assert not edit(saved(T5), out, "--add", "{", "--add", "<tool>").err
+    tokenizer, text = tokenizer_of(out), "the <tool> cat{ the {cat<tool>"
+    assert tokenizer.decode(ids(tokenizer, text)) == text
+    assert tokenizer.tokenize(text).count("<tool>") == 2
+
+
+def test_a_sentencepiece_model_follows_for_the_programs_that_read_only_that(copy_of, out):
+    """llama.cpp's converter takes its pieces, and then the settings' added_tokens_decoder."""
+    sentencepiece = pytest.importorskip("sentencepiece")
+    source = copy_of(LLAMA)
+    with (source / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(models.TEXT),
+            model_writer=file,
+            **{"vocab_size": 420, "model_type": "bpe", "byte_fallback": True, "minloglevel": 2},
+        )
+    (source / "tokenizer.json").unlink()
+    (source / "tokenizer_config.json").unlink()
+    transformers.LlamaTokenizer.from_pretrained(source).save_pretrained(source)
+    assert "added_tokens_decoder" not in settings(source, "tokenizer_config.json")
+    edit(source, out, "--add-special", "<|eot|>", "--rename", "</s>=<|stop|>")
+    added = settings(out, "tokenizer_config.json")["added_tokens_decoder"]
+    assert ids(tokenizer_of(out), "<|eot|>") == [420]
+    assert (added["420"]["content"], added["420"]["special"]) == ("<|eot|>", True)
+    pieces = sentencepiece.SentencePieceProcessor(str(out / "tokenizer.model"))
+    assert pieces.id_to_piece(pieces.eos_id()) == "<|stop|>"
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_code_splits_as_before_a_trim_both_whole_and_line_by_line(hub_model, tmp_path, line_end):
+    source = tmp_path / "source"
+    source.mkdir()
+    hub = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    shutil.copy(hub / "tokenizer.json", source)
+    (source / "config.json").write_text('{"model_type": "llama", "vocab_size": 49152}')
+    save_file({"model.embed_tokens.weight": torch.randn(49152, 2)}, source / "model.safetensors")
+    text = (inspect.getsource(json.decoder) + "x = 1  \n \t\n\n").replace("\n", line_end)
+    (tmp_path / "code.py").write_bytes(text.encode())
+    edit(source, tmp_path / "out", "--trim-to", tmp_path / "code.py")
+    old, new = (
+        Tokenizer.from_file(str(tmp_path / n / "tokenizer.json")) for n in ("source", "out")
+    )
+    assert new.get_vocab_size() < 3000
+    for each in (text, *text.splitlines(), *text.splitlines(keepends=True)):
+        assert new.encode(each).tokens == old.encode(each).tokens
+
+
+@pytest.mark.parametrize("kind", [GPT2, BERT])
+def test_a_trim_estimates_how_many_new_documents_will_split_differently(saved, write, kind):
+    """The reference really leaves each document out, and trims to the others."""
+    documents, old, changed = models.TEXT[:8], tokenizer_of(saved(kind)), 0
+    documents += documents[:4]
+    for place, document in enumerate(documents):
+        others = write(f"{place}.txt", "\n".join(documents[:place] + documents[place + 1 :]))
+        embcli.edit(saved(kind), others.with_suffix(""), trim_to=others)
+        kept = settings(others.with_suffix(""), "id_map.json")
+        changed += not all(str(each) in kept for each in ids(old, document))
+    result = embcli.edit(saved(kind), trim_to=write("all.txt", "\n".join(documents)), dry_run=True)
+    assert 0 < result.split_differently == pytest.approx(changed / len(documents))
+    assert "of new documents" in str(result)
