@@ -157,7 +157,7 @@ def prove_settings(
         raise ProofError(
             "settings",
             f"{_place(file, use.path)} holds {use.id}, which looks like the ID of "
-            f"{name_of(old.vocab.token(use.id))}. The edit {what}, and embcli cannot follow it there",
+            f"{name_of(old.vocab.token(use.id))}. The edit {what}, and embcli cannot follow",
             "Take that setting out of a copy of the model, edit the copy, and put the setting "
             "back. id_map.json gives each new ID.",
         )

@@ -133,7 +133,13 @@ def count_corpora(
         if not has_phrases:
             # No token spans two words, so only a line's first and last can split in another way.
             others = [_MIDDLE_OF_A_LINE.sub("", text) for text in others]
-        return batch, split_documents(vocab, batch).ids, split_texts(vocab, others).ids
+        other_ids = split_texts(vocab, others).ids
+        if batch.as_written and others:
+            # A program that reads line by line may leave each line's end on it.
+            lines = {line for text in others for line in re.findall(r".*\n", text)}
+            ids = split_texts(vocab, list(lines)).ids
+            other_ids = np.append(other_ids, ids[~np.isin(ids, other_ids)])
+        return batch, split_documents(vocab, batch).ids, other_ids
 
     faults, first_fault = 0, ""
     batches = through_template(read_corpora(names, field, options), template)

@@ -161,7 +161,8 @@ def test_a_trim_counts_a_text_both_whole_and_line_by_line(tokenizer, write, line
     counts = count_corpora(vocab_of(tokenizer, "vocab"), None, [str(path)], None, OpenOptions())
     lines = [line for line in CODE.split("\n") if line.strip()]
     by_line = [each for line in tokenizer.encode_batch(lines) for each in line.ids]
-    whole = tokenizer.encode_batch([CODE, CODE.replace("\n", line_end)])
+    whole = [CODE, CODE.replace("\n", line_end)]
+    others = tokenizer.encode_batch([*whole, *(s for t in whole for s in t.splitlines(True))])
     assert np.array_equal(counts.by_id, np.bincount(by_line, minlength=len(counts.by_id)))
-    assert set(np.flatnonzero(counts.for_trim)) == {*by_line, *whole[0].ids, *whole[1].ids}
+    assert set(np.flatnonzero(counts.for_trim)) == {*by_line, *(i for e in others for i in e.ids)}
     assert all(counts.for_trim[each.ids].all() for each in tokenizer.encode_batch(counts.sample))
