@@ -171,6 +171,8 @@ class ModelSettings:
         )
         if is_for_media and not is_named and any("processor" in name for name in self.files):
             where = "the code of its processor"
+        if folder and re.fullmatch(layouts.NAMED_IN_CODE, token):
+            where = "the code of its tokenizer"
         if where:
             raise EmbcliError(
                 f"{option('rename')}: the model knows {quoted(token)} by that name in "

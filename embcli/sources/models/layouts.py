@@ -190,6 +190,8 @@ POOLS_AT_HIGHEST_ID = r"(?:owlvit|owlv2|sam3_lite_text)(?:_text_model)?"  # what
 
 # A token, or the setting that gives its ID, and what generation takes every later ID for.
 STARTS_A_RANGE = (("<|notimestamps|>", "no_timestamps_token_id", "timestamps"),)
+# Tokens that a tokenizer's class looks up by these names, whatever its files say.
+NAMED_IN_CODE = r"<\|(?:startoftranscript|startofprev|notimestamps|translate|transcribe)\|>"
 
 # A row is multiplied by the square root of the width in these families, or if a flag is set.
 ROOT_WIDTH_TYPES = r"(?:recurrent_|t5|vault|pali)?gemma[\w-]*|ctrl"

@@ -129,6 +129,7 @@ def test_a_token_is_not_added_among_timestamps_and_a_trim_keeps_those(saved, cor
     made = embcli.edit(saved(GPT2), source, add_special="<|notimestamps|>", multiple_of=64)
     for flag in ("--add", "--add-special"):
         run("edit", source, "-o", out, flag, " catbird").fails("among the timestamps")
+    run("edit", source, "-o", out, "--rename", "<|notimestamps|>=<|x|>").fails("by that name")
     rows = embcli.edit(source, out, trim_to=corpus).rows_after
     first = tokenizer_of(out).convert_tokens_to_ids("<|notimestamps|>")
     assert rows - first == made.rows_after - (END + 1)
