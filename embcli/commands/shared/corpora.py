@@ -13,7 +13,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import valid_unicode
 from embcli.core.messages import option
-from embcli.core.notices import warn
+from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.threads import ordered_map
 from embcli.core.vocab import Vocab
@@ -82,7 +82,10 @@ def through_template(
 ) -> Iterator[Documents]:
     """Each chat gains what the template `rendered`, or else a `fault`."""
     if template is None:
-        yield from batches
+        for batch in batches:
+            if any(each.chat for each in batch.each):
+                note("there is no chat template, so only the messages' text counts", batch.name)
+            yield batch
         return
     with Renderer(template) as renderer:
         for batch in batches:

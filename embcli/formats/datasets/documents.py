@@ -10,7 +10,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.formats.columns.names import choose_column, find_column, names_text, role_of
-from embcli.formats.datasets.records import Records, Unit, open_records
+from embcli.formats.datasets.records import Records, Unit, has_suffix, open_records
 from embcli.formats.sheets.sheet_cells import is_numeric
 from embcli.formats.text.checks import encoding_error
 from embcli.formats.text.json_text import parse_json_data
@@ -85,7 +85,7 @@ def documents_in(data: Records | Blob, field: str | None) -> Iterator[Documents]
         return in_batches(data.name, data.unit, _of_records(data, field))
     first_line = data.head(1 << 10).strip().partition(b"\n")[0].strip()
     is_bracket = first_line in (b"[", b"{") and ".txt" not in data.name
-    if is_bracket or first_line.startswith(b'[{"') or (".json" in data.name and first_line):
+    if is_bracket or first_line.startswith(b'[{"') or (first_line and has_suffix(data, "jsonl?")):
         raise EmbcliError(
             f"{data.name} is not JSON Lines, with one object on each line",
             "If it is one JSON array, convert it to JSON Lines, as with: jq -c '.[]'",
@@ -262,10 +262,8 @@ def _strings_in(value: Any) -> list[str] | None:
 
 
 def _no_field(where: str, field: str | None, present: Sequence[str]) -> EmbcliError:
-    fault = f"there is no field {quoted(field)}, only" if field else "the text could be in any of"
-    if not field and len(present) < 2:
-        fault = "there is no text in" if present else "there is no field"
+    fault = f"field {quoted(field)}" if field else "obvious text field"
     return EmbcliError(
-        f"{where}: {fault} {names_text(present) if present else ''}".rstrip(),
+        f"{where}: there is no {fault}" + (f" among {names_text(present)}" if present else ""),
         f"Name the field that holds the text with {option('field')}, or several with commas.",
     )

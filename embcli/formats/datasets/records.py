@@ -13,7 +13,7 @@ from embcli.core.options import OpenOptions
 from embcli.formats.columns.names import find_column
 from embcli.formats.detect import refuse_impostor
 from embcli.formats.sheets.sheet import Sheet, open_sheet
-from embcli.formats.sheets.sheet_cells import is_numeric
+from embcli.formats.sheets.sheet_cells import filled_width, is_numeric
 from embcli.formats.text.checks import refuse_binary
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.json_text import has_object_per_line, json_lines
@@ -51,14 +51,15 @@ def open_records(file: Blob, options: OpenOptions, known_names: Sequence[str]) -
     if head.startswith(b"version https://git-lfs"):
         refuse_impostor(text.name, head)
     has_objects = re.match(_OBJECT_START, head.lstrip().removeprefix(b"["))
-    if has_objects and (has_object_per_line(text) or _has_suffix(text, "jsonl|ndjson")):
+    is_named_so = has_suffix(text, "jsonl|ndjson") and head.lstrip().startswith(b"{")
+    if is_named_so or (has_objects and has_object_per_line(text)):
         return Records(text.name, "line", None, partial(_json_records, text))
     if sheet := _sheet(text, head, known_names):
         return Records(text.name, "line", sheet.names, partial(_sheet_records, sheet))
     return text
 
 
-def _has_suffix(file: Blob, suffixes: str) -> bool:
+def has_suffix(file: Blob, suffixes: str) -> bool:
     return re.search(rf"(?i)\.(?:{suffixes})(?:\.\w+)?(?:$|[ ?)])", file.name) is not None
 
 
@@ -68,17 +69,25 @@ def _json_records(text: Blob, fields: Sequence[str]) -> Iterator[Record]:
 
 def _sheet(text: Blob, head: bytes, known_names: Sequence[str]) -> Sheet | None:
     """Prose has commas too, so a file that is not named as a sheet must start as one."""
-    if _has_suffix(text, "csv|tsv") and head.strip():
+    if has_suffix(text, "csv|tsv") and head.strip():
         return _under_a_real_header(open_sheet(text, known_names), known_names)
-    for line in head.decode(errors="replace").splitlines()[:_MOST_TITLE_LINES]:
+    tops = head.decode(errors="replace").strip().splitlines()[:_MOST_TITLE_LINES]
+    for line in tops:
         cells = [cell.strip('" ') for cell in re.split("[\t;,|]", line)]
-        are_names = all(re.fullmatch(r"[\w.:#-]{0,30}(?: [\w.:#-]{1,30})?", cell) for cell in cells)
-        if len(cells) > 1 and are_names and find_column(cells, *known_names) is not None:
-            with suppress(EmbcliError):
+        if len(cells) < 2 or any(len(cell.split()) > 3 for cell in cells):
+            continue
+        if find_column(cells, *known_names) is not None:
+            if line == tops[0] and not re.search("[;,] |[;,]$|^\t", line):
+                return open_sheet(text, known_names)
+            with suppress(EmbcliError):  # Its rows must show that it is a header.
                 sheet = open_sheet(text, known_names)
                 rows = list(islice(sheet.rows(), _SAMPLE_ROWS))
-                is_full = 2 * sum(all(row.cells[1:2]) for row in rows) > len(rows)
-                return sheet if sheet.names[1:] and is_full else None
+                is_full = 2 * sum(filled_width(row.cells) > 1 for row in rows) > len(rows)
+                return (
+                    sheet
+                    if is_full and find_column(sheet.names, *known_names) is not None
+                    else None
+                )
     return None
 
 

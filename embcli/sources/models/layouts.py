@@ -182,6 +182,8 @@ POSITION_OFFSETS: dict[str, int | None] = {
 # Keys that state how many positions a text may have, and names of tables that are not for text.
 POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_target_positions", "n_ctx")
 OTHER_MODALITIES = r"vision|visual|image|img|video|patch|audio|speech|acoustic|entity"
+# These number positions within a table's cell, or stretch their table to the text.
+ANY_LENGTH = r"tapas|sam3_lite_text\w*"
 
 # These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
 # highest ID in the text for that token.

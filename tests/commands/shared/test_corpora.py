@@ -99,6 +99,8 @@ def test_an_error_names_its_file(write, command):
     for name, content, cause in [
         ("odd.txt", b"the cat\ncaf\xe9\n", "odd.txt, line 2: not UTF-8"),
         ("odd.csv", "text,label\nthe cat,1\nthe,dog,2\n", "odd.csv, line 3: 3 cells"),
+        ("odd", "text;label (0/1)\nthe cat;1\nthe;dog;2\n", "odd, line 3: 3 cells"),
+        ("array.jsonl", '[{"text": "a"}, {"text": "b"}]', "array.jsonl is not JSON Lines"),
         ("odd.jsonl", '{"text": "a"}\n{"other": "b"}\n', "odd.jsonl, line 2"),
         ("empty.csv", "text,label\n", "empty.csv holds no text"),
     ]:

@@ -146,6 +146,8 @@ def _learned_positions(model: AuditedModel) -> int | None:
     config = main.contents.config
     if model_config.setting(config, "position_embedding_type", str) not in (None, "absolute"):
         return None
+    if re.fullmatch(layouts.ANY_LENGTH, model_config.setting(config, "model_type", str) or ""):
+        return None
     offset = model_config.position_offset(config) or 0
     stated = {model_config.setting(config, key, int) for key in layouts.POSITION_KEYS} - {None}
 
