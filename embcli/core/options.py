@@ -90,6 +90,10 @@ class OpenOptions:
     tokenizer: Annotated[
         str | Vocab | None, Option("The tokenizer that splits text.", "SOURCE")
     ] = None
+    transpose: Annotated[bool, Option("The table is stored with a column for each token.")] = False
+    first_id: Annotated[
+        int | None, Option("The row of the first token, if the list leaves some out.", least=0)
+    ] = None
     metadata: Annotated[  # In Python, also a data frame or a dict of lists.
         Any, Option("Columns that describe the rows: CSV, TSV or Parquet.", "FILE")
     ] = None

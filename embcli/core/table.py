@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from embcli.sources.source import Source
 
 NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
+_EXPORT_FORMATS = ("parquet", "arrow", "jsonl", "csv")
 
 
 class Origin(NamedTuple):
@@ -81,6 +82,14 @@ class Table:
     @property
     def is_fresh(self) -> bool:
         return self.origin.seed is not None
+
+    @property
+    def holds_items(self) -> bool:
+        """Whether it looks like an export of documents or items, and not a model's tokens."""
+        if self.vocab.tokenizer or self.contents.config or self.padding_idx is not None:
+            return False
+        is_export = self.contents.format in _EXPORT_FORMATS or self.row_metadata is not None
+        return is_export or (self.contents.format in ("npy", "npz") and not len(self.vocab))
 
     def __repr__(self) -> str:
         return f"<Table {self.origin.source}: {self.rows} x {self.dim} {self.dtype}>"

@@ -7,7 +7,7 @@ from embcli.core.contents import Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.layer import PLAIN_LAYER
-from embcli.core.matrix import CastMatrix
+from embcli.core.matrix import CastMatrix, Matrix
 from embcli.core.messages import option
 from embcli.core.notices import Notice, note, recording, renaming_options, warn
 from embcli.core.options import VOCAB_COLUMN_OPTIONS, OpenOptions, seed_or_default
@@ -29,7 +29,7 @@ def make_table(
         options.reject(fresh_only, f"{name} is a stored table, which has its own values")
         table = _stored_table(name, contents, options)
     else:
-        options.reject(("tensor",), f"{name} holds no tensors")
+        options.reject(("tensor", "transpose"), f"{name} holds no tensors")
         table = _fresh_table(name, contents, options)
     if options.metadata is None:
         options.reject(("metadata_key",), f"there is no {option('metadata')}")
@@ -57,12 +57,15 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
 
     tensor, role, reason, has_other_tokens = choose_tensor(name, contents, options.tensor)
     matrix = contents.tensors[tensor].open()
+    if options.transpose:
+        contents, matrix = _on_its_side(name, contents, matrix, options)
     rows, dim = matrix.shape
     if not rows or not dim:
         raise EmbcliError(
             f"{name} holds an empty table, {rows} x {dim}", "Give a table with values in it."
         )
-    limits.WIDTH.check(dim, name)
+    on_its_side = f"If it has a column for each token, pass {option('transpose', True)}."
+    limits.WIDTH.check(dim, name, None if options.transpose else on_its_side)
     by_token = role in ("token", "head") and not has_other_tokens
     labelled = contents if by_token else Contents(contents.format)
     if read_own := contents.tensors[tensor].read_vocab:
@@ -73,7 +76,26 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     padding = _padding(declared, vocab if declares_padding else Vocab(), rows, options)
     origin = Origin(name, tensor, role, reason)
     table = Table(matrix, vocab, padding, origin, contents, row_metadata=contents.row_metadata)
+    if len(vocab) not in (0, rows) and (len(vocab) == dim or not vocab.tokenizer):
+        from embcli.sources.word_order import misfit_advice
+
+        if advice := misfit_advice(table):
+            warn(f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}. {advice}", name)
     return table.with_layer(contents.tensors[tensor].layer)
+
+
+def _on_its_side(
+    name: str, contents: Contents, stored: Matrix, options: OpenOptions
+) -> tuple[Contents, Matrix]:
+    from embcli.sources.word_order import TransposedMatrix
+
+    rows, columns = stored.shape
+    if options.vocab is None and len(contents.read_vocab(None)) == rows != columns:
+        raise EmbcliError(
+            f"{name} has a token for each row as it stands",
+            f"Leave {option('transpose', True)} out, or name the columns with {option('vocab')}.",
+        )
+    return replace(contents, row_metadata=None), TransposedMatrix(stored)
 
 
 def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
@@ -108,14 +130,15 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
 
 
 def _vocab(contents: Contents, rows: int | None, options: OpenOptions) -> Vocab:
+    listed_rows = rows and max(1, rows - (options.first_id or 0))
     if options.vocab is None:
         options.reject(("vocab_format",), f"there is no {option('vocab')}")
-        vocab = contents.read_vocab(rows)
+        vocab = _numbered(contents.read_vocab(listed_rows), rows, options)
     else:
         columns = {name: getattr(options, name) for name in VOCAB_COLUMN_OPTIONS}
         own = OpenOptions(source_format=options.vocab_format, **columns)
         with recording() as said, renaming_options(source_format="vocab_format"):
-            vocab = _read_vocab(options.vocab, own, rows, options)
+            vocab = _numbered(_read_vocab(options.vocab, own, listed_rows, options), rows, options)
         if rows is not None and len(vocab) != rows:
             _warn_if_sizes_differ(_name_of(options.vocab), len(vocab), rows, said)
     if options.tokenizer is None:
@@ -155,6 +178,14 @@ def _require_same_ids(ours: Vocab, theirs: Vocab, name: str) -> None:
             f"Pass the table's own tokenizer, or replace its tokens too with {option('vocab')}.",
         )
     warn(fault, name)
+
+
+def _numbered(vocab: Vocab, rows: int | None, options: OpenOptions) -> Vocab:
+    if options.first_id is None:
+        return vocab
+    from embcli.sources.word_order import starting_at
+
+    return starting_at(vocab, options.first_id, rows)
 
 
 def _name_of(source: str | Vocab) -> str:

@@ -1,10 +1,16 @@
-"""What a whole-model audit costs: an untied head, a sparse vocabulary, and running the model."""
+"""What a whole-model audit costs: an untied head, its tokenizer, added tokens, and running it."""
 
 import json
+import random
 import shutil
 import struct
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
 from statistics import median
 
+import embcli
 from tests.benchmarks.data import word
 from tests.benchmarks.measure import measure, warm
 from tests.commands.check.support import VERIFIED_IN_GPT2
@@ -13,6 +19,18 @@ from tests.support import EMBCLI
 HEADER = ("Work", "Time", "Peak", "Result", "Goal")
 
 _GPT2 = "openai-community/gpt2"
+_DISTILGPT2 = "distilbert/distilgpt2"
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_TOKENIZER_CODES = "tokenizer-broken,unreachable-tokens,added-token-conflict"
+_LOAD_AND_ENCODE = """
+import sys, time
+started = time.perf_counter()
+from tokenizers import Tokenizer
+tokenizer = Tokenizer.from_file(sys.argv[1])
+tokenizer.no_padding()
+tokenizer.encode_batch(list(tokenizer.get_vocab()), add_special_tokens=False)
+print(time.perf_counter() - started, flush=True)
+"""
 # Three long prompts on each of the lowest 2% of GPT-2's rows, as Magikarp does it, on two cores.
 _MAGIKARP_SECONDS = 24 * 60
 
@@ -22,6 +40,12 @@ def _timed(rounds, *arguments, stdout=None):
     measure(command)
     runs = [measure(command, stdout=stdout) for _ in range(rounds)]
     return median(run.seconds for run in runs), max(run.peak_bytes for run in runs)
+
+
+def _downloaded(name):
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
 def _untied_model(data):
@@ -69,9 +93,7 @@ def _sparse(data, rounds):
 
 
 def _verify(data, rounds):
-    from huggingface_hub import snapshot_download
-
-    snapshot_download(_GPT2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    _downloaded(_GPT2)
     output = data.folder / "ours.out"
     seconds, peak = _timed(rounds, f"hf:{_GPT2}", "--verify", "--format", "json", stdout=output)
     (finding,) = json.loads(output.read_text())["findings"]
@@ -80,7 +102,38 @@ def _verify(data, rounds):
     return seconds, peak, f"{result} than 24 minutes", "22 of 25; 20 times"
 
 
+def _added_tokens(data, rounds):
+    """Half are English compounds and half Cyrillic, which splits into many more pieces."""
+    plain, count = _downloaded(_DISTILGPT2), round(5000 * min(1, data.scale))
+    folder = data.folder / f"distilgpt2-plus-{count}"
+    if not folder.exists():
+        choose = random.Random(0).choices
+        alphabets = ["abcdefghijklmnopqrstuvwxyz", "абвгдеєжзиіїйклмнопрстуфхцчшщьюя"]
+        words = {" " + "".join(choose(alphabets[n % 2], k=9)) for n in range(count)}
+        embcli.edit(plain, folder, add=sorted(words))
+    before, _ = _timed(rounds, plain)
+    seconds, peak = _timed(rounds, folder)
+    return seconds, peak, f"{seconds / before:.1f} times the plain model", "3 times"
+
+
+def _tokenizer_checks(name, data, rounds):
+    folder = _downloaded(name)
+    without, _ = _timed(rounds, folder, "--ignore", _TOKENIZER_CODES)
+    seconds, peak = _timed(rounds, folder, "--baseline", folder)
+    command = [sys.executable, "-c", _LOAD_AND_ENCODE, folder / "tokenizer.json"]
+    library = median(float(subprocess.check_output(command)) for _ in range(rounds))
+    alone, _ = _timed(rounds, folder)
+    added = [f"{(each - without) / library:.1f}" for each in (alone, seconds)]
+    result = f"adds {added[0]} times tokenizers' own work, and {added[1]} with --baseline"
+    return alone, peak, result, "2 times"
+
+
 _WORK = {
+    "check, distilgpt2 with 5,000 added tokens": _added_tokens,
+    **{
+        f"check, the tokenizer of {name.partition('/')[2]}": partial(_tokenizer_checks, name)
+        for name in (_DISTILGPT2, _MULTILINGUAL)
+    },
     "check, LLM with an untied head": _untied,
     "check, two tokens with IDs far apart": _sparse,
     "check --verify, GPT-2": _verify,

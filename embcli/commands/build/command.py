@@ -34,6 +34,8 @@ _PRETRAINED_OPTIONS = (
     "tensor",
     "vocab",
     "vocab_format",
+    "transpose",
+    "first_id",
     "vector_column",
     "member",
     "allow_partial",

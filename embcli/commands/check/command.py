@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 
 from embcli.commands.check.audit import CODES, Audit, audit
-from embcli.commands.check.audit.baseline import against_baseline
 from embcli.commands.check.audit.findings import Finding
 from embcli.commands.check.audit.input_counts import InputCounts
-from embcli.commands.check.audit.run import Ignored
+from embcli.commands.check.audit.run import Ignored, against_baseline
 from embcli.commands.check.edit_advice import with_edit_commands
 from embcli.commands.check.gather import one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
@@ -55,7 +54,11 @@ def check(
         bool | str | Sequence[str], Option("The data set is text to be tokenised.")
     ] = False,
     baseline: Annotated[
-        "SourceLike | None", Option("Do not fail on findings that this model also has.", "SOURCE")
+        "SourceLike | None",
+        Option(
+            "The model that this was made from: compare the two, and excuse what it has too.",
+            "SOURCE",
+        ),
     ] = None,
     strict: Annotated[bool, Option("Fail on warnings too.")] = False,
     ignore: Annotated[
@@ -75,8 +78,8 @@ def check(
     """Audit a model's tables and files, before training or in CI.
 
     Checks the token table, the head and every other table for NaN and for zero, repeated and
-    untrained rows, and compares the configuration, the tokenizer and the weights. With `tensor` it
-    audits one table alone. Exits with 1 if it finds an error.
+    untrained rows, tries the tokenizer, and compares it with the configuration and the weights.
+    With `tensor` it audits one table alone. Exits with 1 if it finds an error.
 
     In Python, `passed` is the verdict, and a `Table` is audited alone. `input` may be sequences of
     IDs or chats, and `text` the sentences themselves. `full` lists every token, not the first
@@ -105,14 +108,13 @@ def check(
         reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
         count_input(data, text is not False, model, input_counts, field, reading)
     result = audit(model, ignored, input_counts)
-    if main and main.contents.folder:
-        main.contents.folder.require_certainty("check")
     if verifier:
         result = verifier.verified(result)
     baseline_name = None
     if baseline is not None:
-        theirs = _audit_of_baseline(baseline, options, result)
-        result, baseline_name = against_baseline(result, theirs), theirs.model.name
+        theirs = _baseline_model(baseline, options)
+        result, baseline_name = against_baseline(result, theirs), theirs.name
+    _require_every_file(result)
     report = CheckResult.of(result, input_counts, _as_written(ignored), baseline_name, strict, full)
     return with_edit_commands(report, source, options, ignored)
 
@@ -122,6 +124,14 @@ def undertrained_ids(table: Table) -> Ids:
     others = CODES.keys() - {"undertrained", "untrained-added-tokens"}
     found = audit(one_table(table), dict.fromkeys(others)).findings
     return np.unique(np.concatenate([np.empty(0, np.int64), *(each.ids for each in found)]))
+
+
+def _require_every_file(result: Audit) -> None:
+    """A file that may exist, but could not be read, might have changed the verdict."""
+    models = [result.model, *([result.comparison.old] if result.comparison else [])]
+    for model in models:
+        if model.tables and (folder := model.tables[0].table.contents.folder):
+            folder.require_certainty("check")
 
 
 def _model_of(
@@ -134,13 +144,12 @@ def _model_of(
     return whole_model(source_of(source, options), live, needs_one_table)
 
 
-def _audit_of_baseline(baseline: SourceLike, options: Mapping[str, Any], ours: Audit) -> Audit:
-    """Audit the baseline with the source options that apply to it, for the codes in `ours`."""
+def _baseline_model(baseline: SourceLike, options: Mapping[str, Any]) -> AuditedModel:
+    """Open the baseline with the source options that apply to it."""
     shared = pick(OpenOptions, options) | {"base": None}
-    needless = dict.fromkeys(CODES.keys() - {finding.code for finding in ours.findings})
     while True:
         try:
-            return audit(_model_of(baseline, shared), needless)
+            return _model_of(baseline, shared)
         except UnusedOptionError as error:
             if shared.get(error.name) in (None, False):
                 raise

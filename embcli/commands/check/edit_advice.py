@@ -16,6 +16,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.messages import Message, command
 from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
+from embcli.sources.word_order import misfit_advice
 
 if TYPE_CHECKING:
     from embcli.commands.edit.model import EditableModel
@@ -51,7 +52,12 @@ def with_edit_commands(
         if finding.code in _INTRODUCTIONS and finding.code not in ignored
         if finding.severity != "note" and not finding.inherited
     ]
-    model = _editable(result) if wanted else None
+    # No edit mends these, and one would hide them.
+    is_hopeless = any(
+        each.code == "tokenizer-broken" or "dim" in each._details for each in result.findings
+    )
+    is_misread = result._table is not None and misfit_advice(result._table)
+    model = _editable(result) if wanted and not (is_hopeless or is_misread) else None
     if model is None:
         return result
     has_missing_rows = any(finding.code in _SIZE_CODES for finding in result.findings)

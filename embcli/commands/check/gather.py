@@ -18,10 +18,11 @@ from embcli.core.table import NO_PADDING, Origin, Table
 from embcli.core.vocab import Vocab
 from embcli.sources.folders import UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
-from embcli.sources.models import choose, comparing, declared, layouts, model_config
+from embcli.sources.models import choose, comparing, declared, layouts, model_config, vocab_files
 from embcli.sources.models.chat_templates import chat_template_of
 from embcli.sources.models.incomplete import IncompleteTableError, incomplete_tables
 from embcli.sources.models.inventory import table_roles, tying_of
+from embcli.sources.models.model import shards_in
 from embcli.sources.models.model_config import Config
 from embcli.sources.models.model_facts import (
     AuditedModel,
@@ -32,22 +33,30 @@ from embcli.sources.models.model_facts import (
     ValueChecks,
 )
 from embcli.sources.models.roles import TensorRoles, has_part, module_path
-from embcli.sources.models.shards import MissingShardError
+from embcli.sources.models.shards import MissingShardError, ShardedTensors
+from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 from embcli.sources.models.weight_sets import stale_weights
 from embcli.sources.source import Source
 
 # Fresh values hold no faults. Those of a small table are still summarised, for a learner to see.
 _MOST_FRESH_ROWS = 1_000_000
+_TOKENIZER_FILES = (
+    *vocab_files.NAMES,
+    vocab_files.MERGES,
+    SETTINGS_FILE,
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
 
 
-def one_table(table: Table) -> AuditedModel:
+def one_table(table: Table, with_template: bool = True) -> AuditedModel:
     """A table by itself, with no look at the rest of its model."""
     skips_values = table.is_fresh and table.rows > _MOST_FRESH_ROWS
     return AuditedModel(
         table.origin.source,
         [AuditedTable(table, "none" if skips_values else "all")],
         declared.declared_in(table.contents),
-        chat_template=chat_template_of(table),
+        chat_template=chat_template_of(table) if with_template else None,
         not_checked=["the values: they are random, and no file holds them"] * skips_values,
     )
 
@@ -61,15 +70,36 @@ def whole_model(
     """
     with source.open_files.collecting():
         try:
-            main = _main_table(source, needs_one_table)
+            source, main, unreadable = _opened(source, needs_one_table)
         except IncompleteTableError as error:
             rest = ["the rest of the model: it cannot be audited without its token table"]
             return AuditedModel(
                 source.name, [], incomplete=_all_incomplete(source, error), not_checked=rest
             )
-        if source.options.tensor is not None or not source.tensors:
+        if not _is_audited_whole(source):
             return one_table(main)
-        return _Gatherer(source, main).model(live_generation)
+        return _Gatherer(source, main).model(live_generation, unreadable)
+
+
+def _is_audited_whole(source: Source) -> bool:
+    return bool(source.tensors) and source.options.tensor is None and not source.options.transpose
+
+
+def _opened(source: Source, needs_one_table: bool) -> tuple[Source, Table, str | None]:
+    """Other commands stop at a damaged tokenizer. Here its fault is returned, to be a finding."""
+    folder = source.folder if _is_audited_whole(source) and source.options.vocab is None else None
+    # This raises for a file that cannot be fetched, which is not known to be damaged.
+    names = [name for name in _TOKENIZER_FILES if folder and folder.has(name)]
+    try:
+        return source, _main_table(source, needs_one_table), None
+    except EmbcliError as error:
+        name = next((name for name in names if f"/{name}" in error.cause), None)
+        if folder is None or name is None:
+            raise
+        file = folder.open_whole(name)
+        file.read(0, min(file.size, limits.JSON_BYTES.most))  # So does this.
+        source = replace(source, contents=replace(source.contents, read_vocab=lambda rows: Vocab()))
+        return source, _main_table(source, needs_one_table), error.cause
 
 
 def _main_table(source: Source, needs_one_table: bool) -> Table:
@@ -112,9 +142,12 @@ class _Gatherer:
         self._is_transformers_model = "model_type" in source.config
         self._incomplete: list[IncompleteTable] = []
         self._not_checked: list[str] = []
+        self._unread: list[str] = []
         self._copies: dict[str, Copy] = {}
 
-    def model(self, live_generation: Config | None) -> AuditedModel:
+    def model(
+        self, live_generation: Config | None, unreadable_tokenizer: str | None
+    ) -> AuditedModel:
         contents, config, folder = self._contents, self._contents.config, self._contents.folder
         for error in incomplete_tables(self._source.name, self._checkpoint, "head"):
             self._incomplete.append(IncompleteTable(error.tensor, error.cause, error.fix or ""))
@@ -126,18 +159,23 @@ class _Gatherer:
         is_of_tokens = self._main.origin.role == "token"
         generation = live_generation or declared.generation_settings(contents)
         settings = declared.token_settings(contents, self._main.vocab, generation)
+        is_of_text = not unreadable_tokenizer
         return replace(
-            one_table(self._main),
+            one_table(self._main, is_of_text),
             tables=tables,
             is_whole=True,
             copies=self._copies,
             incomplete=self._incomplete,
             not_checked=self._not_checked,
+            unread=self._unread,
+            unreadable_tokenizer=unreadable_tokenizer,
+            missing_shards=self._missing_shards(),
+            head_widths=self._head_widths(),
             head_shortfall=model_config.head_shortfall(config),
             output_sizes=frozenset(model_config.output_sizes(config)),
             has_tied_head=self._has_tied_head(),
             generates=model_config.generates(config),
-            token_settings=list(settings) if is_of_tokens else [],
+            token_settings=list(settings) if is_of_tokens and is_of_text else [],
             generation_file=declared.generation_name(contents, generation),
             suppressed_ids=declared.suppressed_ids(contents, generation),
             tie_faults=self._tie_faults if is_of_tokens else list,
@@ -185,6 +223,7 @@ class _Gatherer:
     def _skip(self, name: str, why: str) -> None:
         self._not_checked.append(f"{visible(name)}: {why}")
         if self._roles.get(name) in ("token", "head"):
+            self._unread.append(name)
             warn(f"{quoted(name, 200)} was not checked: {why}")
 
     def _is_copy(self, name: str, original: str) -> bool:
@@ -218,6 +257,27 @@ class _Gatherer:
             vocab, padding = main.vocab, main.padding if has_row else NO_PADDING
         origin = Origin(main.origin.source, name, role)
         return Table(matrix, vocab, padding, origin, self._contents, self._source)
+
+    def _missing_shards(self) -> list[str]:
+        """The shards that hold no table are not needed here, but a loader needs them all."""
+        folder, tensors = self._contents.folder, self._contents.tensors
+        if not folder or folder.is_offline or not isinstance(tensors, ShardedTensors):
+            return []
+        if all(map(folder.is_available_offline, shards := sorted(shards_in(folder)))):
+            list(tensors.values())  # Reading its header shows whether a shard was cut short.
+        return [name for name in shards if not folder.has(name)]
+
+    def _head_widths(self) -> frozenset[int]:
+        """A model may project its states before the head, and then some tensor has that size."""
+        heads = self._with_role("head")
+        if not heads or self._contents.heads is not None:
+            return frozenset()
+        widths = {self._main.dim, *model_config.head_input_sizes(self._contents.config)}
+        for name in self._contents.tensors:
+            is_inner = self._is_transformers_model and re.search(r"\.\d+\.\w+\.", name)
+            if name not in heads and not is_inner and (tensor := self._checkpoint.tensor(name)):
+                widths.update(tensor.shape)
+        return frozenset(widths)
 
     def _has_tied_head(self) -> bool:
         heads = self._with_role("head")

@@ -26,6 +26,7 @@ def report(result: CheckResult, view: View) -> Report:
     sections = [*_summary(result, view.full), *_added_tokens(result, view.full)]
     for finding in result.findings if view.is_for_people else ():
         sections += _finding_sections(finding, result._table, view.full)
+    sections.append(Facts(_coverage(result)))
     found = [finding._found for finding in result.findings]
     columns = {name: [getattr(finding, name) for finding in found] for name in _COLUMNS}
     main = Grid({**columns, "inherited": [finding.inherited for finding in result.findings]})
@@ -86,11 +87,22 @@ def _added_tokens(result: CheckResult, full: bool) -> list[Section]:
     return [Heading("added tokens"), Grid(columns, remarks=remarks, caption=caption)]
 
 
+def _coverage(result: CheckResult) -> dict[str, str]:
+    parts = {"examined": result.examined, "not examined": result.not_examined}
+    return {
+        label: listed([getattr(name, "template", name) for name in names], len(names))
+        for label, names in parts.items()
+        if names
+    }
+
+
 def _verdict(result: CheckResult) -> str:
     counts = {"error": result.errors, "warning": result.warnings, "note": result.notes}
     found = listed([counted(count, kind) for kind, count in counts.items() if count])
     if not result.passed:
         because = "" if result.errors else f" under {option('strict', True)}"
+        if not (result.errors or result.warnings):
+            found = "a table could not be read"
         verdict = f"Failed{because}: {found}."
     elif result.warnings:
         verdict = f"Passed, with {found}. {option('strict', True)} would fail."

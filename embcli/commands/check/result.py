@@ -14,6 +14,7 @@ from embcli.commands.check.audit.findings import SEVERITIES, Groups, Scored, Sev
 from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.check.audit.template import template_ids
 from embcli.commands.check.audit.value_stats import Floats
+from embcli.commands.check.coverage import coverage
 from embcli.commands.shared.results import ReportResult
 from embcli.core.dtypes import Ids
 from embcli.core.messages import Message
@@ -135,7 +136,9 @@ class CheckResult(ReportResult):
     baseline: str | None
     inherited: int
     tensors: list[CheckedTensor]
-    not_checked: list[str]
+    not_checked: list[str]  # what should have been, each with its reason
+    examined: list[str]
+    not_examined: list[str]  # that, and what was not asked for or is never read
     added_tokens: Records[AddedTokenVerdict]
     _table: Table | None = field(repr=False)
     _input_name: str | None = field(repr=False)
@@ -155,6 +158,9 @@ class CheckResult(ReportResult):
         own = [finding.severity for finding in audit.findings if not finding.is_inherited]
         errors, warnings, notes = map(own.count, SEVERITIES)
         added = _added_tokens(audit, table.vocab if table else Vocab())
+        examined, not_examined = coverage(audit)
+        # A gate must not pass a model whose table, head or baseline it could not read.
+        is_partial = bool(model.unread or (audit.comparison and not audit.comparison.old.tables))
         return cls(
             model.name,
             table.rows if table else None,
@@ -167,11 +173,13 @@ class CheckResult(ReportResult):
             errors,
             warnings,
             notes,
-            passed=not (errors or (strict and warnings)),
+            passed=not (errors or (strict and (warnings or is_partial))),
             baseline=baseline,
             inherited=len(audit.findings) - len(own),
             tensors=_checked_tensors(audit),
             not_checked=list(map(Message, model.not_checked)),
+            examined=examined,
+            not_examined=list(map(Message, not_examined)),
             added_tokens=added,
             _table=table,
             _input_name=input_counts.name if input_counts else None,

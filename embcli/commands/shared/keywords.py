@@ -17,6 +17,8 @@ class SourceKeywords(TypedDict, total=False):
     tensor: str | None
     vocab: Any
     tokenizer: Any
+    transpose: bool
+    first_id: int | None
     metadata: Any
     metadata_key: str | None
     source_format: str | None

@@ -206,3 +206,49 @@ BUFFERS = (
     r"\w+_ids|running_(?:mean|var)|num_batches_tracked|inv_freq|attn\.(?:masked_)?bias"
     r"|(?:weight|bias)_integer|\w+_scaling_factor|x_min|x_max"
 )
+
+# What a sound model may lack of the one that it was made from. Loaders ignore the first.
+IGNORED_ON_LOAD = (
+    rf"{BUFFERS}|attention\.(?:masked_)?bias|causal_mask"
+    r"|embed_positions\.(?:weights|_float_tensor)|version"
+    r"|EncDecAttention\.relative_attention_bias\.weight|relative_position_index|featurizer\.\w+"
+)
+TASK_HEADS = r"cls|(?:pre_)?classifier|score|qa_outputs|\w+_head|vocab_\w+|final_logits_bias"
+TASK_MODULES = (
+    rf"{TASK_HEADS}|encoder|decoder|(?:text|vision)_model|(?:text|visual)_projection|logit_scale"
+)
+PRETRAINING_ONLY = r"pooler|seq_relationship|sop_classifier|mtp\w*|masked_spec_embed|mask_token"
+# The architectures that use the pooler.
+POOLING_ENDINGS = (
+    "SequenceClassification",
+    "MultipleChoice",
+    "PreTraining",
+    "NextSentencePrediction",
+)
+# Older names that transformers translates, and the prefixes of wrappers, which it does not strip.
+RENAMED_ON_LOAD = (
+    (r"\.gamma$", ".weight"),
+    (r"\.beta$", ".bias"),
+    (r"\.weight_g$", ".parametrizations.weight.original0"),
+    (r"\.weight_v$", ".parametrizations.weight.original1"),
+)
+WRAPPER_PREFIXES = ("module", "_orig_mod", "base_model", "_fsdp_wrapped_module")
+
+# Settings that change what the same weights compute, and the other files that hold some.
+LAYER_COUNT_KEYS = r"(?:^|[._])(?:n_layers?|layers|depth)$"
+BEHAVIOUR_KEYS = (
+    r"\w*(?:_act|activation|activation_function)|\w*norm_eps(?:ilon)?|\w*_heads|n_head|is_decoder"
+    r"|rope_theta|rope_type|rotary_\w+|partial_rotary_factor|position_embedding_type|\w*softcapping"
+    r"|scale_(?:embedding|attn_\w+)|\w+_multiplier|num_experts_per_tok|do_layer_norm_before"
+    r"|max_seq_length|do_lower_case|similarity_fn_name|prompts\.\w+|default_prompt_name"
+    r"|image_(?:mean|std)|do_(?:normalize|rescale)|sampling_rate"
+)
+PIPELINE_FILES = (
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "preprocessor_config.json",
+)
+# Keys that may give the width of what a head takes.
+HEAD_INPUT_KEYS = (
+    r"(?:^|_)(?:hidden_size|d_model|n_embd|d_embed|(?:emb\w*|proj\w*|hidden)_(?:size|dim)|^dim)$"
+)

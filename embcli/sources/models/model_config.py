@@ -103,6 +103,15 @@ def output_sizes(config: Config) -> set[int]:
     return {size for key in keys if (size := setting(config, key, int))}
 
 
+def head_input_sizes(config: Config) -> Iterator[int]:
+    """Each width that the configuration gives to states or embeddings, in any of its sections."""
+    for key, value in config.items():
+        if isinstance(value, dict):
+            yield from head_input_sizes(value)
+        elif type(value) is int and re.search(layouts.HEAD_INPUT_KEYS, str(key)):
+            yield value
+
+
 def _is_one_of(config: Config, endings: tuple[str, ...]) -> bool:
     sections = (section.get("architectures") for section in text_sections(config))
     names = [name for names in sections if isinstance(names, list) for name in names]

@@ -75,6 +75,10 @@ class AuditedModel:
     copies: Mapping[str, Copy] = field(default_factory=dict)
     incomplete: Sequence[IncompleteTable] = ()
     not_checked: Sequence[str] = ()  # each with its reason
+    unread: Sequence[str] = ()  # the token tables and heads among those
+    unreadable_tokenizer: str | None = None  # why, where its files give no vocabulary at all
+    missing_shards: Sequence[str] = ()
+    head_widths: frozenset[int] = frozenset()  # that a head may have. Empty if any will do.
     head_shortfall: int = 0  # rows of the token table that the head lacks by design
     output_sizes: frozenset[int] = frozenset()  # where the output has a vocabulary of its own
     has_tied_head: bool = False

@@ -22,6 +22,10 @@ _ADVICE = (
 )
 
 
+class UnsupportedTokenizerError(EmbcliError):
+    """The tokenizer may be sound, but embcli cannot put it together."""
+
+
 class TokenizerParts(NamedTuple):
     name: str
     # The stored tokenizer.json, or as much of one as the vocabulary files give.
@@ -86,7 +90,7 @@ class ModelTokenizer:
         if self._parts.is_tokenizer_json:
             return None
         if changed_by:
-            raise EmbcliError(
+            raise UnsupportedTokenizerError(
                 f"the tokenizer of {self._parts.name} sets {changed_by[0]}, which embcli can "
                 "follow only from a tokenizer.json",
                 _ADVICE,

@@ -92,3 +92,33 @@ def faults(*arguments):
 def only_fault(*arguments):
     (finding,) = faults(*arguments).values()
     return finding
+
+
+def trained_tokenizer(size):
+    """Byte-level BPE that puts `<s>` before each text, and has a token for " light"."""
+    import random
+
+    import tokenizers
+    import transformers
+
+    choose, sounds = (
+        random.Random(0).choices,
+        ["ba", "ri", "ton", "el", "Ku", "sa", "mo", "ght", "ve"],
+    )
+    words = ["".join(choose(sounds, k=3)) for _ in range(3000)]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE())
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=["<unk>", "<s>", "</s>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    inner.train_from_iterator([" ".join(words), " light" * 200], trainer)
+    inner.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", 1)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, unk_token="<unk>", bos_token="<s>", eos_token="</s>"
+    )

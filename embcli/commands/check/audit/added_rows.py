@@ -120,7 +120,8 @@ def judge_added_rows(
 
     def doubtful() -> Ids:
         has_verdict = np.array([verdict == UNTRAINED for verdict, _ in by_id.values()])
-        return ids[~has_verdict & ~np.isnan(stats.norms[ids])]
+        rows: Ids = ids[~has_verdict & ~np.isnan(stats.norms[ids])]
+        return rows
 
     def mark(rows: Ids, reason: str) -> None:
         by_id.update(dict.fromkeys(rows.tolist(), (UNTRAINED, reason)))

@@ -7,6 +7,7 @@ import numpy as np
 from embcli.commands.check.audit.findings import Disagreement, Finding, check
 from embcli.commands.check.audit.subject import Subject
 from embcli.core.dtypes import Ids
+from embcli.core.escapes import visible
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
 from embcli.sources.models.model_facts import AuditedModel, Declared
@@ -18,6 +19,20 @@ _NO_IDS = np.empty(0, np.int64)
 def incomplete_table(model: AuditedModel) -> Iterator[Finding]:
     for tensor, cause, fix in model.incomplete:
         yield Finding(_NO_IDS, cause, stated_count=1, tensor=tensor, advice=fix)
+
+
+@check(
+    "missing-tensors",
+    "error",
+    "Get those files. No loader can do without them.",
+    scope="model",
+    ids_are_rows=False,
+)
+def missing_shards(model: AuditedModel) -> Iterator[Finding]:
+    if (shards := model.missing_shards) and not model.incomplete:
+        names = listed([*map(visible, shards)], 3)
+        message = f"the index names {counted(len(shards), 'shard')} that the folder lacks: {names}"
+        yield Finding(_NO_IDS, message, {"shards": list(shards)}, len(shards))
 
 
 @check(
@@ -67,7 +82,21 @@ def head_mismatch(model: AuditedModel) -> Iterator[Finding]:
     inputs = {table.rows for table in model.with_role("token", "other")}
     fitting = inputs | {rows - model.head_shortfall for rows in inputs} | model.output_sizes
     for output in model.with_role("head", "bias"):
-        if output.rows not in fitting:
+        if (
+            output.origin.role == "head"
+            and model.head_widths
+            and output.dim not in model.head_widths
+        ):
+            message = f"the head is {output.dim:,} wide, and the token table is {main.dim:,}"
+            yield Finding(
+                _NO_IDS,
+                f"{message}. Nothing in the model has the head's width",
+                {"dim": output.dim, "expected_dim": main.dim},
+                1,
+                tensor=output.origin.tensor,
+                advice="The head is another model's. Save the whole model again.",
+            )
+        elif output.rows not in fitting:
             what = "the head" if output.origin.role == "head" else "the head's bias"
             size = counted(output.rows, "row" if output.origin.role == "head" else "value")
             message = f"{what} has {size}, and the token table has {counted(main.rows, 'row')}"

@@ -13,8 +13,9 @@ from embcli.core.dtypes import Ids
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 # What a check is run on. "tables" leaves out those that are only searched for NaN and infinity.
-# A check of the "model" is given a `Model`, and the others a `Subject`.
-Scope = Literal["model", "main table", "tables", "all tensors"]
+# A check of the "model" is given an `AuditedModel`, one of the "baseline" a `Comparison`, and the
+# others a `Subject`.
+Scope = Literal["model", "baseline", "main table", "tables", "all tensors"]
 
 
 class Groups(NamedTuple):
@@ -150,20 +151,26 @@ class Check(NamedTuple):
     find: Finder
     scope: Scope
     ids_are_rows: bool
+    item_advice: str | None  # for a table of documents or items, where `advice` is about tokens
 
-    def run(self, subject: object, tensor: str | None) -> Iterator[Finding]:
+    def run(self, subject: object, tensor: str | None, of_items: bool) -> Iterator[Finding]:
         for finding in self.find(subject):
             yield replace(
                 finding,
                 code=self.code,
                 severity="note" if finding.is_only_a_note else self.severity,
-                advice=finding.advice or self.advice,
+                advice=finding.advice or (of_items and self.item_advice) or self.advice,
                 tensor=finding.tensor or tensor,
             )
 
 
 def check(
-    code: str, severity: Severity, advice: str, scope: Scope = "tables", ids_are_rows: bool = True
+    code: str,
+    severity: Severity,
+    advice: str,
+    scope: Scope = "tables",
+    ids_are_rows: bool = True,
+    item_advice: str | None = None,
 ) -> Callable[[Finder], Check]:
     """Make a check of a function that yields findings. List the check in `run.py` too."""
-    return lambda find: Check(code, severity, advice, find, scope, ids_are_rows)
+    return lambda find: Check(code, severity, advice, find, scope, ids_are_rows, item_advice)

@@ -4,13 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from embcli.commands.check.audit import (
+    baseline,
+    baseline_files,
     files,
     inputs,
     special_tokens,
+    tokenizer,
     tokens,
     undertrained,
     values,
 )
+from embcli.commands.check.audit.baseline import Comparison
 from embcli.commands.check.audit.findings import SEVERITIES, Check, Finding
 from embcli.commands.check.audit.input_counts import InputCounts
 from embcli.commands.check.audit.subject import Subject
@@ -25,12 +29,21 @@ CHECKS = (
     values.non_finite,
     tokens.tokens_beyond_table,
     files.head_mismatch,
+    tokenizer.tokenizer_broken,
+    files.missing_shards,
+    baseline_files.missing_tensors,
+    baseline.rows_misaligned,
     inputs.bad_input_ids,
     inputs.template_fails,
+    baseline.table_replaced,
+    baseline_files.settings_changed,
     files.config_mismatch,
     files.tie_mismatch,
     special_tokens.special_token_mismatch,
     files.stale_weights,
+    tokenizer.unreachable_tokens,
+    tokenizer.added_token_conflict,
+    tokens.padding_is_word,
     values.collapsed,
     inputs.repeated_start_token,
     inputs.input_too_long,
@@ -57,6 +70,8 @@ class Audit:
     model: AuditedModel
     subjects: list[Subject] = field(repr=False)  # one for each of the model's tables
     findings: list[Finding]  # at most one for each code and tensor, errors first
+    comparison: Comparison | None = None  # with the baseline
+    ignored: Ignored = field(default_factory=dict)
 
     @property
     def value_stats(self) -> ValueStats:
@@ -82,19 +97,41 @@ def audit(
     for table, checks in model.tables:
         prepared = table if checks == "none" else replace(table, matrix=table.matrix.for_scanning())
         subjects.append(Subject(prepared, model, subjects[0] if subjects else None, input_counts))
-    findings: list[Finding] = []
-    for check in CHECKS:
-        if ignored is None or check.code not in ignored:
-            findings += _run(check, model, subjects)
-        elif (rows := ignored[check.code]) is not None:
-            findings += filter(None, (each.without(rows) for each in _run(check, model, subjects)))
+    audited_so_far = Audit(model, subjects, [], ignored=ignored or {})
+    return _with_checks(audited_so_far, [each for each in CHECKS if each.scope != "baseline"])
+
+
+def against_baseline(ours: Audit, old: AuditedModel) -> Audit:
+    """Mark what the baseline has too, and add what only a comparison shows."""
+    comparison = Comparison(ours.model, ours.subjects, old)
+    needless = dict.fromkeys(CODES.keys() - {finding.code for finding in ours.findings})
+    theirs = audit(old, needless).findings
+    marked = [comparison.marked(x, theirs, CODES[x.code].ids_are_rows) for x in ours.findings]
+    ours = replace(ours, findings=marked, comparison=comparison)
+    checks = [each for each in CHECKS if each.scope == "baseline" and ours.subjects and old.tables]
+    return _with_checks(ours, checks)
+
+
+def _with_checks(audit: Audit, checks: list[Check]) -> Audit:
+    findings = list(audit.findings)
+    for check in checks:
+        if check.code not in audit.ignored:
+            findings += _run(check, audit)
+        elif (rows := audit.ignored[check.code]) is not None:
+            findings += filter(None, (each.without(rows) for each in _run(check, audit)))
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    return Audit(model, subjects, findings)
+    return replace(audit, findings=findings)
 
 
-def _run(check: Check, model: AuditedModel, subjects: list[Subject]) -> Iterator[Finding]:
-    if check.scope == "model":
-        yield from check.run(model, subjects[0].table.origin.tensor if subjects else None)
+def _run(check: Check, audit: Audit) -> Iterator[Finding]:
+    model, subjects = audit.model, audit.subjects
+    if check.scope in ("model", "baseline"):
+        main = subjects[0].table if subjects else None
+        given = model if check.scope == "model" else audit.comparison
+        for found in check.run(
+            given, main.origin.tensor if main else None, bool(main and main.holds_items)
+        ):
+            yield found if check.scope == "model" else replace(found, inherited_ids=found.ids[:0])
         return
     for subject, (table, checks) in zip(subjects, model.tables, strict=True):
         is_in_scope = {
@@ -103,4 +140,4 @@ def _run(check: Check, model: AuditedModel, subjects: list[Subject]) -> Iterator
             "all tensors": checks != "none",
         }
         if is_in_scope[check.scope]:
-            yield from check.run(subject, table.origin.tensor)
+            yield from check.run(subject, table.origin.tensor, table.holds_items)

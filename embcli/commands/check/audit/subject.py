@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from embcli.commands.check.audit.added_rows import AddedRows, added_ids, judge_added_rows
 from embcli.commands.check.audit.findings import Groups
@@ -12,6 +13,9 @@ from embcli.commands.check.audit.value_stats import ValueStats, value_stats_of
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel
+
+if TYPE_CHECKING:
+    from embcli.commands.check.audit.tokenizer_trial import TokenizerTrial
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,15 @@ class Subject:
         if self.main and self.shares_tokens and self.table.rows == self.main.table.rows:
             return self.main.token_stats
         return token_stats_of(self.table)
+
+    @cached_property
+    def tokenizer(self) -> "TokenizerTrial | None":
+        """None if there is none, or if one table of a model is audited alone."""
+        if not (self.table.vocab.tokenizer and (self.model.is_whole or self.table.is_fresh)):
+            return None
+        from embcli.commands.check.audit.tokenizer_trial import TokenizerTrial
+
+        return TokenizerTrial(self.table, self.token_stats)
 
     @property
     def shares_tokens(self) -> bool:

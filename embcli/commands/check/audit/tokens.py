@@ -8,7 +8,9 @@ from embcli.commands.check.audit.findings import Finding, check
 from embcli.commands.check.audit.subject import Subject
 from embcli.commands.check.audit.template import template_ids
 from embcli.core.dtypes import Ids
+from embcli.core.escapes import quoted
 from embcli.core.wording import counted
+from embcli.sources.word_order import is_ordinary_token, misfit_advice
 
 
 @check(
@@ -16,6 +18,7 @@ from embcli.core.wording import counted
     "error",
     "Resize the table, as model.resize_token_embeddings(len(tokenizer)) does, "
     "or use the tokenizer that it was trained with.",
+    item_advice="Export the keys and the vectors again, together.",
     scope="main table",
 )
 def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
@@ -26,13 +29,14 @@ def tokens_beyond_table(subject: Subject) -> Iterator[Finding]:
         return f"{tokens} no row: the table ends at ID {rows - 1}"
 
     if len(beyond := rows + np.flatnonzero(subject.token_stats.has_token[rows:])):
-        yield Finding(beyond, wording)
+        yield Finding(beyond, wording, advice=misfit_advice(subject.table) or "")
 
 
 @check(
     "rows-without-token",
     "note",
     "Usual where a table is rounded up in size. Never generate these IDs.",
+    item_advice="Give each row a key, or it cannot be looked up by name.",
     scope="main table",
 )
 def rows_without_token(subject: Subject) -> Iterator[Finding]:
@@ -40,24 +44,51 @@ def rows_without_token(subject: Subject) -> Iterator[Finding]:
     if len(table.vocab) and len(
         bare := np.flatnonzero(~subject.token_stats.has_token[: table.rows])
     ):
-        yield Finding(bare, lambda ids: f"{counted(len(ids), 'row has', 'rows have')} no token")
+        yield Finding(
+            bare,
+            lambda ids: f"{counted(len(ids), 'row has', 'rows have')} no token",
+            advice=misfit_advice(table) or "",
+        )
 
 
 @check(
     "duplicate-tokens",
     "warning",
     "Text reaches only one ID of each. Rename or remove the others.",
+    item_advice="A key finds only one row. Remove the repeats, or choose another key column.",
     scope="main table",
 )
 def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
-    groups = subject.token_stats.repeated
+    groups, noun = subject.token_stats.repeated, "key" if subject.table.holds_items else "token"
 
     def wording(ids: Ids) -> str:
-        tokens = counted(len(groups.holding(ids).sizes), "token appears", "tokens appear")
+        tokens = counted(len(groups.holding(ids).sizes), f"{noun} appears", f"{noun}s appear")
         return f"{tokens} more than once, at {counted(len(ids), 'ID')}"
 
     if len(groups.sizes):
         yield Finding(np.sort(groups.members), wording, {"groups": groups})
+
+
+@check(
+    "padding-is-word",
+    "warning",
+    "A padding row gets no gradient, and is masked. Give padding a row of its own, and number the "
+    "words after it.",
+    scope="main table",
+    item_advice="Give padding a row of its own, or that item is ignored wherever padding is.",
+)
+def padding_is_word(subject: Subject) -> Iterator[Finding]:
+    table, row = subject.table, subject.table.padding_idx
+    if row is None or not is_ordinary_token(table.vocab, row):
+        return
+    text = table.vocab.readable(table.vocab.token(row) or "", row)
+    # Many configurations name a padding ID that their layer ignores, and it falls on some mark.
+    if "model_type" in table.contents.config and not (
+        text.strip().isalpha() or subject.value_stats.zero[row]
+    ):
+        return
+    message = f"{quoted(text)} never trains: its row pads, according to {table.padding.origin}"
+    yield Finding(np.array([row]), message, advice=misfit_advice(table) or "")
 
 
 @check(

@@ -53,6 +53,7 @@ class _Scores(NamedTuple):
     "undertrained",
     "warning",
     "Keep these tokens out of inputs, or train them before you rely on them.",
+    item_advice="They are nearly equal. See whether their inputs are empty, or all but the same.",
 )
 def undertrained(subject: Subject) -> Iterator[Finding]:
     table, stats = subject.table, subject.value_stats
@@ -205,7 +206,7 @@ def _finding(
     ids, special = close[~is_special], close[is_special]
     where = "close to rows that no text reaches"
     if reference.kind == "clump":
-        where = "in a tight clump, as untrained rows do"
+        where = "in a tight clump" + ", as untrained rows do" * (not subject.table.holds_items)
 
     def wording(ids: Ids) -> str:
         if len(ids):

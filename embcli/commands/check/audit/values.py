@@ -14,6 +14,7 @@ from embcli.commands.check.audit.value_stats import NEXT_TO_ZERO, Floats, ValueS
 from embcli.core.dtypes import Ids
 from embcli.core.messages import option
 from embcli.core.wording import counted
+from embcli.sources.word_order import misfit_advice
 
 # An outlier is at least this many times longer or shorter than the median row,
 _LEAST_FACTOR = 3.0
@@ -28,6 +29,7 @@ _FLOAT16_SMALLEST = 2.0**-24  # also the step of torch's uniform numbers
     "Go back to an earlier checkpoint, or initialise these rows again. "
     "If a cast to float16 did it, use bfloat16.",
     scope="all tensors",
+    item_advice="Compute these vectors again, or remove them: they have no distance to any other.",
 )
 def non_finite(subject: Subject) -> Iterator[Finding]:
     def wording(ids: Ids) -> str:
@@ -43,6 +45,8 @@ def non_finite(subject: Subject) -> Iterator[Finding]:
     "zero-rows",
     "warning",
     f"Initialise or train them. If one is the padding row, pass {option('padding_idx')}.",
+    item_advice="An input may have been empty, or a request may have failed. Compute them again. "
+    f"If one is the padding row, pass {option('padding_idx')}.",
 )
 def zero_rows(subject: Subject) -> Iterator[Finding]:
     table, stats = subject.table, subject.value_stats
@@ -61,13 +65,14 @@ def zero_rows(subject: Subject) -> Iterator[Finding]:
         how = "zero or next to it" if stats.norms[ids].any() else "zero"
         return f"{counted(len(ids), 'row is', 'rows are')} {how}"
 
-    yield Finding(found, wording)
+    yield Finding(found, wording, advice=misfit_advice(table) or "")
 
 
 @check(
     "norm-outliers",
     "warning",
     "See whether they were initialised at another scale, or diverged in training.",
+    item_advice="See whether they were normalised like the rest, and made by the same model.",
 )
 def norm_outliers(subject: Subject) -> Iterator[Finding]:
     stats, width = subject.value_stats, subject.table.dim
@@ -146,6 +151,7 @@ def _usual_spread(stats: ValueStats) -> float:
     "duplicate-rows",
     "warning",
     "A model cannot tell them apart. Train them, or start each from its own values.",
+    item_advice="A search cannot tell them apart. See whether their inputs repeat.",
 )
 def duplicate_rows(subject: Subject) -> Iterator[Finding]:
     groups = subject.equal_rows
@@ -177,6 +183,7 @@ _COLLAPSE_SAMPLE, _ITERATIONS = 512, 8
     "collapsed",
     "warning",
     "Training probably diverged. Go back to an earlier checkpoint, and lower the learning rate.",
+    item_advice="A search can hardly tell them apart. See whether every input was the same.",
     ids_are_rows=False,
 )
 def collapsed(subject: Subject) -> Iterator[Finding]:
