@@ -66,7 +66,8 @@ def count_input(
     """`data` names a file, or holds the sequences, the sentences or the chats themselves."""
     if isinstance(data, str | os.PathLike):
         try:
-            _add_file(open_file(os.fspath(data), options), is_text, model, counts, field, options)
+            file = open_file(os.fspath(data), options, is_source=True)
+            _add_file(file, is_text, model, counts, field, options)
         except EmbcliError as error:
             raise error.renaming(**DATA_OPTIONS) from error
     else:

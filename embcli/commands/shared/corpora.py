@@ -27,10 +27,8 @@ FilesLike: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 # The options that say how to read a data set have their own names, beside those of the source.
 DATA_OPTIONS = {"encoding": "data_encoding", "member": "data_member"}
 _SAMPLE_FIRST, _SAMPLE_LATER, _SAMPLE_MOST, _SAMPLE_CHARACTERS = 200, 5, 1000, 10_000
+_ENOUGH_TO_KEEP = 100  # occurrences in one batch
 _MOST_FIRST_WORDS, _LONGEST_WORD = 200_000, 40
-# All of a line but its first and last words.
-_MIDDLE_OF_A_LINE = re.compile(r" (?<=\S )\S.*(?<=\S)(?= \S)")
-_PHRASE_TOKEN = re.compile("[A-Za-z][ Ġ▁]")
 
 
 @dataclass
@@ -61,7 +59,7 @@ def read_corpora(
     has_documents = False
     try:
         # All are opened first, so that a wrong name is reported before the long work.
-        for file in [open_file(name, options) for name in names]:
+        for file in [open_file(name, options, is_source=True) for name in names]:
             for batch in read_documents(file, field, options):
                 has_documents = has_documents or bool(batch.each)
                 yield batch
@@ -128,21 +126,11 @@ def count_corpora(
 ) -> CorpusCounts:
     """`also` is given each batch, while the tokenizer works on the next ones."""
     counts = CorpusCounts(np.zeros(len(vocab), np.int64), np.zeros(len(vocab), np.int64))
-    split_texts(vocab, [""])  # The tokenizer is built once, before threads share it.
-    has_phrases = bool(vocab.tokenizer and _PHRASE_TOKEN.search("\0".join(filter(None, vocab))))
+    other_forms = _OtherForms(vocab)  # It builds the tokenizer, before threads share that.
 
     def tokenise(batch: Documents) -> tuple[Documents, Ids, Ids]:
-        others = _other_forms(batch) if vocab.tokenizer else []
-        if not has_phrases:
-            # No token spans two words, so only a line's first and last can split in another way.
-            others = [_MIDDLE_OF_A_LINE.sub("", text) for text in others]
-        other_ids = split_texts(vocab, others).ids
-        if batch.as_written and others:
-            # A program that reads line by line may leave each line's end on it.
-            lines = {line for text in others for line in re.findall(r".*\n", text)}
-            ids = split_texts(vocab, list(lines)).ids
-            other_ids = np.append(other_ids, ids[~np.isin(ids, other_ids)])
-        return batch, split_documents(vocab, batch).ids, other_ids
+        others = split_texts(vocab, other_forms.of(batch))
+        return batch, split_documents(vocab, batch).ids, others.ids
 
     faults, first_fault = 0, ""
     batches = through_template(read_corpora(names, field, options), template)
@@ -179,14 +167,45 @@ def _with_counts_of(ids: Ids, counts: Ids) -> Ids:
     return total
 
 
-def _other_forms(batch: Documents) -> list[str]:
-    if written := batch.as_written:
+class _OtherForms:
+    """The other ways in which a batch may reach a tokenizer, less the text that splits the same.
+
+    That makes them a small part of the work, where they would double it.
+    """
+
+    _MIDDLE_OF_A_LINE = re.compile(r" (?<=\S )\S.*(?<=\S)(?= \S)")  # all but two words
+    _BARE_LINE_END = re.compile(r"\n(?<=\S\n)(?=\S)")
+
+    def __init__(self, vocab: Vocab) -> None:
+        self._has_tokenizer = vocab.tokenizer is not None
+        # As tokens are stored, Ġ and ▁ are a space, Ċ a line end, and Âł a no-break space.
+        tokens = "\0".join(filter(None, vocab)).replace("Âł", " ") if vocab.tokenizer else ""
+        self._tokens_span_words = re.search("[A-Za-z][ Ġ▁]", tokens) is not None
+        apart, joined = (split_texts(vocab, texts).ids for texts in (["a", "\n", "a"], ["a\na"]))
+        mixed = re.search(r"[\nĊ](?:(?<=[^\0\sĠ▁Ċčĉ].)|[^\0\sĠ▁Ċčĉ])", tokens, re.DOTALL)
+        self._line_ends_stand_alone = np.array_equal(apart, joined) and not mixed
+
+    def of(self, batch: Documents) -> list[str]:
+        if not self._has_tokenizer:
+            return []
+        texts = self._of_text(batch.as_written) if batch.as_written else []
+        for each in batch.each:
+            if each.rendered is not None:
+                texts += each.parts
+            elif each.parts[1:] and not each.chat:
+                texts.append("".join(each.parts))
+        if self._tokens_span_words:
+            return texts
+        return [self._MIDDLE_OF_A_LINE.sub("", text) for text in texts]
+
+    def _of_text(self, written: str) -> list[str]:
         # Python turns CRLF into LF as it reads text, and other programs do not.
-        return [written, written.replace("\r\n", "\n")] if "\r\n" in written else [written]
-    messages = [part for each in batch.each if each.rendered is not None for part in each.parts]
-    return messages + [
-        "".join(each.parts) for each in batch.each if each.parts[1:] and not each.chat
-    ]
+        texts = [written, written.replace("\r\n", "\n")] if "\r\n" in written else [written]
+        if not self._line_ends_stand_alone:
+            return texts
+        stretches = [each for text in texts for each in self._BARE_LINE_END.split(text)]
+        line_ends = ["\n"] * (len(stretches) - len(texts))
+        return [each for each in stretches if "\n" in each] + line_ends[:_ENOUGH_TO_KEEP]
 
 
 def _add_documents(batch: Documents, counts: CorpusCounts) -> None:

@@ -1,8 +1,9 @@
-"""The tokens of running text, counted."""
+"""The words of a corpus, counted, for a new vocabulary."""
 
 import codecs
 import re
 from collections import Counter
+from itertools import chain
 
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -12,8 +13,9 @@ from embcli.core.notices import progress, warn
 from embcli.core.options import OpenOptions
 from embcli.core.segment import SplitName, has_unspaced_script, lowercased, split_punctuation
 from embcli.core.wording import counted
-from embcli.formats.text.checks import raw_byte_places, refuse_binary
-from embcli.formats.text.decoding import as_utf8
+from embcli.formats.datasets.documents import documents_in, known_names
+from embcli.formats.datasets.records import Records, open_records
+from embcli.formats.text.checks import raw_byte_places
 from embcli.storage.blob import Blob
 
 _NO_SPACES = f"For text written without spaces, pass {option('split', 'char')}."
@@ -40,11 +42,45 @@ def count_tokens(
 ) -> Counter[str]:
     """Each token's count, in order of first appearance.
 
-    The text is read in chunks, because a corpus may be one very long line. With no `split`, it is
-    split at whitespace, with a warning if that does not seem to give words.
+    With no `split`, the text is split at whitespace, with a warning if that does not seem to give
+    words.
     """
-    text = as_utf8(file, options)
-    refuse_binary(text.head(1 << 14), text.name)
+    data = open_records(file, options, known_names(None))
+    counts = (
+        _in_records(data, split) if isinstance(data, Records) else _in_text(data, options, split)
+    )
+    if not counts:
+        raise EmbcliError(f"{file.name} is empty: it holds no text", "Give a file of running text.")
+    if raw := sum(map(has_raw_bytes, counts)):
+        warn(
+            f"{counted(raw, 'token is', 'tokens are')} not valid UTF-8; the bytes are kept",
+            data.name,
+        )
+    if lowercase or split == "words":
+        counts = _recounted(counts, split, lowercase)
+    if split in (None, "words"):
+        _warn_if_unspaced(counts, data.name)
+    return counts
+
+
+def _in_records(records: Records, split: SplitName | None) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    try:
+        for document in chain.from_iterable(batch.each for batch in documents_in(records, None)):
+            text = " ".join(document.parts)
+            tokens = text.split()
+            if split != "char":
+                _check_lengths(tokens, text.replace("\n", " "), document.line, records.name)
+            counts.update("".join(tokens) if split == "char" else tokens)
+    except EmbcliError as error:
+        if "field" not in error.options:
+            raise
+        raise EmbcliError(error.cause, "Put the text in a field named text.") from None
+    return counts
+
+
+def _in_text(text: Blob, options: OpenOptions, split: SplitName | None) -> Counter[str]:
+    """In chunks and not in lines, because the text may be one line of any length."""
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
     counts: Counter[str] = Counter()
     unfinished, line, done = "", 1, 0
@@ -63,17 +99,6 @@ def count_tokens(
                 counts.update(tokens)
             line += piece.count("\n")
             advance(len(chunk))
-    if not counts:
-        raise EmbcliError(f"{file.name} is empty: it holds no text", "Give a file of running text.")
-    if raw := sum(map(has_raw_bytes, counts)):
-        warn(
-            f"{counted(raw, 'token is', 'tokens are')} not valid UTF-8; the bytes are kept",
-            text.name,
-        )
-    if lowercase or split == "words":
-        counts = _recounted(counts, split, lowercase)
-    if split in (None, "words"):
-        _warn_if_unspaced(counts, text.name)
     return counts
 
 

@@ -18,7 +18,9 @@ import embcli
 from embcli.analysis import tokenising
 from embcli.commands.shared.corpora import count_corpora
 from embcli.core.options import OpenOptions
+from embcli.formats.datasets.corpus import count_tokens
 from embcli.sources.memory.vocabs import vocab_of
+from embcli.sources.schemes import open_file
 from tests.support import run
 
 TEXTS = ["the cat saw a wombat, twice", 'a "dog"; the end', "the king and the queen", "a cat"]
@@ -81,6 +83,11 @@ def test_every_form_gives_the_words_of_the_plain_text(write, name):
         assert getattr(found, field) == getattr(expected, field)
     report = run("check", "sample:vectors", "--input", other, "--text", "--format", "json").json()
     assert report["input_ids_checked"] == expected.tokens == 17
+    words = [
+        count_tokens(open_file(str(each), OpenOptions()), OpenOptions(), None)
+        for each in (plain, other)
+    ]
+    assert words[0] == words[1]
 
 
 def test_prose_with_commas_is_no_sheet(write):
@@ -125,6 +132,8 @@ def trained(kind):
     if kind == "phrases":
         steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         tokenizer.normalizer = normalizers.Sequence(steps)
+    elif kind == "lone line ends":
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     elif kind == "byte-level":
         pattern = tokenizers.Regex(r" ?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+\n*|\s+(?!\S)|\s+")
         steps = [
@@ -136,7 +145,7 @@ def trained(kind):
     return tokenizer
 
 
-@pytest.fixture(scope="module", params=["byte-level", "phrases", "WordPiece"])
+@pytest.fixture(scope="module", params=["byte-level", "lone line ends", "phrases", "WordPiece"])
 def tokenizer(request):
     return trained(request.param)
 
