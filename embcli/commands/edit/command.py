@@ -141,6 +141,7 @@ def edit(
     new, proved = new_model(model, plan), list[str]()
     new = destination.without_clashes(new) if destination else new
     if destination and not dry_run:
+        new = new._replace(document=None)  # The proof reads the one that is written.
         prove_settings(model, plan)  # It is quick, and may spare copying the weights.
         destination.write(new.files, lambda at: proved.extend(prove_written(model, plan, new, at)))
     else:

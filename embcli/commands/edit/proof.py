@@ -52,6 +52,8 @@ def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -
             proved = prove_tokenizer(model.vocabulary, written.vocabulary, plan)
             prove_other_files(model, written, plan)
             proved += prove_settings(model, plan, written)
+            for each in (model, written):  # `check` builds the whole tokenizer.
+                each.vocabulary.release()
             refuse_any("check", _new_errors(model, written, plan))
     return [*proved, "files", "check"]
 

@@ -83,6 +83,12 @@ class Vocabulary:
         assert self.document
         return NarrowTokenizer(self.document, self._expected)
 
+    def release(self) -> None:
+        """Free the parsed tokenizer, which may take 100 MB. It is read again if it is needed."""
+        for name in ("document", "_documents", "narrow", "ids"):
+            vars(self).pop(name, None)
+        self._plain = None
+
     def expect(self, texts: Iterable[str]) -> None:
         """Say which texts will be split, before any is. That may spare building the tokenizer."""
         self._expected.update(texts)
