@@ -17,18 +17,18 @@ _JINJA_TAG = r"{[{%#].*?[}%#]}"
 _BREAKS_A_TEMPLATE = r"""['"\\]|{[{%#]"""
 
 
-def strings_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+def strings_in(value: Any, path: Path = (), with_keys: bool = True) -> Iterator[tuple[Path, str]]:
     """Every string, and every key that may be a token because its value is a number."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, list):
         for each in value:
-            yield from strings_in(each, path)
+            yield from strings_in(each, path, with_keys)
     elif isinstance(value, dict):
         for key, each in value.items():
-            if _is_number(each):
+            if with_keys and _is_number(each):
                 yield path, key
-            yield from strings_in(each, (*path, key))
+            yield from strings_in(each, (*path, key), with_keys)
 
 
 def is_template(path: Path, text: str) -> bool:

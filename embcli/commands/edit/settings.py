@@ -131,11 +131,19 @@ class ModelSettings:
         for settings in self.files.values():
             found = {
                 text: None
-                for path, text in setting_texts.strings_in(settings)
+                for path, text in setting_texts.strings_in(settings, with_keys=False)
                 if setting_texts.is_prompt(path, text) and not setting_texts.is_template(path, text)
             }
             prompts += list(found) if len(found) <= _MOST_PROMPTS else []
         return prompts
+
+    def named_ids(self, vocabulary: Vocabulary) -> Iterator[int]:
+        """The tokens that a setting gives by name, as in "query_marker": "[unused0]"."""
+        for settings in self.files.values():
+            texts = {text for _, text in setting_texts.strings_in(settings, with_keys=False)}
+            ids = {vocabulary.ids[text] for text in texts if text in vocabulary.ids}
+            if len(ids - vocabulary.added.keys()) <= _MOST_PROMPTS:
+                yield from ids
 
     def input_texts(self) -> list[str]:
         """What the templates and the prompts may put in a model's input."""

@@ -113,7 +113,8 @@ def _resplit_share(trim: Trim, fixed: set[int]) -> float | None:
 
 
 def _ids_that_the_model_names(model: EditableModel) -> set[int]:
-    old, ids = model.vocabulary, set[int]()
+    old = model.vocabulary
+    ids = set(model.settings.named_ids(old))
     for _, use in model.settings.ids(old):
         if use.kind == "required":
             ids.add(use.id)

@@ -1,10 +1,11 @@
 """A tokenizer.json rebuilt from a GGUF file's keys, for byte-level BPE and for WordPiece."""
 
-import json
 from typing import Any, NamedTuple
 
 from embcli.formats.gguf.tokenizer_keys import PREFIX, TokenizerKeys, cannot_split
+from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.sentencepiece import PieceType, ids_of
+from embcli.formats.tokenizer.tokenizer_assembly import frame
 
 
 class _Splitting(NamedTuple):
@@ -116,36 +117,17 @@ def _document(
 ) -> str:
     """`before` and `after` are the IDs that go around each text."""
     tokens = keys.tokens
-    added = [
-        {
-            "id": index,
-            "content": tokens[index],
-            "special": keys.types[index] == PieceType.CONTROL,
-            **dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False),
-        }
+    added = (
+        AddedToken(tokens[index], index, special=keys.types[index] == PieceType.CONTROL)
         for index in sorted(ids_of(keys.types, PieceType.CONTROL, PieceType.USER_DEFINED))
-    ]
-    template = [
-        *({"SpecialToken": {"id": tokens[index], "type_id": 0}} for index in before),
-        {"Sequence": {"id": "A", "type_id": 0}},
-        *({"SpecialToken": {"id": tokens[index], "type_id": 0}} for index in after),
-    ]
-    post_processor = {
-        "type": "TemplateProcessing",
-        "single": template,
-        "pair": [*template, {"Sequence": {"id": "B", "type_id": 1}}],
-        "special_tokens": {
-            tokens[index]: {"id": tokens[index], "ids": [index], "tokens": [tokens[index]]}
-            for index in (*before, *after)
-        },
-    }
-    first_ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
-    return json.dumps(
-        {
-            "added_tokens": added,
-            "normalizer": normaliser,
-            "pre_tokenizer": pre_tokenizer,
-            "post_processor": post_processor,
-            "model": {**model, "vocab": first_ids},
-        }
     )
+    first_ids = {token: index for index, token in reversed(list(enumerate(tokens)))}
+    framing_ids = {tokens[index]: index for index in (*before, *after)}
+    framing = frame([tokens[i] for i in before], [tokens[i] for i in after], framing_ids)
+    document = TokenizerDocument.of_model(keys.file_name, **model, vocab=first_ids)
+    document = document.with_added(added).with_steps(
+        normalizer=[normaliser] if normaliser else [],
+        pre_tokenizer=[pre_tokenizer],
+        post_processor=[framing],
+    )
+    return document.to_json().decode()

@@ -7,7 +7,7 @@ import transformers
 
 import embcli
 from tests.commands.edit import models
-from tests.commands.edit.models import GPT2, LLAVA, T5, change_settings, settings
+from tests.commands.edit.models import BERT, GPT2, LLAVA, T5, change_settings, settings
 from tests.support import run
 
 END, WORD = 421, 400  # the IDs of <|endoftext|>, and of a token that a trim would remove or move
@@ -153,3 +153,8 @@ def test_a_token_that_code_knows_by_name_is_not_renamed(copy_of, out):
     run("edit", source, *rename).ok()
     change_settings(source, auto_map={"AutoModel": "modeling_own.Own"})
     run("edit", with_file(source, "modeling_own.py", "IMAGE = '<image>'"), *rename).fails("own.py")
+
+
+def test_a_token_that_a_setting_names_survives_a_trim(copy_of, corpus, out):
+    embcli.edit(with_file(copy_of(BERT), "x.json", {"marker": "[unused1]"}), out, trim_to=corpus)
+    assert {"[unused0]", "[unused1]"} & tokenizer_of(out).get_vocab().keys() == {"[unused1]"}

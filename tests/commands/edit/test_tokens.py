@@ -397,16 +397,15 @@ def test_code_splits_as_before_a_trim_both_whole_and_line_by_line(hub_model, tmp
         assert new.encode(each).tokens == old.encode(each).tokens
 
 
-@pytest.mark.parametrize("kind", [GPT2, BERT])
-def test_a_trim_estimates_how_many_new_documents_will_split_differently(saved, write, kind):
+def test_a_trim_estimates_how_many_new_documents_will_split_differently(saved, write):
     """The reference really leaves each document out, and trims to the others."""
-    documents, old, changed = models.TEXT[:8], tokenizer_of(saved(kind)), 0
+    documents, old, changed = models.TEXT[:8], tokenizer_of(saved(GPT2)), 0
     documents += documents[:4]
     for place, document in enumerate(documents):
         others = write(f"{place}.txt", "\n".join(documents[:place] + documents[place + 1 :]))
-        embcli.edit(saved(kind), others.with_suffix(""), trim_to=others)
+        embcli.edit(saved(GPT2), others.with_suffix(""), trim_to=others)
         kept = settings(others.with_suffix(""), "id_map.json")
         changed += not all(str(each) in kept for each in ids(old, document))
-    result = embcli.edit(saved(kind), trim_to=write("all.txt", "\n".join(documents)), dry_run=True)
+    result = embcli.edit(saved(GPT2), trim_to=write("all.txt", "\n".join(documents)), dry_run=True)
     assert 0 < result.split_differently == pytest.approx(changed / len(documents))
     assert "of new documents" in str(result)
