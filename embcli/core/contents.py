@@ -9,10 +9,15 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embcli.core.dtypes import Values
+from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted, visible
 from embcli.core.frozen import frozen
 from embcli.core.layer import PLAIN_LAYER, LayerOptions
 from embcli.core.matrix import Matrix
+from embcli.core.messages import option
+from embcli.core.tokens import Tokens
 from embcli.core.vocab import Vocab
+from embcli.core.wording import listed
 
 if TYPE_CHECKING:
     from embcli.core.metadata import RowMetadata
@@ -25,6 +30,24 @@ class Padding(NamedTuple):
 
     row: int | None
     origin: str
+
+
+class RowKeys(NamedTuple):
+    """What a sheet or a data frame says about the identity of its rows."""
+
+    column: str | None = None  # of its own IDs
+    were_moved: bool = False  # whether the rows were put in the order of those IDs
+    own_ids: Tokens | None = None  # each row's, where they are not the IDs 0 to n-1
+    key_type: type | None = None  # int or str, where those own IDs are the tokens
+    possible: tuple[str, ...] = ()  # with no tokens: the columns that could each be the key
+
+    def unclear_error(self, file: str) -> EmbcliError:
+        return EmbcliError(
+            f"{file}: each of the columns {listed(list(map(quoted, self.possible)), 8)} could be "
+            "the key of its rows",
+            f"Choose one, as in {option('token_column', visible(self.possible[0]))}, or pass "
+            f"{option('token_column', 'none')} to go by position.",
+        )
 
 
 class Location(NamedTuple):
@@ -129,6 +152,7 @@ class Contents:
     folder: Folder | None = None
     # Columns that describe each row, such as the other columns of a Parquet file.
     row_metadata: RowMetadata | None = None
+    row_keys: RowKeys = RowKeys()
     # For a format that describes its model's layers: the tables in which tokens are looked up.
     looked_up: tuple[str, ...] | None = None
     # For such a format: the output heads that its reader found. No other tensor counts as a head,

@@ -52,6 +52,7 @@ TEMPLATE_TIME = Limit("the time that a chat template takes for one chat", 2, "se
 TEMPLATE_MEMORY = Limit("the memory of a chat template", 1 << 30, "bytes")
 TEMPLATE_OUTPUT = Limit("a rendered chat, past ten times its input", 1 << 20, "characters")
 WORD_TEST_BYTES = Limit("the size of a word-pair or analogy file", 32 << 20, "bytes")
+METADATA_COLUMNS = Limit("the number of different fields in JSON rows", 100_000, "fields")
 METADATA_BYTES = Limit("the size of a CSV or TSV file of metadata", 1 << 30, "bytes")
 UNPACKED_BYTES = Limit("decompressed size", 256 << 30, "bytes")
 UNPACKED_RATIO = Limit("decompressed size, once over 256 MiB", 100, "times the compressed size")

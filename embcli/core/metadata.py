@@ -29,9 +29,13 @@ class RowMetadata(ABC):
         The Arrow type is the same in every call, even with no IDs, so a writer can keep it.
         """
 
+    def values(self, name: str, ids: Ids) -> list[Any]:
+        """The same values as Python's own, with objects and lists as they are stored."""
+        return list(self.read(name, ids).to_pylist())
+
     def cells(self, name: str, ids: Ids) -> list[Any]:
         """The same values, as the numbers, strings, lists and None that output can print."""
-        return [_printable(value) for value in self.read(name, ids).to_pylist()]
+        return [printable(value) for value in self.values(name, ids)]
 
     def select(self, ids: Ids) -> RowMetadata:
         """The columns of those rows, numbered again from 0."""
@@ -47,16 +51,28 @@ class _SelectedMetadata(RowMetadata):
     def read(self, name: str, ids: Ids) -> pa.Array:
         return self._inner.read(name, self._ids[ids])
 
+    def values(self, name: str, ids: Ids) -> list[Any]:
+        return self._inner.values(name, self._ids[ids])
 
-def _printable(value: Any) -> Any:
+    def cells(self, name: str, ids: Ids) -> list[Any]:
+        return self._inner.cells(name, self._ids[ids])
+
+
+def printable(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return [_printable(item) for item in value]
+        return [printable(item) for item in value]
     if isinstance(value, dict):
         import json
 
-        return json.dumps(value, ensure_ascii=False, default=_printable)
+        return json.dumps(value, ensure_ascii=False, default=printable)
     if isinstance(value, bytes):
         return value.hex()
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def as_key(value: Any) -> str | None:
+    """A value as the text of a key. pandas turns whole numbers into floats if one is missing."""
+    value = int(value) if isinstance(value, float) and value.is_integer() else printable(value)
+    return None if value is None else str(value)

@@ -1,12 +1,13 @@
 """What a format cannot store of a table: its dtype, padding ID, tokenizer or metadata."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from embcli.core import dtypes
+from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.notices import note
@@ -24,13 +25,35 @@ def blocks_as(table: Table, dtype: str) -> Iterator[NDArray[Any]]:
     return (dtypes.encode(block, dtype) for _, block in table.matrix.blocks("writing"))
 
 
+def require_a_row_for_each_token(table: Table, format_name: str) -> None:
+    """For a format that keeps each token with its row."""
+    if (extra := len(table.vocab) - table.rows) > 0:
+        raise EmbcliError(
+            f"{format_name} cannot hold {counted(extra, 'token')} with no row, "
+            f"from {quoted(table.vocab.token(table.rows) or '')} (ID {table.rows})",
+            f"Use {option('to', 'safetensors')}, or leave them out with {option('rows')} "
+            f"0:{table.rows}.",
+        )
+
+
+def metadata_names(table: Table, taken: Sequence[str], path: Path) -> dict[str, str]:
+    """Each column of metadata, with the name under which it is written."""
+    names = list(table.row_metadata.names) if table.row_metadata else []
+    written = {name: name for name in names}
+    for name in set(names) & set(taken):
+        while written[name] in (*taken, *names):
+            written[name] = f"source_{written[name]}"
+        note(f"the metadata column {quoted(name)} is written as {quoted(written[name])}", str(path))
+    return written
+
+
 def note_losses(table: Table, format_name: str, path: Path) -> None:
     """Say what will not come back when the file is read, and how to supply it."""
     if table.contents.subwords:
         note("only the words' vectors are written, so unknown words get none", str(path))
-    if table.row_metadata and format_name != "parquet":
+    if table.row_metadata and format_name not in ("parquet", "jsonl"):
         columns = listed(list(map(quoted, table.row_metadata.names)))
-        note(f"only Parquet keeps metadata, so this file lacks {columns}", str(path))
+        note(f"only Parquet and JSON Lines keep metadata, so this file lacks {columns}", str(path))
     if aliases := table.vocab.tokens.alias_count:
         lost = counted(aliases, "other word")
         note(f"each row is written with its first word only, which leaves out {lost}", str(path))

@@ -97,7 +97,13 @@ FORMATS = (
         aliases=("feather",),
         vocab_reader="frames.arrow_ipc.read_as_vocabulary",
     ),
-    Format("jsonl", "frames.json_rows.read", obeys=_TEXT + _COLUMNS, vocab_reader=_JSON_VOCAB),
+    Format(
+        "jsonl",
+        "frames.json_rows.read",
+        "frames.json_writing.write",
+        obeys=_TEXT + _COLUMNS,
+        vocab_reader=_JSON_VOCAB,
+    ),
     Format("json-rows", "frames.json_rows.read", obeys=_TEXT + _COLUMNS, vocab_reader=_JSON_VOCAB),
     Format("csv", "sheets.vector_sheet.read_csv", obeys=_TEXT + _COLUMNS),
     Format("tsv", "sheets.vector_sheet.read_tsv", obeys=_TEXT + _COLUMNS),
@@ -117,6 +123,19 @@ FORMATS = (
     Format("vocab-json", "vocab.vocab_json.read", obeys=_TEXT, aliases=("json",)),
     Format("tokenizer-json", "tokenizer.tokenizer_json.read", obeys=_TEXT, aliases=("tokenizer",)),
     Format("sentencepiece-model", "tokenizer.sentencepiece.read", aliases=("sentencepiece",)),
+)
+
+# These write their values as text, which records no type.
+UNTYPED = (
+    "word2vec-text",
+    "glove-text",
+    "jsonl",
+    "json-rows",
+    "csv",
+    "tsv",
+    "numbers",
+    "pasted",
+    "projector",
 )
 
 

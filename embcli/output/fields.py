@@ -29,7 +29,14 @@ class Fields:
         if chosen is None:
             return cls()
         parts = chosen.split(",") if isinstance(chosen, str) else chosen
-        names = tuple(dict.fromkeys(str(name).strip() for name in parts))
+        # A header may spell `title` as `TITLE`. An exact name comes first.
+        spelled = {name.casefold(): name for name in reversed(available)}
+        typed = (str(name).strip() for name in parts)
+        names = tuple(
+            dict.fromkeys(
+                name if name in available else spelled.get(name.casefold(), name) for name in typed
+            )
+        )
         for name in names or [""]:
             if name not in available:
                 raise EmbcliError(

@@ -74,11 +74,8 @@ def _with_vocabulary(
             note(f"using the tokens in {path}; {option('vocab')} names another file")
             return vocab
         # Probably left by another table. Its tokens would label the wrong rows.
-        noun, fix = "token", f"pass it as {option('vocab')} to use it anyway"
-        if format_name == "projector-metadata" and len(vocab) == rows + 1:
-            noun, fix = "label", "one column takes no header, so remove any"
-        sizes = f"{counted(len(vocab), noun)} for {counted(rows, 'row')}"
-        warn(f"not used, as it has {sizes}; {fix}", path)
+        sizes = f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}"
+        warn(f"not used, as it has {sizes}; pass it as {option('vocab')} to use it anyway", path)
         return own
 
     return replace(contents, read_vocab=cache(read_vocab))

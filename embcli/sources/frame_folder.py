@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import unquote
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
@@ -27,6 +28,7 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
         return None
     from embcli.formats.detect import refuse_impostor
     from embcli.formats.frames import arrow_ipc, parquet
+    from embcli.formats.frames.derived_columns import with_derived_columns
     from embcli.formats.frames.frame import Frame
     from embcli.formats.frames.frame_reading import read_frame
 
@@ -39,7 +41,10 @@ def read(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> Contents 
                 file = _ReopenedFile(folder, name, file)
             if file.size < 1024:  # as a Git LFS pointer is
                 refuse_impostor(file.name, file.head(1024))
-            files.append((parquet if name.endswith(".parquet") else arrow_ipc).open_file(file))
+            opened = (parquet if name.endswith(".parquet") else arrow_ipc).open_file(file)
+            partition = dict(re.findall("([^/=]+)=([^/]*)/", name))
+            values = {unquote(key): unquote(value) for key, value in partition.items()}
+            files.append(with_derived_columns(opened, as_vocabulary and len(names) == 1, values))
             advance(1)
     if len(names) > 1:
         span = f"from {quoted(names[0], 100)} to {quoted(names[-1], 100)}"

@@ -14,6 +14,7 @@ from embcli.core.metadata import RowMetadata
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
+from embcli.formats.columns.names import PANDAS_INDEX
 from embcli.formats.frames import metadata_file
 from embcli.formats.frames.metadata_file import ColumnsInMemory
 from embcli.sources.metadata_keys import NO_LINE, MetadataLines
@@ -35,6 +36,14 @@ class _AttachedMetadata(RowMetadata):
     def __init__(self, columns: Mapping[str, _Column], origin: str) -> None:
         self._columns, self.names, self.origin = dict(columns), list(columns), origin
 
+    def values(self, name: str, ids: Ids) -> list[Any]:
+        source, lines = self._columns[name]
+        return source.values(name, ids) if lines is None else super().values(name, ids)
+
+    def cells(self, name: str, ids: Ids) -> list[Any]:
+        source, lines = self._columns[name]
+        return source.cells(name, ids) if lines is None else super().cells(name, ids)
+
     def read(self, name: str, ids: Ids) -> Any:
         source, lines = self._columns[name]
         if lines is not None and len(ids) > _FEW_ROWS and not isinstance(source, ColumnsInMemory):
@@ -52,13 +61,15 @@ class _AttachedMetadata(RowMetadata):
 
 def with_metadata(table: Table, options: OpenOptions) -> Table:
     if isinstance(options.metadata, str):
-        own = OpenOptions(encoding=options.encoding, no_cache=options.no_cache)
+        own = OpenOptions(
+            encoding=options.encoding, no_cache=options.no_cache, metadata_key=options.metadata_key
+        )
         file = open_file(options.metadata, own)
         source, count = metadata_file.read(file, own, table.rows)
     else:
         source, count = _from_object(options.metadata)
     key, lines = MetadataLines(table, source, count, options).match()
-    names = [name for name in source.names if name != key]
+    names = [name for name in source.names if name != key and not name.startswith("__index_level_")]
     if not names:
         raise EmbcliError(
             f"{source.origin} has no column to attach" + ", apart from its key" * (key is not None),
@@ -80,8 +91,12 @@ def _own_columns(table: Table, replaced: Sequence[str], origin: str) -> dict[str
 def _from_object(value: Any) -> tuple[RowMetadata, int]:
     try:
         if type(value).__module__.startswith("pandas"):
-            # An index with a name is a column to its owner. One without only numbers the rows.
-            frame = value.reset_index(drop=not any(value.index.names))
+            # An index with a name is a column to its owner. One without may hold tokens.
+            is_numbering = not any(value.index.names) and (
+                value.index.dtype.kind in "iu" or value.index.nlevels > 1
+            )
+            names = None if any(value.index.names) or value.index.nlevels > 1 else PANDAS_INDEX
+            frame = value.reset_index(drop=is_numbering, names=names)
             table = pa.Table.from_pandas(frame, preserve_index=False)
         else:
             table = pa.table(dict(value) if isinstance(value, Mapping) else value)

@@ -210,6 +210,8 @@ def _read_vocab(
     own = replace(own, encoding=options.encoding, no_cache=options.no_cache)
     contents = read_contents(source, own, as_vocabulary=True)
     unused = [name for name in VOCAB_COLUMN_OPTIONS if name not in _obeyed_by(contents.format)]
+    if own.id_column == "none":  # It may be meant for the source.
+        own = replace(own, id_column=None)
     own.reject(unused, f"it applies to {_name_of(source)}, which is read as {contents.format}")
     vocab = contents.read_vocab(rows)
     if not len(vocab):

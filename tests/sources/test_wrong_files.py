@@ -24,13 +24,12 @@ def test_tokens_that_begin_like_a_pickle_are_tokens(write):
 
 
 @pytest.mark.parametrize("is_named", [False, True])
-def test_a_header_in_one_column_of_metadata_gets_one_warning(write, is_named):
+def test_a_header_in_one_column_of_metadata_shifts_no_label(write, is_named):
     vectors = write("tensors.tsv", "1\t2\n3\t4\n")
     metadata = write("metadata.tsv", "word\nfig\nyam\n")
     result = run("show-table", vectors, *(["--vocab", metadata] if is_named else [])).ok()
-    assert result.err.count("warning:") == 1
-    assert "3 labels for 2 rows" in result.err
-    assert result.tsv()[1][1] == ("word" if is_named else "")
+    assert [row[1] for row in result.tsv()[1:]] == ["fig", "yam"]
+    assert "'word', is read as a header" in result.err
 
 
 def test_a_vec_file_forced_to_be_a_fasttext_model_is_not_called_damaged(write):

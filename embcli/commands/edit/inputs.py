@@ -7,14 +7,19 @@ from typing import Any
 from embcli.commands.shared.items.id_syntax import is_id
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, unescape_tsv
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, unescape_tsv, unguard_csv
 from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
+from embcli.formats.columns.names import find_column, role_of
+from embcli.formats.sheets.grid_detection import find_grid, one_column_grid
+from embcli.formats.sheets.sheet import open_sheet
+from embcli.formats.sheets.sheet_cells import SPACE
 from embcli.formats.text.checks import refuse_binary
 from embcli.formats.text.decoding import as_utf8
-from embcli.formats.text.lines import line_batches
+from embcli.formats.text.lines import line_batches, sample_of
 from embcli.sources.schemes import open_file
+from embcli.storage.blob import Blob
 
 _USAGE_HEADER = "token\tcount\tpieces\tsaved"
 
@@ -60,12 +65,14 @@ def as_pairs(given: Any, keyword: str, is_token: Callable[[str], bool]) -> dict[
 
 
 def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
-    """One token a line, exactly as written. Or TSV, whose first column is read with its escapes."""
+    """One token a line, exactly as written. Or TSV's first column, or the one headed `token`."""
     try:
         text = as_utf8(open_file(name, OpenOptions(no_cache=options.no_cache)), options)
     except EmbcliError as error:
         raise error.renaming(encoding="data_encoding") from error
     refuse_binary(text.head(1 << 14), text.name)
+    if (listed := _column_of_tokens(text)) is not None:
+        return listed
     lines = [from_bytes(line) for batch in line_batches(text, "reading") for line in batch]
     limits.TOKEN_ID.check(len(lines), text.name)
     tokens = []
@@ -88,6 +95,29 @@ def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
     return tokens
 
 
+def _column_of_tokens(text: Blob) -> list[str] | None:
+    """The tokens of a sheet with a header. None for a plain list, and for TSV with no header."""
+    sample = sample_of(text)
+    grid = find_grid(sample) or one_column_grid(sample)
+    if grid is None or sample.lines[0] == _USAGE_HEADER or _is_a_report(sample.lines[0]):
+        return None
+    named = [name for name in grid.header if role_of(name) == "token"]
+    delimiter = grid.dialect.delimiter
+    if named and delimiter != SPACE:
+        sheet = open_sheet(text, named)
+        column = find_column(sheet.names, "token", named[0].strip()) or 0
+        cells = [cell for row in sheet.rows() if (cell := row.cells[column].rstrip(" "))]
+        is_own = "\t".join(sheet.names) == _USAGE_HEADER
+        return list(map(unguard_csv, cells)) if is_own else cells
+    has_counts = {"text", "integer"} <= set(grid.kinds) or {"text", "number"} <= set(grid.kinds)
+    if named or (has_counts and delimiter != SPACE and (grid.header or delimiter != "\t")):
+        raise EmbcliError(
+            f"{text.name} has columns, and it is not clear which holds the tokens",
+            "Write one token on each line, or save it as CSV with a header such as `token,count`.",
+        )
+    return None
+
+
 def _is_a_report(line: str) -> bool:
-    starts = ('{"', '["', "token,count,", "| ")
+    starts = ('{"', '["', "| ")
     return "  " in line.strip() or line.startswith(starts) or line in ("{", "[")

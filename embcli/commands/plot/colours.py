@@ -18,6 +18,7 @@ from embcli.output.pictures import Look, Series
 
 # More colours than this cannot be told apart.
 _MOST_COLOURS = 12
+_AMOUNT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _DATE = re.compile(r"[12][0-9]{3}-[0-9]{2}-[0-9]{2}([T ][0-9]{2}:[0-9]{2}(:[0-9]{2})?|$)")
 
 
@@ -40,7 +41,9 @@ def coloured_series(points: Scores, cells: Sequence[Any]) -> list[Series]:
     present = [cell for cell, missing in zip(cells, is_missing, strict=True) if not missing]
     are_numbers = all(type(cell) in (int, float) for cell in present)
     known = points[~is_missing]
-    scale = np.array(present, np.float64) if are_numbers else _as_dates(present)
+    # Prices such as 9.50 are kept as text, so that they print as they were written.
+    are_amounts = are_numbers or all(_AMOUNT.fullmatch(str(cell)) for cell in present)
+    scale = np.array(present, np.float64) if are_amounts else _as_dates(present)
     if scale is not None and len(set(present)) > _MOST_COLOURS:
         series = [Series(known, look="scale", values=scale)]
     else:

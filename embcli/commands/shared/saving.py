@@ -24,6 +24,8 @@ _FORMAT_OF_SUFFIX = {
     ".safetensors": "safetensors",
     ".vec": "word2vec-text",
     ".parquet": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
     ".npy": "npy",
     ".pt": "torch",
     ".pth": "torch",

@@ -11,8 +11,10 @@ from embcli.commands.shared.calls import Keyword
 from embcli.commands.shared.opening import SourceLike, is_stdin, open_options, source_of, table_of
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.messages import option
+from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
+from embcli.formats.registry import UNTYPED
 from embcli.sources.source import Source
 from embcli.sources.tables import require_any_tokens_found
 
@@ -48,6 +50,8 @@ def open_both(a: SourceLike, b: SourceLike, options: Mapping[str, Any]) -> tuple
         raise EmbcliError("A and B cannot both be standard input", "Name a file for one of them.")
     first, second = Side(a, options, "_a"), Side(b, options, "_b")
     tables = first.open(), second.open()
+    if all(table.contents.format in UNTYPED for table in tables):
+        tables = first.as_precise_as(*tables), second.as_precise_as(*tables[::-1])
     reject_unused_options([first, second], options)
     for table in tables:
         require_any_tokens_found(table)
@@ -98,6 +102,18 @@ class Side:
                 return table
 
         return self._offering(choose, True)
+
+    def as_precise_as(self, table: Table, other: Table) -> Table:
+        """Read text again as float64 if the other side needs that, so that 0.1 equals 0.1."""
+        source = self._source
+        is_stream = (
+            not isinstance(source, str | os.PathLike) or is_stdin(source) or Path(source).is_fifo()
+        )
+        is_chosen = "dtype" in self.shared | self._own
+        if is_stream or is_chosen or (table.dtype, other.dtype) != ("float32", "float64"):
+            return table
+        with listening(Silence()):
+            return table_of(source, self.shared | self._own | {"dtype": "float64"}, True)
 
     def _offering(self, attempt: Callable[[dict[str, Any]], Answer], may_repeat: bool) -> Answer:
         while True:

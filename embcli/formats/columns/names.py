@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal
 
 from embcli.core.errors import EmbcliError
@@ -24,6 +25,12 @@ _COUNT = (
 _INDEX = r"|unnamed:?0|seq|pos|rank|row|no|#"
 _DIMENSION = r"[a-z]{1,12}[0-9]{1,7}|[xyz]"
 _VECTOR = r"embed|vector|(?<![a-z])(?:embs?|vecs?|features|factors|weights|values)(?![a-z])"
+# Keys under which programs commonly keep the vocabulary in a larger object.
+_VOCABULARY = (
+    r"vocab(ulary)?|tokens|words|itos|stoi|word_index|index_word|(index_to_key|key_to_index)"
+    r"|(token|word|char)s?(2|_to_)(id|idx|index)s?|(id|idx|index)s?(2|_to_)(token|word|char)s?"
+)
+PANDAS_INDEX = "__index_level_0__"
 _ROLES: tuple[tuple[Role, str], ...] = (
     ("token", _TOKEN),
     ("id", _ID),
@@ -31,6 +38,48 @@ _ROLES: tuple[tuple[Role, str], ...] = (
     ("index", _INDEX),
     ("dimension", _DIMENSION),
 )
+
+
+class KeyRank(IntEnum):
+    """How likely a column is to be the key of the rows. The lowest is the likeliest."""
+
+    REQUEST = 1  # `custom_id`, which the user of a batch API chose
+    ID = 2  # id, uuid, key
+    INDEX = 3  # the index of a data frame
+    NAME = 4
+    NAMED_ID = 5  # doc_id, movieId
+    TEXT = 6  # any other short text
+    NUMBER = 7  # an ID that gives way to text
+    ROW_NUMBER = 8  # index, idx
+
+
+_KEY_NAMES = (
+    (KeyRank.REQUEST, "custom_id"),
+    (KeyRank.ID, r"(?i)(?:_additional\.)?(?:_?ids?|uuid|guid|key|pk)"),
+    (KeyRank.NAME, "(?i)name"),
+    (
+        KeyRank.NAMED_ID,
+        r"(?i:.*[_ .\-](?:id|uuid|key)|(?:item|doc|user|node|movie|product)id)|.*[a-z]I[dD]",
+    ),
+    (KeyRank.ROW_NUMBER, "(?i)index|idx|番号"),
+)
+
+
+def key_rank(name: str) -> KeyRank | None:
+    """None unless the name is usual for a key."""
+    if is_pandas_index(name):
+        return KeyRank.INDEX
+    bare = re.sub(r":[a-z]+$", "", name[:200].strip(' "'))
+    return next((rank for rank, pattern in _KEY_NAMES if re.fullmatch(pattern, bare)), None)
+
+
+def is_pandas_index(name: str) -> bool:
+    """As it is saved in CSV or Parquet, or named once it has been read back from CSV."""
+    return name.strip() in ("", PANDAS_INDEX, "Unnamed: 0")
+
+
+def is_vocabulary_key(name: str) -> bool:
+    return re.fullmatch(_VOCABULARY, name, re.IGNORECASE) is not None
 
 
 def plain_name(name: str) -> str:

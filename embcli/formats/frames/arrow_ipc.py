@@ -15,28 +15,25 @@ from embcli.core.contents import Contents
 from embcli.core.errors import damaged
 from embcli.core.matrix import BLOCK_VALUES
 from embcli.core.options import OpenOptions
+from embcli.formats.columns.choice import LISTS, NUMBERS
 from embcli.formats.frames import arrow_messages
 from embcli.formats.frames.arrow_messages import ArrowMessage
+from embcli.formats.frames.arrow_types import column_kind, from_numpy, is_list, numpy_type
 from embcli.formats.frames.frame import (
     Columns,
-    Frame,
     FrameFile,
     FramePart,
     check_unpacked_size,
-    column_kind,
-    from_numpy,
-    is_list,
-    numpy_type,
     reporting_damage,
 )
-from embcli.formats.frames.frame_reading import read_frame
+from embcli.formats.frames.frame_reading import read_file
 from embcli.storage.blob import Blob
 
 _FEWEST_SCALAR_ROWS = 1 << 12
 
 
 def read(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
-    return read_frame("arrow", Frame(file.name, [open_file(file)]), options, as_vocabulary)
+    return read_file("arrow", open_file(file), options, as_vocabulary)
 
 
 def read_as_vocabulary(file: Blob, options: OpenOptions) -> Contents:
@@ -109,7 +106,7 @@ class _RecordBatch(FramePart):
                 raise damaged(self.file.name, "a batch has too few buffers for its columns")
             has_nulls = any(layout.null_counts[array : array + len(counts)])
             is_plain = not (has_nulls or layout.is_compressed)
-            holds_numbers = column_kind(kind) not in ("text", "other")
+            holds_numbers = column_kind(kind) in (*NUMBERS, *LISTS)
             columns[field.name] = _StoredColumn(kind, buffers, is_plain and holds_numbers)
             array, buffer = array + len(counts), buffer + sum(counts)
         return columns

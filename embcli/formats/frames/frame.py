@@ -1,7 +1,4 @@
-"""A Parquet or Arrow data frame, as a sequence of parts that can be read one at a time.
-
-Arrays pass between pyarrow and numpy as buffers, because pyarrow's converters import pandas.
-"""
+"""A Parquet or Arrow data frame, as a sequence of parts that can be read one at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from embcli.core import limits
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, damaged
 from embcli.core.escapes import quoted, visible
-from embcli.formats.frames.frame_layout import ColumnKind
+from embcli.formats.frames.arrow_types import as_type, plain_type
 from embcli.storage.blob import Blob
 
 Columns = list[Any]  # one pyarrow array for each column that was asked for, all of one length
@@ -83,7 +79,7 @@ class Frame:
             with reporting_damage(part.file.name):
                 for columns in part.read(names, start - first, end - first):
                     if len(columns[0]):
-                        yield start, list(map(_as_type, columns, types))
+                        yield start, list(map(as_type, columns, types))
                     start += len(columns[0])
             if start != end:
                 raise damaged(part.file.name, "it holds fewer rows than it states")
@@ -125,60 +121,6 @@ def _common_schema(files: Sequence[FrameFile]) -> Any:
     return schema
 
 
-def plain_type(kind: Any) -> Any:
-    """The type of the values, without dictionary encoding, views or an extension's name."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return plain_type(kind.value_type)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
-
-
-def _as_type(column: Any, kind: Any) -> Any:
-    column = column.storage if isinstance(column, pa.ExtensionArray) else column
-    if pa.types.is_dictionary(column.type):
-        return _as_type(column.dictionary, kind).take(column.indices)
-    return column if column.type == kind else column.cast(kind)
-
-
-def is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def column_kind(kind: Any) -> ColumnKind:
-    if is_list(kind):
-        inner = column_kind(kind.value_type)
-        return (
-            "float list" if inner == "float" else "integer list" if inner == "integer" else "other"
-        )
-    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
-        return "text"
-    if pa.types.is_floating(kind):
-        return "float"
-    return "integer" if pa.types.is_integer(kind) else "other"
-
-
-def numpy_type(kind: Any) -> np.dtype[Any]:
-    """For a pyarrow type of numbers."""
-    is_signed = pa.types.is_signed_integer(kind)
-    letter = "f" if pa.types.is_floating(kind) else "i" if is_signed else "u"
-    return np.dtype(f"<{letter}{kind.bit_width // 8}")
-
-
-def to_numpy(numbers: Any) -> NDArray[Any]:
-    """A view of a pyarrow array of numbers. The value of a null is undefined."""
-    dtype = numpy_type(numbers.type)
-    data = numbers.buffers()[1] or b""
-    return np.frombuffer(data, dtype, len(numbers), numbers.offset * dtype.itemsize)
-
-
-def from_numpy(numbers: NDArray[Any]) -> Any:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(numbers).view(np.uint8))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, buffers)
-
-
 def check_unpacked_size(unpacked: int, stored: int, name: str) -> None:
     """A few compressed bytes can state any number of rows, so apply the limit on archives."""
     if unpacked > _FREELY_UNPACKED_BYTES:
@@ -190,5 +132,10 @@ def reporting_damage(name: str) -> Iterator[None]:
     """Turn what pyarrow raises for a bad file into an error that names the file."""
     try:
         yield
+    except pa.ArrowNotImplementedError as error:
+        raise EmbcliError(
+            f"{name} uses something that pyarrow cannot read: {visible(str(error)[:200])}",
+            "Upgrade pyarrow, or save the file again without it.",
+        ) from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise damaged(name, str(error)) from None

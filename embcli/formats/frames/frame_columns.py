@@ -1,7 +1,10 @@
 """The other columns of a Parquet or Arrow data frame: tokens, IDs and metadata."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import IO, Any
 
 import numpy as np
@@ -12,43 +15,74 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted
 from embcli.core.messages import option
-from embcli.core.metadata import RowMetadata
+from embcli.core.metadata import RowMetadata, as_key
 from embcli.core.notices import progress
 from embcli.core.tokens import Tokens
-from embcli.formats.frames.frame import Frame, from_numpy, reporting_damage, to_numpy
+from embcli.formats.frames.arrow_types import column_kind, from_numpy, to_numpy
+from embcli.formats.frames.frame import Columns, Frame, reporting_damage
 from embcli.formats.frames.frame_matrix import cached_from_frame
 from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker
 
 # After reading this many parts for single tokens, it is faster to index all the tokens.
 _PARTS_BEFORE_INDEXING = 8
+_KEPT_BYTES, _PASSES_BEFORE_KEEPING = 16 << 20, 4
 
 
 class FrameMetadata(RowMetadata):
     def __init__(self, frame: Frame, names: Sequence[str]) -> None:
         self._frame, self.names, self.origin = frame, names, frame.name
-        # Each column's most recent part, so that a pass in small blocks decodes each part once.
-        self._recent: dict[str, tuple[int, Any]] = {}
+        self._readers: dict[str, _PartReader] = {}  # each column's most recent part
+        self._lock = threading.Lock()
 
     def read(self, name: str, ids: Ids) -> Any:
         frame = self._frame
         distinct, order = np.unique(ids, return_inverse=True)
         parts = np.searchsorted(frame.starts, distinct, "right") - 1
         pieces = [pa.nulls(0, frame.type_of(name))]
-        with reporting_damage(frame.name):
+        with self._lock, reporting_damage(frame.name):
             for part in np.unique(parts).tolist():
-                wanted = distinct[parts == part] - frame.starts[part]
-                pieces += self._part(name, part).take(from_numpy(wanted)).chunks
+                reader = self._readers.get(name)
+                if reader is None or reader.part != part:
+                    reader = self._readers[name] = _PartReader(frame, name, part)
+                pieces += reader.take(distinct[parts == part])
             values = pa.concat_arrays(pieces).take(from_numpy(order))
             values.validate(full=True)
         return values
 
-    def _part(self, name: str, part: int) -> Any:
-        recent = self._recent.get(name)
-        if recent is None or recent[0] != part:
-            start, stop = self._frame.starts[part : part + 2].tolist()
-            batches = self._frame.batches([name], start, stop)
-            recent = self._recent[name] = part, pa.chunked_array([each for _, (each,) in batches])
-        return recent[1]
+
+class _PartReader:
+    """Decodes one column of one part as far as is needed, and keeps only the latest batches.
+
+    A part may hold gigabytes of documents. If its rows are asked for in no order, all are kept.
+    """
+
+    def __init__(self, frame: Frame, name: str, part: int) -> None:
+        self._frame, self._name, self.part = frame, name, part
+        self._kept: deque[tuple[int, Any]] = deque()
+        self._batches: Iterator[tuple[int, Columns]] = iter(())
+        self._passes = 0
+
+    def take(self, ids: Ids) -> Iterator[Any]:
+        """The values of ascending rows, in pieces."""
+        if not self._kept or ids[0] < self._kept[0][0]:
+            start, stop = self._frame.starts[self.part : self.part + 2].tolist()
+            self._batches = self._frame.batches([self._name], start, stop)
+            self._kept.clear()
+            self._passes += 1
+        for first, column in chain(list(self._kept), self._later_batches()):
+            low, high = np.searchsorted(ids, [first, first + len(column)])
+            if low < high:
+                yield column.take(from_numpy(ids[low:high] - first))
+            if high == len(ids):
+                return
+
+    def _later_batches(self) -> Iterator[tuple[int, Any]]:
+        for first, (column,) in self._batches:
+            self._kept.append((first, column))
+            is_bounded = self._passes <= _PASSES_BEFORE_KEEPING
+            while is_bounded and len(self._kept) > max(1, _KEPT_BYTES // (1 + column.nbytes)):
+                self._kept.popleft()
+            yield first, column
 
 
 class FrameTokens(Tokens):
@@ -114,12 +148,7 @@ class FrameTokens(Tokens):
         )
 
     def _as_bytes(self, column: Any, first: int) -> list[bytes | None]:
-        tokens: list[bytes | None]
-        if pa.types.is_integer(column.type):
-            tokens = [None if each is None else b"%d" % each for each in column.to_pylist()]
-        else:
-            is_large = column.type in (pa.large_string(), pa.large_binary())
-            tokens = column.view(pa.large_binary() if is_large else pa.binary()).to_pylist()
+        tokens = as_bytes(column)
         if max(map(len, filter(None, tokens)), default=0) > limits.TOKEN_BYTES.most:
             at = max(range(len(tokens)), key=lambda at: len(tokens[at] or b""))
             raise limits.TOKEN_BYTES.error(
@@ -127,6 +156,16 @@ class FrameTokens(Tokens):
                 f"Choose a column of shorter values with {option('token_column')}.",
             )
         return tokens
+
+
+def as_bytes(column: Any) -> list[bytes | None]:
+    """Each value as a token. A key may be a number or a date, as well as text."""
+    if column_kind(column.type) == "text":
+        is_large = column.type in (pa.large_string(), pa.large_binary())
+        return list(column.view(pa.large_binary() if is_large else pa.binary()).to_pylist())
+    if pa.types.is_integer(column.type):
+        return [None if each is None else b"%d" % each for each in column.to_pylist()]
+    return [None if key is None else key.encode() for key in map(as_key, column.to_pylist())]
 
 
 def read_ids(frame: Frame, name: str) -> Ids:

@@ -14,19 +14,13 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import Matrix, block_rows
+from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.wording import counted
-from embcli.formats.frames.frame import (
-    Columns,
-    Frame,
-    check_unpacked_size,
-    is_list,
-    numpy_type,
-    to_numpy,
-)
-from embcli.formats.frames.frame_layout import MEND_THE_ROW, FrameLayout
+from embcli.formats.columns.choice import MEND_THE_ROW
+from embcli.formats.frames.arrow_types import are_null, is_list, numpy_type, to_numpy
+from embcli.formats.frames.frame import Columns, Frame, check_unpacked_size
 from embcli.formats.text.decoding import WORTH_CACHING
-from embcli.formats.vocab.token_ids import note_unused_ids
 from embcli.storage.blob import Blob
 from embcli.storage.cache import Build, cached
 from embcli.storage.dense import dense_matrix
@@ -43,12 +37,10 @@ def cached_from_frame(
 class FrameMatrix(Matrix):
     """A lookup decodes only the parts that hold its rows. A scan decodes all, into the cache."""
 
-    def __init__(self, frame: Frame, layout: FrameLayout, no_cache: bool) -> None:
-        self._frame, self._vectors, self._no_cache = frame, layout.vectors, no_cache
-        # An ID column that does not set the row order is still read, to note if it disagrees.
-        self._unused_ids = [] if layout.obeys_ids or layout.ids is None else [layout.ids]
-        self._names = [*self._vectors, *self._unused_ids]
-        self._has_noted_ids = False
+    def __init__(self, frame: Frame, vectors: list[str], ids: str | None, no_cache: bool) -> None:
+        """`ids` names a column that seems to count the rows, and is checked as they are read."""
+        self._frame, self._vectors, self._ids, self._no_cache = frame, vectors, ids, no_cache
+        self._names = vectors if ids is None else [*vectors, ids]
         self._rows_decoded = 0
         self._lock = threading.Lock()
         types = [frame.type_of(name) for name in self._vectors]
@@ -90,7 +82,6 @@ class FrameMatrix(Matrix):
         check_unpacked_size(rows * width, frame.stored_bytes, frame.name)
 
         def build(out: IO[bytes]) -> None:
-            self._has_noted_ids = False  # give the note again, so that the cache entry records it
             out.writelines(stored.data for _, stored in self._stored_blocks("decoding"))
 
         blob = cached_from_frame("frame-values", frame, self._names, build, self._no_cache)
@@ -118,10 +109,10 @@ class FrameMatrix(Matrix):
 
     def _stored(self, columns: Columns, first: int, wanted: Ids) -> NDArray[Any]:
         """The wanted rows of a batch that starts at row `first`. Only those rows are checked."""
-        if self._unused_ids and not self._has_noted_ids:
-            self._note_if_ids_differ(columns[-1], first, wanted)
+        if self._ids is not None:
+            self._check_ids(columns[-1], first, wanted)
         for name, column in zip(self._vectors, columns, strict=False):
-            if column.null_count and (nulls := _are_null(column)[wanted]).any():
+            if column.null_count and (nulls := are_null(column)[wanted]).any():
                 raise self._fault(first + wanted[nulls][0], name, "is null")
         if self._holds_lists:
             return self._from_lists(columns[0], first, wanted)
@@ -145,23 +136,20 @@ class FrameMatrix(Matrix):
                 raise self._fault(first + wanted[ragged[0]], name, fault)
         windows = np.lib.stride_tricks.sliding_window_view
         if lists.values.null_count:
-            nulls = windows(_are_null(lists.values), width)[starts].any(axis=1)
+            nulls = windows(are_null(lists.values), width)[starts].any(axis=1)
             if nulls.any():
                 raise self._fault(first + wanted[nulls][0], name, "has a null among its values")
         stored: NDArray[Any] = windows(to_numpy(lists.values), width)[starts]
         return stored
 
-    def _note_if_ids_differ(self, stated: Any, first: int, wanted: Ids) -> None:
-        differing = wanted[to_numpy(stated)[wanted] != first + wanted]
-        if len(differing):
-            self._has_noted_ids, at = True, int(differing[0])
-            row, column = first + at, self._unused_ids[0]
-            note_unused_ids(self._frame.name, f"row {row}", stated[at].as_py(), row, column)
+    def _check_ids(self, stated: Any, first: int, wanted: Ids) -> None:
+        if len(moved := wanted[to_numpy(stated)[wanted] != first + wanted]):
+            raise EmbcliError(
+                f"{self._frame.where(first + moved[0])}: {quoted(str(self._ids))} is "
+                f"{stated[int(moved[0])].as_py()}, though it counts the first and the last rows",
+                f"Pass {option('id_column', self._ids)} to move the rows to their IDs, or "
+                f"{option('id_column', 'none')} to keep them in order.",
+            )
 
     def _fault(self, row: int, column: str, fault: str) -> EmbcliError:
         return EmbcliError(f"{self._frame.where(row)}: {quoted(column)} {fault}", MEND_THE_ROW)
-
-
-def _are_null(column: Any) -> NDArray[np.bool_]:
-    valid = np.unpackbits(np.frombuffer(column.buffers()[0], np.uint8), bitorder="little")
-    return np.logical_not(valid[column.offset : column.offset + len(column)])

@@ -11,12 +11,11 @@ from embcli.core.matrix import BLOCK_VALUES
 from embcli.core.options import OpenOptions
 from embcli.formats.frames.frame import (
     Columns,
-    Frame,
     FrameFile,
     FramePart,
     reporting_damage,
 )
-from embcli.formats.frames.frame_reading import read_frame
+from embcli.formats.frames.frame_reading import read_file
 from embcli.storage.blob import Blob
 
 # With a buffer, pyarrow reads a column page by page. Without one it reads a row group's worth.
@@ -29,7 +28,7 @@ _FEWEST_SCALAR_ROWS = 1 << 12
 
 
 def read(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
-    return read_frame("parquet", Frame(file.name, [open_file(file)]), options, as_vocabulary)
+    return read_file("parquet", open_file(file), options, as_vocabulary)
 
 
 def read_as_vocabulary(file: Blob, options: OpenOptions) -> Contents:

@@ -9,13 +9,12 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from embcli.core import dtypes
-from embcli.core.escapes import has_raw_bytes, quoted, to_bytes
-from embcli.core.notices import note, warn
+from embcli.core.escapes import has_raw_bytes, to_bytes
+from embcli.core.notices import note
 from embcli.core.table import Table
-from embcli.core.wording import counted
-from embcli.formats.frames.frame import from_numpy
+from embcli.formats.frames.arrow_types import from_numpy
 from embcli.formats.frames.frame_reading import PADDING_KEY, ROWS_KEY, SPELLING_KEY
-from embcli.formats.losses import blocks_as
+from embcli.formats.losses import blocks_as, metadata_names, require_a_row_for_each_token
 from embcli.storage.outputs import Outputs
 
 # A lookup reads the footer and one row group. Smaller groups make the footer larger, so groups
@@ -28,7 +27,8 @@ _OWN_COLUMNS = ("id", "token", "vector")
 def write(table: Table, path: Path, outputs: Outputs) -> None:
     dtype = "float16" if table.dtype == "float16" else dtypes.value_type(table.dtype).name
     token_type = _token_type(table, path)
-    metadata_names = _metadata_names(table, path)
+    require_a_row_for_each_token(table, "parquet")
+    written_names = metadata_names(table, _OWN_COLUMNS, path)
 
     def rows_from(start: int, values: NDArray[Any]) -> Any:
         ids = np.arange(start, start + len(values))
@@ -38,7 +38,7 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
             stored = [None if token is None else to_bytes(token) for token in tokens]
             columns["token"] = pa.array(stored, token_type)
         columns["vector"] = pa.FixedSizeListArray.from_arrays(from_numpy(values.ravel()), table.dim)
-        for name, written_name in metadata_names.items():
+        for name, written_name in written_names.items():
             columns[written_name] = table.row_metadata and table.row_metadata.read(name, ids)
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
@@ -47,7 +47,7 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     with pq.ParquetWriter(
         outputs.create(path),
         schema,
-        use_dictionary=list(metadata_names.values()),
+        use_dictionary=list(written_names.values()),
         write_statistics=["id"],
         write_page_checksum=True,
     ) as writer:
@@ -69,24 +69,10 @@ def _token_type(table: Table, path: Path) -> Any:
     """Text, unless a token is not UTF-8. None for a table with no tokens."""
     if not len(table.vocab):
         return None
-    if len(table.vocab) > table.rows:
-        extra = counted(len(table.vocab) - table.rows, "token has", "tokens have")
-        warn(f"{extra} no row, and Parquet holds one token a row: left out", str(path))
     if not any(map(has_raw_bytes, filter(None, table.vocab.tokens))):
         return pa.string()
     note("some tokens are not UTF-8, so the column `token` holds bytes", str(path))
     return pa.binary()
-
-
-def _metadata_names(table: Table, path: Path) -> dict[str, str]:
-    """Each column of metadata, with the name under which it is written."""
-    names = list(table.row_metadata.names) if table.row_metadata else []
-    written = {name: name for name in names}
-    for name in set(names) & set(_OWN_COLUMNS):
-        while written[name] in (*_OWN_COLUMNS, *names):
-            written[name] = f"source_{written[name]}"
-        note(f"the metadata column {quoted(name)} is written as {quoted(written[name])}", str(path))
-    return written
 
 
 def _own_keys(table: Table) -> dict[bytes, str]:

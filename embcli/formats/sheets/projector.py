@@ -68,11 +68,14 @@ def _labels(text: Blob, rows: int | None, options: OpenOptions) -> Vocab:
     elif wanted_columns(options)[1] is not None:
         raise UnusedOptionError("token_column", f"{name} has only one column")
     elif rows is not None and len(cells) == rows + 1:
-        warn(
-            f"{counted(len(cells), 'label')} for {counted(rows, 'row')}. One column of metadata "
-            f"has no header, so {quoted(cells[0])} is ID 0; remove that line if it is one",
-            name,
-        )
+        if role_of(cells[0]) != "token" and cells[0].strip().lower() != "label":
+            raise EmbcliError(
+                f"{name} has {counted(len(cells), 'label')} for {counted(rows, 'row')}, and "
+                f"begins with {quoted(cells[0])}",
+                "Remove the header: metadata with one column has none.",
+            )
+        note(f"line {numbers[0]}, {quoted(cells[0])}, is read as a header", name)
+        cells, numbers = cells[1:], numbers[1:]
     check_token_lengths(cells, name, "line", numbers)
     warn_of_raw_bytes(raw_byte_places(cells, name, options, numbers), name)
     return Vocab(TokenList([_token(cell) if "\\" in cell else cell for cell in cells]), name)
@@ -122,8 +125,8 @@ def metadata_path(vectors: Path) -> Path:
 
 
 def write(table: Table, path: Path, outputs: Outputs) -> None:
-    from embcli.core.floats import join_rows
-    from embcli.formats.words.word_writing import note_precision
+    from embcli.formats.losses import require_a_row_for_each_token
+    from embcli.formats.words.word_writing import number_writer
 
     if table.dim < 2:
         raise EmbcliError(
@@ -133,14 +136,11 @@ def write(table: Table, path: Path, outputs: Outputs) -> None:
     has_tokens, beside = len(table.vocab) > 0, metadata_path(path)
     if not has_tokens:
         refuse_stale(beside)
-    if len(table.vocab) > table.rows:
-        extra = counted(len(table.vocab) - table.rows, "token has", "tokens have")
-        warn(f"{extra} no row, and the projector takes one label a row: left out", str(beside))
-    vectors = outputs.create(path)
+    require_a_row_for_each_token(table, "projector")
+    vectors, join_rows = outputs.create(path), number_writer(table)
     metadata = outputs.create(beside) if has_tokens else None
     for start, block in table.matrix.blocks("writing"):
         vectors.write(b"\n".join(join_rows(block, b"\t")) + b"\n")
         if metadata:
             tokens = table.vocab.tokens.at(range(start, start + len(block)))
             metadata.write("".join(f"{_label(token)}\n" for token in tokens).encode())
-    note_precision(table, path)

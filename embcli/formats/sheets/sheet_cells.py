@@ -15,6 +15,11 @@ SPACE = " "
 _NUMBER = re.compile(NUMBER_PATTERN)
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _INTEGER = re.compile(r"[+-]?[0-9０-９]{1,18}")
+# Cells that print back as they are written. So `3.10`, `007` and a 20-digit ID stay text.
+NUMBERS_AS_WRITTEN = {
+    "int64": r"0|-?[1-9][0-9]{0,17}",
+    "float64": r"-?(0|[1-9][0-9]{0,14})\.(0|[0-9]*[1-9])|-?[1-9](\.[0-9]*[1-9])?e[-+][0-9]{2,3}",
+}
 _FIELD = re.compile(r"[^ \t]+")
 _OPENING = r"\s*(?:(?:\w+\.)*(?:[Tt]ensor|array)\(\s*)?(?:\[\s*){1,2}|\s*[({]\s*"
 _CLOSING = r"(?:\s*\]){1,2}(?:(?:,\s*\w+=[^\[\]]*)?\))?\s*\Z|\s*[)}]\s*\Z"
@@ -30,6 +35,7 @@ class SheetDialect(NamedTuple):
     # Where the token may hold the delimiter: how many cells come before it, and how many after.
     around: tuple[int, int] | None = None
     skips_spaces: bool = False  # before a cell's opening quote
+    keeps_empty_rows: bool = False  # such as `,,`, whose values are all missing
 
 
 class Row(NamedTuple):
@@ -59,6 +65,22 @@ def are_integers(cells: Sequence[str]) -> bool:
 
 def is_integer(cell: str) -> bool:
     return _INTEGER.fullmatch(cell.strip(" ")) is not None
+
+
+def is_whole(cell: str) -> bool:
+    """A whole number of any length, which may be a key."""
+    return is_integer(cell) or (cell.isascii() and cell.strip(" ").removeprefix("-").isdigit())
+
+
+def is_code(cell: str) -> bool:
+    """Digits that no writer of values prints: with a leading zero, or too many for a float."""
+    return re.fullmatch(" *(?:0[0-9]+|-?[0-9]{17,}) *", cell) is not None
+
+
+def is_written_as(kind: str, cell: str) -> bool:
+    """Whether a cell is empty, or a number of that kind which loses nothing of its text."""
+    is_number = re.fullmatch(NUMBERS_AS_WRITTEN[kind], cell) is not None
+    return not cell or (is_number and (kind == "int64" or repr(float(cell)) == cell))
 
 
 def unquote(cell: str) -> str:
@@ -95,12 +117,13 @@ def split_rows(
     """Split lines, given without their LF, and skip empty rows. `first` is a line number."""
     remaining, number = iter(lines), first
     blank = " \t\r" if dialect.around == (0, 0) else f" \t\r{dialect.delimiter}"
+    blank = blank.replace(dialect.delimiter, "") if dialect.keeps_empty_rows else blank
     for line in remaining:
         if dialect.quoted and '"' in line:
             cells, taken = _quoted_cells(
                 chain([line], remaining), dialect, f"{name}, line {number}"
             )
-            if any(cells):
+            if any(cells) or dialect.keeps_empty_rows:
                 yield Row(number, cells)
             number += taken
             continue

@@ -16,6 +16,7 @@ from embcli.formats.sheets.sheet_cells import (
     is_integer,
     is_numeric,
     is_vector,
+    is_whole,
 )
 
 Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
@@ -60,7 +61,7 @@ def _kind(cells: list[str]) -> Kind:
     """A few words among decimals still give "number", so that the parser reports their lines."""
     filled = [cell for cell in cells if cell.strip(" ")]
     numbers = list(filter(is_numeric, filled))
-    integers, words = sum(map(is_integer, numbers)), len(filled) - len(numbers)
+    integers, words = sum(map(is_whole, numbers)), len(filled) - len(numbers)
     if not filled:
         return "empty"
     if words > len(numbers):

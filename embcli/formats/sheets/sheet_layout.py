@@ -6,16 +6,24 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from embcli.core.options import OpenOptions
-from embcli.formats.columns.choice import ColumnChoice, chosen_columns, wanted_columns
+from embcli.formats.columns.choice import (
+    NUMBERS,
+    ColumnChoice,
+    ColumnKind,
+    chosen_columns,
+    kind_of_text,
+    named_token,
+    refuse_unread_vectors,
+    vector_candidates,
+    wanted_columns,
+)
 from embcli.formats.columns.names import (
-    Role,
     are_own_names,
-    in_numbered_order,
+    key_rank,
     role_of,
-    split_number,
 )
 from embcli.formats.sheets.grid_detection import DELIMITERS, find_grid
-from embcli.formats.sheets.sheet_cells import is_integer, is_number
+from embcli.formats.sheets.sheet_cells import is_code, is_integer, is_number
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.text.lines import Sample
 from embcli.formats.text.number_text import in_ascii
@@ -71,57 +79,62 @@ def _with_choice(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
 
 
 def _by_names(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
-    roles, kinds = [role_of(name) for name in grid.header], grid.kinds
-    chosen: dict[Role, int | None] = {"token": choice.token, "id": choice.ids}
-    for role, column in chosen.items():
-        if column is not None:
-            roles = ["index" if other == role else other for other in roles]
-            roles[column] = role
-
-    def columns(*wanted: str) -> list[int]:
-        return [at for at, role in enumerate(roles) if role in wanted]
-
-    texts = [at for at, kind in enumerate(kinds) if kind in ("text", "mixed")]
-    texts = [at for at in texts if roles[at] not in ("dimension", "count") and at != choice.ids]
-    token = next(iter(columns("token") or texts), None)
-    named_ids = [at for at in columns("id") if at != token and kinds[at] != "text"]
-    named_ids = named_ids if choice.ids is None else [choice.ids]
+    """What the sheet holds. For vectors, the tokens and IDs are settled once all rows are read."""
+    names, kinds = grid.header, column_kinds(grid)
+    roles, is_own = [role_of(name) for name in names], are_own_names(names)
+    named = named_token(names, kinds, choice)
+    texts = [at for at, kind in enumerate(kinds) if kind == "text" and at != choice.ids]
+    token = next((at for at in texts if roles[at] != "count"), None) if named is None else named
+    numbered = [at for at, role in enumerate(roles) if role == "id" and at != token]
+    numbered = [at for at in numbered if grid.kinds[at] != "text"]
     # Beside `id`, a column named `index` is only the place in some data frame.
-    ids = min(named_ids, key=lambda at: "id" not in grid.header[at].lower(), default=None)
-    is_own = are_own_names(grid.header)
-    if "vector" in kinds:
-        return SheetLayout("vectors", token, ids, [kinds.index("vector")])
-    others = [at for at in columns("unknown") if at != token]
-    numeric = [at for at in others if kinds[at] in _NUMERIC]
-    dimensions = [at for at in columns("dimension") if kinds[at] != "text" or is_own]
-    values = sorted(numeric + dimensions)
-    if numbered := _numbered_columns(grid, dimensions):
-        return SheetLayout("vectors", token, ids, numbered, is_own)
-    if len(dimensions) > 1:
-        return SheetLayout("vectors", token, ids, values)
-    # pandas and R leave the column of row names with no name of its own.
-    if (
-        token == 0
-        and not grid.header[0]
-        and "number" in kinds
-        and len(values) == grid.width - 1 > 1
-    ):
-        return SheetLayout("vectors", token, ids, values)
-    if "token" not in roles:
-        is_plain = token is not None and not others and not dimensions
-        return SheetLayout("vocabulary" if is_plain else "unrelated", token, ids, values)
-    are_vectors = (
-        len(values) > 1 and "count" not in roles and "number" in map(kinds.__getitem__, values)
-    )
-    return SheetLayout("vectors" if are_vectors else "vocabulary", token, ids, values, is_own)
+    ids = min(numbered, key=lambda at: "id" not in names[at].lower(), default=None)
+    ids = ids if choice.ids is None else choice.ids
+    sets = vector_candidates(names, kinds, choice._replace(token=named))
+    values = next(iter(sets.values()), [])
+    if values and "" not in sets:
+        return SheetLayout("vectors", token, ids, values, is_own)
+    if alone := [at for at, name in enumerate(names) if re.fullmatch("d[0-9]+", name)]:
+        return SheetLayout("vectors", token, ids, alone, is_own)
+    # Loose columns of numbers are vectors if they are fractions beside tokens or row names.
+    has_fractions = any(grid.kinds[at] == "number" for at in values)
+    has_row_names = not names[0] and len(values) == grid.width - 1
+    if roles.count("dimension") > 1 or (has_fractions and (named is not None or has_row_names)):
+        return SheetLayout("vectors", token, ids, values, is_own)
+    others = [
+        at for at, role in enumerate(roles) if role in ("unknown", "dimension") and at != token
+    ]
+    values = [at for at in others if kinds[at] in NUMBERS]
+    is_plain = named is not None or (token is not None and not others)
+    return SheetLayout("vocabulary" if is_plain else "unrelated", token, ids, values, is_own)
 
 
-def _numbered_columns(grid: SheetGrid, dimensions: list[int]) -> list[int]:
-    """The columns named like `d0 d1`. A full set of them is put in order."""
-    numbered = [at for at in dimensions if split_number(grid.header[at])]
-    if len(numbered) < 2:
-        return [at for at in numbered if re.fullmatch("d[0-9]+", grid.header[at])]
-    return in_numbered_order(grid.header, numbered)
+def column_kinds(grid: SheetGrid) -> list[ColumnKind]:
+    """What each column holds. Text has no types, so a value such as 3 counts as a float."""
+    kinds: list[ColumnKind] = []
+    for at, (name, kind) in enumerate(zip(grid.header, grid.kinds, strict=True)):
+        role = role_of(name)
+        if kind == "vector":
+            kinds.append("float list")
+        elif role == "token" or (kind in ("number", "mixed") and key_rank(name) and role != "id"):
+            kinds.append("text")
+        elif role == "dimension" and (kind != "text" or are_own_names(grid.header)):
+            kinds.append("float")
+        elif kind == "text" or (kind == "mixed" and role == "unknown"):
+            kinds.append(kind_of_text(name, grid.column(at)))
+        elif kind == "empty":
+            kinds.append("other")
+        else:
+            is_value = kind == "number" or (role == "unknown" and key_rank(name) is None)
+            kinds.append("float" if is_value else "integer")
+    return kinds
+
+
+def refuse_vectors_beside_tokens(grid: SheetGrid, layout: SheetLayout, name: str) -> None:
+    """For a sheet that would be read as a vocabulary, and so get random rows."""
+    if layout.holds != "vectors" and grid.header and layout.token is not None:
+        others = (at for at in range(grid.width) if at not in (layout.token, layout.ids))
+        refuse_unread_vectors(grid.header, column_kinds(grid), others, name)
 
 
 def _by_content(grid: SheetGrid) -> SheetLayout:
@@ -153,6 +166,8 @@ def _token_column(grid: SheetGrid) -> int | None:
     kinds = grid.kinds
     if "text" in kinds:
         return kinds.index("text")
+    if any(map(is_code, grid.column(0))) and not any(map(is_code, grid.column(grid.width - 1))):
+        return 0
     integers = next((at for at, kind in enumerate(kinds) if kind != "integer"), len(kinds))
     after = kinds[integers] if integers in (0, 1, _LOOKUP_TOKEN_COLUMN) and kinds[integers:] else ""
     if after == "mixed" or (integers and after == "empty"):
@@ -170,7 +185,7 @@ def _are_id_and_count(grid: SheetGrid, columns: list[int]) -> bool:
     if any(grid.kinds[at] != "integer" for at in columns):
         return False
     first, second = ([int(cell) for cell in grid.column(at) if is_integer(cell)] for at in columns)
-    if min(first + second) < 0 or len(grid.body) < 2:
+    if min(first + second, default=-1) < 0 or len(grid.body) < 2:
         return False
     from_zero = [set(numbers) == set(range(len(grid.body))) for numbers in (first, second)]
     return sum(from_zero) == 1 or are_ranked_counts(first, second)

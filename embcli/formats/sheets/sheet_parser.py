@@ -1,14 +1,8 @@
 """One pass over a sheet of vectors, in flat memory."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import IO
 
-import numpy as np
-
-from embcli.core import dtypes
-from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import (
     from_bytes,
@@ -18,46 +12,36 @@ from embcli.core.escapes import (
 )
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
+from embcli.formats.columns.parsed import ParsedRows, RowParser
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
+    are_integers,
     cells_with_escapes,
     choose_unescaper,
     filled_width,
     is_comma_number,
-    is_integer,
     is_numeric,
     split_rows,
     unpack_vector,
 )
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout
-from embcli.formats.text import number_text
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import warn_of_raw_bytes
-from embcli.formats.text.lines import check_token_lengths, line_batches
-from embcli.formats.vocab.token_ids import note_unused_ids
+from embcli.formats.text.lines import line_batches
+from embcli.formats.text.number_text import parse_rows
 from embcli.storage.blob import Blob
 from embcli.storage.packed_tokens import TokenPacker
 
 _BATCH_VALUES = 1 << 17
 _BULK_BYTES = 4 << 20
-_ROWS_SAMPLED_A_BATCH = 4
-_FAR_EXPONENT = rb"[0-9.]{1,30}e[+-]?(?:3[89]|[4-9][0-9]|[0-9]{3})"
-_FLOAT32_RANGE = (1e-45, 3.4028235e38)
 
 
-class SheetParser:
+class SheetParser(RowParser):
     def __init__(
-        self,
-        text: Blob,
-        grid: SheetGrid,
-        layout: SheetLayout,
-        options: OpenOptions,
-        keeps_ids: bool,
+        self, text: Blob, grid: SheetGrid, layout: SheetLayout, options: OpenOptions
     ) -> None:
-        """With `keeps_ids`, the ID column is saved. Otherwise it is compared with the positions."""
-        self._keeps_ids = keeps_ids
         self._text, self._grid, self._layout, self._options = text, grid, layout, options
         self._name, first = text.name, layout.values[0]
         self._is_packed = grid.kinds[first] == "vector" and len(layout.values) == 1
@@ -77,44 +61,48 @@ class SheetParser:
         )
         self._separator = grid.dialect.delimiter if self._values_trail else "\t"
 
-    def write(self, out: IO[bytes]) -> tuple[int, int, int]:
-        """Write the values, any IDs and the tokens. Returns rows, width and bytes in a value."""
-        dtype = "float64" if self._options.dtype == "float64" else "float32"
-        while (rows := self._write_as(dtype, out)) is None:
-            dtype = "float64"
-            out.seek(0)
-            out.truncate()
-        return rows, self._width, dtypes.STORAGE[dtype].itemsize
+    def batches(self, columns: Sequence[int]) -> Iterator[ParsedRows]:
+        # The cells that show how each column was quoted or escaped.
+        self._evidence: dict[int, list[str]] = {at: [] for at in columns}
+        return (self._parsed(rows, columns) for rows in self.row_batches())
 
-    def _write_as(self, dtype: str, out: IO[bytes]) -> int | None:
-        """The number of rows, or None as soon as some number shows that it needs float64."""
-        cells, count, first_moved = TokenPacker(), 0, None
-        evidence: list[str] = []
-        ids = bytearray()
-        for rows in self._batches():
-            numbers = [self._tidy(to_bytes(self._numbers(row))) for row in rows]
-            if dtype == "float32" and self._needs_float64(numbers):
-                return None
-            out.write(dtypes.encode(self._parse(numbers, rows, dtype), dtype).tobytes())
-            if self._layout.token is not None:
-                evidence += self._add_cells(rows, self._layout.token, cells)
-            if self._layout.ids is not None and self._keeps_ids:
-                ids += np.array([self._id(row, self._layout.ids) for row in rows], "<i8").tobytes()
-            elif self._layout.ids is not None:
-                moved = self._first_moved(rows, count, self._layout.ids)
-                first_moved = first_moved or moved
-            count += len(rows)
-        out.write(ids)
-        self._tokens(cells, evidence).write(out)
-        if first_moved and (at := self._layout.ids) is not None:
-            row, position = first_moved
-            column = self._grid.header[at] if self._grid.header else str(at + 1)
-            note_unused_ids(
-                self._name, f"line {row.line}", row.cells[at].strip(" "), position, column
-            )
-        return count
+    def _parsed(self, rows: list[Row], columns: Sequence[int]) -> ParsedRows:
+        def where(place: int) -> str:
+            return f"{self._name}, line {rows[place].line}"
 
-    def _batches(self) -> Iterator[list[Row]]:
+        numbers = [self._tidy(to_bytes(self._numbers(row))) for row in rows]
+        is_bulk = self._text.size >= _BULK_BYTES
+        values = parse_rows(numbers, self._width, where, self._separator.encode(), is_bulk)
+        cells = {at: self._cells(rows, at) for at in columns}
+        return ParsedRows(values, cells, numbers.__getitem__, where)
+
+    def _cells(self, rows: list[Row], column: int) -> list[str | None]:
+        cells = [row.cells[column] for row in rows]
+        raw_byte_places(cells, self._name, self._options, [row.line for row in rows])
+        if self._grid.is_padded:
+            cells = [cell.strip(" ") for cell in cells]
+        if column != self._layout.ids:
+            self._evidence[column] += cells_with_escapes(cells)
+        elif self._layout.is_own and not are_integers(cells):
+            for row, cell in zip(rows, cells, strict=True):
+                # lookup leaves the ID empty for a word made from subwords.
+                if cell and not is_numeric(cell):
+                    where = f"{self._name}, line {row.line}"
+                    raise EmbcliError(
+                        f"{where}: {quoted(cell)} is not an ID", "Mend or remove that line."
+                    )
+        return [cell or None for cell in cells]
+
+    def finished(self, column: int, cells: TokenPacker) -> TokenPacker:
+        evidence = self._evidence[column]
+        if undo := choose_unescaper(evidence, self._grid.dialect, self._layout.is_own):
+            cells = TokenPacker().add_all(cell and undo(cell) for cell in cells.tokens(self._name))
+        if raw := set(filter(has_raw_bytes, map(undo or str, evidence))):
+            found = cells.tokens(self._name).find(list(raw))
+            warn_of_raw_bytes(sorted(chain.from_iterable(found)), self._name)
+        return cells
+
+    def row_batches(self) -> Iterator[list[Row]]:
         grid = self._grid
         lines = map(from_bytes, chain.from_iterable(line_batches(self._text, "parsing")))
         around = (self._layout.values[0], 0) if self._values_trail else grid.dialect.around
@@ -153,19 +141,6 @@ class SheetParser:
             )
         return numbers
 
-    def _needs_float64(self, numbers: list[bytes]) -> bool:
-        if self._options.dtype == "float32":
-            return False
-        step = 1 if self._text.size < _BULK_BYTES else max(1, len(numbers) // _ROWS_SAMPLED_A_BATCH)
-        sample, separator = numbers[::step], self._separator.encode()
-        if number_text.choose_dtype(sample, None, separator) == "float64":
-            return True
-        # embcli prints 1e+300 only from a float64 table.
-        text = separator.join(sample) if self._layout.is_own else b""
-        far = re.findall(_FAR_EXPONENT, text) if re.search(rb"e[+-]?[1-9][0-9]", text) else []
-        sizes = np.array([float(field) for field in far if number_text.is_number(field)])
-        return bool(((sizes < _FLOAT32_RANGE[0]) | (sizes > _FLOAT32_RANGE[1])).any())
-
     def _tidy(self, numbers: bytes) -> bytes:
         """Without spaces around the cells, and without empty cells past the table's width."""
         separator = self._separator.encode()
@@ -173,57 +148,3 @@ class SheetParser:
             return numbers
         cells = [cell.strip(b" ") for cell in numbers.split(separator)]
         return separator.join(cells if any(cells[self._width :]) else cells[: self._width])
-
-    def _parse(self, numbers: list[bytes], rows: list[Row], dtype: str) -> Values:
-        return number_text.parse_rows(
-            numbers,
-            self._width,
-            dtype,
-            self._name,
-            lambda place: rows[place].line,
-            self._separator.encode(),
-            bulk=self._text.size >= _BULK_BYTES,
-        )
-
-    def _add_cells(self, rows: list[Row], column: int, packer: TokenPacker) -> list[str]:
-        """Pack the token cells, and return those that show how tokens were quoted or escaped."""
-        cells, lines = [row.cells[column] for row in rows], [row.line for row in rows]
-        raw_byte_places(cells, self._name, self._options, lines)
-        if self._grid.is_padded:
-            cells = [cell.strip(" ") for cell in cells]
-        check_token_lengths(cells, self._name, "line", lines)
-        packer.add_all(cell or None for cell in cells)
-        return cells_with_escapes(cells)
-
-    def _tokens(self, cells: TokenPacker, evidence: list[str]) -> TokenPacker:
-        if undo := choose_unescaper(evidence, self._grid.dialect, self._layout.is_own):
-            cells = TokenPacker().add_all(cell and undo(cell) for cell in cells.tokens(self._name))
-        if raw := set(filter(has_raw_bytes, map(undo or str, evidence))):
-            found = cells.tokens(self._name).find(list(raw))
-            warn_of_raw_bytes(sorted(chain.from_iterable(found)), self._name)
-        return cells
-
-    def _first_moved(self, rows: list[Row], first_id: int, column: int) -> tuple[Row, int] | None:
-        """The first row whose own ID is not its position, and that position."""
-        moved = None
-        for position, row in enumerate(rows, first_id):
-            stated = row.cells[column].strip(" ")
-            if stated == str(position):
-                continue
-            # lookup leaves the ID empty for a word made from subwords.
-            if stated and not is_numeric(stated):
-                raise self._not_an_id(row, column)
-            moved = moved or (row, position)
-        return moved
-
-    def _id(self, row: Row, column: int) -> int:
-        whole = re.sub(r"[.,]0+\s*$", "", row.cells[column])
-        if not is_integer(whole):
-            raise self._not_an_id(row, column)
-        return int(whole)
-
-    def _not_an_id(self, row: Row, column: int) -> EmbcliError:
-        return EmbcliError(
-            f"{self._name}, line {row.line}: {quoted(row.cells[column].strip(' '))} is not an ID",
-            "Mend or remove that line.",
-        )

@@ -1,30 +1,39 @@
 """Vectors in CSV or TSV, and bare matrices of numbers.
 
 A quoted cell may span lines, so no row can be found without reading those before it. The whole
-sheet is parsed once, a batch at a time, and cached as its values, its tokens and their sizes.
+sheet is parsed once, and its other columns once more if they are asked for as metadata.
 """
 
-import struct
-from collections.abc import Sequence
-from typing import IO
+import json
+from array import array
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import IO, Any
+
+import numpy as np
 
 from embcli.core import limits
-from embcli.core.contents import Contents, StoredTensor
+from embcli.core.contents import Contents
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted
-from embcli.core.matrix import Matrix, SelectedMatrix
+from embcli.core.escapes import valid_unicode
 from embcli.core.messages import option
+from embcli.core.metadata import RowMetadata
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
-from embcli.core.tokens import SelectedTokens, TokenList, Tokens
-from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
-from embcli.formats.columns.choice import ColumnChoice
+from embcli.formats.columns.choice import ColumnChoice, ColumnKind, choose_vectors, named_token
+from embcli.formats.columns.keys import key_candidates
+from embcli.formats.columns.names import is_pandas_index
+from embcli.formats.columns.parsed import ParsedTable
 from embcli.formats.sheets.grid_detection import DELIMITERS, single_values_grid
+from embcli.formats.sheets.sheet_cells import NUMBERS_AS_WRITTEN, is_written_as
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import (
     SheetLayout,
     choice_in,
+    column_kinds,
     could_start_with_norm,
     find_sheet,
     layout_of,
@@ -33,13 +42,9 @@ from embcli.formats.sheets.sheet_parser import SheetParser
 from embcli.formats.sheets.totals import warn_if_last_row_is_a_total
 from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
 from embcli.formats.text.lines import sample_of
-from embcli.formats.vocab.token_ids import rows_in_id_order
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
-from embcli.storage.dense import dense_matrix
-from embcli.storage.packed_tokens import PackedTokens
-
-_TRAILER = struct.Struct("<3q")  # rows, width, bytes in a value
+from embcli.storage.dense import read_records
 
 
 def read_csv(file: Blob, options: OpenOptions) -> Contents:
@@ -70,19 +75,52 @@ def read_sheet(
     if not layout.values:
         raise _no_numbers(file.name, format_name)
     limits.WIDTH.check(len(layout.values), file.name)
+    if grid.header and format_name != "numbers":
+        names, kinds = [name.strip() for name in grid.header], column_kinds(grid)
+    else:
+        names, kinds = _unnamed_columns(grid, layout)
+        choice = choice._replace(token=layout.token)
+    choice = choice._replace(vectors=layout.values)
+    candidates = key_candidates(names, kinds, choice, lambda at: _may_label(grid, kinds, at))
+    parser, table = (
+        SheetParser(text, grid, layout, options),
+        ParsedTable(text, names, kinds, choice, candidates),
+    )
+    table.parse("sheet", parser, options, (format_name, layout, grid.first_line))
+    keys = table.choose_keys(choice, candidates)
+    if keys.token is not None:
+        warn_if_last_row_is_a_total(table.matrix, table.tokens(keys.token), file.name)
+    used = {keys.token, keys.ids, *layout.values}
+    others = [at for at in range(grid.width) if at not in used and grid.kinds[at] != "empty"]
+    metadata = None
+    if others and not layout.is_own and grid.header:
+        named = {names[at]: at for at in others if not is_pandas_index(names[at])}
+        metadata = _SheetMetadata(parser, named, text, options, (layout, grid.first_line))
+    elif others and not layout.is_own:
+        note(f"left out of the vectors: column {listed([at + 1 for at in others])}", file.name)
+    rows, width = table.matrix.shape
+    stored = rows * width * np.dtype(table.matrix.dtype).itemsize
+    return table.table(format_name, table.matrix, stored, keys, metadata)
 
-    id_column = None
-    if choice.ids is not None:
-        id_column = grid.header[choice.ids] if grid.header else str(choice.ids + 1)
 
-    def build(out: IO[bytes]) -> None:
-        parser = SheetParser(text, grid, layout, options, keeps_ids=id_column is not None)
-        out.write(_TRAILER.pack(*parser.write(out)))
+def _unnamed_columns(grid: SheetGrid, layout: SheetLayout) -> tuple[list[str], list[ColumnKind]]:
+    """Names and kinds for a sheet with no header, whose cells have shown what is where."""
+    names = [str(at + 1) for at in range(grid.width)]
+    kinds: list[ColumnKind] = ["other"] * grid.width
+    if layout.ids is not None:
+        names[layout.ids], kinds[layout.ids] = "id", "integer"
+    if layout.token is not None:
+        names[layout.token], kinds[layout.token] = "token", "text"
+    return names, kinds
 
-    settings = (format_name, options.dtype, options.encoding, layout, choice, grid.first_line)
-    no_cache = options.no_cache or text.size < WORTH_CACHING
-    parsed = cached_from("sheet", text, settings, build, no_cache)
-    return _contents(parsed, format_name, layout.token is not None, id_column)
+
+def _may_label(grid: SheetGrid, kinds: Sequence[ColumnKind], column: int) -> bool:
+    """In a sheet, the labels of the rows are the first text that does not repeat."""
+    texts = [at for at, kind in enumerate(kinds) if kind == "text"]
+    distinct = (
+        at for at in texts if len(set(cells := [*filter(None, grid.column(at))])) == len(cells)
+    )
+    return column == next(distinct, texts[0])
 
 
 def _no_numbers(name: str, format_name: str) -> EmbcliError:
@@ -111,30 +149,68 @@ def _layout(grid: SheetGrid, choice: ColumnChoice, format_name: str, name: str) 
             "of show-table, keep the header",
             name,
         )
-    used = {layout.token, layout.ids, *layout.values}
-    unused = [at for at in range(grid.width) if at not in used and grid.kinds[at] != "empty"]
-    named = [quoted(grid.header[at]) if grid.header else at + 1 for at in unused]
-    if unused and not layout.is_own:
-        note(f"left out of the vectors: column {listed(named)}", name)
-    if grid.kinds.count("vector") > 1:
-        note(f"several columns hold vectors; {option('vector_column')} chooses one", name)
+    if grid.header:
+        chosen = choice._replace(
+            token=named_token(grid.header, kinds := column_kinds(grid), choice)
+        )
+        layout = layout._replace(
+            values=choose_vectors(grid.header, kinds, chosen, name) or layout.values
+        )
+    elif grid.kinds.count("vector") > 1:
+        raise EmbcliError(
+            f"{name} has several columns of vectors",
+            f"Choose one by its number, as in {option('vector_column', layout.values[0] + 1)}.",
+        )
     if layout.values != sorted(layout.values):
         note("the columns are put in the order of the numbers in their names", name)
     return layout
 
 
-def _contents(parsed: Blob, format_name: str, has_tokens: bool, id_column: str | None) -> Contents:
-    rows, width, size = _TRAILER.unpack(parsed.read(parsed.size - _TRAILER.size, _TRAILER.size))
-    stored = rows * width * size
-    matrix: Matrix = dense_matrix(parsed, (rows, width), f"float{8 * size}")
-    tokens: Tokens = TokenList()
-    if has_tokens:
-        tokens = PackedTokens.read(parsed, stored + (0 if id_column is None else 8 * rows))
-        warn_if_last_row_is_a_total(matrix, tokens, parsed.name)
-    if id_column is not None:
-        order = rows_in_id_order(parsed.array(stored, rows, "<i8"), parsed.name, id_column)
-        matrix = SelectedMatrix(matrix, order)
-        tokens = SelectedTokens(tokens, order) if has_tokens else tokens
-    vocab = Vocab(tokens, parsed.name) if has_tokens else Vocab()
-    tensors = {"weight": StoredTensor.of(matrix, stored)}
-    return Contents(format_name, tensors, lambda rows: vocab, token_tensor="weight")
+class _SheetMetadata(RowMetadata):
+    """The other columns, copied into the cache with one list of JSON strings for each row."""
+
+    def __init__(
+        self,
+        parser: SheetParser,
+        columns: Mapping[str, int],
+        text: Blob,
+        options: OpenOptions,
+        settings: object,
+    ) -> None:
+        self._parser, self._columns, self._text = parser, columns, text
+        self._settings = (settings, columns, options.encoding)
+        self._no_cache = options.no_cache or text.size < WORTH_CACHING
+        self.names, self.origin = list(columns), text.name
+
+    def values(self, name: str, ids: Ids) -> list[Any]:
+        blob, (ends_at, rows, types) = self._copy
+        column = self.names.index(name)
+        spans = read_records(blob.part(ends_at, 8 * rows + 8), 8 * ids, 16).view("<i8").tolist()
+        cells = (json.loads(blob.read(start, stop - start))[column] for start, stop in spans)
+        convert = {"int64": int, "float64": float, "string": str}[types[column]]
+        return [convert(cell) if cell else None for cell in cells]
+
+    def read(self, name: str, ids: Ids) -> Any:
+        import pyarrow as pa
+
+        return pa.array(self.values(name, ids), self._copy[1][2][self.names.index(name)])
+
+    @cached_property
+    def _copy(self) -> tuple[Blob, Any]:
+        blob = cached_from(
+            "sheet-metadata", self._text, self._settings, self._write, self._no_cache
+        )
+        size = int.from_bytes(blob.read(blob.size - 8, 8), "little")
+        return blob, json.loads(blob.read(blob.size - 8 - size, size))
+
+    def _write(self, out: IO[bytes]) -> None:
+        ends, types = array("q", [0]), [list(NUMBERS_AS_WRITTEN) for _ in self.names]
+        for row in chain.from_iterable(self._parser.row_batches()):
+            cells = [valid_unicode(row.cells[at]) for at in self._columns.values()]
+            ends.append(ends[-1] + out.write(json.dumps(cells).encode()))
+            for fitting, cell in zip(types, cells, strict=True):
+                fitting[:] = [kind for kind in fitting if is_written_as(kind, cell)]
+        out.write(np.array(ends, "<i8").tobytes())
+        summary = [ends[-1], len(ends) - 1, [[*fitting, "string"][0] for fitting in types]]
+        data = json.dumps(summary).encode()
+        out.write(data + len(data).to_bytes(8, "little"))

@@ -15,9 +15,11 @@ from embcli.formats.sheets.sheet_cells import (
     SPACE,
     commonest,
     fields,
+    is_code,
     is_integer,
     is_number,
     is_numeric,
+    is_whole,
     trailing_numbers,
 )
 from embcli.formats.text.checks import (
@@ -211,7 +213,9 @@ def _start_with_tokens(rows: list[str]) -> bool:
     if not all(map(is_numeric, tokens)):
         return True
     values = [cell for cells in starts for cell in cells[1:]]
-    are_labels = all(map(is_integer, tokens)) and len(set(tokens)) == len(tokens)
+    if any(map(is_code, tokens)) and not any(map(is_code, values)):
+        return True
+    are_labels = all(map(is_whole, tokens)) and len(set(tokens)) == len(tokens)
     return are_labels and 2 * sum(map(is_integer, values)) < len(values)
 
 
@@ -223,30 +227,50 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
     if _are_grouped_numbers(lines):
         return None
     from embcli.formats.sheets.grid_detection import one_column_grid
-    from embcli.formats.sheets.sheet_layout import choice_in, find_sheet, layout_of
+    from embcli.formats.sheets.sheet_layout import (
+        choice_in,
+        find_sheet,
+        layout_of,
+        refuse_vectors_beside_tokens,
+    )
 
     grid = find_sheet(sample, options)
     if grid is None:
         is_metadata = as_vocabulary and sample.name.endswith(".tsv")
         return "token-columns" if not is_metadata and one_column_grid(sample) else None
     choice = choice_in(grid, options, sample.name)
-    layout, delimiter = layout_of(grid, choice), grid.dialect.delimiter
+    layout = layout_of(grid, choice)
+    if not as_vocabulary:
+        refuse_vectors_beside_tokens(grid, layout, sample.name)
     is_chosen = choice.token is not None or choice.ids is not None
     if is_chosen and layout.token is not None and (as_vocabulary or layout.holds != "vectors"):
         return "token-columns"
     if layout.holds == "vectors" and not (as_vocabulary and grid.width == 2 and not grid.header):
-        if layout.token is None and not (
-            grid.header or has_choice(options) or "vector" in grid.kinds
-        ):
-            return "projector" if delimiter == "\t" else "numbers"
-        return "tsv" if delimiter in ("\t", SPACE) else "csv"
+        return _sheet_format(grid, layout.token is not None or has_choice(options))
     if layout.holds != "unrelated":
         return _vocabulary_format(sample, grid, grid.column(layout.token or 0), as_vocabulary)
+    return _unrelated_columns(sample, grid, options, as_vocabulary)
+
+
+def _unrelated_columns(
+    sample: Sample, grid: SheetGrid, options: OpenOptions, as_vocabulary: bool
+) -> str | None:
+    """For columns that are not plainly tokens or vectors. They may still label a table's rows."""
+    delimiter = grid.dialect.delimiter
     if as_vocabulary and delimiter == "\t":
         return "projector-metadata"
+    if as_vocabulary and grid.header and grid.kinds.count("text") == 1 and delimiter != SPACE:
+        return "token-columns"
     if delimiter == SPACE or (as_vocabulary and not grid.header):
         return None
     raise _unclear_columns_error(sample, grid, options)
+
+
+def _sheet_format(grid: SheetGrid, has_labels: bool) -> str:
+    delimiter = grid.dialect.delimiter
+    if not (has_labels or grid.header or "vector" in grid.kinds):
+        return "projector" if delimiter == "\t" else "numbers"
+    return "tsv" if delimiter in ("\t", SPACE) else "csv"
 
 
 def _are_grouped_numbers(lines: list[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+from embcli.core import limits
 from embcli.core.options import OpenOptions
 from embcli.formats.columns.choice import has_choice
 from embcli.storage.blob import Blob
@@ -18,7 +19,12 @@ _SECOND_OBJECT = rb"\s*\{[^\n]*\}\s*\n[ \t]*\{"
 _LIST_OF_NUMBERS = rb'"\s*:\s*\[\s*(?:-?[0-9]|"?NaN|"?-?Infinity)'
 # A single object could be a file of settings, so it is a row only if a list is named like a vector.
 _NAMED_VECTOR = rb'\s*\{[^\n{}]*"\w*(?:vector|embedding)\w*%s' % _LIST_OF_NUMBERS
-_VECTOR_KEY = rb'"\w*(?:vector|embedding)\w*"\s*:\s*["\[]'
+# A list of numbers, a row such as ["fig", 1, 2], or a key that is named like vectors.
+_SIGNS_OF_VECTORS = (
+    rb'\[\s*(?:"?-?[0-9][-+.0-9eE]*"?|"?NaN"?)\s*(?:,|\]\s*[,}\]])|\[\s*"[^"\n]*"\s*,\s*[-.0-9eE]+\s*,',
+    rb'vectors?"\s*:\s*["\[{]',
+    rb'embeddings?"\s*:\s*["\[{]',
+)
 _TOKEN_KEY = rb'"(?:token|word|piece)"\s*:'
 # How pandas' `to_json` starts when it does not write a list of rows.
 _WHOLE_FRAME = rb'\{"(?:columns":\[[^\]]*\],"index":\[|schema":\{"fields":\[|\w+":\{"0":|0":\{")'
@@ -36,20 +42,35 @@ def json_format(text: Blob, head: bytes, options: OpenOptions) -> str | None:
         return "jsonl"
     if re.search(_TOKENIZER_KEY, head):
         return "tokenizer-json"
-    if re.match(_WHOLE_FRAME, head) and not _has_second_object(text, head):
+    if start == b"{" and b"\n" not in head.strip() and _has_second_object(text, head):
+        return "jsonl"
+    if re.match(_WHOLE_FRAME, head):
         return "vocab-json"  # That reader explains how to save it again.
-    if start == b"{":
-        is_one_line = b"\n" not in head.strip()
-        is_row = has_choice(options) or re.match(_NAMED_VECTOR, head) or _is_a_cut_row(head)
-        return (
-            "jsonl" if is_one_line and (is_row or _has_second_object(text, head)) else "vocab-json"
-        )
-    if not re.match(rb"\s*\[\s*\{", head):
-        return "vocab-json"
-    has_vectors = re.search(_LIST_OF_NUMBERS, head) or re.search(_NUMBERED_KEY, head)
-    has_vectors = has_vectors or re.search(_VECTOR_KEY, head)
-    is_plain_vocabulary = re.search(_TOKEN_KEY, head) and not (has_vectors or has_choice(options))
-    return "vocab-json" if is_plain_vocabulary else "json-rows"
+    if re.match(_NAMED_VECTOR, head) and b"\n" not in head.strip():
+        return "jsonl"
+    if has_choice(options) or _may_hold_vectors(text):
+        return "json-rows"  # If it finds none, that reader hands the file on as a vocabulary.
+    is_rows = re.match(rb"\s*\[\s*\{", head) and (
+        re.search(_NUMBERED_KEY, head) or not _is_plain_vocabulary(head)
+    )
+    return "json-rows" if is_rows else "vocab-json"
+
+
+def _is_plain_vocabulary(head: bytes) -> bool:
+    """Whether the first object of a list has a token and at most a number beside it."""
+    first = head.partition(b"}")[0]
+    fields, texts = (len(re.findall(pattern, first)) for pattern in (rb'"\s*:', rb'"\s*:\s*["\[{]'))
+    return re.search(_TOKEN_KEY, head) is not None and fields <= 2 and texts <= 1
+
+
+def _may_hold_vectors(text: Blob) -> bool:
+    """The whole file is searched, since a long list of IDs or words may come first."""
+    rest = b""
+    for chunk in text.chunks() if text.size <= limits.JSON_BYTES.most else [text.head(1 << 20)]:
+        data, rest = rest + chunk, chunk[-200:]
+        if any(re.search(pattern, data) for pattern in _SIGNS_OF_VECTORS):
+            return True
+    return False
 
 
 def _has_second_object(text: Blob, head: bytes) -> bool:
@@ -67,8 +88,3 @@ def _is_json(head: bytes) -> bool:
     if not re.match(rb'[\s\[{]*["0-9n\]}-]', head):
         return False
     return bool(re.match(_JSON_START, head)) and not re.match(_BRACKETED_TOKEN, head)
-
-
-def _is_a_cut_row(head: bytes) -> bool:
-    """Whether the head ends far inside a list of numbers, as it does in a very wide first row."""
-    return len(head) > 1000 and not head[-1000:].translate(None, b"0123456789+-.eE, ")

@@ -8,16 +8,13 @@ bits whether it is read alone or in bulk.
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted, to_bytes
-from embcli.core.messages import option
-from embcli.core.notices import warn
 from embcli.core.wording import counted
 
 NUMBER_PATTERN = (
@@ -25,15 +22,9 @@ NUMBER_PATTERN = (
 )
 _NUMBER = re.compile(NUMBER_PATTERN.encode())
 _NUMBER_BYTES = b"0123456789+-.eEnNaAiIfFtTyY"
-# Nine significant digits tell any two float32 values apart.
-_TEN_DIGITS = re.compile(rb"[1-9](?:\.?[0-9]){8,}\.?[1-9]")
-# float32 holds every whole number up to 2^24, which has eight digits.
-_EXACT_IN_FLOAT32 = 1 << 24
-_LONG_INTEGER = rb"(?<![0-9.eE])(?<![eE][+-])[0-9]{8,308}(?![0-9.eE])"
 _DECIMAL_COMMA = re.compile(rb"[+-]?[0-9]+,[0-9]+")
 # Below this many values, `float` has finished before pyarrow would have been imported.
 BULK_VALUES = 1 << 18
-_SAMPLED_VALUES, _SAMPLED_ROWS = 1 << 14, 256
 
 
 # Minus signs and dashes from typeset text, and the full-width forms that East Asian keyboards type.
@@ -45,12 +36,12 @@ def in_ascii(text: str) -> str:
     return text if text.isascii() else text.translate(_TO_ASCII)
 
 
-def _bytes_in_ascii(text: bytes) -> bytes:
+def bytes_in_ascii(text: bytes) -> bytes:
     return text if text.isascii() else to_bytes(in_ascii(from_bytes(text)))
 
 
 def is_number(field: bytes) -> bool:
-    return is_ascii_number(_bytes_in_ascii(field))
+    return is_ascii_number(bytes_in_ascii(field))
 
 
 def is_ascii_number(field: bytes) -> bool:
@@ -60,76 +51,33 @@ def is_ascii_number(field: bytes) -> bool:
 def parse_rows(
     rows: Sequence[bytes],
     width: int,
-    dtype: str,
-    name: str,
-    line_of: Callable[[int], int],
+    where: Callable[[int], str],
     separator: bytes = b" ",
     bulk: bool = False,
-) -> Values:
-    """Rows of `width` numbers with one `separator` between them, as float32 or float64.
+) -> NDArray[np.float64]:
+    """Rows of `width` numbers with one `separator` between them.
 
-    `line_of` is asked for the line number of a faulty row, by its place in `rows`.
-    `bulk` says that many more rows will follow, so that pyarrow is worth importing.
+    `where` names a faulty row, by its place in `rows`. `bulk` says that many more rows will
+    follow, so that pyarrow is worth importing.
     """
-    values = try_rows(rows, width, dtype, name, separator, bulk)
+    values = try_rows(rows, width, separator, bulk)
     if values is not None:
         return values
     faults = (row_fault(row.split(separator), width) for row in rows)
     place, (fault, hint) = next((place, found) for place, found in enumerate(faults) if found)
-    raise EmbcliError(f"{name}, line {line_of(place)}: {fault}", hint)
+    raise EmbcliError(f"{where(place)}: {fault}", hint)
 
 
 def try_rows(
-    rows: Sequence[bytes],
-    width: int,
-    dtype: str,
-    name: str,
-    separator: bytes = b" ",
-    bulk: bool = False,
-) -> Values | None:
+    rows: Sequence[bytes], width: int, separator: bytes = b" ", bulk: bool = False
+) -> NDArray[np.float64] | None:
     """`parse_rows`, or None if any row is faulty."""
     in_bulk = rows and (bulk or len(rows) * width >= BULK_VALUES)
     parse = _parse_bulk if in_bulk else _parse_plain
-    wide = parse(rows, width, separator)
-    if wide is None and not all(map(bytes.isascii, rows)):
-        wide = parse(list(map(_bytes_in_ascii, rows)), width, separator)
-    if wide is None:
-        return None
-    with np.errstate(over="ignore"):
-        values: Values = wide.astype(dtype).reshape(len(rows), width)
-    if len(large := rows_with_large_values(values)):
-        _refuse_overflow(values, rows, name)
-        warn_of_rounded_integers(((rows[at], values[at]) for at in large), name)
-    return values
-
-
-def rows_with_large_values(values: Values) -> list[int]:
-    """Those that may hold a whole number that was rounded, or a number that overflowed."""
-    return list(np.flatnonzero((np.abs(values) >= _EXACT_IN_FLOAT32).any(axis=1)))
-
-
-def _rounds_an_integer(text: bytes, values: Values) -> bool:
-    """`text` may hold other numbers too, such as an ID, so each must be among the values."""
-    sizes, as_read = set(np.abs(values).tolist()), values.dtype.type
-    with np.errstate(over="ignore"):
-        integers = map(int, re.findall(_LONG_INTEGER, _bytes_in_ascii(text)))
-        pairs = ((exact, float(as_read(float(exact)))) for exact in integers)
-        return any(read != exact and read in sizes and read != np.inf for exact, read in pairs)
-
-
-def warn_of_rounded_integers(rows: Iterable[tuple[bytes, Values]], name: str) -> None:
-    """Each row is its text, and the values that were read from it."""
-    for text, values in rows:
-        if _rounds_an_integer(text, values):
-            limit, fix = "2^53", "save the table as .npy to keep them"
-            if values.dtype == np.float32:
-                limit, fix = "2^24", f"{option('dtype', 'float64')} keeps more digits"
-            warn(
-                f"some whole numbers beyond {limit} are rounded to {values.dtype}, so values that "
-                f"differ may compare as equal; {fix}",
-                name,
-            )
-            return
+    values = parse(rows, width, separator)
+    if values is None and not all(map(bytes.isascii, rows)):
+        values = parse(list(map(bytes_in_ascii, rows)), width, separator)
+    return None if values is None else values.reshape(len(rows), width)
 
 
 def row_fault(fields: Sequence[bytes], width: int) -> tuple[str, str] | None:
@@ -143,25 +91,6 @@ def row_fault(fields: Sequence[bytes], width: int) -> tuple[str, str] | None:
             hint = "Write decimals with a point." if comma else "Mend or remove that line."
             return f"{quoted(from_bytes(field))} is not a number", hint
     return None
-
-
-def sample_ids(rows: int, width: int) -> list[int]:
-    """The rows that `choose_dtype` should see: the first and last, and some spread between."""
-    count = min(rows, _SAMPLED_ROWS, max(8, _SAMPLED_VALUES // max(1, width)))
-    return [place * (rows - 1) // max(1, count - 1) for place in range(count)]
-
-
-def choose_dtype(sample: Iterable[bytes], asked: str | None, separator: bytes = b" ") -> str:
-    """float32, unless `--dtype` or a sampled number asks for more than float32 can hold."""
-    if asked in ("float32", "float64"):
-        return asked
-    for row in filter(_TEN_DIGITS.search, map(_bytes_in_ascii, sample)):
-        long = filter(_TEN_DIGITS.search, row.split(separator))
-        values = np.array([float(field) for field in long if is_number(field)])
-        with np.errstate(over="ignore"):
-            if (values.astype(np.float32) != values).any():
-                return "float64"
-    return "float32"
 
 
 def _parse_plain(rows: Sequence[bytes], width: int, separator: bytes) -> NDArray[np.float64] | None:
@@ -199,15 +128,3 @@ def _parse_bulk(rows: Sequence[bytes], width: int, separator: bytes) -> NDArray[
     if odd and _parse_plain([rows[place] for place in odd], width, separator) is None:
         return None
     return wide
-
-
-def _refuse_overflow(values: Values, rows: Sequence[bytes], name: str) -> None:
-    infinite = np.isinf(values)
-    for place in np.flatnonzero(infinite.any(axis=1)).tolist():
-        if rows[place].lower().count(b"inf") < infinite[place].sum():
-            raise EmbcliError(
-                f"{name} holds a value that is too large for {values.dtype}",
-                f"Use {option('dtype', 'float64')}, which has the range for it."
-                if values.dtype == np.float32
-                else "Correct that number.",
-            )

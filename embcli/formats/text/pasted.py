@@ -19,11 +19,7 @@ from embcli.core.escapes import from_bytes, quoted
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.text.decoding import as_utf8
-from embcli.formats.text.number_text import (
-    choose_dtype,
-    rows_with_large_values,
-    warn_of_rounded_integers,
-)
+from embcli.formats.text.precision import choose_dtype
 from embcli.storage.blob import Blob, MemoryBlob
 from embcli.storage.dense import dense_matrix
 
@@ -53,18 +49,17 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     text = from_bytes(stored.read(0, stored.size)).replace("−", "-")
     body, ending = _split(text, file.name)
     rows = _rows(body, file.name)
-    stated = re.search(_STATED_TYPE, ending)
-    if stated:
+    values = np.array(rows, dtype=np.float64)
+    if stated := re.search(_STATED_TYPE, ending):
         dtype = _TORCH_ALIASES.get(stated[1], stated[1])
     else:
-        dtype = choose_dtype((" ".join(row).encode() for row in rows), options.dtype)
-    values = np.array(rows, dtype=np.float64)
+        dtype = choose_dtype(
+            values,
+            lambda row: " ".join(rows[row]).encode(),
+            lambda row: f"{file.name}, row {row}",
+            options.dtype,
+        )
     data = dtypes.encode(values, dtype)
-    if not stated and np.isinf(dtypes.decode(data, dtype)).sum() > np.isinf(values).sum():
-        dtype, data = "float64", values
-    if not stated:
-        large = ((" ".join(rows[at]).encode(), data[at]) for at in rows_with_large_values(data))
-        warn_of_rounded_integers(large, file.name)
     shape = (len(rows), len(rows[0]))
     matrix = dense_matrix(MemoryBlob(data.tobytes(), file.name), shape, dtype)
     tensors = {"weight": StoredTensor.of(matrix, data.nbytes)}

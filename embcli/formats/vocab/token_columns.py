@@ -13,6 +13,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
+from embcli.formats.columns.names import is_pandas_index
 from embcli.formats.sheets.grid_detection import one_column_grid
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
@@ -32,7 +33,7 @@ from embcli.formats.text.lines import check_token_lengths, line_end, sample_of
 from embcli.formats.text.number_text import in_ascii
 from embcli.formats.vocab import fairseq
 from embcli.formats.vocab.id_columns import as_ids
-from embcli.formats.vocab.token_ids import place_tokens
+from embcli.formats.vocab.token_ids import index_gives_ids, place_tokens
 from embcli.storage.blob import Blob
 
 
@@ -76,9 +77,15 @@ def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) 
             name,
         )
     if grid.header:
-        _warn_of_second_header(sheet, grid, column)
+        _refuse_second_header(sheet, grid, column)
         if choice.token is not None and layout.ids is None and not choice.ignores_ids:
             _note_possible_ids(grid, column, name)
+    if (
+        layout.ids is None
+        and not choice.ignores_ids
+        and _index_gives_ids(sheet, grid, column, rows)
+    ):
+        layout = layout._replace(ids=0)
     if grid.header or choice.ids is not None or choice.ignores_ids:
         return Vocab(TokenList(_by_named_columns(tokens, sheet, grid, layout, rows)), name)
     _refuse_numbered_header(sheet, grid)
@@ -101,6 +108,13 @@ def _vocab(text: Blob, grid: SheetGrid, rows: int | None, options: OpenOptions) 
             name,
         )
     return Vocab(TokenList(tokens), name)
+
+
+def _index_gives_ids(sheet: SheetColumns, grid: SheetGrid, token: int, rows: int | None) -> bool:
+    has_index = token > 0 and bool(grid.header) and is_pandas_index(grid.header[0])
+    if not has_index or not are_integers(sheet.cells[0]):
+        return False
+    return index_gives_ids(list(map(int, sheet.cells[0])), rows, sheet.name, 1)
 
 
 def _by_guessed_ids(
@@ -155,13 +169,16 @@ def _refuse_numbered_header(sheet: SheetColumns, grid: SheetGrid) -> None:
         )
 
 
-def _warn_of_second_header(sheet: SheetColumns, grid: SheetGrid, column: int) -> None:
+def _refuse_second_header(sheet: SheetColumns, grid: SheetGrid, column: int) -> None:
     """`cat a.csv b.csv` leaves the second file's header among the rows."""
     other = int(not column)
     if grid.width > 1 and grid.header[other] in sheet.cells[other]:
         place = sheet.cells[other].index(grid.header[other])
         if [cells[place] for cells in sheet.cells] == grid.header:
-            warn(f"line {sheet.lines[place]} repeats the header, but takes an ID", sheet.name)
+            raise EmbcliError(
+                f"{sheet.name}, line {sheet.lines[place]} repeats the header",
+                "Remove that line, which would take an ID and move the later ones.",
+            )
 
 
 def _warn_of_total(tokens: list[str], sheet: SheetColumns) -> None:

@@ -71,11 +71,18 @@ def rows_in_id_order(ids: Ids, name: str, column: str) -> Ids:
     )
 
 
-def note_unused_ids(name: str, where: str, stated: object, position: int, column: str) -> None:
-    """Say that a row's ID is its position, although the file gives it another."""
-    note(
-        f"IDs follow the rows from 0, not the file's own: {where} says {quoted(str(stated))} and "
-        f"is ID {position}. To use the file's, pass {option('id_column', column)} or "
-        f"{option('token_column', column)}",
-        name,
-    )
+def index_gives_ids(index: list[int], rows: int | None, name: str, column: int) -> bool:
+    """Whether a data frame's index holds the IDs of its tokens, for a table of that many rows.
+
+    With one token for each row, the frame is a slice of another, and goes by position.
+    """
+    if rows is None or len(set(index)) < len(index):
+        return False
+    if rows == len(index) and index != sorted(index) == list(range(rows)):
+        raise EmbcliError(
+            f"{name}: its index holds the row IDs out of order, so either the index or the order "
+            "of the lines could give the IDs",
+            f"For the index, pass {option('id_column', column)}. For the order of the lines, pass "
+            f"{option('id_column', 'none')}.",
+        )
+    return rows != len(index)

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import from_bytes, has_raw_bytes, to_bytes
+from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
 from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.core.wording import counted, listed
+from embcli.formats.columns.names import role_of
 from embcli.formats.sheets.sheet_cells import unquote
 from embcli.formats.text.checks import raw_byte_places, refuse_prose
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
@@ -31,6 +32,9 @@ def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
         if rows is None:
             return _forgiving(content, file.name, options)
         count = len(exact_lines(content))
+        if count == rows + 1 and _is_a_header(first := content.partition("\n")[0].strip()):
+            note(f"line 1, {quoted(first)}, is read as a header", file.name)
+            return _exact(content, file.name, options)[1:]
         if count != rows and sum(map(bool, _trimmed_lines(content))) == rows:
             note(
                 f"{counted(count, 'line')} for {counted(rows, 'row')}, so it is read "
@@ -45,6 +49,11 @@ def read_forgiving(file: Blob, options: OpenOptions) -> Contents:
     if file.name.lower().endswith(".csv"):
         return _contents("token-list", text, lambda *given: _from_csv(choose(*given), file.name))
     return _contents("token-list", text, choose)
+
+
+def _is_a_header(line: str) -> bool:
+    """pandas calls a column with no name `0`."""
+    return line == "0" or role_of(line) == "token"
 
 
 def _from_csv(cells: list[str], name: str) -> list[str]:

@@ -1,6 +1,5 @@
 """A vocabulary as JSON: token to ID, ID to token, or a list."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,17 +11,14 @@ from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
+from embcli.formats.columns.choice import kind_of_text, refuse_unread_vectors
+from embcli.formats.columns.names import is_vocabulary_key, names_text
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
 from embcli.formats.text.json_text import parse_json
 from embcli.formats.text.lines import check_token_lengths
 from embcli.formats.vocab.token_ids import place_tokens
 from embcli.storage.blob import Blob
 
-# Keys under which programs commonly keep the vocabulary in a larger object.
-_WRAPPERS = (
-    r"vocab(ulary)?|tokens|words|itos|stoi|word_index|index_word"
-    r"|(token|word|char)s?(2|_to_)(id|idx|index)s?|(id|idx|index)s?(2|_to_)(token|word|char)s?"
-)
 _MOST_KERAS_SETTINGS = 30
 _SHAPES = 'A JSON vocabulary is {"fig": 0}, {"0": "fig"} or ["fig"].'
 
@@ -103,12 +99,25 @@ def tokens_in(value: Any, rows: int | None, name: str) -> Sequence[str | None]:
     if kinds <= {str, type(None)} and all(map(_is_id, keys)):
         return place_tokens(values, list(map(int, keys)), name)
     for key, item in value:
-        if isinstance(item, list | tuple) and re.fullmatch(_WRAPPERS, key, re.IGNORECASE):
+        if isinstance(item, list | tuple) and is_vocabulary_key(key):
+            if rows is None:
+                _refuse_vectors_beside(value, key, name)
             return tokens_in(item, rows, name)
     if kinds == {str} and all(map(_is_id, values)):
         return place_tokens(keys, list(map(int, values)), name)
     odd = next(key for key, item in value if type(item) is not int)
     raise _not_a_vocabulary(name, f"the value of {quoted(odd)} is not an ID")
+
+
+def _refuse_vectors_beside(pairs: tuple[tuple[str, Any], ...], vocabulary: str, name: str) -> None:
+    """Vectors that are saved as text would give way to random rows."""
+    others = {
+        key: item for key, item in pairs if key != vocabulary and isinstance(item, str | list)
+    }
+    cells = ([item] if isinstance(item, str) else item[:100] for item in others.values())
+    kinds = [kind_of_text(key, map(str, each)) for key, each in zip(others, cells, strict=True)]
+    packed = (at for at, kind in enumerate(kinds) if kind == "packed")
+    refuse_unread_vectors(list(others), kinds, packed, name)
 
 
 def _from_list(items: list[Any], name: str) -> Sequence[str | None]:
@@ -152,13 +161,16 @@ def _refuse_data_frame(pairs: tuple[tuple[str, Any], ...], name: str) -> None:
         labels = [key for key, _ in pairs[0][1]]
         cells = [item[0][1] for item in parts.values()]
         has_vectors = list in map(type, cells) or list(map(type, cells)).count(float) > 1
-        has_vocabulary = any(re.fullmatch(_WRAPPERS, key, re.IGNORECASE) for key in parts)
+        has_vocabulary = any(is_vocabulary_key(key) for key in parts)
         is_frame = (has_vectors or (len(parts) > 1 and not has_vocabulary)) and all(
             [key for key, _ in item] == labels for item in parts.values()
         )
     if is_frame:
+        stated = parts.get("columns")
+        columns = list(map(str, stated if isinstance(stated, list) else parts))
         raise EmbcliError(
-            f"{name} looks like a data frame, in a layout of JSON that embcli does not read",
+            f"{name} looks like a data frame, with {names_text(columns)}, in a layout of JSON "
+            "that embcli does not read",
             'Save it with to_parquet("table.parquet"), or with to_json(orient="records"), which '
             "keeps only 10 decimals. If the tokens are its index, call "
             'reset_index(names="token") first.',

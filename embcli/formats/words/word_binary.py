@@ -16,7 +16,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted
 from embcli.core.matrix import Matrix
 from embcli.core.messages import option
-from embcli.core.notices import progress, warn
+from embcli.core.notices import progress
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.text.decoding import codec_name, warn_of_raw_bytes
@@ -63,10 +63,9 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     header = word_index.read_header(file)
     body = file.head(1 << 16, header.size)
     if _looks_like_text(body) and not _has_control(body):
-        warn(
-            "it looks like text, so the values read from it as binary are probably wrong; leave "
-            f"{option('source_format')} out",
-            file.name,
+        raise EmbcliError(
+            f"{file.name} looks like text, so it cannot be read as word2vec-binary",
+            f"Leave {option('source_format')} out.",
         )
     encoding = codec_name(options.encoding or "utf-8").removesuffix("-sig")
 

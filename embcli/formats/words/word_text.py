@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from embcli.core.contents import Contents
 from embcli.core.dtypes import Ids, Values, encode
@@ -21,6 +22,7 @@ from embcli.core.threads import ordered_map
 from embcli.formats.sheets.totals import warn_if_last_row_is_a_total
 from embcli.formats.text import number_text
 from embcli.formats.text.decoding import as_utf8
+from embcli.formats.text.precision import choose_dtype, sample_ids
 from embcli.formats.words import word_index
 from embcli.formats.words.line_fields import LINE_END, fields_of, line_at
 from embcli.formats.words.word_index import CountHeader, WordIndex
@@ -30,6 +32,9 @@ from embcli.storage.dense import dense_matrix
 
 # Rows that are about this many bytes apart, the room for a token, are fetched in one read.
 _TOKEN_ROOM = 64
+# A table up to this size has all its numbers looked at to choose its type. A larger one is sampled.
+_FEW_VALUES = 1 << 16
+_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
 
 
 def read_word2vec(file: Blob, options: OpenOptions) -> Contents:
@@ -76,9 +81,20 @@ class _TextMatrix(Matrix):
         self._values_parsed = 0
 
     def _sampled_dtype(self) -> str:
-        ids = np.array(number_text.sample_ids(*self.shape), np.int64)
-        sample = map(_single_spaced, self._texts(self._index.places(ids)))
-        return number_text.choose_dtype(sample, self._options.dtype)
+        if self._options.dtype in ("float32", "float64"):
+            return str(self._options.dtype)
+        rows, width = self.shape
+        ids = range(rows) if rows * width <= _FEW_VALUES else sample_ids(rows, width, 1 << 14)
+        texts = self._texts(self._index.places(np.array(ids, np.int64)))
+        # With so few digits and no exponent, a number is sure to fit.
+        long = [text for text in texts if _may_be_long(text)]
+        parsed = [(text, number_text.try_rows([_single_spaced(text)], width)) for text in long]
+        # A faulty row is reported when it is read.
+        sound = [(text, values) for text, values in parsed if values is not None]
+        values = np.concatenate([np.empty((0, width)), *(values for _, values in sound)])
+        return choose_dtype(
+            values, lambda row: sound[row][0], lambda row: self._text.name, self._options.dtype
+        )
 
     def _cached_dtype(self) -> str:
         """From a remote file, each sampled row costs a request."""
@@ -105,7 +121,7 @@ class _TextMatrix(Matrix):
 
     @cached_property
     def _parsed(self) -> Matrix:
-        settings = (self._format, self.dtype)
+        settings = (self._format, self.dtype, self._options.dtype)
         blob = word_index.cached_bytes(
             "word-values", self._text, self._options, settings, self._write
         )
@@ -135,15 +151,34 @@ class _TextMatrix(Matrix):
         return [span[start:stop].rstrip(LINE_END) for start, stop in (places - first).tolist()]
 
     def _parse(self, texts: Sequence[bytes], places: Ids, bulk: bool) -> Values:
-        def attempt(rows: Sequence[bytes]) -> Values | None:
-            return number_text.try_rows(rows, self.shape[1], self.dtype, self._text.name, bulk=bulk)
+        def attempt(rows: Sequence[bytes]) -> NDArray[np.float64] | None:
+            return number_text.try_rows(rows, self.shape[1], bulk=bulk)
+
+        def where(row: int) -> str:
+            return f"{self._text.name}, line {line_at(self._text, int(places[row, 0]))}"
+
+        def dtype_of(rows: slice) -> str:
+            assert values is not None
+            asked = self._options.dtype
+            text_of = texts[rows].__getitem__
+            return choose_dtype(values[rows], text_of, where, asked, False, self.dtype)
 
         values = attempt(texts) if b"\t" not in texts[0] else None
         if values is None:
             values = attempt(list(map(_single_spaced, texts)))
         if values is None:
             raise self._first_fault(texts, places)
-        return values
+        if dtype_of(slice(None)) != self.dtype:
+            row = next(
+                row for row in range(len(texts)) if dtype_of(slice(row, row + 1)) != self.dtype
+            )
+            raise EmbcliError(
+                f"{where(row)}: a number has more digits than float32 holds, unlike those of the "
+                "rows that were sampled",
+                f"Pass {option('dtype', 'float64')} to keep them, or {option('dtype', 'float32')} "
+                "to round it.",
+            )
+        return values.astype(self.dtype)
 
     def _first_fault(self, texts: Sequence[bytes], places: Ids) -> EmbcliError:
         width = self.shape[1]
@@ -161,3 +196,9 @@ class _TextMatrix(Matrix):
 def _single_spaced(text: bytes) -> bytes:
     text = text.replace(b"\t", b" ").lstrip(b" ")
     return b" ".join(fields_of(text)) if b"  " in text else text
+
+
+def _may_be_long(text: bytes) -> bool:
+    """Whether it has seven digits in a row, not counting the point, or an exponent."""
+    shape = text.translate(_AS_ZEROS, b".")
+    return b"0" * 7 in shape or b"e" in shape or not text.isascii()

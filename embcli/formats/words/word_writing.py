@@ -7,6 +7,7 @@ whatever would not read back the same is refused or reported.
 import codecs
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -17,15 +18,16 @@ from embcli.core import dtypes, limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, to_bytes
-from embcli.core.floats import join_rows
+from embcli.core.floats import PLAIN, NonFinite, join_rows
 from embcli.core.messages import option
-from embcli.core.notices import note, warn
+from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted
 from embcli.formats.archives.signatures import archive_kind
 from embcli.formats.detect import detect
-from embcli.formats.text import number_text
+from embcli.formats.losses import require_a_row_for_each_token
+from embcli.formats.text.precision import choose_dtype, sample_ids
 from embcli.storage.blob import MemoryBlob
 from embcli.storage.outputs import Outputs
 
@@ -45,8 +47,9 @@ class _Form(NamedTuple):
     render: Callable[[Values], list[bytes]]
 
 
-def _as_text(block: Values) -> list[bytes]:
-    return join_rows(block, b" ")
+def _as_text(table: Table) -> Callable[[Values], list[bytes]]:
+    join = number_writer(table)
+    return lambda block: join(block, b" ")
 
 
 def _as_float32(block: Values) -> list[bytes]:
@@ -61,8 +64,7 @@ def _as_float32(block: Values) -> list[bytes]:
 
 
 def write_text(table: Table, path: Path, outputs: Outputs) -> None:
-    _write(table, path, outputs, _Form("word2vec-text", " \t\n\r", True, _as_text))
-    note_precision(table, path)
+    _write(table, path, outputs, _Form("word2vec-text", " \t\n\r", True, _as_text(table)))
 
 
 def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
@@ -73,8 +75,7 @@ def write_glove(table: Table, path: Path, outputs: Outputs) -> None:
             "it would be taken for a byte order mark or the start of an archive",
             f"Use {option('to', 'word2vec-text')}, which begins with a header.",
         )
-    _write(table, path, outputs, _Form("glove-text", " \t\n\r", False, _as_text))
-    note_precision(table, path)
+    _write(table, path, outputs, _Form("glove-text", " \t\n\r", False, _as_text(table)))
 
 
 def write_binary(table: Table, path: Path, outputs: Outputs) -> None:
@@ -103,13 +104,7 @@ def _check_tokens(table: Table, form: _Form) -> None:
             f"Supply them with {option('vocab', 'FILE')}, or use {option('to', 'npy')} or "
             f"{option('to', 'safetensors')}.",
         )
-    if len(tokens) > table.rows:
-        raise EmbcliError(
-            f"{form.name} cannot hold {counted(len(tokens) - table.rows, 'token')} with no row, "
-            f"from {quoted(table.vocab.token(table.rows) or '')} (ID {table.rows})",
-            f"Use {option('to', 'safetensors')}, or leave them out with {option('rows')} "
-            f"0:{table.rows}.",
-        )
+    require_a_row_for_each_token(table, form.name)
     forbidden = re.compile(f"[{form.forbidden}]")
     hashes = np.empty(table.rows, np.int64)
     for start, batch in _batches(table):
@@ -177,12 +172,23 @@ def _warn_if_mistaken(start: MemoryBlob, format_name: str) -> None:
         )
 
 
-def note_precision(table: Table, path: Path) -> None:
-    """Text does not say its type, and short float64 numbers such as 0.1 read back as float32."""
-    if dtypes.value_type(table.dtype) == np.float64:
-        sample = table.matrix.rows(np.array(number_text.sample_ids(*table.shape), np.int64))
-        if number_text.choose_dtype(_as_text(sample), None) == "float32":
-            note(
-                f"text records no type: pass {option('dtype', 'float64')} to read it as it was",
-                str(path),
-            )
+def number_writer(
+    table: Table, spelling: NonFinite = PLAIN
+) -> Callable[[Values, bytes], list[bytes]]:
+    """`join_rows`, or one with more digits where a float64 such as 0.1 would read as float32."""
+    shortest = partial(join_rows, spelling=spelling)
+    if dtypes.value_type(table.dtype) != np.float64:
+        return shortest
+    sample = table.matrix.rows(np.array(sample_ids(*table.shape), np.int64)).astype(np.float64)
+    if choose_dtype(sample, join_rows(sample, b" ").__getitem__, str) == "float64":
+        return shortest
+
+    def in_full(number: bytes) -> bytes:
+        is_exact = not number[-1:].isdigit() or (b"%.20g" % float(number)) == number.removesuffix(
+            b".0"
+        )
+        return number if is_exact else b"%.19e" % float(number)
+
+    return lambda block, separator: [
+        separator.join(map(in_full, row.split(separator))) for row in shortest(block, separator)
+    ]

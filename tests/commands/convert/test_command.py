@@ -133,7 +133,9 @@ def test_float64_is_never_rounded_in_silence(convert, tmp_path):
     assert same_bits(open_table(tmp_path / "out").matrix.to_array(), thirds.astype(np.float32))
     assert convert(["fig", "yam"], "word2vec-text", values=thirds).ok().err == ""
     assert same_bits(open_table(tmp_path / "out").matrix.to_array(), thirds)
-    assert "--dtype float64" in convert(["fig", "yam"], "glove-text", values=tenths).ok().err
+    for to in ("glove-text", "jsonl"):
+        assert convert(["fig", "yam"], to, values=tenths).ok().err == ""
+        assert open_table(tmp_path / "out").matrix.to_array().tolist() == tenths.tolist()
 
 
 @pytest.mark.parametrize("to", [*WORD_FORMATS, "npy", "projector"])

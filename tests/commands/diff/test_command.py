@@ -341,20 +341,22 @@ class TestLargeIntegers:
     @pytest.mark.parametrize(
         ("name", "text"),
         [
-            ("t.csv", "token,x,y\na,1,2\nb,-%d,3\n"),
+            ("t.csv", "token,x,y\na,0.1,2\nb,-%d,3\n"),
             ("t.json", "[[1, 2], [%d, 3]]"),
-            ("t.txt", "a 1 2\nb %d 3\n"),
+            ("t.txt", "a 0.1 2\nb %d 3\n"),
             ("t.jsonl", '{"token": "a", "key": 123456789012345, "vector": [%d, 2]}\n'),
         ],
     )
-    def test_text_says_when_it_rounds(self, tmp_path, name, text, exact):
+    def test_text_is_compared_at_the_precision_that_it_has(self, tmp_path, name, text, exact):
         paths = tmp_path / f"a{name}", tmp_path / f"b{name}"
         paths[0].write_text(text % exact)
         paths[1].write_text(text % (exact + 1))
         assert "rounded" not in run("diff", paths[0], paths[0]).ok().err
-        assert f"b{name}: some whole numbers beyond" in run("diff", *paths).err
+        result = run("diff", *paths, "--format", "json")
         if exact == 2**24:
-            assert run("diff", *paths, "--dtype", "float64").code == 1
+            assert (result.code, result.json()["identical"]) == (1, result.json()["matched"] - 1)
+        else:
+            result.fails("more digits than a float holds", "--dtype float64")
 
     def test_lookup_says_when_it_rounds(self, tmp_path):
         np.save(tmp_path / "t.npy", np.array([[2**60], [2**53 + 1]]))

@@ -10,6 +10,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+import embcli
+from embcli.commands.edit.inputs import tokens_in_file
+from embcli.core.options import OpenOptions
 from tests.commands.edit.models import BERT, GPT2, LLAMA, T5, TEXT
 from tests.support import run
 
@@ -123,3 +126,23 @@ def test_it_names_the_under_trained_rows_that_the_corpus_uses(copy_of, write):
     save_file(tensors, source / "model.safetensors")
     report = usage(source, write("corpus.txt", "on the mat by the dog\n"))
     assert [(row["id"], row["count"]) for row in report["undertrained"]] == [(used, 2)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("new", "token,count\nwombat,5\nquoll,3\n"),
+        ("new", "New words\n\nCOUNT;Word\r\n5;wombat\r\n3;quoll\r\n"),
+        ("new", "count\ttoken\n5\twombat\n3\tquoll\n"),
+        ("new", 'word,meaning\n"wombat","a burrower, stout"\nquoll,a hunter\n'),
+        ("new.csv", "token\nwombat\nquoll\n"),
+    ],
+)
+def test_a_list_of_tokens_may_have_a_header(write, name, text):
+    assert tokens_in_file(str(write(name, text)), OpenOptions()) == ["wombat", "quoll"]
+
+
+@pytest.mark.parametrize("text", ["wombat,5\nquoll,3\n", "token count\nwombat 5\n"])
+def test_unclear_columns_never_become_tokens(write, text):
+    with pytest.raises(embcli.EmbcliError, match="has columns"):
+        tokens_in_file(str(write("new", text)), OpenOptions())

@@ -75,8 +75,12 @@ def test_columns_are_attached_in_order_and_as_they_were_written(bare, file, cont
         ('x\tn\n"\t1\n"open\t2\nit\'s "so"\t3\nNA\t4\n', ['"', '"open', 'it\'s "so"', "NA"]),
         ("x\none, two\n\nnull\n1e5\n", ["one, two", None, "null", "1e5"]),
         ("x\n12345678901234567890\n1\n2\n3\n", ["12345678901234567890", "1", "2", "3"]),
+        ("x\n3.10\n3.1\n3.9\n3.11\n", ["3.10", "3.1", "3.9", "3.11"]),
+        ("x\n3\n3.0\n1e+5\n0.1\n", ["3", "3.0", "1e+5", "0.1"]),
+        ("x\n0.10000000000000001\n0.1\n0.2\n0.3\n", ["0.10000000000000001", "0.1", "0.2", "0.3"]),
+        ("x\nDoe, Ann\nRoe, Bo\nPoe, Cy\nLee, Di\n", ["Doe, Ann", "Roe, Bo", "Poe, Cy", "Lee, Di"]),
     ],
-    ids=["stray quotes", "one column", "long numbers"],
+    ids=range(7),
 )
 def test_awkward_cells_stay_text(bare, file, content, values):
     assert [row["x"] for row in shown(bare, file(content))] == values
@@ -91,10 +95,19 @@ def test_awkward_cells_stay_text(bare, file, content, values):
         ("n,doc\n2,c\n0,a\n9,unknown\n3,d\n1,b\n", ["--metadata-key", "doc"]),
         ("n,row\n2,2.0\n0,0.0\n3,3.0\n1,1.0\n", ["--metadata-key", "row"]),
         ("word,n\nc,0\na,1\nd,2\nb,3\n", ["--metadata-key", "none"]),
-        ("id,n\n4,0\n2,1\n1,2\n3,3\n", []),
-        (",n\n2,0\n0,1\n3,2\n1,3\n", []),
+        ("id,n\n40,0\n2,1\n1,2\n3,3\n", []),
+        (",n\n2,0\n0,1\n3,2\n1,3\n", ["--metadata-key", "none"]),
+        ("id,n\n1,0\n2,1\n3,2\n4,3\n", []),
+        ("id,n\n3,2\n1,0\n4,3\n2,1\n", ["--metadata-key", "ID"]),
+        ("id,n\n3,2\n1,0\n4,3\n2,1\n", ["--metadata-key", "id", "--allow-partial"]),
+        ("id,n\n2 ,2\n0 ,0\n3 ,3\n1 ,1\n", []),
+        ("word,n\nc ,2\na ,0\nd\u00a0,3\n b,1\n", []),
+        ("n,Term\n2,C\n0,A\n3,D\n1,B\n", []),
+        ("word,n\na,0\nC,2\nB ,1\nd,3\n", []),
+        (",n\nc,2\na,0\nd,3\nb,1\n", []),
+        (pd.DataFrame({"n": [2, 0, 3, 1]}, list("cadb")).to_parquet(), []),
     ],
-    ids=["first", "named", "ids", "extra", "floats", "none", "other ids", "pandas index"],
+    ids=range(17),
 )
 def test_a_key_column_names_the_row_of_each_line(words, file, content, options):
     assert [row["n"] for row in shown(words, file(content), *options)] == [0, 1, 2, 3]
@@ -103,7 +116,7 @@ def test_a_key_column_names_the_row_of_each_line(words, file, content, options):
 def test_a_guessed_key_and_a_doubtful_order_are_reported(words, file):
     shuffled = file("id,n\n2,2\n0,0\n3,3\n1,1\n")
     assert "--metadata-key none" in run("show-table", words, "--metadata", shuffled).ok().err
-    misspelt = file("word,n\na,0\nb,1\nC,2\nd,3\n")
+    misspelt = file("word,n\na,0\nb,1\ncc,2\nd,3\n")
     assert "in 1 row (ID 2)" in run("show-table", words, "--metadata", misspelt).ok().err
 
 
@@ -119,15 +132,19 @@ def test_a_guessed_key_and_a_doubtful_order_are_reported(words, file):
         ("k,n\nw,0\nx,1\n", ["--metadata-key", "k"], ["has 2 rows", "names 0 of the 4 rows"]),
         ("k,n\n", ["--metadata-key", "z"], ["no column 'z'", "'k' and 'n'"]),
         ("word\na\nb\nc\nd\n", [], ["no column to attach"]),
-        ("k,n\n1,2\n3,4,5\n", [], ["Row #3", "one cell for each"]),
+        ("k,n\n1,2\n3,4,5\n", [], ["line 3", "one cell for each"]),
         ('k,n\n1,2\n3,"4\n5,6\n', [], ["line 3", "quote"]),
         ("n,n\n1,2\n", [], ["several columns named 'n'"]),
         ("n\ncafé\n".encode("latin-1"), [], ["--encoding"]),
         ('{"n": 1}\n', [], ["not a table of metadata"]),
         ("", [], ["meta.txt"]),
         (b"PAR1 cut short", [], ["damaged"]),
+        ("id,n\n4,0\n2,1\n1,2\n3,3\n", [], ["from 1", "--metadata-key id", "--metadata-key none"]),
+        ("n,doc_id\nw,3\nx,1\ny,0\nz,2\n", [], ["--metadata-key doc_id"]),
+        ("word,n\na,0\ncc,2\nbb,1\nd,3\n", [], ["differs from the tokens in 2 rows"]),
+        ("word,n\nd,3\nx,2\ny,1\nz,0\n", [], ["names 1 of the 4 rows"]),
     ],
-    ids=range(16),
+    ids=range(20),
 )
 def test_a_file_that_does_not_fit_is_refused(words, file, content, options, fragments):
     run("show-table", words, "--metadata", file(content), *options).fails(*fragments)
@@ -228,6 +245,8 @@ PLAIN = "genre,year\ndrama,1995\nsci fi,2001\nnoir,\n,\n"
         "Films,\n,\n" + PLAIN,
         "Films\nMay 2020\n\n" + PLAIN,
         "# Exported: today\n# Source: here\n" + PLAIN,
+        "Films\n" + PLAIN,
+        PLAIN.replace(",", "|").replace("noir|", "noir"),
         PLAIN + ",\n,\n",
         PLAIN.replace("\n", ",,\n"),
         PLAIN.replace(",", ", "),
@@ -267,12 +286,34 @@ def test_a_command_that_cannot_show_the_columns_refuses_them(command, words, fil
     assert (result.code, "no place for its columns" in result.err) == (2, True)
 
 
-def test_the_index_of_a_sorted_frame_gets_a_warning_whose_advice_works(bare, file):
+def test_the_index_of_a_sorted_frame_gets_an_error_whose_advice_works(bare, file):
     path = file(FRAME[["year"]][::-1].to_csv())
     asked = ("show-table", bare, "--metadata", path, "--fields", "year", "--no-header")
-    assert "--metadata-key index" in run(*asked).ok().err
+    run(*asked).fails("--metadata-key index")
     for key, first in (("index", "2001"), ("none", "2004")):
         result = run(*asked, "--metadata-key", key).ok()
         assert (result.out.split()[0], result.err) == (first, "")
     file(FRAME[["year"]].to_csv())
     assert not run(*asked).ok().err
+
+
+def test_a_key_that_could_mean_two_tokens_names_neither(file, tmp_path):
+    source = save_table(tmp_path / "t", ROWS, ["the", "The", "c", "d"])
+    assert shown(source, file("word,n\nThe ,1\nthe ,0\nC,2\nD,3\n"))[1] == {"n": 1}
+    path = file("word,n\nc,2\nd,3\nTHE,1\ntHe,0\n")
+    run("show-table", source, "--metadata", path).fails("names 2 of the 4 rows")
+
+
+def test_fields_take_a_header_in_any_letter_case(bare, file):
+    path = file("TITLE\nw\nx\ny\nz\n")
+    assert run("lookup", bare, 2, "--metadata", path, "--fields", "title").tsv()[1] == ["y"]
+
+
+def test_a_few_rows_of_a_large_column_of_documents_need_little_memory(file, monkeypatch):
+    monkeypatch.setattr("embcli.formats.frames.frame_columns._KEPT_BYTES", 1)
+    texts = [f"{row} " * 400 for row in range(3000)]
+    path = file(pd.DataFrame({"text": texts}).to_parquet(use_dictionary=False))
+    metadata = embcli.open_table(np.ones((3000, 2)), metadata=path).row_metadata
+    for ids in ([2999, 5, 1500], [7], [2000, 2000], [1]):
+        assert metadata.cells("text", np.array(ids)) == [texts[row] for row in ids]
+        assert len(metadata._columns["text"].source._readers["text"]._kept) == 1

@@ -120,12 +120,12 @@ def test_a_null_among_many_columns_names_its_row_and_column(save):
     run("show-table", path).fails("line 5" if save.kind == "jsonl" else "row 4", "'d1' is null")
 
 
-def test_rows_move_to_their_ids_only_when_asked(save):
+def test_rows_move_to_their_ids_unless_told_not_to(save):
     ids = [2, 0, 1, 6, 5, 4, 3]
     path = save(id=ids, token=TOKENS, vector=VALUES.tolist(), note=list("abcdefg"))
-    assert "--id-column id" in run("lookup", path, 0).ok().err
-    assert _all(path)[1] == TOKENS
-    table = embcli.open_table(path, id_column="id")
+    assert _all(path, id_column="none")[1] == TOKENS
+    assert _all(path, id_column="id")[1] == _all(path)[1]
+    table = embcli.open_table(path)
     assert same_bits(table.lookup(ids), VALUES)
     assert table.vocab.tokens.at(ids) == TOKENS
     assert table.row_metadata.cells("note", np.array(ids)) == list("abcdefg")
@@ -249,12 +249,14 @@ def test_pandas_reads_the_parquet_that_convert_writes(save, tmp_path):
     assert same_bits(np.stack(pd.read_parquet(tmp_path / "out.parquet")["vector"]), VALUES[1:4])
 
 
-def test_a_saved_padding_id_is_dropped_once_the_rows_are_moved(tmp_path):
+def test_a_saved_padding_id_follows_its_row(tmp_path):
     source = save_table(tmp_path / "t.safetensors", VALUES, list("abcdefg"), padding_idx=2)
     run("convert", source, "-o", tmp_path / "out.parquet").ok()
     moved = pq.read_table(tmp_path / "out.parquet").take([1, 2, 3, 4, 5, 6, 0])
     pq.write_table(moved, tmp_path / "moved.parquet")
-    assert embcli.open_table(tmp_path / "moved.parquet").padding_idx is None
+    table = embcli.open_table(tmp_path / "moved.parquet")
+    assert table.vocab.token(table.padding_idx) == "c"
+    assert embcli.open_table(tmp_path / "moved.parquet", id_column="none").padding_idx is None
 
 
 @pytest.mark.parametrize(
@@ -279,7 +281,7 @@ def test_vectors_that_cannot_be_read_never_give_way_to_random_rows(save, vector)
 
 def test_lists_of_whole_numbers_are_offered_as_vectors(save):
     path = save(token=TOKENS, codes=[[row, 1] for row in range(len(TOKENS))])
-    assert "--vector-column codes" in run("show-table", path).ok().err
+    run("show-table", path).fails("--vector-column codes")
     assert _all(path, vector_column="codes")[0][2].tolist() == [2, 1]
 
 

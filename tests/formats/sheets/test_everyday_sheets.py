@@ -117,10 +117,10 @@ def test_a_total_stays_with_a_warning(text, warns):
     assert warns in result.said if warns else "warning" not in result.said
 
 
-def test_text_that_is_forced_to_be_binary_gets_a_warning():
+def test_text_that_is_forced_to_be_binary_is_refused():
     text = "2 2\nfig 1.5 2.5\nyam 3.5 4.5\n"
     result = run("info", "-", "--source-format", "word2vec-binary", stdin=text)
-    assert "looks like text" in result.err
+    result.fails("looks like text")
 
 
 ITEMS = "item,idx,price,u0,u1,v0,v1\n70,1,9.5,1,2,3,4\n90,0,2.5,5,6,7,8\n"
@@ -129,7 +129,7 @@ ITEMS = "item,idx,price,u0,u1,v0,v1\n70,1,9.5,1,2,3,4\n90,0,2.5,5,6,7,8\n"
 def test_the_columns_of_a_sheet_can_be_chosen():
     result = read(ITEMS, vector_column="v*", token_column="item", id_column="idx")
     assert (result.tokens, result.values.tolist()) == (["90", "70"], [[7, 8], [3, 4]])
-    assert read(ITEMS, vector_column="u1,price").values.tolist() == [[2, 9.5], [6, 2.5]]
+    assert read(ITEMS, vector_column="u1,price").values.tolist() == [[6, 2.5], [2, 9.5]]
     assert "no row has ID 0" in refusal(ITEMS, vector_column="v*", id_column="item")
     assert "no column 'w*'" in refusal(ITEMS, vector_column="w*")
     assert read("a,1,2,3\nb,4,5,6\n", vector_column="2,4").values.tolist() == [[1, 3], [4, 6]]
@@ -137,5 +137,5 @@ def test_the_columns_of_a_sheet_can_be_chosen():
 
 def test_one_of_two_columns_of_vectors_can_be_chosen():
     text = 'name,a,b\nfig,"[1, 2]","[3, 4]"\n'
-    assert "--vector-column" in read(text).said
+    assert "--vector-column" in refusal(text)
     assert read(text, vector_column="b").values.tolist() == [[3, 4]]

@@ -103,7 +103,7 @@ def test_the_header_that_pandas_makes_up_is_pointed_out():
 
 
 def test_rows_that_may_be_no_tokens_are_pointed_out():
-    assert "line 3 repeats the header" in read("word,n\nfig,9\nword,n\nyam,4\noat,1\n").said
+    assert "line 3 repeats the header" in refusal("word,n\nfig,9\nword,n\nyam,4\noat,1\n")
     assert read("word,n\nfig,9\nword,4\n").said == ""
     assert "no token (line 3)" in read("word,n\nfig,9\n,4\n").said
 

@@ -142,8 +142,8 @@ def test_the_type_follows_the_text(write):
     assert load(path)[1] == [[0.1, 0.30000000000000004]]
     path = write("w", "1 2\nfig 0.1 1e60\n")
     with pytest.raises(EmbcliError, match="too large for float32"):
-        load(path)
-    assert load(path, dtype="float64")[1:] == ([[0.1, 1e60]], [])
+        load(path, dtype="float32")
+    assert load(path)[1:] == ([[0.1, 1e60]], [])
 
 
 def test_glove_binary_is_named(write):

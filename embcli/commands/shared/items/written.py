@@ -94,6 +94,7 @@ class WrittenItemReader:
         sequences = None if self._options.tokens else self._ids_in_arguments(plain)
         if sequences is None:
             return self._resolver.resolve([items])
+        sequences = self._with_own_ids(sequences)
         self._warn_if_ambiguous(sequences, items)
         if not self._options.ids and (ids := id_syntax.one_hot_ids(sequences, self._table.rows)):
             warn(
@@ -129,6 +130,7 @@ class WrittenItemReader:
             tokens = [[unescape_tsv(text)] if text or has_empty else [] for text in lines.texts]
             return self._resolver.resolve(tokens, lines.numbers)
         sequences, numbers = self._ids_in_lines(lines)
+        sequences = self._with_own_ids(sequences)
         self._warn_if_ambiguous(sequences, lines.texts[:1])
         if not sequences:
             return None
@@ -195,6 +197,29 @@ class WrittenItemReader:
             return None
         text, self._open_list = " ".join(self._open_list), []
         return text
+
+    def _with_own_ids(self, sequences: list[list[int]]) -> list[list[int]]:
+        """Obey a file's own IDs, such as 1000, unless one could also be another row's position."""
+        keys, rows = self._table.contents.row_keys, self._table.rows
+        if keys.own_ids is None or self._options.ids:
+            return sequences
+        given = list(dict.fromkeys(chain.from_iterable(sequences)))
+        if keys.own_ids.would_download(1) and not any(
+            id_syntax.is_id(key or "") for key in keys.own_ids.at([0])
+        ):
+            return sequences
+        found = zip(given, keys.own_ids.find(list(map(str, given))), strict=True)
+        moved = {number: ids[0] for number, ids in found if len(ids) == 1 and ids[0] != number}
+        self._may_warn &= not moved
+        if doubtful := [number for number in moved if 0 <= number < rows]:
+            as_tokens = "" if keys.key_type else f"{option('token_column', keys.column)} and "
+            raise EmbcliError(
+                f"{doubtful[0]} could be the row at that position, or the row whose "
+                f"{quoted(str(keys.column))} is {doubtful[0]}",
+                f"For the position, pass {option('ids', True)}. For the file's own ID, pass "
+                f"{as_tokens}{option('tokens', True)}.",
+            )
+        return [[moved.get(number, number) for number in sequence] for sequence in sequences]
 
     def _warn_if_ambiguous(self, sequences: list[list[int]], written: list[str]) -> None:
         """Warn once if what was read as IDs is also a token with another ID."""
