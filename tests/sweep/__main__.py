@@ -37,14 +37,14 @@ def _stop(*_):
     raise _OutOfTime
 
 
-def _sweep_one(name, folder):
+def _sweep_one(name, folder, edits):
     model = folder / name
     signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS)
     try:
         if not (model / "tokenizer_config.json").exists():
             save_small(name, model)
         with tempfile.TemporaryDirectory() as scratch:
-            return try_edits(name, model, Path(scratch))
+            return try_edits(name, model, Path(scratch), edits)
     except (CannotBuildError, _OutOfTime, MemoryError) as error:
         shutil.rmtree(model, ignore_errors=True)
         return {"build": ["not built", str(error)[:300] or type(error).__name__]}
@@ -75,6 +75,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="", help="a regular expression for the classes' names")
     parser.add_argument("--again", nargs="+", default=[], choices=[*_VERDICTS, "not built"])
+    parser.add_argument("--edits", nargs="+", default=[], choices=EDITS, help="to make again")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
@@ -89,9 +90,11 @@ def main():
         known = json.loads(file.read_text()) if file.exists() else None
         if known is None or any(verdict in arguments.again for verdict, _ in known.values()):
             file.write_text(json.dumps({"crash": ["different", "the process died"]}))
-            known = _sweep_one(name, arguments.folder)
-            file.write_text(json.dumps(known))
-            print(name, *(verdict for verdict, _ in known.values()), file=sys.stderr)
+            known = _sweep_one(name, arguments.folder, EDITS)
+        elif arguments.edits and "build" not in known:
+            known |= _sweep_one(name, arguments.folder, arguments.edits)
+        file.write_text(json.dumps(known))
+        print(name, *(verdict for verdict, _ in known.values()), file=sys.stderr)
         results[name] = known
     return _report(results)
 

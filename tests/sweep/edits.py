@@ -1,5 +1,7 @@
 """Edit a small model in each way, and compare what transformers computes before and after."""
 
+import copy
+import json
 import re
 import shutil
 from contextlib import suppress
@@ -13,7 +15,6 @@ import embcli
 from tests.sweep.small_models import RESERVED, ROWS, CannotBuildError, model_class, outputs, tokens
 
 WORDS = tokens()[70:300:15]
-_FAULTS = ("tokens-beyond-table", "tie-mismatch")  # that the sweep makes
 _RENAMES = {RESERVED[-1]: "<|renamed|>"}
 
 
@@ -42,21 +43,36 @@ def _store_another_head(name, folder):
     return bool(heads) and set(heads) <= set(model.all_tied_weights_keys)
 
 
-# Each edit's options, and the fault that is first put into the model.
+def _name_other_special_tokens(name, folder):
+    """The tokenizer's padding, start and end tokens are no longer those of the configuration."""
+    file = folder / "tokenizer_config.json"
+    others = dict(zip(("pad_token", "bos_token", "eos_token"), RESERVED, strict=False))
+    file.write_text(json.dumps(json.loads(file.read_text()) | others))
+    (folder / "generation_config.json").unlink(missing_ok=True)
+    return True
+
+
+# Each edit's options, the damage that is first done to the model, and the findings about that.
 EDITS = {
-    "trim": ({"trim_to": "corpus.txt"}, None),
-    "add": ({"add": ["zebra"], "add_special": ["<|new|>"], "multiple_of": 8}, None),
-    "rename": ({"rename": _RENAMES}, None),
-    "fix rows": ({"fix": True}, _add_tokens_without_rows),
-    "fix tie": ({"fix": True}, _store_another_head),
+    "trim": ({"trim_to": "corpus.txt"}, None, ()),
+    "add": ({"add": ["zebra"], "add_special": ["<|new|>"], "multiple_of": 8}, None, ()),
+    "rename": ({"rename": _RENAMES}, None, ()),
+    "fix rows": ({"fix": True}, _add_tokens_without_rows, ["tokens-beyond-table"]),
+    "fix tie": ({"fix": True}, _store_another_head, ["tie-mismatch"]),
+    "fix IDs": (
+        {"fix": True},
+        _name_other_special_tokens,
+        ["config-mismatch", "special-token-mismatch"],
+    ),
 }
 
 
-def try_edits(name, source, scratch):
+def try_edits(name, source, scratch, edits=EDITS):
     """The outcome of each edit that applies to the model in the folder `source`."""
     (scratch / "corpus.txt").write_text(" ".join(WORDS))
     sound, outcomes = _Behaviour.of_source(name, source), {}
-    for edit, (options, damage) in EDITS.items():
+    for edit in edits:
+        options, damage, faults = EDITS[edit]
         folder, before = source, sound
         if damage is _store_another_head and not sound.has_head:
             continue
@@ -66,20 +82,22 @@ def try_edits(name, source, scratch):
                 continue
             if damage is _store_another_head:
                 before = _Behaviour.of_source(name, folder)
+            if damage is _name_other_special_tokens:
+                before = sound.on_words_only()
         if "trim_to" in options:
             options = {"trim_to": scratch / options["trim_to"]}
-        outcomes[edit] = _outcome(name, folder, scratch / edit, options, before)
+        outcomes[edit] = _outcome(name, folder, scratch / edit, options, before, faults)
     return outcomes
 
 
-def _outcome(name, source, out, options, before):
+def _outcome(name, source, out, options, before, faults):
     try:
         result = embcli.edit(source, out, **options)
     except embcli.EmbcliError as error:
         if out.exists():
             return Outcome("different", "it was refused, and yet written")
         return Outcome("refused", error.cause.replace(str(source), "MODEL"))
-    left = [each.message for each in result.left if each.code in _FAULTS]
+    left = [each.message for each in result.left if each.code in faults]
     try:
         difference = before.difference_from(name, out, all_have_rows=not left)
     except Exception as error:  # noqa: BLE001 - it is reported
@@ -100,7 +118,7 @@ class _Behaviour:
 
     def __init__(self, name, folder):
         model = _load(name, folder)
-        self._folder, self._problems = folder, model.loading_problems
+        self._problems = model.loading_problems
         self.has_head = model.get_output_embeddings() is not None
         self._named = dict(_named_ids(model))
         words = [tokens().index(word) for word in WORDS]
@@ -109,8 +127,6 @@ class _Behaviour:
         mixed = [*words[:3], *special, *words[3 + len(special) :]]
         with suppress(Exception):  # An image's token, say, needs an image.
             self._runs.append((mixed, outputs(model, mixed)))
-        if _first_difference(self._runs[0][1], outputs(_load(name, folder), words), {}):
-            raise CannotBuildError("two loads of it give other outputs")
 
     @classmethod
     def of_source(cls, name, folder):
@@ -120,6 +136,12 @@ class _Behaviour:
             raise
         except Exception as error:
             raise CannotBuildError(f"loading: {error!r}") from error
+
+    def on_words_only(self):
+        """For an edit that is meant to change which tokens are special."""
+        other = copy.copy(self)
+        other._named, other._runs = {}, self._runs[:1]
+        return other
 
     def difference_from(self, name, out, all_have_rows):
         vocab = Tokenizer.from_file(str(out / "tokenizer.json")).get_vocab()

@@ -18,6 +18,7 @@ REFUSED = {
     "Inkling2ForCausalLM+padded": {},
     "Qwen4MoeForCausalLM+ple": {"trim": "hash of the token IDs"},
     "BartForConditionalGeneration": {"fix tie": "also ties"},
+    "M2M100Model": {"fix IDs": "numbers its positions"},
 }
 SHARE = 8
 

@@ -43,7 +43,7 @@ def why_unsafe(model: EditableModel, finding: Finding, fault: Disagreement) -> s
     if model.why_tokenizer_is_foreign:
         return model.why_tokenizer_is_foreign
     is_padding = (fault.file, fault.key) == (CONFIG, _PADDING_KEY)
-    if is_padding and model_config.position_offset(model.source.config) is not None:
+    if is_padding and model_config.positions_depend_on_padding(model.source.config):
         return "this model numbers its positions from that ID"
     has_no_row = type(fault.value) is int and fault.value >= model.full_rows
     if fault.expected is None and not (is_padding and has_no_row) and not _gets_rows(model, fault):

@@ -109,8 +109,7 @@ def _files(result: EditResult) -> Iterator[Section]:
         names[file.change].append(visible(file.name))
     for change, most in (("changed", 12), ("new", 12), ("copied", 4), ("left out", 12)):
         if names[change]:
-            why = ", which would not match the new model" if change == "left out" else ""
-            yield f"{change.capitalize()}: {listed(names[change], most)}{why}."
+            yield f"{change.capitalize()}: {listed(names[change], most)}."
 
 
 def _estimate(share: float | None) -> Iterator[Section]:

@@ -167,7 +167,9 @@ def _heads(roles: TensorRoles, tables: list[TokenTensor]) -> Iterator[str]:
         size = roles.contents.tensors[name].shape[0]
         if size != rows and has_part(name, layouts.HEAD_OF_OTHER_TOKENS):
             continue
-        is_named = roles.role_of(name) == "head" or has_part(name, layouts.LIKE_A_HEAD)
+        is_named = roles.role_of(name) == "head" or re.search(
+            layouts.LIKE_A_HEAD, module_path(name)
+        )
         # A head that was not resized has too few rows.
         if is_named and (2 * size > rows or size in model_config.output_sizes(config)):
             yield name

@@ -124,7 +124,7 @@ def _ids_that_the_model_names(model: EditableModel) -> set[int]:
     if padding and padding.row is not None:
         ids.add(padding.row)
         # The model may number its positions from the padding ID.
-        has_offset = model_config.position_offset(model.source.config) is not None
+        has_offset = model_config.positions_depend_on_padding(model.source.config)
         if model.folder and (has_offset or padding.row < SMALL_NUMBERS):
             ids.update(range(padding.row))
     if reserved := model.settings.reserved_range(old):

@@ -72,8 +72,8 @@ HEAD_BIAS = (
 )
 HEAD_BIAS_OF_LANGUAGE_MODELS = r"^decoder\.bias"
 
-# Parts of a name that confirm a head which was found by its shape, and that deny one.
-LIKE_A_HEAD = r"head|decoder|cls"
+# Names that confirm a head which was found by its shape, and parts of a name that deny one.
+LIKE_A_HEAD = r"(?:^|\.)(?:head|decoder|cls)$"
 HEAD_OF_OTHER_TOKENS = r"\w+_lm_head"
 # More tensors with an entry for each token. An edit resizes them with the table.
 MORE_TOKEN_TABLES = (
@@ -184,6 +184,12 @@ POSITION_KEYS = ("max_position_embeddings", "n_positions", "max_target_positions
 OTHER_MODALITIES = r"vision|visual|image|img|video|patch|audio|speech|acoustic|entity"
 # These number positions within a table's cell, or stretch their table to the text.
 ANY_LENGTH = r"tapas|sam3_lite_text\w*"
+
+# More that number positions from the padding ID: in sinusoids, or in one of several towers.
+POSITIONS_FROM_PADDING = (
+    r"(?:m2m_100|nllb-moe|xglm|fsmt|speech_to_text|speecht5|seamless_m4t|kosmos[-_]2|altclip|clap"
+    r"|bridgetower|evolla)[\w.-]*"
+)
 
 # These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
 # highest ID in the text for that token.

@@ -131,6 +131,13 @@ def position_offset(config: Config) -> int | None:
     return layouts.POSITION_OFFSETS[model_type] or (1 if padding_id is None else padding_id) + 1
 
 
+def positions_depend_on_padding(config: Config) -> bool:
+    """Whether another padding ID would give every token another position."""
+    model_type = setting(config, "model_type", str) or ""
+    is_listed = re.fullmatch(layouts.POSITIONS_FROM_PADDING, model_type) is not None
+    return is_listed or position_offset(config) is not None
+
+
 def input_scale(config: Config, width: int) -> float | None:
     """What the model multiplies a row by after looking it up, where that is not 1."""
     model_type = setting(config, "model_type", str) or ""

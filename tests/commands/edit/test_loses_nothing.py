@@ -143,6 +143,15 @@ def test_a_side_file_with_a_value_for_each_token_stops_a_resize(copy_of, corpus,
     assert (out / "draft_heads.pt").exists()
 
 
+def test_a_layer_that_is_as_wide_as_the_vocabulary_is_no_head(copy_of, out):
+    source, name = copy_of(BERT), "cls.predictions.transform.dense.weight"
+    rows = models.settings(source)["vocab_size"]
+    models.change_settings(source, intermediate_size=rows)
+    change_tensors(source, {name: lambda _: torch.ones(rows, rows)})
+    edit(source, out, *ADD)
+    assert models.tensors_in(out)[name].shape == (rows, rows)
+
+
 @pytest.mark.parametrize("key", ["engram_layer_ids", "additional_vocab_size"])
 def test_a_model_that_computes_with_its_ids_is_not_resized(copy_of, corpus, out, key):
     source = copy_of(GPT2)
