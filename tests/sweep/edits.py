@@ -15,6 +15,7 @@ import embcli
 from tests.sweep.small_models import RESERVED, ROWS, CannotBuildError, model_class, outputs, tokens
 
 WORDS = tokens()[70:300:15]
+_LOADED = ("config.json", "model.safetensors")
 _RENAMES = {RESERVED[-1]: "<|renamed|>"}
 
 
@@ -118,7 +119,7 @@ class _Behaviour:
 
     def __init__(self, name, folder):
         model = _load(name, folder)
-        self._problems = model.loading_problems
+        self._folder, self._problems = folder, model.loading_problems
         self.has_head = model.get_output_embeddings() is not None
         self._named = dict(_named_ids(model))
         words = [tokens().index(word) for word in WORDS]
@@ -147,6 +148,9 @@ class _Behaviour:
         vocab = Tokenizer.from_file(str(out / "tokenizer.json")).get_vocab()
         names = (token if token in vocab else _RENAMES.get(token) for token in tokens())
         new_id = {old: vocab[token] for old, token in enumerate(names) if token in vocab}
+        is_renumbered = any(old != new for old, new in new_id.items()) or len(vocab) > ROWS
+        if not is_renumbered and all(_same_contents(self._folder / n, out / n) for n in _LOADED):
+            return None  # Loading takes most of the sweep's time.
         model = _load(name, out)
         if problems := model.loading_problems - self._problems:
             return f"loading it reports {sorted(problems)}"
@@ -165,6 +169,13 @@ class _Behaviour:
                 if old.shape[-1:] == (ROWS,) and found[key].shape[-1] < len(vocab):
                     return f"{key} has no value for the new tokens"
         return None
+
+
+def _same_contents(first, second):
+    if first.suffix != ".safetensors":
+        return first.read_bytes() == second.read_bytes()
+    old, new = load_file(first), load_file(second)
+    return old.keys() == new.keys() and all(torch.equal(old[name], new[name]) for name in old)
 
 
 def _named_ids(model):

@@ -14,13 +14,13 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 REFUSED = {
     "RwkvForCausalLM": {},
     "MobileBertForMaskedLM+narrow": {"fix tie": "also ties"},
-    "InklingForCausalLM+padded": {},
-    "Inkling2ForCausalLM+padded": {},
+    "InklingForCausalLM+padded": {"fix IDs": "takes one ID"},
+    "Inkling2ForCausalLM+padded": {"fix IDs": "takes one ID"},
     "Qwen4MoeForCausalLM+ple": {"trim": "hash of the token IDs"},
-    "BartForConditionalGeneration": {"fix tie": "also ties"},
+    "BartForConditionalGeneration": {"fix tie": "also ties", "fix IDs": "positions"},
     "M2M100Model": {"fix IDs": "numbers its positions"},
 }
-SHARE = 8
+SHARE = 6
 
 
 def outcomes_of(name, folder):

@@ -45,6 +45,13 @@ def why_unsafe(model: EditableModel, finding: Finding, fault: Disagreement) -> s
     is_padding = (fault.file, fault.key) == (CONFIG, _PADDING_KEY)
     if is_padding and model_config.positions_depend_on_padding(model.source.config):
         return "this model numbers its positions from that ID"
+    model_type = model_config.setting(model.source.config, "model_type", str) or ""
+    if (
+        fault.file == CONFIG
+        and isinstance(fault.expected, list)
+        and re.fullmatch(layouts.ONE_END_TOKEN, model_type)
+    ):
+        return f"this model takes one ID there, so list them in {GENERATION}"
     has_no_row = type(fault.value) is int and fault.value >= model.full_rows
     if fault.expected is None and not (is_padding and has_no_row) and not _gets_rows(model, fault):
         return "nothing says what the right ID is"
@@ -60,17 +67,13 @@ def _why_flag_stays(model: EditableModel, ties: bool) -> str | None:
     tables = [each.name for each in model.token_tensors.each if each.kind == "table"]
     decoders = {found[0] for name in names if (found := re.match(layouts.DECODER_STACK, name))}
     shared = [name for name in names if re.search(layouts.TIED_WITH_THE_HEAD, name)]
-    shared += [
-        tables[0] for each in decoders if not any(t.startswith(each) for t in tables) and tables
-    ]
-    for bias in (each.name for each in model.token_tensors.each if each.kind == "bias"):
-        parent = bias.removesuffix("bias").removesuffix("decoder.")
-        if (
-            parent
-            and f"{parent}decoder.weight" in names
-            and not {f"{parent}bias", f"{parent}decoder.bias"} <= names
-        ):
-            shared.append(bias)
+    if not all(any(table.startswith(each) for table in tables) for each in decoders):
+        shared += tables
+    # BERT's head has its bias under two names, and a tied model stores only one.
+    for head in (name for name in names if name.endswith(".decoder.weight")):
+        biases = {head.replace("decoder.weight", end) for end in ("bias", "decoder.bias")}
+        if len(biases & names) == 1:
+            shared += biases & names
     if shared and not ties:
         return f"that flag also ties {quoted(shared[0], 200)} to a tensor that is not stored"
     return None

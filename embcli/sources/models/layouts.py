@@ -191,6 +191,12 @@ POSITIONS_FROM_PADDING = (
     r"|bridgetower|evolla)[\w.-]*"
 )
 
+# These do not load if eos_token_id in config.json is a list.
+ONE_END_TOKEN = (
+    r"(?:altclip|canary|chinese_clip|cohere_asr|gradium_phonon_tts|inkling|muse_glimmer_assistant"
+    r"|nomic_bert|omniasr|pocket_tts|unispeech.sat|vibevoice)\w*"
+)
+
 # These pool a text at its end token. With an eos_token_id of 2, as in older saves, they take the
 # highest ID in the text for that token.
 POOLS_AT_END_TOKEN = r"(?:clip|clipseg|groupvit|xclip)(?:_text_model)?"
