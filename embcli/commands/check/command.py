@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -228,5 +229,7 @@ def _known_code(code: str) -> str:
 def errors_in(source: SourceLike, ignore: Sequence[str] = ()) -> list[Finding]:
     """The findings that fail a model. No table is read unless one of their checks needs it."""
     skipped = [code for code in CODES if CODES[code].severity != "error" or code in ignore]
-    findings = audit(_model_of(source, {}), dict.fromkeys(skipped)).findings
+    findings = audit(
+        replace(_model_of(source, {}), builds_tokenizer=False), dict.fromkeys(skipped)
+    ).findings
     return [finding for finding in findings if finding.severity == "error"]

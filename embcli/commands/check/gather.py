@@ -293,7 +293,7 @@ class _Gatherer:
             is_head = self._checkpoint.role_of(self._name) == "head"
             is_missing = not (self._incomplete or is_head or self._may_have_counterpart())
             return [TieFault(self._name, None, np.empty(0, np.int64))] if is_missing else []
-        if not stated:
+        if not stated or config.get("model_type") in layouts.FLAG_IS_NOT_ABOUT_THE_HEAD:
             return []
         # Use only heads that are known by name. One guessed from its size does not justify a
         # warning.

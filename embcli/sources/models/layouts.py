@@ -153,6 +153,8 @@ TIED_BY_DEFAULT = (
     r"gpt2|gpt_neo|gpt_bigcode|opt|bloom|xglm|biogpt|gemma\w*|cohere2?|starcoder2|whisper"
     r"|bert|roberta|xlm-roberta|camembert|distilbert|albert|electra|t5|bart|mbart|marian|pegasus"
 )
+# Families in which `tie_word_embeddings` ties other tensors, and leaves the head apart.
+FLAG_IS_NOT_ABOUT_THE_HEAD = ("luke",)
 # By `model_type`: how many rows the head lacks by design, for tokens that are never predicted.
 HEAD_SHORTFALLS = {
     **dict.fromkeys(("musicgen_decoder", "musicgen_melody_decoder", "moshi", "imagegpt"), 1),

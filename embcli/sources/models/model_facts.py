@@ -77,6 +77,8 @@ class AuditedModel:
     not_checked: Sequence[str] = ()  # each with its reason
     unread: Sequence[str] = ()  # the token tables and heads among those
     unreadable_tokenizer: str | None = None  # why, where its files give no vocabulary at all
+    # False saves the memory of a large one. Its steps are still loaded, and its files compared.
+    builds_tokenizer: bool = True
     missing_shards: Sequence[str] = ()
     head_widths: frozenset[int] = frozenset()  # that a head may have. Empty if any will do.
     head_shortfall: int = 0  # rows of the token table that the head lacks by design

@@ -8,6 +8,7 @@ import tokenizers
 import transformers
 
 import embcli
+from embcli.commands.check.command import errors_in
 from tests.commands.check.support import (
     TABLE,
     change_json,
@@ -138,3 +139,9 @@ def test_added_tokens_that_harm(original, tmp_path, token, said):
 )
 def test_real_tokenizers_are_sound(hub_model, name):
     assert embcli.check(hub_model(name) / "tokenizer.json", strict=True).passed
+
+
+def test_the_errors_that_an_edit_looks_for_include_a_stray_merge(folder):
+    assert errors_in(folder) == []
+    change_tokenizer(folder, lambda d: d["model"]["merges"].append(["a", "nothing"]))
+    assert [each.code for each in errors_in(folder)] == ["tokenizer-broken"]

@@ -44,7 +44,7 @@ class Subject:
             return None
         from embcli.commands.check.audit.tokenizer_trial import TokenizerTrial
 
-        return TokenizerTrial(self.table, self.token_stats)
+        return TokenizerTrial(self.table, self.token_stats, self.model.builds_tokenizer)
 
     @property
     def shares_tokens(self) -> bool:

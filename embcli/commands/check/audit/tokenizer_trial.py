@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -27,13 +27,13 @@ _MARKER = re.compile(r"<.*>|\[.*\]")
 class TokenizerTrial:
     """`faults` say why it is broken. It is tried on its tokens only if it `runs`."""
 
-    def __init__(self, table: Table, token_stats: TokenStats) -> None:
+    def __init__(self, table: Table, token_stats: TokenStats, builds: bool) -> None:
         self._table, self._vocab, self._token_stats = table, table.vocab, token_stats
         self.faults: list[str] = []
         self.runs = False
         try:
             if documents := documents_of(table.vocab, table.origin.source):
-                self._load(*documents)
+                self._load(*documents, builds)
         except MALFORMED:
             self.faults.append("the tokenizer's files are malformed")
         except UnsupportedTokenizerError:  # The verdict says that it was not examined.
@@ -41,7 +41,7 @@ class TokenizerTrial:
         except EmbcliError as error:
             self.faults.append(error.cause)
 
-    def _load(self, stored: TokenizerDocument, document: TokenizerDocument) -> None:
+    def _load(self, stored: TokenizerDocument, document: TokenizerDocument, builds: bool) -> None:
         self.faults += self._id_faults(stored, document)
         if document.option("dropout"):  # It skips merges at random, by design.
             document = document.with_model(dropout=None)
@@ -49,13 +49,21 @@ class TokenizerTrial:
         if is_list and (unknown := document.unknown_token) and unknown not in document.piece_ids:
             # A closed list of words may refuse any other, but the trial must go on.
             document = document.with_model(unk_token=next(iter(document.piece_ids), ""))
-        self._document = document
-        self.runner = self._document.runner()
-        self.runner.encode([_UNKNOWN_TEXT], True)
-        if stored is not document and self._vocab_file == vocab_files.TOKENIZER_JSON:
-            # transformers may replace these steps, but other programs load the file as it stands.
-            stored.with_only_model(type="BPE", vocab={}, merges=[]).runner().encode([""], True)
-        self.runs = True
+        self._document, self.runner = document, document.runner()
+        # transformers may replace the stored steps, but other programs load the file as it stands.
+        for each in (
+            (stored, document) if self._vocab_file == vocab_files.TOKENIZER_JSON else (document,)
+        ):
+            each.with_only_model(type="BPE", vocab={}, merges=[]).runner().encode([""], True)
+        if builds:
+            self.runner.encode([_UNKNOWN_TEXT], True)
+            self.runs = True
+        elif document.kind == "BPE":
+            pieces = document.piece_ids
+            strays = (each for merge in document.merges() for each in merge if each not in pieces)
+            self.faults += [
+                f"a merge names {quoted(each)}, which is no token" for each in islice(strays, 1)
+            ]
 
     @property
     def _vocab_file(self) -> str | None:
