@@ -96,6 +96,7 @@ def check(
     _check_stdin_is_used_once(source, input=input, baseline=baseline)
     model = _model_of(source, options, needs_one_table=data is not None)
     main = model.tables[0].table if model.tables else None
+    theirs = None if baseline is None else _baseline_model(baseline, options)
     verifier = input_counts = None
     if verify and main:
         from embcli.commands.check.verify import Verifier
@@ -104,7 +105,7 @@ def check(
     if data is not None and main:
         from embcli.commands.check.data_set import count_input
 
-        input_counts = InputCounts(model, ignored.get("bad-input-ids"))
+        input_counts = InputCounts(model, theirs, ignored.get("bad-input-ids"))
         no_cache = options.get("no_cache", False)
         reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
         count_input(data, text is not False, model, input_counts, field, reading)
@@ -112,8 +113,7 @@ def check(
     if verifier:
         result = verifier.verified(result)
     baseline_name = None
-    if baseline is not None:
-        theirs = _baseline_model(baseline, options)
+    if theirs:
         result, baseline_name = against_baseline(result, theirs), theirs.name
     _require_every_file(result)
     report = CheckResult.of(result, input_counts, _as_written(ignored), baseline_name, strict, full)

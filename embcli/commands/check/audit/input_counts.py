@@ -10,7 +10,6 @@ import numpy as np
 from embcli.commands.check.audit.findings import Scored
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
-from embcli.core.vocab import Vocab
 from embcli.core.wording import counted
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model_facts import AuditedModel
@@ -59,12 +58,16 @@ class InputCounts:
     `ignored` are IDs with no row that are not to be reported.
     """
 
-    def __init__(self, model: AuditedModel, ignored: Ids | None = None) -> None:
+    def __init__(
+        self, model: AuditedModel, baseline: AuditedModel | None, ignored: Ids | None
+    ) -> None:
         table = model.tables[0].table
         self.name, self.unit = "the input", "line"
         self.rows, self.total = table.rows, 0
         self.counts = np.zeros(table.rows, np.int64)
-        self.baseline: Vocab | None = None
+        self.old_tokens = (
+            baseline.tables[0].table.vocab.tokens if baseline and baseline.tables else None
+        )
         self.bad, self.bad_occurrences = Places(), 0
         self.bad_ids: Ids = np.empty(0, np.int64)
         self.bad_labels: Ids = np.empty(0, np.int64)

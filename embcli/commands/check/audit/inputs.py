@@ -123,8 +123,8 @@ def unused_added_tokens(subject: Subject) -> Iterator[Finding]:
         return
     vocab = subject.table.vocab
     added = _added_for_the_data(subject)
-    if data.baseline is not None:
-        in_baseline = data.baseline.tokens.find(list(added.values()))
+    if data.old_tokens:
+        in_baseline = data.old_tokens.find(list(added.values()))
         added = {row: added[row] for row, old in zip(added, in_baseline, strict=True) if not old}
     elif len(added.keys() & vocab.special_ids) > _MOST_OWN_SPECIAL_TOKENS:
         verdicts = subject.added.by_id()
