@@ -131,5 +131,5 @@ def test_every_extra_is_documented():
 
 def test_the_architecture_page_names_files_that_exist():
     paths = re.findall(r"`([a-z_/]+\.py)`", text_of(DOCS / "architecture.md"))
-    assert len(paths) > 20
+    assert len(paths) > 15
     assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "embcli" / p).exists())] == []

@@ -5,19 +5,21 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from embcli.commands.build.transfer import Coverage, Unknown, transfer
-from embcli.commands.shared import save_report
 from embcli.commands.shared.calls import command
+from embcli.commands.shared.describe import row_name
 from embcli.commands.shared.opening import SourceLike, open_options, source_of, table_of
 from embcli.commands.shared.options import Force, OutputName
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.saving import OutputFile, SavedFormat, name_of_file
+from embcli.commands.shared.saving import OutputFile, SavedFormat, name_of_file, saved_report
 from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.escapes import display
 from embcli.core.matrix import CastMatrix
 from embcli.core.messages import option
 from embcli.core.notices import renaming_options
 from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.segment import SplitName
 from embcli.core.table import Table
+from embcli.core.wording import counted, listed
 from embcli.output.records import when_present
 from embcli.output.report import Report, TokenColumn, View
 from embcli.sources import new_vocab
@@ -68,7 +70,7 @@ class BuildResult(ReportResult):
     _missing_texts: Sequence[str | None] = field(default=(), repr=False)  # as they read
 
     def render(self, view: View) -> Report:
-        return save_report.built(self)
+        return _report(self)
 
 
 @command(
@@ -215,3 +217,22 @@ def _with_coverage(result: BuildResult, coverage: Coverage) -> BuildResult:
         missing_tokens=tuple(missing.stored),
         _missing_texts=missing.readable(),
     )
+
+
+def _report(result: BuildResult) -> Report:
+    padding = result.padding_idx
+    facts = {
+        "table": f"{result.rows:,} x {result.dim:,} {result.dtype}",
+        "values": f"{result.init}, seed {result.seed}" if result.init else "as stored",
+        "tokens": f"{result.tokens:,}",
+        "padding row": "none" if padding is None else row_name(result._table, padding),
+    }
+    if result.found is not None:
+        found = counted(result.found, "token")
+        facts["values"] = f"pretrained for {found}, a coverage of {result.coverage:.1%}"
+    if result.from_subwords:
+        facts["from subwords"] = counted(result.from_subwords, "token")
+    if result.missing:
+        names = listed([display(text or "") for text in result._missing_texts], 12)
+        facts["not found"] = f"{counted(result.missing, 'token')}: {names}"
+    return saved_report(result, facts, result._files, result.bytes)

@@ -14,8 +14,7 @@ from embcli.commands.compare_onehot.result import (
 )
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_labels
-from embcli.commands.shared.examples import example_ids
-from embcli.commands.shared.items.example import batch_or_example
+from embcli.commands.shared.items.example import batch_or_example, example_ids
 from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.options import Code, Device, ItemArguments, OptionalSource
@@ -88,7 +87,7 @@ def compare_onehot(
         return Program(str(program(start, batch, with_gradient)))
     where = start_torch(device)
     from embcli.commands.compare_onehot import demo as onehot
-    from embcli.commands.compare_onehot.agreement import causes, judge
+    from embcli.commands.compare_onehot.demo import causes, judge
 
     layer = onehot.EmbeddingOptions(table.padding_idx, *table.layer)
     comparison = onehot.compare(table, ids, layer, where)

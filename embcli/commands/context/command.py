@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from embcli.commands.context import report as context_report
+import numpy as np
+
 from embcli.commands.context.occurrences import Tokenized, covering, find_word
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.items.given import Written, as_typed
@@ -17,12 +18,12 @@ from embcli.commands.shared.whole_models import check_device_of_live, checked_lo
 from embcli.core import limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, require_extra
-from embcli.core.escapes import quoted, valid_unicode
+from embcli.core.escapes import display, quoted, valid_unicode
 from embcli.core.messages import option
 from embcli.core.notices import progress, warn
 from embcli.core.options import Argument, Option
 from embcli.core.vocab import Vocab
-from embcli.output.report import Report, View
+from embcli.output.report import Column, Facts, Grid, Report, TokenColumn, View
 from embcli.sources.models import model_config
 from embcli.sources.source import Source
 
@@ -55,7 +56,7 @@ class ContextResult(ReportResult):
     _vocab: Vocab = field(repr=False)
 
     def render(self, view: View) -> Report:
-        return context_report.report(self)
+        return _report(self)
 
 
 class _Model(NamedTuple):
@@ -202,3 +203,42 @@ def _check_length(model: _Model, length: int, where: str) -> None:
         )
     heads = model_config.setting(config, "num_attention_heads", int) or 8
     limits.ATTENTION_VALUES.check(heads * length**2, where, "Shorten it.")
+
+
+def _report(result: ContextResult) -> Report:
+    found = result.occurrences
+    pieces = [TokenColumn(one.tokens, result._vocab, one.ids).readable() for one in found]
+    places: dict[str, Column] = {
+        "sentence": range(1, len(found) + 1),
+        "pos": [one.positions[0] for one in found],
+        "tokens": [" ".join(display(text or "") for text in texts) for texts in pieces],
+        "text": [one.sentence for one in found],
+    }
+    first, second = np.triu_indices(len(found), 1)
+    pair_names = [f"{a + 1}~{b + 1}" for a, b in zip(first, second, strict=True)]
+    steps = Grid(
+        {"name": [layer.name for layer in result.layers]},
+        np.stack([layer.matrix[first, second] for layer in result.layers]),
+        pair_names if len(found) > 2 else ["cosine"],
+        caption="The cosine between the word's vectors, step by step:",
+    )
+    facts = Facts({"model": result.model, "word": display(result.word)})
+    return Report([facts, Grid(places), steps], _verdict(result), steps)
+
+
+def _verdict(result: ContextResult) -> str:
+    word, (first, second) = quoted(result.word), result.occurrences[:2]
+    start = f"The table gives {word} the same vector in sentences 1 and 2."
+    if first.ids != second.ids:
+        start = f"Sentences 1 and 2 spell {word} with other tokens, so even the rows differ."
+    if any(len(one.ids) > 1 for one in result.occurrences):
+        start += " A word of several tokens gets the mean of their vectors."
+    if all(layer.cosine >= 1 - 1e-6 for layer in result.layers):
+        why = ""
+        if first.sentence != second.sentence:
+            why = ": a decoder sees only the words before it, so make those differ"
+        return f"{start} No layer tells the two apart{why}."
+    return (
+        f"{start} Each layer mixes in the other words that it sees, "
+        f"and after the last the cosine is {result.layers[-1].cosine:.4f}."
+    )

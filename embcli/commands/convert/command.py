@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from embcli.commands.shared import save_report
 from embcli.commands.shared.calls import command
-from embcli.commands.shared.describe import row_name
+from embcli.commands.shared.describe import row_name, table_summary
 from embcli.commands.shared.opening import table_of
 from embcli.commands.shared.options import Force, Match, OutputName, RowRanges, SourceArgument
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.saving import OutputFile, SavedFormat
+from embcli.commands.shared.saving import OutputFile, SavedFormat, saved_report
 from embcli.commands.shared.selecting import select_rows
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
@@ -46,7 +45,7 @@ class ConvertResult(ReportResult):
     _is_selection: bool = field(repr=False)
 
     def render(self, view: View) -> Report:
-        return save_report.converted(self)
+        return _report(self)
 
 
 @command(
@@ -111,3 +110,13 @@ def _selection(whole: Table, ids: Ids) -> Table:
     if whole.vocab.tokenizer and not table.vocab.tokenizer:
         note("the tokenizer is left out, because its IDs do not fit the selected rows")
     return table
+
+
+def _report(result: ConvertResult) -> Report:
+    facts = {
+        "table": table_summary(result._source_table),
+        "written as": result.format,
+        "rows": f"{result.rows:,}, numbered from 0" if result._is_selection else "all",
+        "tokens": f"{result.tokens:,}",
+    }
+    return saved_report(result, facts, result.files, result.bytes)

@@ -5,25 +5,29 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
 from embcli.commands.evaluate import scores as analysis
 from embcli.commands.evaluate.scores import WordMatching, WordRows
 from embcli.commands.shared.calls import command
+from embcli.commands.shared.describe import table_summary
 from embcli.commands.shared.opening import is_stdin, table_of
 from embcli.commands.shared.options import SourceArgument
 from embcli.commands.shared.results import ReportResult
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import display
 from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.urls import shown_name
+from embcli.core.wording import counted, listed
 from embcli.formats.datasets import word_tests
 from embcli.formats.datasets.word_tests import Analogies, WordPairs
-from embcli.output.report import Report, View
+from embcli.output.report import Facts, Grid, Heading, Report, Section, View
 from embcli.sources.schemes import open_file
 
 if TYPE_CHECKING:
@@ -32,6 +36,8 @@ if TYPE_CHECKING:
     from embcli.commands.shared.keywords import SourceKeywords
 
 FileName = str | os.PathLike[str]
+_COUNTS = ("total", "covered", "coverage")
+_COLUMNS = ("file", "kind", "section", *_COUNTS, "spearman", "pearson", "correct", "accuracy")
 
 
 @dataclass(frozen=True)
@@ -83,9 +89,8 @@ class EvaluateResult(ReportResult):
     _table: Table = field(repr=False, compare=False)
 
     def render(self, view: View) -> Report:
-        from embcli.commands.evaluate.report import report
 
-        return report(self._table, self.files)
+        return _report(self._table, self.files)
 
 
 @command(
@@ -191,3 +196,46 @@ def _suggest_options(
                     f"{option(name, True)} would cover {more:,} of {len(lines):,} lines, "
                     f"not {count:,}"
                 )
+
+
+def _report(table: Table, files: Sequence[PairScores | AnalogyScores]) -> Report:
+    sections: list[Section] = [Facts({"table": table_summary(table)})]
+    rows: list[dict[str, Any]] = []
+    for scores in files:
+        sections += [Heading(scores.file), _facts(scores)]
+        if scores.kind == "analogies":
+            parts = [vars(part) for part in scores.sections if part.section]
+            sections += [_grid(parts, list(parts[0]))] if parts else []
+            rows += [vars(scores) | part for part in parts]
+        rows.append(vars(scores))
+    verdicts = [
+        f"{PurePath(scores.file).name}: " * (len(files) > 1) + _verdict(scores) for scores in files
+    ]
+    return Report(sections, " ".join(verdicts), _grid(rows, _COLUMNS))
+
+
+def _grid(rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> Grid:
+    return Grid({name: [row.get(name) for row in rows] for name in columns})
+
+
+def _facts(scores: PairScores | AnalogyScores) -> Facts:
+    lines = counted(scores.total, "pair" if scores.kind == "pairs" else "question")
+    facts: dict[str, Any] = {"coverage": f"{scores.covered:,} of {lines} ({scores.coverage:.1%})"}
+    if scores.missing:
+        facts["missing"] = listed(list(map(display, scores.missing)))
+    for name in ("spearman", "pearson") if scores.kind == "pairs" else ("accuracy",):
+        figure = getattr(scores, name)
+        facts[name] = "undefined" if figure is None else figure
+    return Facts(facts)
+
+
+def _verdict(scores: PairScores | AnalogyScores) -> str:
+    if scores.kind == "analogies":
+        if not scores.covered:
+            return "No question has all four of its words in the table."
+        asked = counted(scores.covered, "analogy", "analogies")
+        return f"The table solves {scores.correct:,} of the {asked} that it covers."
+    pairs = counted(scores.covered, "pair")
+    if scores.spearman is None:
+        return f"{pairs} covered: too few, or too alike, for a correlation."
+    return f"Spearman's correlation is {scores.spearman:.2f} over {pairs}."

@@ -18,6 +18,7 @@ from embcli.analysis.lookup import (
 )
 from embcli.commands.lookup import report as lookup_report
 from embcli.commands.shared.calls import command
+from embcli.commands.shared.describe import item_rows
 from embcli.commands.shared.items.given import Items, Written
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.options import (
@@ -187,7 +188,7 @@ class LookupResult(RowsResult[LookupRow]):
 
     def _grid(self, batch: Batch, span: slice, rows: Rows, view: View) -> Grid:
         if not self._pooling:
-            return lookup_report.item_rows(self._table, batch, span, rows)
+            return item_rows(self._table, batch, span, rows)
         sequences = np.arange(span.start, span.stop) + batch.first_sequence
         is_brief = view.is_for_people and self._columns.fields.names is None
         return lookup_report.pooled_rows(sequences, rows, is_brief)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from embcli.analysis.lookup import Rows, made_from_subwords
+from embcli.analysis.lookup import Rows
 from embcli.commands.shared.describe import (
     if_untrained,
-    padding_remarks,
     parameters,
     row_labels,
     row_name,
@@ -18,36 +17,10 @@ from embcli.core.dtypes import Ids, Values
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted, shape_text
-from embcli.output.report import Column, Facts, Grid, TokenColumn
+from embcli.output.report import Column, Facts, Grid
 
 THE_OUTPUT = "The output is those rows, in the order of the IDs."
-_SHORTENED = "(shortened)"
 _MOST_DRAWN = 10  # rows, columns and IDs
-
-
-def item_rows(table: Table, batch: Batch, span: slice, rows: Rows, caption: str = "") -> Grid:
-    """`seq pos id token`, and the vector."""
-    ids = [None if token_id == NO_ROW else token_id for token_id in batch.ids[span].tolist()]
-    remarks, subwords = padding_remarks(table, ids), made_from_subwords(table, batch, span)
-    for place, token_id in enumerate(ids):
-        if token_id is None:
-            remarks[place] = "(subwords)" if subwords[place] else "(missing)"
-        elif remarks[place] and rows.vectors[place].any():
-            remarks[place] = "(padding, not zero)"
-    for place in rows.shortened.nonzero()[0].tolist():
-        remarks[place] = remarks[place] or _SHORTENED
-    return Grid(
-        {
-            "seq": batch.sequence_numbers[span],
-            "pos": batch.positions[span],
-            "id": ids,
-            "token": TokenColumn(batch.tokens(table, span), table.vocab, ids),
-        },
-        rows.vectors,
-        remarks=remarks,
-        json_fields={"subwords": [made or None for made in subwords]},
-        caption=caption,
-    )
 
 
 def pooled_rows(sequences: Ids, rows: Rows, is_brief: bool) -> Grid:

@@ -34,6 +34,8 @@ from embcli.commands.shared.scoring import (
     MetricName,
     MinScore,
     Scoring,
+    heading,
+    if_random,
     warn_of_overflow,
 )
 from embcli.core.batch import NO_ROW
@@ -95,7 +97,7 @@ class NeighborsResult(RowsResult[Neighbor]):
     _answers: Iterable[_Answers]
 
     def render(self, view: View) -> RowStream:
-        above = neighbors_report.heading(self._table, self._scoring, self._terms)
+        above = heading(self._table, self._scoring, self._terms)
         below: list[Section] = []
         answers = self._with_remarks(view, below) if view.format == "table" else self._answers
         stream = RowStream(self._rows(answers, view), above=above, below=below)
@@ -136,7 +138,7 @@ class NeighborsResult(RowsResult[Neighbor]):
             typical = typical_cosine(search.matrix, search.center, search.within)
             below += [] if typical is None else [neighbors_report.baseline(typical, view.precision)]
         below += list(hints)[:_MOST_HINTS]
-        below += neighbors_report.if_random(table, "these neighbours mean nothing")
+        below += if_random(table, "these neighbours mean nothing")
 
 
 @command(

@@ -4,24 +4,15 @@ from typing import TYPE_CHECKING
 
 from embcli.analysis.neighbors import MostIsolated
 from embcli.analysis.scores import Scores
-from embcli.commands.shared.describe import padding_remarks, row_labels, row_name, table_summary
+from embcli.commands.shared.describe import padding_remarks, row_labels, row_name
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
 from embcli.output.cells import number
-from embcli.output.report import Facts, Grid, Section, TokenColumn
+from embcli.output.report import Grid, TokenColumn
 
 if TYPE_CHECKING:
-    from embcli.commands.shared.scoring import Scoring
-
-
-def heading(table: Table, scoring: "Scoring", terms: str = "") -> list[Section]:
-    score = {"dot": "dot product", "euclidean": "distance"}.get(scoring.metric, scoring.metric)
-    facts = {
-        "table": table_summary(table),
-        "score": f"{score}, with the mean row taken away" if scoring.center else score,
-    }
-    return [Facts(facts | ({"query": f"each item {terms}"} if terms else {}))]
+    pass
 
 
 def rows(
@@ -66,12 +57,3 @@ def space_hint(text: str, row: int, row_with_space: int) -> str:
         f"{display(text)} (ID {row}) has no space before it. "
         f"The word in running text is {display(f' {text}')} (ID {row_with_space})."
     )
-
-
-def if_random(table: Table, consequence: str) -> list[Section]:
-    if not table.is_fresh:
-        return []
-    return [
-        f"This table is random and untrained, so {consequence}. "
-        "For a small trained table, use sample:vectors."
-    ]

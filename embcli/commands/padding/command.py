@@ -19,8 +19,7 @@ from embcli.commands.padding.result import (
 )
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_labels
-from embcli.commands.shared.examples import example_ids
-from embcli.commands.shared.items.example import batch_or_example
+from embcli.commands.shared.items.example import batch_or_example, example_ids
 from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.options import Code, ItemArguments, OptionalSource
@@ -235,7 +234,7 @@ def _sparse_gradient(table: Table, demo: "PaddingDemo") -> SparseGradient:
 def _lstm_effect(
     table: Table, batch: Batch, side: Side, length: int | None, seed: int
 ) -> LstmEffect:
-    from embcli.commands.padding.lstm import run_lstm
+    from embcli.commands.padding.demo import run_lstm
 
     by_side = {}
     for each in get_args(Side):

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embcli.analysis.lookup import Rows
-from embcli.commands.lookup.report import item_rows
 from embcli.commands.shared.describe import (
     if_untrained,
+    item_rows,
     padding_remarks,
     row_labels,
     row_name,

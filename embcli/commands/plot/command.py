@@ -9,13 +9,14 @@ from embcli.analysis.scores import Scores, mean_row
 from embcli.commands.plot.colours import check_column
 from embcli.commands.plot.kinds import KINDS, Kind, PlotRequest, Point
 from embcli.commands.shared.calls import command
+from embcli.commands.shared.describe import table_summary
 from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.subjects import for_centring, read_all_subjects
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.opening import table_of
 from embcli.commands.shared.options import Force, ItemArguments, Match, RowRanges, SourceArgument
 from embcli.commands.shared.results import ReportResult
-from embcli.commands.shared.scoring import Center
+from embcli.commands.shared.scoring import Center, if_random
 from embcli.commands.shared.selecting import select_rows
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, reject_unused, require_extra
@@ -23,8 +24,9 @@ from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.options import OpenOptions, Option, seed_or_default
 from embcli.core.table import Table
+from embcli.core.wording import byte_size, counted
 from embcli.output.records import Records, when_present
-from embcli.output.report import Report, View
+from embcli.output.report import Facts, Grid, Report, View
 from embcli.storage.outputs import check_output, writing
 
 if TYPE_CHECKING:
@@ -57,9 +59,8 @@ class PlotResult(ReportResult):
         return self._image
 
     def render(self, view: View) -> Report:
-        from embcli.commands.plot.report import report
 
-        return report(self, self._table, self._title)
+        return _report(self, self._table, self._title)
 
     def _repr_html_(self) -> str:
         from base64 import b64encode
@@ -166,3 +167,16 @@ def _check_options(kind: Kind, items: bool, neighbors: bool, center: bool, rows:
             f"items and {option('rows')} or {option('match')} exclude one another",
             "Pass one of them.",
         )
+
+
+def _report(result: "PlotResult", table: Table, title: str) -> Report:
+    facts = {"table": table_summary(table), "picture": title}
+    for finding, ids in (result.marked or {}).items():
+        facts[finding] = f"{counted(len(ids), 'row')} marked"
+    done = f"Wrote {result.output}" if result.output else "Drew the picture in memory"
+    main = {name: getattr(result, name) for name in ("output", "kind", "shown", "total")}
+    return Report(
+        [Facts(facts), *if_random(table, "any pattern in this picture means nothing")],
+        f"{done} ({byte_size(len(result.image))}).",
+        Grid.of_fields(main),
+    )

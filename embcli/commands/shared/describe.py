@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 
+from embcli.analysis.lookup import Rows, made_from_subwords
+from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
-from embcli.core.wording import counted
-from embcli.output.report import Column, TokenColumn
+from embcli.core.wording import counted, listed
+from embcli.output.report import Column, Grid, TokenColumn
 
 PADDING_REMARK = "(padding)"
 UNTRAINED = "This table is new, so its numbers are random and untrained."
 _LISTED_WORDS = 30
+_LONGEST_TOKEN = 32
 
 
 def table_summary(table: Table) -> str:
@@ -64,3 +67,42 @@ def row_labels(table: Table, ids: Ids) -> dict[str, Column]:
 def padding_remarks(table: Table, ids: Sequence[int | None]) -> list[str]:
     padding = -1 if table.padding_idx is None else table.padding_idx
     return [PADDING_REMARK if token_id == padding else "" for token_id in ids]
+
+
+def item_rows(table: Table, batch: Batch, span: slice, rows: Rows, caption: str = "") -> Grid:
+    """`seq pos id token`, and the vector."""
+    ids = [None if token_id == NO_ROW else token_id for token_id in batch.ids[span].tolist()]
+    remarks, subwords = padding_remarks(table, ids), made_from_subwords(table, batch, span)
+    for place, token_id in enumerate(ids):
+        if token_id is None:
+            remarks[place] = "(subwords)" if subwords[place] else "(missing)"
+        elif remarks[place] and rows.vectors[place].any():
+            remarks[place] = "(padding, not zero)"
+    for place in rows.shortened.nonzero()[0].tolist():
+        remarks[place] = remarks[place] or "(shortened)"
+    return Grid(
+        {
+            "seq": batch.sequence_numbers[span],
+            "pos": batch.positions[span],
+            "id": ids,
+            "token": TokenColumn(batch.tokens(table, span), table.vocab, ids),
+        },
+        rows.vectors,
+        remarks=remarks,
+        json_fields={"subwords": [made or None for made in subwords]},
+        caption=caption,
+    )
+
+
+def short_name(table: Table, row: int) -> str:
+    """As `row_name`, with a long token cut."""
+    token = table.vocab.token(row)
+    if token is None or len(token) <= _LONGEST_TOKEN:
+        return row_name(table, row)
+    return f"{row} ({display(table.vocab.readable(token, row)[:_LONGEST_TOKEN])}…)"
+
+
+def some_of(shown: Sequence[object], total: int) -> str:
+    """`a, b and 7 more`, making names only for the rows that are shown."""
+    rest = [f"{total - len(shown):,} more"] if total > len(shown) else []
+    return listed([*shown, *rest], len(shown) + 1)

@@ -1,6 +1,7 @@
 """Save a table to the file that `output=` names."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -8,8 +9,11 @@ from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.options import Option
 from embcli.core.table import Table
+from embcli.core.wording import byte_size, listed
 from embcli.formats import registry
 from embcli.formats.losses import note_losses
+from embcli.output.records import json_fields
+from embcli.output.report import Facts, Grid, Report
 from embcli.sources.tables import require_any_tokens_found
 from embcli.storage.outputs import check_output, writing
 
@@ -82,3 +86,12 @@ def name_of_file(given: object, what: str) -> str:
     if not isinstance(given, str | os.PathLike):
         raise EmbcliError(f"{what} cannot be a {type(given).__name__}", "Give the name of a file.")
     return os.fsdecode(given)
+
+
+def saved_report(result: object, facts: dict[str, str], files: Sequence[str], size: int) -> Report:
+    fields = {
+        name: list(cell) if isinstance(cell, tuple) else cell
+        for name, cell in json_fields(result).items()
+    }
+    verdict = f"Saved {listed(files)} ({byte_size(size)})."
+    return Report([Facts(facts)], verdict, Grid.of_fields(fields))

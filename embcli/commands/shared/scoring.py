@@ -1,4 +1,4 @@
-"""How `neighbors` and `similarity` compare two vectors, and which scores they keep."""
+"""How `neighbors` and `similarity` compare two vectors, keep scores, and introduce them."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.scores import Metric, Scores
+from embcli.commands.shared.describe import table_summary
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
 from embcli.core.notices import warn
 from embcli.core.options import Option
+from embcli.core.table import Table
+from embcli.output.report import Facts, Section
 
 MetricName = Annotated[Metric, Option("cosine, dot, or euclidean (a distance).")]
 Center = Annotated[bool, Option("Subtract the table's mean row from every vector.")]
@@ -59,3 +62,21 @@ def warn_of_overflow(scores: Scores) -> Scores:
     if np.isinf(scores).any():
         warn("some scores are too large for float64, and are given as infinity")
     return scores
+
+
+def heading(table: Table, scoring: Scoring, terms: str = "") -> list[Section]:
+    score = {"dot": "dot product", "euclidean": "distance"}.get(scoring.metric, scoring.metric)
+    facts = {
+        "table": table_summary(table),
+        "score": f"{score}, with the mean row taken away" if scoring.center else score,
+    }
+    return [Facts(facts | ({"query": f"each item {terms}"} if terms else {}))]
+
+
+def if_random(table: Table, consequence: str) -> list[Section]:
+    if not table.is_fresh:
+        return []
+    return [
+        f"This table is random and untrained, so {consequence}. "
+        "For a small trained table, use sample:vectors."
+    ]

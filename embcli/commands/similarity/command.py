@@ -31,9 +31,10 @@ from embcli.commands.shared.scoring import (
     MetricName,
     MinScore,
     Scoring,
+    heading,
+    if_random,
     warn_of_overflow,
 )
-from embcli.commands.similarity import report as similarity_report
 from embcli.commands.similarity.pairs import read_pairs
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
@@ -42,12 +43,14 @@ from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
 from embcli.core.threads import ordered_map
 from embcli.output.fields import Fields
-from embcli.output.report import Grid, RowStream, TokenColumn, View
+from embcli.output.report import Column, Grid, RowStream, TokenColumn, View
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from embcli.commands.shared.items.subjects import Subjects
     from embcli.commands.shared.keywords import ItemKeywords
+    from embcli.commands.shared.scoring import Scoring
 
 _MATRIX_FIELDS = ("id", "token", "text", "scores")
 _PAIR_FIELDS = ("a", "b", "score", "a_id", "b_id", "a_text", "b_text")
@@ -111,7 +114,7 @@ class SimilarityResult(RowsResult[SimilarityRow]):
     def render(self, view: View) -> RowStream:
         table, subjects, fields = self._table, self._subjects, self._fields
         numbered = self._are_sentences and fields.names is None
-        labels = similarity_report.matrix_labels(table, subjects, numbered, view)
+        labels = _matrix_labels(table, subjects, numbered, view)
         labels = MetadataFields.of(table, _MATRIX_FIELDS).added_to(
             labels, subjects.ids, fields, view
         )
@@ -121,7 +124,7 @@ class SimilarityResult(RowsResult[SimilarityRow]):
             return replace(labels[span], vectors=self._scores(span) if has_scores else None)
 
         grids = ordered_map(rows, spans(count, 8 * count))
-        return fields.applied_to(similarity_report.stream(table, self._scoring, grids, count), view)
+        return fields.applied_to(_stream(table, self._scoring, grids, count), view)
 
     def _scores(self, span: slice) -> Scores:
         ones = (self._prepared.take(slice(at, at + 1)) for at in range(span.start, span.stop))
@@ -141,7 +144,7 @@ class PairsResult(RowsResult[ScoredPair]):
     _pairs: Iterable[_Pairs]
 
     def render(self, view: View) -> RowStream:
-        stream = similarity_report.stream(self._table, self._scoring, self._rows(view))
+        stream = _stream(self._table, self._scoring, self._rows(view))
         return self._fields.applied_to(stream, view)
 
     def _rows(self, view: View) -> Iterator[Grid]:
@@ -276,3 +279,25 @@ def _all_close_pairs(table: Table, scoring: Scoring, mean: Scores | None) -> Ite
 
 def _metadata_of_pairs(table: Table) -> list[MetadataFields]:
     return [MetadataFields.of(table, _PAIR_FIELDS, prefix) for prefix in ("a_", "b_")]
+
+
+def _stream(
+    table: Table, scoring: "Scoring", grids: Iterable[Grid], total: int | None = None
+) -> RowStream:
+    below = if_random(table, "these scores mean nothing")
+    return RowStream(grids, total, heading(table, scoring), below)
+
+
+def _matrix_labels(table: Table, subjects: "Subjects", numbered: bool, view: View) -> Grid:
+    """The names of the matrix's rows and columns, without the scores."""
+    tokens = TokenColumn(subjects.tokens, table.vocab, subjects.ids)
+    columns: dict[str, Column] = {"id": subjects.ids, "token": tokens}
+    if not view.is_for_people:
+        names = [name or "" for name in subjects.names(table).stored]
+    elif numbered:
+        # A sentence is too long for a column's heading, so the sentences are numbered.
+        columns = {"seq": range(len(subjects)), "sentence": tokens}
+        names = [str(place) for place in range(len(subjects))]
+    else:
+        names = subjects.labels(table)
+    return Grid(columns, vector_names=names, vector_key="scores")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from embcli.analysis.lookup import real_items
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.describe import row_name
-from embcli.commands.shared.examples import example_ids
+from embcli.commands.shared.items.example import example_ids
 from embcli.commands.shared.items.given import Items
 from embcli.commands.shared.items.written import ItemOptions
 from embcli.commands.shared.options import (

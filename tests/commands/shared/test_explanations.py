@@ -7,7 +7,7 @@ from wcwidth import wcswidth
 
 import embcli
 from embcli.core.matrix import LazyMatrix
-from embcli.output.vector_text import VectorText
+from embcli.output.vector_columns import VectorText
 from tests.support import TINY, on_terminal, run, same_bits, save_table, spawn
 
 WEIGHT = np.random.default_rng(0).normal(size=(40, 8)).astype(np.float32)
