@@ -100,7 +100,10 @@ def _root(
 def make_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     # Plain help: rich's takes twice as long, and deletes words in brackets such as [pad].
     app = typer.Typer(
-        cls=grouped_by_job(JOBS), rich_markup_mode=None, context_settings=CONTEXT_SETTINGS
+        cls=grouped_by_job(JOBS),
+        rich_markup_mode=None,
+        context_settings=CONTEXT_SETTINGS,
+        add_completion=len(names) > 1,  # Its options come before a command's name.
     )
     app.callback(invoke_without_command=True)(_root)
     for name in names:

@@ -1,7 +1,6 @@
 """SOURCE and ITEMS as a learner types them: the source may be left out, or the two mixed up."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,8 @@ def source_and_items(command: str, typed: dict[str, Any], line: list[str]) -> di
         return _in_place_of_a_source(first, items)
     if _looks_like_a_path(first):
         if not items:
+            import shlex
+
             raise EmbcliError(
                 f"{first}: no such file or folder",
                 "It looks like a path, so it was taken as the source. If it is the text, pipe it "

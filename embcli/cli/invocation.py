@@ -1,6 +1,5 @@
 """The command that was typed, from which a corrected one or the lesson's next one is written."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -18,6 +17,8 @@ class Invocation:
 
     def changed(self, changes: Mapping[str, Any]) -> str | None:
         """The command line with the changes of `messages.retry`. None if it cannot be repeated."""
+        import shlex
+
         changes = dict(changes)
         name, renamed = changes.pop("command", self._name), changes.pop("renamed", {})
         arguments = {key: changes.pop(key, value) for key, value in self._arguments.items()}

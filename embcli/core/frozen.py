@@ -1,21 +1,37 @@
 """A frozen dataclass that is quick to define, for the classes that every command imports.
 
 `@dataclass(frozen=True)` writes and compiles six methods for each class. For the classes that a
-lookup needs, that came to a tenth of its whole time. `@frozen` compiles only `__init__`, and all
-its classes share the other five.
+lookup needs, that came to a tenth of its whole time. `@frozen` compiles none: all its classes
+share the six methods here.
 """
 
-from dataclasses import FrozenInstanceError, dataclass, field, fields
+from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
 Class = TypeVar("Class", bound=type)
 
 
-def _set_once(self: Any, name: str, value: object) -> None:
-    """The `__setattr__` of a frozen class: `__init__` sets each field, and a later write fails."""
-    if name in self.__dict__ or name not in self.__dataclass_fields__:
-        raise FrozenInstanceError(f"cannot assign to field {name!r}")
-    self.__dict__[name] = value
+def _initialise(self: Any, *arguments: Any, **keywords: Any) -> None:
+    declared = self.__dataclass_fields__
+    given = dict(zip(self.__match_args__, arguments, strict=False), **keywords)
+    if len(given) < len(arguments) + len(keywords) or not given.keys() <= declared.keys():
+        raise TypeError(f"{type(self).__name__}() got an unknown or repeated argument")
+    values = self.__dict__
+    for name, each in declared.items():
+        if name in given:
+            values[name] = given[name]
+        elif each.default is not MISSING:
+            values[name] = each.default
+        elif each.default_factory is not MISSING:
+            values[name] = each.default_factory()
+        else:
+            raise TypeError(f"{type(self).__name__}() is missing the argument {name!r}")
+    if hasattr(self, "__post_init__"):
+        self.__post_init__()
+
+
+def _refuse_assignment(self: Any, name: str, value: object) -> None:
+    raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
 
 def _refuse_deletion(self: Any, name: str) -> None:
@@ -40,7 +56,8 @@ def _repr(self: Any) -> str:
 
 
 _METHODS = {
-    "__setattr__": _set_once,
+    "__init__": _initialise,
+    "__setattr__": _refuse_assignment,
     "__delattr__": _refuse_deletion,
     "__eq__": _equals,
     "__hash__": _hash,
@@ -61,4 +78,4 @@ else:
         for name, method in _METHODS.items():
             if name not in vars(cls):
                 setattr(cls, name, method)
-        return dataclass(repr=False, eq=False)(cls)
+        return dataclass(init=False, repr=False, eq=False)(cls)

@@ -33,3 +33,11 @@ def test_it_behaves_as_the_standard_frozen_dataclass(kind):
             setattr(made, name, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         del made.name
+    for arguments, keywords in [
+        ((), {}),
+        (("a",), {"name": "b"}),
+        (("a",), {"x": 1}),
+        ("abcd", {}),
+    ]:
+        with pytest.raises(TypeError):
+            kind(*arguments, **keywords)

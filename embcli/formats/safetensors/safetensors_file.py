@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -19,12 +19,12 @@ from embcli.core.errors import damaged
 from embcli.core.escapes import quoted
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
-from embcli.formats.losses import blocks_as
-from embcli.formats.safetensors import saved
 from embcli.formats.text.json_text import parse_json
 from embcli.storage.blob import Blob
 from embcli.storage.dense import dense_matrix
-from embcli.storage.outputs import Outputs
+
+if TYPE_CHECKING:
+    from embcli.storage.outputs import Outputs
 
 _DTYPES = {
     "F64": "float64",
@@ -70,6 +70,10 @@ class OutgoingTensor(NamedTuple):
 
 def read(file: Blob, options: OpenOptions) -> Contents:
     contents = read_as_stored(file)
+    if not any(key.startswith("embcli.") for key in contents.metadata):
+        return contents
+    from embcli.formats.safetensors import saved
+
     if saved.VERSION_KEY not in contents.metadata:
         return contents
     return saved.restore(contents, lambda name: run_of_bytes(contents.tensors[name]), file.name)
@@ -156,11 +160,14 @@ def _check_layout(file: Blob, data_start: int, records: Iterable[_Record]) -> No
 def write(
     table: Table,
     path: Path,
-    outputs: Outputs,
+    outputs: "Outputs",
     extra_tensors: Mapping[str, Values] | None = None,
     extra_metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Save the table as embcli's own format, with other layers of a model if there are any."""
+    from embcli.formats.losses import blocks_as
+    from embcli.formats.safetensors import saved
+
     file = outputs.create(path)
     dtype = dtypes.computing_dtype(table.dtype)
     blocks = blocks_as(table, dtype)

@@ -12,10 +12,10 @@ _ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
 # memory for every ID in it.
 _NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
 _CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|IntTensor|array)\("
-_WRAPPED = re.compile(rf"{_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*", re.DOTALL)
-_LIST_START = re.compile(rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]")
+_WRAPPED = rf"(?s){_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*"
+_LIST_START = rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]"
 _MOST_AXES = 32
-_PIECE = re.compile(r"[][()]|[^][()\s,]+")
+_PIECE = r"[][()]|[^][()\s,]+"
 
 
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９，、［］「」（）\u3000", "0123456789,,[][]() ")
@@ -34,12 +34,12 @@ def parse_ids(text: str) -> list[list[int]] | None:
     """The sequences in the text, or None if it is not written as IDs."""
     if not _NOT_FLAT.search(text):
         return [list(map(int, text.replace(",", " ").split()))]
-    call = _WRAPPED.fullmatch(text)
+    call = re.fullmatch(_WRAPPED, text)
     if call and is_id(call[1]):
         return [[int(call[1])]]
     is_tensor = call is not None and tensor_shape(text) is not None
     sequences = _parse_lists(call[1] if call else text, _MOST_AXES if is_tensor else 2)
-    if sequences is None and _LIST_START.match(text):
+    if sequences is None and re.match(_LIST_START, text):
         cut = (
             "Python left part of it out (...): paste the result of .tolist()."
             if "..." in text
@@ -55,11 +55,11 @@ def parse_ids(text: str) -> list[list[int]] | None:
 
 def tensor_shape(text: str) -> tuple[int, ...] | None:
     """The shape of a pasted tensor or array. None for a plain list, or one that is ragged."""
-    call = _WRAPPED.fullmatch(text)
+    call = re.fullmatch(_WRAPPED, text) if "(" in text else None
     if call is None:
         return None
     open_counts, lengths = [0], dict[int, set[int]]()
-    for piece in _PIECE.findall(call[1]):
+    for piece in re.findall(_PIECE, call[1]):
         if piece in ("]", ")") and len(open_counts) > 1:
             lengths.setdefault(len(open_counts), set()).add(open_counts.pop())
         else:
@@ -90,7 +90,7 @@ def parse_plain_lines(lines: list[str]) -> list[list[int]] | None:
 
 def starts_a_longer_list(line: str, known_to_be_ids: bool) -> bool:
     """Whether a line leaves a pasted list open, so that the next line continues it."""
-    looks_like_ids = known_to_be_ids or _LIST_START.match(line) is not None
+    looks_like_ids = known_to_be_ids or re.match(_LIST_START, line) is not None
     return looks_like_ids and open_brackets(line) > 0
 
 
@@ -102,7 +102,7 @@ def _parse_lists(text: str, most_axes: int) -> list[list[int]] | None:
     """Each innermost list is a sequence. Commas are optional, as numpy prints none."""
     sequences: list[list[int]] = []
     depth, id_depths, previous = 0, set(), ""
-    for piece in _PIECE.findall(text):
+    for piece in re.findall(_PIECE, text):
         if piece in ("[", "("):
             depth += 1
         elif piece in ("]", ")"):
