@@ -5,7 +5,8 @@ from __future__ import annotations
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from embcli.commands.shared.describe import short_name, some_of, table_summary
+from embcli.commands.shared.describe import table_summary
+from embcli.commands.shared.row_lists import short_name, some_of
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option

@@ -13,10 +13,10 @@ from embcli.commands.shared.describe import (
     parameters,
     row_labels,
     row_name,
-    some_of,
     table_facts,
     table_in_a_line,
 )
+from embcli.commands.shared.row_lists import some_of
 from embcli.core.dtypes import Ids, Values
 from embcli.core.messages import Message, option
 from embcli.core.table import Table

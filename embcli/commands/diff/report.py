@@ -5,7 +5,8 @@ from __future__ import annotations
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from embcli.commands.shared.describe import padding_remarks, short_name, some_of, table_summary
+from embcli.commands.shared.describe import padding_remarks, table_summary
+from embcli.commands.shared.row_lists import short_name, some_of
 from embcli.core.messages import option
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embcli.commands.diff.report import drift_remark
-from embcli.commands.shared.describe import some_of
+from embcli.commands.shared.row_lists import some_of
 from embcli.core.escapes import display, visible
 from embcli.core.messages import option
 from embcli.core.wording import counted

@@ -7,13 +7,12 @@ from embcli.core.batch import NO_ROW, Batch
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import display
 from embcli.core.table import Table
-from embcli.core.wording import counted, listed
+from embcli.core.wording import counted
 from embcli.output.report import Column, Grid, TokenColumn
 
 PADDING_REMARK = "(padding)"
 UNTRAINED = "This table is new, so its numbers are random and untrained."
 _LISTED_WORDS = 30
-_LONGEST_TOKEN = 32
 
 
 def table_summary(table: Table) -> str:
@@ -92,17 +91,3 @@ def item_rows(table: Table, batch: Batch, span: slice, rows: Rows, caption: str 
         json_fields={"subwords": [made or None for made in subwords]},
         caption=caption,
     )
-
-
-def short_name(table: Table, row: int) -> str:
-    """As `row_name`, with a long token cut."""
-    token = table.vocab.token(row)
-    if token is None or len(token) <= _LONGEST_TOKEN:
-        return row_name(table, row)
-    return f"{row} ({display(table.vocab.readable(token, row)[:_LONGEST_TOKEN])}…)"
-
-
-def some_of(shown: Sequence[object], total: int) -> str:
-    """`a, b and 7 more`, making names only for the rows that are shown."""
-    rest = [f"{total - len(shown):,} more"] if total > len(shown) else []
-    return listed([*shown, *rest], len(shown) + 1)
