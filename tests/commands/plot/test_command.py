@@ -70,12 +70,12 @@ def test_labels_never_overlap():
 
 
 def test_japanese_gets_a_font_or_a_warning(tmp_path, svg, monkeypatch):
-    from embcli.output import plot_fonts
+    from embcli.output import plots
 
     path = save_table(tmp_path / "t", [[1, 0], [0, 1]], ["猫", "ねこ"])
     warned = "no installed font" in run("plot", path, "-o", svg).ok().err
-    assert warned == (plot_fonts.families_for(["猫ねこ"]) == ["DejaVu Sans", "sans-serif"])
-    monkeypatch.setattr(plot_fonts, "_installed", list)
+    assert warned == (plots.families_for(["猫ねこ"]) == ["DejaVu Sans", "sans-serif"])
+    monkeypatch.setattr(plots, "_installed", list)
     assert "no installed font has" in run("plot", path, "-o", svg, "--force").ok().err
 
 
