@@ -89,9 +89,9 @@ def _starts(text: str, listed: str) -> Iterator[int]:
 
 
 def cuts(
-    plan: Plan, texts: dict[int, str], before: list[list[int]], after: list[list[int]]
+    plan: Plan, texts: list[tuple[int, str]], before: list[list[int]], after: list[list[int]]
 ) -> Iterator[Cut]:
-    """`texts` holds the old tokens' own texts by old ID, and the lists say how each splits."""
-    for (old_id, text), old_ids, new_ids in zip(texts.items(), before, after, strict=True):
+    """`texts` holds the old tokens' IDs and own texts, and the lists say how each splits."""
+    for (old_id, text), old_ids, new_ids in zip(texts, before, after, strict=True):
         if old_id in old_ids and plan.new_id(old_id) not in new_ids and len(new_ids) > 1:
             yield Cut(text, new_ids)

@@ -149,7 +149,7 @@ def cutters(
     trial = [entry for entry in entries if entry.content not in old.ids]
     holders = ids_that_hold(old, (entry.content for entry in trial)) if trial else []
     texts = old.own_texts(each for each in holders if staying is None or each in staying)
-    asked, found = list(texts.values()), dict[str, str]()
+    asked, found = [text for _, text in texts], dict[str, str]()
     before = NarrowTokenizer(old.document, asked).split_all(asked)
     # A longer new token may hide a shorter one, so try again without those that were found.
     while texts and trial:

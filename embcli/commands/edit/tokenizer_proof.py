@@ -26,11 +26,11 @@ def prove_tokenizer(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
     refuse_any("tokens", _misnumbered(new))
 
     renamer = Renamer(plan.renames, old.marked_tokens)
-    own = old.own_texts(_ids_at_risk(old, new, plan))
+    own = old.own_texts(_ids_at_risk(old, new, plan), spaced_too=plan.kept is None)
     texts = list(dict.fromkeys([*plan.same_splits, *plan.likely_splits]))
     sentences = _trial_sentences(new, plan)
-    asked = [*own.values(), *texts, *sentences.values()]
-    renamed = [*own.values(), *map(renamer.in_text, texts), *sentences.values()]
+    asked = [*(text for _, text in own), *texts, *sentences.values()]
+    renamed = [*(text for _, text in own), *map(renamer.in_text, texts), *sentences.values()]
     was = old.narrow if plan.kept is not None else NarrowTokenizer(old.document, asked)
     now = NarrowTokenizer(new.document, renamed)
     before, after, count = was.split_all(asked), now.split_all(renamed), len(own)
@@ -110,7 +110,7 @@ def _trial_sentences(new: Vocabulary, plan: Plan) -> dict[int, str]:
         for token_id, entry in plan.entries.items()
         if entry.added or new.kind == "Unigram"
     }
-    return {each: "a {0} a {0}, a".format(word.removeprefix(" ")) for each, word in words.items()}
+    return {each: "{0} a {0}, a".format(word.removeprefix(" ")) for each, word in words.items()}
 
 
 def _prove_new_tokens(

@@ -140,8 +140,8 @@ class Vocabulary:
             new.document = document
         return new
 
-    def own_texts(self, ids: Iterable[int]) -> dict[int, str]:
-        """The text that each token stands for. Part of a character has none."""
+    def own_texts(self, ids: Iterable[int], spaced_too: bool = True) -> list[tuple[int, str]]:
+        """The text that each token stands for, alone and after a space. Half a letter has none."""
         assert self.document
         texts, suffix = {}, self.document.suffix
         for token_id in ids:
@@ -151,7 +151,8 @@ class Vocabulary:
                 text = self.vocab.readable(token.removesuffix(suffix))
                 if not has_raw_bytes(text):
                     texts[token_id] = text.removeprefix(" ") if self.prepends_space else text
-        return texts
+        spaced = ((each, f" {text}") for each, text in texts.items() if not text[:1].isspace())
+        return [*texts.items(), *(spaced if spaced_too else ())]
 
     def find(self, token: str) -> int | None:
         """The ID of a token, given as it is stored or as it reads."""

@@ -409,3 +409,8 @@ def test_a_trim_estimates_how_many_new_documents_will_split_differently(saved, w
     result = embcli.edit(saved(GPT2), trim_to=write("all.txt", "\n".join(documents)), dry_run=True)
     assert 0 < result.split_differently == pytest.approx(changed / len(documents))
     assert "of new documents" in str(result)
+
+
+def test_a_word_is_added_both_with_and_without_its_space(saved, out):
+    edit(saved(GPT2), out, "--add", "catbird", "--add", " catbird")
+    assert tokenizer_of(out).tokenize("catbird catbird") == ["catbird", " catbird"]
