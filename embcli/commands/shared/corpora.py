@@ -201,11 +201,14 @@ class _OtherForms:
     def _of_text(self, written: str) -> list[str]:
         # Python turns CRLF into LF as it reads text, and other programs do not.
         texts = [written, written.replace("\r\n", "\n")] if "\r\n" in written else [written]
+        # A program that reads line by line may leave each line's end on it.
+        lines = {line for text in texts for line in re.findall(r".*\n", text)}
         if not self._line_ends_stand_alone:
-            return texts
+            return [*texts, *lines]
         stretches = [each for text in texts for each in self._BARE_LINE_END.split(text)]
         line_ends = ["\n"] * (len(stretches) - len(texts))
-        return [each for each in stretches if "\n" in each] + line_ends[:_ENOUGH_TO_KEEP]
+        padded = [line for line in lines if not line[-2:-1].strip()]
+        return [each for each in stretches if "\n" in each] + line_ends[:_ENOUGH_TO_KEEP] + padded
 
 
 def _add_documents(batch: Documents, counts: CorpusCounts) -> None:
