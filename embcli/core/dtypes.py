@@ -99,8 +99,16 @@ def encode(values: Values, dtype: str) -> NDArray[Any]:
         if dtype != "bfloat16":
             return np.ascontiguousarray(values, dtype=STORAGE[dtype])
         bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
-    rounded = (bits + (0x7FFF + ((bits >> 16) & 1))) >> 16
-    return np.where(np.isnan(values), 0x7FC0, rounded).astype(STORAGE[dtype])
+    # In place, because a merge rounds every weight of a model.
+    upper = bits >> 16
+    upper &= 1
+    upper += 0x7FFF
+    upper += bits
+    upper >>= 16
+    stored = upper.astype(STORAGE[dtype])
+    if np.isnan(bits.view(np.float32).max(initial=0)):
+        stored[np.isnan(bits.view(np.float32))] = 0x7FC0
+    return stored
 
 
 def rounded(values: Values, dtype: str) -> Values:

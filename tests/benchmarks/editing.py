@@ -32,6 +32,16 @@ model.resize_token_embeddings(len(tokenizer))
 model.save_pretrained(output)
 tokenizer.save_pretrained(output)
 """
+_MERGE = """
+import sys
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+adapter, base, output = sys.argv[1:]
+model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base, dtype="auto"), adapter)
+model.merge_and_unload().save_pretrained(output)
+AutoTokenizer.from_pretrained(base).save_pretrained(output)
+"""
+_RANK = 16
 _TOKENISE = """
 import sys
 from itertools import islice
@@ -109,6 +119,30 @@ def model_folder(data):
     return folder
 
 
+def adapter_folder(data):
+    """LoRA on every linear layer of that model."""
+    from safetensors.numpy import save_file
+
+    base, random = model_folder(data), np.random.default_rng(0)
+    folder = base.with_name(f"adapter-for-{base.name}")
+    if not (folder / "adapter_config.json").exists():
+        layers = json.loads((base / "config.json").read_text())["num_hidden_layers"]
+        tensors = {
+            f"base_model.model.{name.removesuffix('weight')}lora_{factor}.weight": (
+                0.02 * random.standard_normal(size, np.float32)
+            )
+            for name, shape in _shapes(layers).items()
+            if "_proj" in name
+            for factor, size in (("A", (_RANK, shape[1])), ("B", (shape[0], _RANK)))
+        }
+        folder.mkdir(exist_ok=True)
+        save_file(tensors, folder / "adapter_model.safetensors")
+        config = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": _RANK, "lora_alpha": 32}
+        config |= {"target_modules": "all-linear", "base_model_name_or_path": str(base.absolute())}
+        (folder / "adapter_config.json").write_text(json.dumps(config))
+    return folder
+
+
 def corpus_file(data):
     """The paragraphs of Python's standard library, one on each line, repeated to 50 MB."""
     size = int(50e6 * data.scale)
@@ -150,6 +184,30 @@ def _adding(data, peers, rounds):
     size = (source / "model.safetensors").stat().st_size
     for name, (_, goal) in peers.items():
         yield _row(f"Add a token, {size / 1e9:.1f} GB", runs["embcli"], name, runs[name], goal)
+
+
+def _merging(data, rounds):
+    from safetensors import safe_open
+
+    base, adapter, output = model_folder(data), adapter_folder(data), data.folder / "merged"
+    commands = {
+        "embcli": [*EMBCLI, "edit", adapter, "-o", output],
+        "peft": [sys.executable, "-c", _MERGE, adapter, base, output],
+    }
+    runs, layers = {name: [] for name in commands}, {}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            warm([*base.iterdir(), *adapter.iterdir()])
+            os.sync()
+            runs[name].append(measure(command))
+            with safe_open(output / "model.safetensors", "pt") as file:
+                layers[name] = file.get_tensor("model.layers.0.mlp.down_proj.weight").float()
+            shutil.rmtree(output)
+    # The change is about 0.003, and a step of bfloat16 is at most 0.0005 here.
+    if (layers["embcli"] - layers["peft"]).abs().max() > 0.001:
+        raise SystemExit("the merged weights differ")
+    size = (base / "model.safetensors").stat().st_size
+    return _row(f"Merge a LoRA, {size / 1e9:.1f} GB", runs["embcli"], "peft", runs["peft"], 0.4)
 
 
 def _counting(data, rounds):
@@ -200,6 +258,8 @@ def rows(data, wanted, rounds):
     peers = {name: peer for name, peer in peers.items() if wanted(f"Add a token: {name}")}
     if peers:
         yield from _adding(data, peers, rounds)
+    if wanted("Merge a LoRA"):
+        yield _merging(data, rounds)
     if wanted("Usage"):
         yield _counting(data, rounds)
     if wanted("Usage on one line"):

@@ -23,6 +23,7 @@ import torch
 import transformers
 
 from tests.sweep.edits import EDITS, try_edits
+from tests.sweep.merges import MERGES, try_merges
 from tests.sweep.small_models import CannotBuildError, architectures, save_small
 
 _MOST_CPU_SECONDS, _MOST_BYTES = 20, 8 << 30
@@ -44,7 +45,8 @@ def _sweep_one(name, folder, edits):
         if not (model / "tokenizer_config.json").exists():
             save_small(name, model)
         with tempfile.TemporaryDirectory() as scratch:
-            return try_edits(name, model, Path(scratch), edits)
+            outcomes = try_edits(name, model, Path(scratch), [e for e in edits if e in EDITS])
+            return outcomes | try_merges(name, model, Path(scratch), edits)
     except (CannotBuildError, _OutOfTime, MemoryError) as error:
         shutil.rmtree(model, ignore_errors=True)
         return {"build": ["not built", str(error)[:300] or type(error).__name__]}
@@ -57,9 +59,9 @@ def _sweep_one(name, folder, edits):
 def _report(results):
     built = {name: each for name, each in results.items() if "build" not in each}
     print(f"transformers {transformers.__version__}: {len(built)} of {len(results)} classes built")
-    for edit in EDITS:
+    for edit in (*EDITS, *MERGES):
         counts = Counter(each[edit][0] for each in built.values() if edit in each)
-        print(f"{edit:10}", *(f"{counts[verdict]:5} {verdict}" for verdict in _VERDICTS))
+        print(f"{edit:12}", *(f"{counts[verdict]:5} {verdict}" for verdict in _VERDICTS))
     different = [
         f"{name}, {edit}: {detail}"
         for name, each in built.items()
@@ -75,7 +77,9 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="", help="a regular expression for the classes' names")
     parser.add_argument("--again", nargs="+", default=[], choices=[*_VERDICTS, "not built"])
-    parser.add_argument("--edits", nargs="+", default=[], choices=EDITS, help="to make again")
+    parser.add_argument(
+        "--edits", nargs="+", default=[], choices=[*EDITS, *MERGES], help="to make again"
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)

@@ -25,6 +25,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note
 from embcli.core.options import Argument, NoCache, OpenOptions, Option
 from embcli.core.wording import listed
+from embcli.sources.source import Source
 
 __all__ = ["EditResult", "edit"]
 
@@ -37,11 +38,12 @@ Pairs: TypeAlias = Mapping[str, str] | str | Sequence[str] | None
     examples=[
         "embcli edit hf:distilbert/distilgpt2 -o chat --add-special '<|user|>'",
         "embcli edit hf:distilbert/distilgpt2 -o small --trim-to corpus.txt",
+        "embcli edit my-lora -o merged --base hf:distilbert/distilgpt2",
     ],
 )
 def edit(
     source: Annotated[
-        SourceLike, Argument("A model folder, hf:ORG/NAME or a saved table.", "MODEL")
+        SourceLike, Argument("A model folder, an adapter, hf:ORG/NAME or a saved table.", "MODEL")
     ],
     output: Annotated[
         str | os.PathLike[str] | None, Option("The folder to make.", "FOLDER")
@@ -83,6 +85,9 @@ def edit(
             from_shell=typed_items,
         ),
     ] = None,
+    base: Annotated[
+        str | os.PathLike[str] | None, Option("The model to merge an adapter into.", "SOURCE")
+    ] = None,
     field: CorpusField = None,
     data_encoding: DataEncoding = None,
     data_member: DataMember = None,
@@ -93,16 +98,12 @@ def edit(
     """Add, rename, mend or trim a model's tokens, in a new folder.
 
     The weights, the tokenizer and the settings are kept in step, and the model is never loaded.
-    Options combine in one call.
+    An adapter is merged into its base. Options combine in one call.
 
     In Python, `like` and `rename` also take a dict.
     """
     corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
-    if not any(
-        [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
-    ):
-        wanted = [option(name) for name in ("add", "rename", "reinit", "fix", "trim_to")]
-        raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
+    steps = [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
     if not corpora:
         of_a_trim = {"min_count": min_count, "keep": keep, "field": field}
         reject_unused(of_a_trim | {"data_member": data_member}, f"there is no {option('trim_to')}")
@@ -115,7 +116,10 @@ def edit(
     if sum(map(is_stdin, [source, *corpora, *lists])) > 1:
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
 
-    model = open_model(source_of(source, {"no_cache": no_cache}))
+    model = _open(source_of(source, {"base": base, "no_cache": no_cache}), any(steps))
+    if not any(steps) and not model.merge:
+        wanted = [option(name) for name in ("add", "rename", "reinit", "fix", "trim_to")]
+        raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
     destination = None if output is None else EditDestination(Path(output), force, model)
     if destination:
         destination.check([*corpora, *lists])
@@ -148,6 +152,15 @@ def edit(
         proved += prove_planned(model, plan, new)
     unmended = [each for each in request.findings if fix and each.code not in codes]
     return describe(model, plan, new, destination, dry_run, unmended, proved)
+
+
+def _open(source: Source, has_steps: bool) -> EditableModel:
+    if source.format != "peft-adapter":
+        source.options.reject(("base",), f"{source.name} is not a PEFT adapter")
+        return open_model(source)
+    from embcli.commands.edit.merge import open_merged
+
+    return open_merged(source, keeps_tokens=not has_steps)
 
 
 def _codes(given: Texts) -> list[str]:

@@ -147,11 +147,15 @@ class EditDestination:
 
     def _originals(self, name: str) -> list[os.stat_result]:
         """What a new file or folder is made from. A file with a new name counts as weights."""
-        folder = self._model.folder
-        if not isinstance(folder, LocalFolder):
-            return []
-        names = [name] if (folder.path / name).exists() else list(self._model.weights)
-        return [(folder.path / each).stat() for each in names]
+        folders = [each.path for each in self._model.real_folders if isinstance(each, LocalFolder)]
+        same = [folder / name for folder in folders if (folder / name).exists()]
+        if same and not (self._model.merge and name in self._model.weights):
+            return [path.stat() for path in same]
+        inputs = self._model.source.open_files.inputs
+        weights = [folder / each for folder in folders for each in self._model.weights]
+        if self._model.merge:
+            weights = [path for path in inputs if model_files.holds_tensors(path.name)]
+        return [path.stat() for path in weights]
 
     def _users_entries(self) -> list[str]:
         return ReplacedModel(self._real).users_entries
@@ -170,11 +174,11 @@ class EditDestination:
             )
 
     def _check_apart_from_source(self, other_inputs: Iterable[str]) -> None:
-        folder = self._model.folder
         inputs = [*map(str, self._model.source.open_files.inputs), *self._model.source.files]
-        if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
-            where = "is" if self._real == folder.path.resolve() else "is inside"
-            raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
+        for folder in self._model.real_folders:
+            if isinstance(folder, LocalFolder) and self._real.is_relative_to(folder.path.resolve()):
+                where = "is" if self._real == folder.path.resolve() else "is inside"
+                raise EmbcliError(f"cannot write {self.path}: it {where} the source", _ANOTHER_NAME)
         for name in (*inputs, *other_inputs):
             # Check the path with and without following its last link: either may be in the output.
             path = Path(name)

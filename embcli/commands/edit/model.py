@@ -4,10 +4,11 @@ Only plain safetensors or torch weights are accepted. Everything else is refused
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from embcli.commands.edit.model_files import SourceFiles, source_files
 from embcli.commands.edit.settings import ModelSettings
@@ -32,9 +33,22 @@ from embcli.sources.models.tokenizer_fit import why_foreign
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 from embcli.sources.source import Source
 
+if TYPE_CHECKING:
+    from embcli.commands.edit.merged_folder import MergedFolder
+
 _TORCH_WEIGHTS = r"pytorch_model(\.\w+)?(-\d+-of-\d+)?\.bin"
 _CODE_TYPES = ("int", "uint", "float8")
 _EDIT_THE_ORIGINAL = "Edit the model that it was made from, and then {} that again."
+
+
+class Merge(NamedTuple):
+    """How a model was made from an adapter and its base."""
+
+    folder: "MergedFolder"
+    base: str
+    tensors: Mapping[str, StoredTensor]  # those that the adapter changes or brings
+    changed_files: Collection[str]
+    unties: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +57,19 @@ class EditableModel:
     folder: Folder | None  # None for a table that embcli saved
     weights: dict[str, Contents]  # by file name
     index: str | None  # the file that lists the shards
+    merge: Merge | None = None
+    keeps_tokens: bool = False  # as a merge alone does, so that its head may have other tokens
 
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def real_folders(self) -> list[Folder]:
+        """Where its files lie."""
+        if self.merge:
+            return [self.merge.folder.adapter, self.merge.folder.base]
+        return [self.folder] if self.folder else []
 
     @cached_property
     def contents(self) -> Contents:
@@ -58,7 +81,7 @@ class EditableModel:
 
     @cached_property
     def token_tensors(self) -> TokenTensors:
-        return find_token_tensors(self.contents, self.name)
+        return find_token_tensors(self.contents, self.name, self.keeps_tokens)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -154,6 +177,10 @@ def open_model(source: Source) -> EditableModel:
     _refuse_other_formats(source)
     if saved.VERSION_KEY in source.contents.metadata:
         return EditableModel(source, None, {"model.safetensors": source.contents}, None)
+    return open_folder(source)
+
+
+def open_folder(source: Source) -> EditableModel:
     folder = source.folder
     if folder is None:
         raise EmbcliError(
@@ -181,8 +208,8 @@ def _refuse_other_formats(source: Source) -> None:
     has_adapter = source.folder and source.folder.has("adapter_config.json")
     if source.format == "peft-adapter" or has_adapter:
         raise EmbcliError(
-            f"{source.name} is an adapter, which fits only the vocabulary of its base model",
-            "Merge it into its base with peft's merge_and_unload(), save that, and edit it.",
+            f"{source.name} goes with an adapter, which fits only the vocabulary of its base",
+            "Name the adapter's folder to `embcli edit`, which merges the two.",
         )
     if source.format == "memory":
         raise EmbcliError(

@@ -55,6 +55,11 @@ def _new_model(model: EditableModel, plan: Plan) -> NewModel:
     files += [PlannedFile.copy_of(n, file) for n, file in others.items() if n not in settled]
     old_size = sum(file.size for file in (*others.values(), *map(folder.open, model.weight_names)))
     left_out = {*model.files.left_out, *model.files.copied} - {file.name for file in files}
+    if merge := model.merge:
+        left_out |= merge.folder.left_out - {file.name for file in files}
+        files = [
+            f._replace(action="changed") if f.name in merge.changed_files else f for f in files
+        ]
     folder.require_certainty("edit")
     return NewModel(sorted(files, key=lambda file: file.name), sorted(left_out), old_size, document)
 

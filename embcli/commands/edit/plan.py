@@ -151,6 +151,7 @@ class Plan:
 
 # Each proof's name in a result, and what it shows.
 _CLAIMS = {
+    "merge": "every tensor of the adapter is applied",
     "tokens": "every token has its planned ID and stays whole",
     "splits": "text splits as planned",
     "settings": "no setting holds an old name or ID",

@@ -18,6 +18,7 @@ from embcli.commands.edit.setting_texts import Renamer
 from embcli.commands.edit.settings import ModelSettings
 from embcli.commands.edit.tokenizer_proof import name_of, prove_other_files, prove_tokenizer
 from embcli.commands.edit.weights import changed_tensors
+from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
@@ -29,7 +30,7 @@ from embcli.sources.source import Source
 from embcli.storage.blob import FileBlob
 from embcli.storage.open_files import OpenFiles
 
-_SAMPLED_ROWS = 256
+_SAMPLED_ROWS, _MERGED_ROWS = 256, 8
 _NO_CACHE = OpenOptions(no_cache=True)
 
 
@@ -46,10 +47,12 @@ def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -
     """`path` is the new folder or file, still under its temporary name. Returns the proofs."""
     with progress("proving", None, ""), model.explaining_damage():
         refuse_any("files", _lost_files(model, new, path))
-        source, written = _reopened(path)
+        source, written = _reopened(path, model.keeps_tokens)
         with source:
             refuse_any("files", _lost_tensors(model, written, plan))
-            proved = prove_tokenizer(model.vocabulary, written.vocabulary, plan)
+            refuse_any("merge", _unmerged(model, written, plan))
+            proved = ["merge"] * bool(model.merge)
+            proved += prove_tokenizer(model.vocabulary, written.vocabulary, plan)
             prove_other_files(model, written, plan)
             proved += prove_settings(model, plan, written)
             for each in (model, written):  # `check` builds the whole tokenizer.
@@ -58,12 +61,12 @@ def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -
     return [*proved, "files", "check"]
 
 
-def _reopened(path: Path) -> tuple[Source, EditableModel]:
+def _reopened(path: Path, keeps_tokens: bool) -> tuple[Source, EditableModel]:
     # Whatever there is to say about these files was said about the source.
     with listening(Silence()):
         try:
             source = _open(path)
-            written = open_model(source)
+            written = replace(open_model(source), keeps_tokens=keeps_tokens)
             len(written.vocabulary.tokens)
         except EmbcliError as error:
             raise ProofError("check", f"the new model cannot be opened: {error.cause}") from error
@@ -120,6 +123,22 @@ def _lost_tensors(model: EditableModel, written: EditableModel, plan: Plan) -> I
         rows = replace(tensor, stored=found[name]).matrix.rows(ids)
         if rows.tobytes() != tensor.matrix.rows(old_ids[ids]).tobytes():
             yield f"rows of {quoted(name, 200)} are not at their tokens' IDs"
+
+
+def _unmerged(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
+    """Some rows of each merged tensor, computed anew. `_lost_tensors` follows rows that moved."""
+    moved = {tensor.name for tensor in changed_tensors(model, plan)}
+    for name, tensor in model.merge.tensors.items() if model.merge else ():
+        if name not in moved and 0 not in tensor.shape:
+            matrix, found = tensor.open(), written.contents.tensors[name]
+            ids = np.unique(np.linspace(0, matrix.shape[0] - 1, _MERGED_ROWS).astype(np.int64))
+            expected = dtypes.rounded(matrix.rows(ids), found.dtype)
+            # A product of other rows may differ in its last bit, and so round the other way.
+            values, margin = found.open().rows(ids), np.abs(np.nan_to_num(expected)).max() / 128
+            is_equal = np.isclose(values, expected, 0, 0, equal_nan=True)
+            is_rare = (~is_equal).sum() <= 1 + is_equal.size // 100
+            if not is_rare or not np.allclose(values, expected, 0, margin, equal_nan=True):
+                yield f"{quoted(name, 200)} does not have the adapted values"
 
 
 # The settings

@@ -24,7 +24,12 @@ _SUMMARIES = {
     "had no row": ("missing row made", "missing rows made"),
     "spare": ("spare row added", "spare rows added"),
 }
+_UNTIED = (
+    "The head is now untied: the base ties it to the token table, and the adapter gives the two "
+    "different values."
+)
 _PROOFS = {
+    "merge": "the merged values",
     "tokens": "token IDs",
     "splits": "text splits",
     "settings": "settings",
@@ -36,6 +41,7 @@ _PROOFS = {
 def report(result: EditResult, view: View) -> Report:
     facts = {
         "source": visible(result.source),
+        **({"base": visible(result.merged.base)} if result.merged else {}),
         "rows": f"{result.rows_before:,} -> {result.rows_after:,}",
         "size": f"{byte_size(result.bytes_before)} -> {byte_size(result.bytes_after)}",
     }
@@ -44,6 +50,7 @@ def report(result: EditResult, view: View) -> Report:
         *_rows(result.changes, view.full),
         *_skipped(result, view.full),
         *_tensors(result),
+        *([_UNTIED] if result.merged and result.merged.untied else []),
         *_files(result),
         *_estimate(result.split_differently),
         *_outcomes("Mended", result.mended),
@@ -132,6 +139,8 @@ def _summary(result: EditResult) -> str:
     parts = [counted(counts[key], *words) for key, words in _SUMMARIES.items() if counts[key]]
     if result.rows_removed:
         parts.insert(0, counted(result.rows_removed, "row removed", "rows removed"))
+    if result.merged:
+        parts.insert(0, f"the adapter merged into {counted(len(result.merged.tensors), 'tensor')}")
     if result.skipped:
         parts.append(counted(len(result.skipped), "token skipped", "tokens skipped"))
     if mended := {outcome.code for outcome in result.mended}:

@@ -50,6 +50,12 @@ class SkippedToken(NamedTuple):
     reason: str
 
 
+class MergedAdapter(NamedTuple):
+    base: str
+    tensors: list[str]  # those that the adapter changed or brought
+    untied: bool  # whether the base's head was tied to its table, and no longer is
+
+
 class EditOutcome(NamedTuple):
     code: str  # of the finding
     message: str
@@ -75,7 +81,8 @@ class EditResult(ReportResult):
     # After a trim, the estimated share of new documents of the same kind that split differently.
     split_differently: float | None
     skipped: list[SkippedToken]
-    proved: list[str]  # of "tokens", "splits", "settings", "files" and "check"
+    proved: list[str]  # of "tokens", "splits", "settings", "files" and "check", and "merge"
+    merged: MergedAdapter | None
 
     def render(self, view: View) -> Report:
         from embcli.commands.edit import report as edit_report
@@ -122,6 +129,7 @@ def describe(
         plan.resplit_share,
         [SkippedToken(*each) for each in plan.skipped.items()],
         proved,
+        model.merge and MergedAdapter(model.merge.base, [*model.merge.tensors], model.merge.unties),
     )
 
 

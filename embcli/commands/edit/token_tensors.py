@@ -101,13 +101,14 @@ def bytes_of(tensor: StoredTensor) -> Blob:
     return scratch("a tensor", lambda file: file.writelines(blocks))
 
 
-def find_token_tensors(contents: Contents, source: str) -> TokenTensors:
+def find_token_tensors(contents: Contents, source: str, keeps_tokens: bool = False) -> TokenTensors:
     roles = TensorRoles(contents)
     tables = [TokenTensor(name, "table", contents.tensors[name]) for name in _tables(roles, source)]
     rows = tables[0].rows
     unpadded = model_config.setting(contents.config, layouts.UNPADDED_SIZE_KEY, int)
     unpadded = unpadded if unpadded and 0 < unpadded < rows else None
-    _refuse_separate_output(contents.config, {rows, unpadded}, source)
+    if not keeps_tokens:
+        _refuse_separate_output(contents.config, {rows, unpadded}, source)
     found = {table.name: table for table in tables}
     heads = [] if contents.token_tensor else list(_heads(roles, tables))
     for name in heads:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from embcli.commands.edit.merged_folder import ComputedBytes
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.output_file import CHUNK_BYTES, Action, PlannedFile, chunks_of
 from embcli.commands.edit.plan import Plan, RowStart
@@ -37,7 +38,7 @@ def weight_files(model: EditableModel, plan: Plan) -> Iterator[PlannedFile]:
             size_change += tensors[each].size - contents.tensors[each].stored_bytes
             value_change += prod(tensors[each].shape) - prod(contents.tensors[each].shape)
         action: Action = "changed" if changed.intersection(tensors) else "copied"
-        new_name = _safetensors_name(name)
+        new_name = safetensors_name(name)
         metadata = contents.metadata or {"format": "pt"}
         yield safetensors(new_name, action if new_name == name else "new", tensors, metadata)
     if model.index:
@@ -71,7 +72,8 @@ def safetensors(
 
 def _unchanged(tensor: StoredTensor) -> Iterator[memoryview]:
     if prod(tensor.shape):
-        yield from chunks_of(bytes_of(tensor))
+        stored = bytes_of(tensor)
+        yield from stored.in_order() if isinstance(stored, ComputedBytes) else chunks_of(stored)
 
 
 def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any]:
@@ -108,7 +110,7 @@ def _columns(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[
         yield rows.reshape(-1, tensor.width).T.tobytes()
 
 
-def _safetensors_name(name: str) -> str:
+def safetensors_name(name: str) -> str:
     """The name that transformers looks for, without a variant such as `.fp16`."""
     usual = r"(?:pytorch_)?model(?:\.\w+)?(-\d+-of-\d+)?\.(?:bin|safetensors)"
     found = re.fullmatch(usual, name)
@@ -119,7 +121,7 @@ def _index(model: EditableModel, size_change: int, value_change: int) -> Planned
     assert model.folder
     assert model.index
     old = model.folder.read_settings(model.index)
-    homes = {tensor: _safetensors_name(shard) for tensor, shard in old["weight_map"].items()}
+    homes = {tensor: safetensors_name(shard) for tensor, shard in old["weight_map"].items()}
     totals = dict(old["metadata"]) if isinstance(old.get("metadata"), dict) else {}
     for key, change in (("total_size", size_change), ("total_parameters", value_change)):
         if type(totals.get(key)) is int:

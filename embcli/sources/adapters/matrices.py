@@ -54,11 +54,14 @@ class ReplacedRows(_Adapted):
 
 
 class LowRankSum(_Adapted):
-    """LoRA: `base + left @ right`. `left` has a short row for each row of the base."""
+    """LoRA: `base + left @ right`. `left` has a short row for each row of the base.
+
+    The product is worked out in the type of `right`.
+    """
 
     def __init__(self, base: Matrix, left: Matrix, right: Values, dtype: str) -> None:
         self._base, self._left = base, left
-        self._right = np.ascontiguousarray(right, np.float64)
+        self._right = np.ascontiguousarray(right)
         self.shape, self.dtype = base.shape, dtype
 
     def for_scanning(self) -> Matrix:
@@ -67,8 +70,10 @@ class LowRankSum(_Adapted):
 
     def _values(self, ids: Ids, read: Read) -> Values:
         values = read(self._base).astype(dtypes.value_type(self.dtype), copy=False)
-        left, step = np.ascontiguousarray(read(self._left), np.float64), block_rows(self.shape[1])
-        # In float64, so that a row's rounding does not depend on which rows were read with it.
+        left, step = (
+            np.ascontiguousarray(read(self._left), self._right.dtype),
+            block_rows(self.shape[1]),
+        )
         with np.errstate(all="ignore"):
             for start in range(0, len(ids), step):
                 values[start : start + step] += left[start : start + step] @ self._right

@@ -6,7 +6,7 @@ that the adapter saved for either are the base of both. After that they part way
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,6 +15,7 @@ from typing import Any
 from embcli.core.contents import Contents, LazyTensors, StoredTensor
 from embcli.sources.adapters.layers import AdaptedLayer, BaseNames, layers_of, targeted_layers
 from embcli.sources.adapters.recipes import Recipes
+from embcli.sources.adapters.settings import NUMBERED_LAYER
 from embcli.sources.folders import UnavailableError
 from embcli.sources.models.inventory import loads_tied, table_roles
 from embcli.sources.models.layouts import ROLES
@@ -26,51 +27,47 @@ Maker = Callable[[], StoredTensor]
 # Default names for the table and the head, where neither the adapter nor the base names them.
 _TABLE, _HEAD = "embed_tokens.weight", "lm_head.weight"
 _SIDE = "encoder|decoder"
-_NUMBERED_LAYER = r"\.\d+\."
 
 
-def overlay(
-    tensors: Mapping[str, StoredTensor], recipes: Recipes, base: Contents | UnavailableError
-) -> Contents:
+class Overlay:
     """`base` may be the error to raise when a tensor of the base turns out to be needed."""
-    return _Overlay(tensors, recipes, base).contents()
 
+    default_head = _HEAD
 
-class _Overlay:
     def __init__(
         self,
         tensors: Mapping[str, StoredTensor],
         recipes: Recipes,
         base: Contents | UnavailableError,
     ) -> None:
-        self._recipes, self._settings = recipes, recipes.settings
-        self._no_base = base if isinstance(base, UnavailableError) else None
-        self._base = base if isinstance(base, Contents) else Contents(FORMAT)
-        self._roles = table_roles(self._base)
-        self._names = BaseNames(self._base.tensors)
+        self._recipes, self.settings = recipes, recipes.settings
+        self.no_base = base if isinstance(base, UnavailableError) else None
+        self.base = base if isinstance(base, Contents) else Contents(FORMAT)
+        self._roles = table_roles(self.base)
+        self._names = BaseNames(self.base.tensors)
         self._unstored_heads: set[str] = set()
-        self._layers = layers_of(tensors, self._settings, self._is_module, self._names)
-        if not self._settings.is_known_kind:
-            weights = [name for name in self._base.tensors if name.endswith(".weight")]
+        self._layers = layers_of(tensors, self.settings, self._is_module, self._names)
+        if not self.settings.is_known_kind:
+            weights = [name for name in self.base.tensors if name.endswith(".weight")]
             weights += [_HEAD] * (not self._named("head")) + [_TABLE] * (not self._named("token"))
             # A target that is no table or head stands for many modules, which are among the base's.
             weights += [
                 f"{name}.weight"
-                for name in self._settings.target_names
+                for name in self.settings.target_names
                 if self._role(f"{name}.weight") in ("token", "head") or name == "decoder"
             ]
             modules = [name.removesuffix(".weight") for name in weights]
-            self._layers = targeted_layers(self._layers, self._settings, modules)
+            self._layers = targeted_layers(self._layers, self.settings, modules)
         self._unstored_heads = set(filter(self._is_unstored_head, self._layers))
         # The layer that acts on each weight, by the weight's name in the result.
         self._acting: dict[str, AdaptedLayer] = {}
         for layer in self._layers.values():
             self._acting.setdefault(self._weight_name(layer), layer).absorb(layer)
-        self._table, self._head = self._first("token"), self._first("head")
+        self.table, self.head = self._first("token"), self._first("head")
 
     def contents(self) -> Contents:
         makers: dict[str, Maker] = {
-            name: partial(self._untouched, name) for name in self._base.tensors
+            name: partial(self._untouched, name) for name in self.base.tensors
         }
         for name, layer in self._acting.items():
             for parameter, tensor in (layer.saved | layer.copies).items():
@@ -83,40 +80,59 @@ class _Overlay:
                 makers[_sibling(name, "bias")] = partial(self._lora_bias, name, layer)
             if layer.changes or layer.unknown_key:
                 makers[name] = partial(self._weight, name)
-        config = dict(self._base.config)
-        if self._no_base:
-            makers.setdefault(self._table or _TABLE, partial(self._stored, _TABLE))
-        if self._base_is_tied and self._table:
-            makers |= {
-                name: partial(self._weight, name) for name in makers if self._is_shared(name)
-            }
+        config = dict(self.base.config)
+        if self.no_base:
+            makers.setdefault(self.table or _TABLE, partial(self._stored, _TABLE))
+        if self.base_is_tied and self.table:
+            makers |= {name: partial(self._weight, name) for name in makers if self.is_shared(name)}
             config["tie_word_embeddings"] = self._stays_tied
-        needs_head = self._no_base or (self._base_is_tied and not self._stays_tied)
-        if needs_head and self._settings.may_have_head and not self._head:
+        needs_head = self.no_base or (self.base_is_tied and not self._stays_tied)
+        if needs_head and self.settings.may_have_head and not self.head:
             makers[_HEAD] = partial(self._weight, _HEAD)
         adapted = LazyTensors(makers)
         return replace(
-            self._base, format=FORMAT, tensors=adapted, config=self._resized(config, adapted)
+            self.base, format=FORMAT, tensors=adapted, config=self._resized(config, adapted)
         )
+
+    @property
+    def layers(self) -> Iterable[AdaptedLayer]:
+        return self._acting.values()
+
+    @cached_property
+    def unties(self) -> bool:
+        """Whether modules that share the base's table now have different values."""
+        if not self.base_is_tied or not self.table:
+            return False
+        # An encoder and a decoder may each use the table under a name of their own.
+        sides = [
+            layer
+            for name, layer in self._acting.items()
+            if name != self.table and self._role(name) == "token" and self.is_shared(name)
+        ]
+        return not self._stays_tied or any(each.has_lora or each.copies for each in sides)
+
+    def tied_weight(self, name: str) -> StoredTensor:
+        """The weight of a module that shares the base's table, and that the base does not store."""
+        return self._weight(name if self.is_shared(name) else _HEAD)
 
     def _untouched(self, name: str) -> StoredTensor:
         """A tensor of the base that no layer of the adapter names, though one may still mean it."""
         tensor, is_table = self._stored(name), name in self._roles
-        if self._settings.values.get("layer_replication") and re.search(_NUMBERED_LAYER, name):
+        if self.settings.values.get("layer_replication") and re.search(NUMBERED_LAYER, name):
             return self._recipes.refused(tensor, AdaptedLayer(name), "layer_replication")
-        for layer in self._unplaced if len(tensor.shape) > 1 else ():
+        for layer in self.unplaced if len(tensor.shape) > 1 else ():
             if not is_table or layer.shape in (tensor.shape, tensor.shape[::-1]):
                 return self._recipes.in_doubt(tensor, name, layer)
         return tensor
 
     @cached_property
-    def _unplaced(self) -> list[AdaptedLayer]:
+    def unplaced(self) -> list[AdaptedLayer]:
         """The layers that change a weight which the base has under no name that embcli knows."""
         return [
             layer
             for name, layer in self._acting.items()
             if layer.changes
-            and name not in self._base.tensors
+            and name not in self.base.tensors
             and self._role(name) not in ("token", "head")
             and "weight" not in layer.saved | layer.copies
         ]
@@ -124,7 +140,7 @@ class _Overlay:
     def _is_unstored_head(self, path: str) -> bool:
         """A tied head is not in the checkpoint, and only its shape may show what it is."""
         shape, table = self._layers[path].shape, next(iter(self._named("token")), None)
-        if self._is_module(path) or self._named("head") or re.search(_NUMBERED_LAYER, path):
+        if self._is_module(path) or self._named("head") or re.search(NUMBERED_LAYER, path):
             return False
         if path.rpartition(".")[2] == "decoder" and self._layers[path].affects_weight:
             return True
@@ -141,10 +157,10 @@ class _Overlay:
     def _weight(self, name: str) -> StoredTensor:
         layer, is_head = self._acting.get(name) or AdaptedLayer(name), self._role(name) == "head"
         tensor = layer.copies.get("weight") or self._unadapted(name)
-        sharing = self._sharing if self._is_shared(name) else [layer]
+        sharing = self._sharing if self.is_shared(name) else [layer]
         if layer.unknown_key:
-            return self._recipes.refused(tensor, layer, f"an adapter of type {self._settings.kind}")
-        if (init := self._settings.rewriting_init) and "weight" not in layer.copies:
+            return self._recipes.refused(tensor, layer, f"an adapter of type {self.settings.kind}")
+        if (init := self.settings.rewriting_init) and "weight" not in layer.copies:
             rewritten = next((each for each in sharing if "linear_a" in each.changes), None)
             if rewritten and not any("weight" in each.saved for each in sharing):
                 how = f"{init}, and did not save the base weight that results"
@@ -153,107 +169,106 @@ class _Overlay:
             tensor = self._recipes.with_tokens(tensor, tokens)
         if not layer.has_lora:
             return tensor
-        return self._recipes.with_lora(tensor, layer, lambda: not is_head and self._is_conv1d)
+        return self._recipes.with_lora(tensor, layer, lambda: not is_head and self._is_conv1d(name))
 
-    @cached_property
-    def _is_conv1d(self) -> bool:
-        """Whether inner layers are stored as [inputs, outputs], as in GPT-2.
+    def _is_conv1d(self, name: str) -> bool:
+        """Whether an inner layer is stored as [inputs, outputs], as in GPT-2.
 
-        peft resets its setting when it meets the head, so go by a layer that is not square.
+        peft resets its own setting when it meets a head, so go by the base: in the same block, a
+        layer that is not square shows which of its axes the bias follows.
         """
-        for name, layer in self._acting.items():
-            a = layer.changes.get("linear_a")
-            if a and self._role(name) != "head" and name in self._base.tensors:
-                shape = self._stored(name).shape
+        block = re.match(rf".*?{NUMBERED_LAYER}", name)
+        for other in (each for each in self.base.tensors if block and each.startswith(block[0])):
+            if other.endswith("weight") and (bias := _sibling(other, "bias")) in self.base.tensors:
+                shape = self._stored(other).shape
                 if len(set(shape)) == len(shape) == 2:
-                    return shape[:1] == a.shape[1:]
-        return self._settings.stores_transposed
+                    return self._stored(bias).shape == shape[1:]
+        is_task_head = block is None and "model_type" in self.base.config
+        return self.settings.stores_transposed and not is_task_head
 
     def _unadapted(self, name: str) -> StoredTensor:
-        layers = [self._acting.get(name), *(self._sharing if self._is_shared(name) else ())]
+        layers = [self._acting.get(name), *(self._sharing if self.is_shared(name) else ())]
         if saved := next((each for each in layers if each and "weight" in each.saved), None):
             return saved.saved["weight"]
-        if name not in self._base.tensors and (
-            self._is_shared(name) or self._role(name) == "token"
-        ):
+        if name not in self.base.tensors and (self.is_shared(name) or self._role(name) == "token"):
             # A checkpoint holds one of the names of a shared parameter.
             name = next(iter(self._named("token")), name)
         return self._stored(name)
 
     def _lora_bias(self, name: str, layer: AdaptedLayer) -> StoredTensor:
         bias = _sibling(name, "bias")
-        if "bias" not in layer.saved and bias not in self._base.tensors:
+        if "bias" not in layer.saved and bias not in self.base.tensors:
             bias = _outer_bias(name)
-        if "bias" in layer.saved or bias in self._base.tensors:
+        if "bias" in layer.saved or bias in self.base.tensors:
             return self._recipes.with_lora_bias(
                 layer.saved.get("bias") or self._stored(bias), layer
             )
         return self._recipes.with_lora_bias(None, layer)
 
     def _stored(self, name: str) -> StoredTensor:
-        if name in self._base.tensors:
-            return self._base.tensors[name]
-        raise self._no_base or self._recipes.lacking(name)
+        if name in self.base.tensors:
+            return self.base.tensors[name]
+        raise self.no_base or self._recipes.lacking(name)
 
     def _tokens_for(self, name: str, layer: AdaptedLayer) -> AdaptedLayer | None:
         """The layer whose trainable tokens replace rows of this weight."""
         if "tokens" in layer.changes and not self._repeats_table_tokens(name):
             return layer
-        table = self._acting.get(self._table or "")
-        follows = self._is_shared(name) or layer.has_token_wrapper
+        table = self._acting.get(self.table or "")
+        follows = self.is_shared(name) or layer.has_token_wrapper
         return table if table and follows and "tokens" in table.changes else None
 
     def _repeats_table_tokens(self, name: str) -> bool:
         """In a tied model, peft may save the table's trainable tokens again under the head."""
-        table, layer = self._acting.get(self._table or ""), self._acting[name]
+        table, layer = self._acting.get(self.table or ""), self._acting[name]
         if not table or table is layer or "tokens" not in table.changes:
             return False
-        ids, table_ids = (self._settings.token_ids(each.path) for each in (layer, table))
-        return ids is None or (ids == table_ids and self._is_shared(name))
+        ids, table_ids = (self.settings.token_ids(each.path) for each in (layer, table))
+        return ids is None or (ids == table_ids and self.is_shared(name))
 
     @cached_property
-    def _base_is_tied(self) -> bool:
+    def base_is_tied(self) -> bool:
         tables = [name for name, role in self._roles.items() if role == "token"]
-        tied = loads_tied(self._base, tables[0]) if tables else None
-        if tied is not None or self._no_base:
+        tied = loads_tied(self.base, tables[0]) if tables else None
+        if tied is not None or self.no_base:
             return bool(tied)
-        has_head = self._head is not None or self._base.format == "gguf"
+        has_head = self.head is not None or self.base.format == "gguf"
         return has_head and not self._named("head")
 
     @cached_property
     def _stays_tied(self) -> bool:
         table, head = (
-            self._acting.get(name or "") or AdaptedLayer("") for name in (self._table, self._head)
+            self._acting.get(name or "") or AdaptedLayer("") for name in (self.table, self.head)
         )
-        if self._tokens_for(self._head or _HEAD, head) not in (None, table):
+        if self._tokens_for(self.head or _HEAD, head) not in (None, table):
             return False
         own = [
             each.has_lora or each.unknown_key or "weight" in each.copies for each in (table, head)
         ]
         if not any(own):
             return True
-        if self._settings.keeps_tying and "weight" in table.copies and not head.has_lora:
+        if self.settings.keeps_tying and "weight" in table.copies and not head.has_lora:
             return head.affects_weight  # peft saves the one copy under both names
         # DoRA scales the table's columns and the head's rows, so it cannot keep them equal.
-        return all(own) and self._settings.keeps_tying and "magnitude" not in table.changes
+        return all(own) and self.settings.keeps_tying and "magnitude" not in table.changes
 
     @cached_property
     def _sharing(self) -> list[AdaptedLayer]:
-        return [layer for name, layer in self._acting.items() if self._is_shared(name)]
+        return [layer for name, layer in self._acting.items() if self.is_shared(name)]
 
-    def _is_shared(self, name: str) -> bool:
+    def is_shared(self, name: str) -> bool:
         """Whether this weight is the base's tied parameter, before the adapter acts on it."""
-        if not self._base_is_tied:
+        if not self.base_is_tied:
             return False
-        if name in (self._table, self._head or _HEAD):
+        if name in (self.table, self.head or _HEAD):
             return True
-        return self._role(name) == "token" and name not in self._base.tensors
+        return self._role(name) == "token" and name not in self.base.tensors
 
     def _resized(self, config: dict[str, Any], tensors: Mapping[str, StoredTensor]) -> Any:
         """The live model's configuration has the size of a table that the adapter resized."""
         with suppress(UnavailableError):
-            if self._table and self._table in self._base.tensors:
-                old, new = self._stored(self._table).shape[:1], tensors[self._table].shape[:1]
+            if self.table and self.table in self.base.tensors:
+                old, new = self._stored(self.table).shape[:1], tensors[self.table].shape[:1]
                 return _with_size(config, *old, *new) if old and new and old != new else config
         return config
 

@@ -13,7 +13,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note, warn
 from embcli.core.options import OpenOptions
 from embcli.core.vocab import Vocab
-from embcli.sources.adapters.overlay import overlay
+from embcli.sources.adapters.overlay import Overlay
 from embcli.sources.adapters.recipes import Recipes
 from embcli.sources.adapters.settings import AdapterSettings
 from embcli.sources.files import read_blob
@@ -49,7 +49,8 @@ def read_adapter(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> C
             "Save the adapter again, or get it again.",
         )
     base = _open_base(folder, settings, options)
-    adapted = overlay(tensors, Recipes(folder.name, settings, options.no_cache), base)
+    overlay = Overlay(tensors, Recipes(folder.name, settings, options.no_cache), base)
+    adapted = overlay.contents()
 
     def read_vocab(rows: int | None) -> Vocab:
         if has_vocabulary(folder):
@@ -58,9 +59,7 @@ def read_adapter(folder: Folder, options: OpenOptions, as_vocabulary: bool) -> C
             note(f"it has no tokenizer; {option('base', 'SOURCE')} gives the base's", folder.name)
         return adapted.read_vocab(rows)
 
-    return replace(
-        adapted, read_vocab=cache(read_vocab), folder=AdapterFolder(folder, adapted.folder)
-    )
+    return replace(adapted, read_vocab=cache(read_vocab), folder=AdapterFolder(folder, overlay))
 
 
 def _open_base(
@@ -129,14 +128,15 @@ def _read_base(name: str, options: OpenOptions) -> Contents:
     return base
 
 
-_TOKENIZER_FILES = r"tokenizer.*|special_tokens_map\.json|added_tokens\.json|chat_template\..*"
+TOKENIZER_FILES = r"tokenizer.*|special_tokens_map\.json|added_tokens\.json|chat_template\..*"
 
 
 class AdapterFolder(Folder):
     """The adapter's files, and those of the base's settings that the adapter does not replace."""
 
-    def __init__(self, own: Folder, base: Folder | None) -> None:
-        self.name, self.own, self.base = own.name, own, base
+    def __init__(self, own: Folder, overlay: Overlay) -> None:
+        self.name, self.own, self.base = own.name, own, overlay.base.folder
+        self.overlay = overlay
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -187,14 +187,14 @@ class AdapterFolder(Folder):
         # transformers would load whichever base the adapter names, unchecked and over the network.
         raise EmbcliError(
             f"{self.name} is an adapter, and embcli runs only whole models",
-            "Merge it with peft's merge_and_unload(), save that model, and name its folder.",
+            "Merge it with `embcli edit ADAPTER -o FOLDER`, and name that folder.",
         )
 
     def _holding(self, name: str) -> Folder:
         return self.base if self.base and self._inherits(name) else self.own
 
     def _inherits(self, name: str) -> bool:
-        is_of_tokenizer = re.fullmatch(_TOKENIZER_FILES, name) and not has_vocabulary(self.own)
+        is_of_tokenizer = re.fullmatch(TOKENIZER_FILES, name) and not has_vocabulary(self.own)
         if not self.base or not (name == "generation_config.json" or is_of_tokenizer):
             return False
         return not self.own.has(name) and self.base.has(name)

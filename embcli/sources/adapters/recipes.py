@@ -1,8 +1,9 @@
 """How one tensor of the adapted model is computed from a base tensor and a layer's changes."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from embcli.core.messages import option
 from embcli.core.wording import shape_text
 from embcli.sources.adapters import matrices
 from embcli.sources.adapters.layers import AdaptedLayer
-from embcli.sources.adapters.settings import AdapterSettings
+from embcli.sources.adapters.settings import NUMBERED_LAYER, AdapterSettings
 from embcli.sources.folders import UnavailableError
 from embcli.sources.memory.arrays import MemoryMatrix
 
@@ -49,7 +50,9 @@ class Recipes:
         self, base: StoredTensor, layer: AdaptedLayer, is_conv1d: Callable[[], bool]
     ) -> StoredTensor:
         dtype = _sum_type(base, *layer.changes.values())
-        return _computed(base, dtype, lambda: self._lora(base, layer, is_conv1d, dtype))
+        build = partial(self._lora, base, layer, is_conv1d, dtype)
+        # Only a table is kept open. A merge opens every layer, and must not hold them all.
+        return _computed(base, dtype, cache(build) if "table_a" in layer.changes else build)
 
     def with_lora_bias(self, base: StoredTensor | None, layer: AdaptedLayer) -> StoredTensor:
         added = layer.changes["linear_bias"]
@@ -103,7 +106,11 @@ class Recipes:
             raise self._misfit(base, layer, shape[::-1] if is_table else shape)
         left = matrices.transposed(a, self.no_cache) if is_transposed else b.open()
         right = (b.to_array().T if is_transposed else a.to_array()).astype(np.float64)
-        summed = matrices.LowRankSum(base.open(), left, scale * right, dtype)
+        # float64 keeps a row's rounding independent of which rows are read with it. An inner
+        # layer of 16 bits is read whole, by a merge, for which float32 is fine enough and faster.
+        is_narrow = base.dtype in ("float16", "bfloat16") and re.search(NUMBERED_LAYER, layer.path)
+        right = (scale * right).astype(np.float32 if is_narrow and not is_table else np.float64)
+        summed = matrices.LowRankSum(base.open(), left, right, dtype)
         magnitude = layer.changes.get("magnitude")
         if magnitude is None:
             if self.settings.values.get("use_dora"):
@@ -156,7 +163,7 @@ class Recipes:
 
 
 def _computed(base: StoredTensor, dtype: str, build: Callable[[], Matrix]) -> StoredTensor:
-    return StoredTensor(base.shape, dtype, base.stored_bytes, cache(build))
+    return StoredTensor(base.shape, dtype, base.stored_bytes, build)
 
 
 def _sum_type(*tensors: StoredTensor) -> str:

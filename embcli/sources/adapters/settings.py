@@ -19,6 +19,7 @@ _OTHER_FORMULAS = (
 )
 # These ways to initialise LoRA also rewrite the base weight of each linear layer.
 _REWRITING_INITS = ("pissa", "olora", "corda", "astra", "loftq", "lora_ga")
+NUMBERED_LAYER = r"\.\d+\."  # in the name of a layer inside the network
 _USUAL_PREFIXES = ("", "model.", "transformer.")
 _KNOWN_KINDS = ("LORA", "TRAINABLE_TOKENS")
 _TASKS_WITH_A_HEAD = (None, "CAUSAL_LM", "SEQ_2_SEQ_LM")
@@ -54,9 +55,19 @@ class AdapterSettings:
         return self._get("revision", str) or None
 
     @property
+    def task(self) -> str | None:
+        return self._get("task_type", str) or None
+
+    @property
+    def model_class(self) -> str | None:
+        """The class that it was trained in. peft records that only where there is no task."""
+        name = (self._get("auto_mapping", dict) or {}).get("base_model_class")
+        return name if isinstance(name, str) else None
+
+    @property
     def may_have_head(self) -> bool:
         """False for a task, such as classification, whose model predicts no tokens."""
-        return self._get("task_type", str) in _TASKS_WITH_A_HEAD
+        return self.task in _TASKS_WITH_A_HEAD
 
     @property
     def keeps_tying(self) -> bool:
@@ -86,7 +97,7 @@ class AdapterSettings:
         if not targets:
             return "num_virtual_tokens" not in self.values  # A learned prompt changes no weight.
         if targets == "all-linear":
-            return bool(re.search(r"\.\d+\.", module))
+            return bool(re.search(NUMBERED_LAYER, module))
         if not isinstance(targets, str):
             paths = ((f".{module}", f".{name}") for name in self.target_names)
             return any(path.endswith(name) or name.endswith(path) for path, name in paths)

@@ -88,6 +88,17 @@ SCALES_IF_TIED_KEY = "d_kv"
 DECODER_STACK = r"(?:.*\.)?decoder\.(?=(?:layers?|block)\.)"
 TIED_WITH_THE_HEAD = r"embed_tokens\.embedding_projection|entity_embeddings\.entity_embeddings"
 
+# By `model_type`: the name of a tied head, where it is not `lm_head` and no bias shows it.
+TIED_HEAD_NAMES = {
+    r"whisper|moonshine\w*|cohere_asr\w*|canary": "proj_out.weight",
+    r"biogpt|trocr": "output_projection.weight",
+    r"t5gemma2?": "lm_head.out_proj.weight",
+    r"gpt_neox(?:_japanese)?": "embed_out.weight",
+    r"rwkv": "head.weight",
+}
+# These use tie_word_embeddings for further tensors, which embcli cannot write.
+CANNOT_BE_UNTIED = r"udop"
+
 # Signs that a model computes with the numbers of its token IDs. It hashes them,
 HASHING_KEYS = (
     r"(?:ple|engram)_layer_ids|ngram_vocab_size_ratio|num_hash_buckets|\w*hash_\w*vocab\w*"

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -189,7 +190,8 @@ def test_other_kinds_of_source_are_refused_by_name(saved, tmp_path, out):
     peft = pytest.importorskip("peft")
     config = peft.LoraConfig(target_modules=["query"])
     peft.get_peft_model(load(saved(BERT))[1], config).save_pretrained(tmp_path / "adapter")
-    run("edit", tmp_path / "adapter", "-o", out, *ADD).fails("is an adapter")
+    beside = shutil.copytree(saved(BERT), tmp_path / "adapter", dirs_exist_ok=True)
+    run("edit", beside / "model.safetensors", "-o", out, *ADD).fails("goes with an adapter")
     assert not out.exists()
 
 
