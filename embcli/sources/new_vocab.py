@@ -1,5 +1,6 @@
 """Vocabularies that `build` makes or extends."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -44,17 +45,28 @@ def from_corpus(
         counting.split,
         counting.lowercase,
     )
+    return from_counts(source, options, counts, counting.min_count, counting.max_size, specials)
+
+
+def from_counts(
+    source: str,
+    options: OpenOptions,
+    counts: Counter[str],
+    min_count: int,
+    max_size: int | None = None,
+    specials: Sequence[str] = (),
+) -> Source:
     common = [
         token
         for token, count in counts.most_common()
-        if count >= counting.min_count and token not in specials
+        if count >= min_count and token not in specials
     ]
     if not common:
         raise EmbcliError(
-            f"no token occurs {counted(counting.min_count, 'time')} or more in {source}",
+            f"no token occurs {counted(min_count, 'time')} or more in {source}",
             f"Lower {option('min_count')}, or give more text.",
         )
-    tokens = [*specials, *common][: counting.max_size]
+    tokens = [*specials, *common][:max_size]
     vocab = Vocab(
         TokenList(tokens),
         source,

@@ -60,6 +60,7 @@ def _outputs(folder):
     faulty = save_table(folder / "faulty.safetensors", values, [*tokens, "extra"], 0)
     spelled = save_table(folder / "spelled.safetensors", [[1], [2]], ["▁a", "\udcff"])
     (folder / "ids.txt").write_text("999\n")
+    words = ["-o", folder / "words.safetensors", "--force"]
     lines = {
         **command_lines(source, folder),
         "lookup of odd tokens": ["lookup", spelled, 0, 1],
@@ -69,6 +70,7 @@ def _outputs(folder):
         "diff with changes": ["diff", source, faulty],
         "context": ["context", _tiny_model(folder / "model"), "a", "a b", "b a"],
         "patches": ["patches", SAMPLES / "shapes.png"],
+        "train word2vec": ["train", "sample:text", "--task", "word2vec", "--epochs", 1, *words],
         "cache": ["cache"],
         "edit": ["edit", faulty, "--fix", "--add", "new", "--dry-run"],
         "padding --lstm": ["padding", source, "--lstm", "--sparse"],

@@ -38,22 +38,38 @@ class Split(NamedTuple):
     held_out: Ids
 
 
+class Schedule(NamedTuple):
+    freeze: bool
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    weight_decay: float
+
+
 class Baselines(NamedTuple):
     commonest_tag: str
     overall: float  # the accuracy of always guessing that tag
     per_word: float  # of guessing the tag that each word had most often in training
 
 
-def encode(table: Table, sentences: Sentences) -> TaggedExamples:
-    """Where a tokenizer splits a word, the model reads every piece, and the first has the tag."""
+def require_vocab(table: Table) -> None:
     if not len(table.vocab):
         raise EmbcliError(
             f"{table.origin.source} has no vocabulary, so the words cannot be looked up",
             f"Supply tokens with {option('vocab', 'FILE')}.",
         )
-    if table.contents.subwords:
-        note("a saved table cannot keep subword n-grams, so training does not use them either")
-        table = replace(table, contents=replace(table.contents, subwords=None))
+
+
+def without_subwords(table: Table) -> Table:
+    if not table.contents.subwords:
+        return table
+    note("a saved table cannot keep subword n-grams, so training does not use them either")
+    return replace(table, contents=replace(table.contents, subwords=None))
+
+
+def encode(table: Table, sentences: Sentences) -> TaggedExamples:
+    """Where a tokenizer splits a word, the model reads every piece, and the first has the tag."""
+    table = without_subwords(table)
     tag_names = sorted({tag for _, tags in sentences for tag in tags})
     number_of = {tag: number for number, tag in enumerate(tag_names)}
     unknown_id, tokenizer = table.vocab.unknown_id, table.vocab.tokenizer
@@ -99,14 +115,14 @@ def _pieces(
     return sequences, np.array(targets, np.int64)
 
 
-def split(sentences: Sentences, share: float, seed: int, name: str) -> Split:
+def split(sentences: Sentences, share: float, seed: int, name: str, how_to_part: str) -> Split:
     """Hold out a share of the sentences. Copies stay together, so that none is in both parts."""
     kinds: dict[tuple[str, ...], int] = {}
     kind_of = np.array([kinds.setdefault(tuple(words), len(kinds)) for words, _ in sentences])
     if share and len(kinds) < 2:
         raise EmbcliError(
             f"{name} holds only one distinct sentence, so none can be held out",
-            f"Put a blank line after each sentence, or pass {option('held_out', 0)}.",
+            f"{how_to_part}, or pass {option('held_out', 0)}.",
         )
     count = min(max(1, round(share * len(kinds))), len(kinds) - 1) if share else 0
     held = np.isin(kind_of, np.random.default_rng(seed).permutation(len(kinds))[:count])

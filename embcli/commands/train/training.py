@@ -19,11 +19,12 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from embcli.analysis.rows_in_use import rows_in_use
-from embcli.commands.train.tagging import NO_TAG, Split, TaggedExamples
-from embcli.commands.train.trained_matrix import TrainedMatrix
-from embcli.core.dtypes import Ids
+from embcli.analysis.rows_in_use import RowsInUse, rows_in_use
+from embcli.commands.train.tagging import NO_TAG, Schedule, Split, TaggedExamples
+from embcli.core import dtypes
+from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
+from embcli.core.matrix import CastMatrix, Matrix
 from embcli.core.messages import option
 from embcli.core.notices import Advance, progress
 from embcli.core.table import Table
@@ -34,19 +35,56 @@ from embcli.nn.tagger_shape import TaggerShape, TrainedTagger
 _WIDEST_FOR_ONE_THREAD = 300
 
 
-class TrainingSettings(NamedTuple):
-    shape: TaggerShape
-    freeze: bool
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
+class TrainedMatrix(Matrix):
+    """A table after training. Only the trained rows are in memory; the rest come from the source.
+
+    `values` replaces the rows `ids`, which are sorted. Weight decay scales all the others.
+    """
+
+    def __init__(self, before: Matrix, ids: Ids, values: Values, decay: float) -> None:
+        self._before, self._ids, self._values, self._decay = before, ids, values, decay
+        self.shape, self.dtype = before.shape, dtypes.computing_dtype(before.dtype)
+
+    def rows(self, ids: Ids) -> Values:
+        return self._updated(self._before.rows(ids), ids)
+
+    def read(self, start: int, stop: int) -> Values:
+        return self._updated(self._before.read(start, stop), np.arange(start, stop))
+
+    def for_scanning(self) -> Matrix:
+        return TrainedMatrix(self._before.for_scanning(), self._ids, self._values, self._decay)
+
+    def has_moved(self, row: int) -> bool:
+        ids = np.array([row])
+        return bool(_differing(self._before.rows(ids), self.rows(ids)))
+
+    def count_moved(self) -> int:
+        """Count the rows whose stored values differ from before."""
+        before = self._before
+        if self._decay == 1:
+            return _differing(before.rows(self._ids), self.rows(self._ids)) if len(self._ids) else 0
+        return sum(
+            _differing(block, self._updated(block, np.arange(start, start + len(block))))
+            for start, block in before.blocks("comparing")
+        )
+
+    def _updated(self, block: Values, ids: Ids) -> Values:
+        trained = np.isin(ids, self._ids)
+        rounded = CastMatrix(self._before, self.dtype).cast
+        if self._decay != 1:
+            block = rounded(block * self._decay)
+        block[trained] = rounded(self._values[np.searchsorted(self._ids, ids[trained])])
+        return block
+
+
+def _differing(before: Values, after: Values) -> int:
+    return int(((before != after) & ~np.isnan(before)).any(axis=1).sum())
 
 
 @dataclass(frozen=True)
 class TrainingOutcome:
     matrix: TrainedMatrix
-    tagger: TrainedTagger
+    tagger: TrainedTagger | None
     losses: list[float]  # for each epoch, the mean over the training words
     accuracies: list[float | None]  # after each epoch; None with nothing held out
     looked_up: Ids  # the table's rows that the training sentences use
@@ -59,14 +97,29 @@ class _Step(NamedTuple):
 
 
 @contextmanager
-def _threads_for(shape: TaggerShape) -> Iterator[None]:
+def threads_for(dim: int) -> Iterator[None]:
     """Use one thread for a narrow model. Its steps are so small that more threads slow it down."""
     usual = torch.get_num_threads()
-    torch.set_num_threads(1 if shape.dim <= _WIDEST_FOR_ONE_THREAD else usual)
+    torch.set_num_threads(1 if dim <= _WIDEST_FOR_ONE_THREAD else usual)
     try:
         yield
     finally:
         torch.set_num_threads(usual)
+
+
+def require_finite(table: Table, rows: RowsInUse) -> None:
+    broken = np.flatnonzero(~np.isfinite(rows.weight).all(axis=1))
+    if len(broken):
+        raise EmbcliError(
+            f"row {rows.ids[broken[0]]} of {table.origin.source} holds NaN or infinity, which "
+            "training would spread to every weight",
+            "`embcli check` lists such rows. Mend them, or use another table.",
+        )
+
+
+def require_finite_loss(loss: float) -> None:
+    if not isfinite(loss):
+        raise EmbcliError("the loss is no longer finite", f"Use a smaller {option('lr')}.")
 
 
 class Training:
@@ -76,20 +129,21 @@ class Training:
         self,
         table: Table,
         examples: TaggedExamples,
-        settings: TrainingSettings,
+        shape: TaggerShape,
+        settings: Schedule,
         device: torch.device,
     ) -> None:
         self._table, self._examples = table, examples
-        self._settings, self._device = settings, device
+        self._shape, self._settings, self._device = shape, settings, device
         self._rows = rows_in_use(table, examples.batch)
-        self._check_rows()
+        require_finite(table, self._rows)
         lengths = examples.batch.lengths.tolist()
         self._ids = torch.from_numpy(self._rows.places).split(lengths)
         self._targets = torch.from_numpy(examples.targets).split(lengths)
 
         # A frozen table requires no gradient, so the optimiser leaves it alone.
         embedding = embedding_of(self._rows, settings.freeze)
-        self._model = Tagger(embedding, settings.shape).to(device, embedding.weight.dtype)
+        self._model = Tagger(embedding, shape).to(device, embedding.weight.dtype)
         self._optimizer = torch.optim.AdamW(
             self._model.parameters(),
             settings.learning_rate,
@@ -102,7 +156,7 @@ class Training:
         steps = settings.epochs * ceil(len(sides.training) / settings.batch_size)
         looked_up = self._looked_up(sides.training)
         losses, accuracies = [], []
-        with _threads_for(settings.shape), progress("training", steps, "steps") as advance:
+        with threads_for(self._shape.dim), progress("training", steps, "steps") as advance:
             for epoch in range(1, settings.epochs + 1):
                 shuffled = sides.training[torch.randperm(len(sides.training)).numpy()]
                 losses.append(self._epoch(shuffled, advance))
@@ -114,7 +168,7 @@ class Training:
         self._model.embedding.weight.detach()[: len(saved)].copy_(saved)
         accuracies.append(self._accuracy(sides.held_out))
         weights = self._model.upper_weights()
-        tagger = TrainedTagger(settings.shape, self._examples.tag_names, weights)
+        tagger = TrainedTagger(self._shape, self._examples.tag_names, weights)
         return TrainingOutcome(matrix, tagger, losses, accuracies, looked_up)
 
     def _epoch(self, sentences: Ids, advance: Advance) -> float:
@@ -132,8 +186,7 @@ class Training:
             self._optimizer.step()
             count = int((step.targets != NO_TAG).sum())
             total, words = total + loss.item() * count, words + count
-            if not isfinite(total):
-                raise EmbcliError("the loss is no longer finite", f"Use a smaller {option('lr')}.")
+            require_finite_loss(total)
             advance(1)
         return total / words
 
@@ -173,12 +226,3 @@ class Training:
         values = to_numpy(self._model.embedding.weight)[np.searchsorted(self._rows.ids, trained)]
         shrink = 1 if settings.freeze else 1 - settings.learning_rate * settings.weight_decay
         return TrainedMatrix(self._table.stored, trained, values, shrink**steps)
-
-    def _check_rows(self) -> None:
-        broken = np.flatnonzero(~np.isfinite(self._rows.weight).all(axis=1))
-        if len(broken):
-            raise EmbcliError(
-                f"row {self._rows.ids[broken[0]]} of {self._table.origin.source} holds NaN or "
-                "infinity, which training would spread to every weight",
-                "`embcli check` lists such rows. Mend them, or use another table.",
-            )

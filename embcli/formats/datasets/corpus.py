@@ -112,19 +112,27 @@ def _recounted(counts: Counter[str], split: SplitName | None, lowercase: bool) -
     return parts
 
 
-def _warn_if_unspaced(counts: Counter[str], name: str) -> None:
-    """Japanese, Chinese or Thai text has no spaces between words, unless a tool has added them."""
+def first_phrase(counts: Counter[str]) -> str | None:
+    """A token that is really several words, if such tokens make up much of the text.
+
+    Japanese, Chinese or Thai text has no spaces between words, unless a tool has added them.
+    """
     unspaced, is_phrase = list(filter(has_unspaced_script, counts)), re.compile(_PHRASE).search
     phrases = unspaced if len(counts) == 1 else list(filter(is_phrase, unspaced))
     if not phrases:
-        return
+        return None
     in_phrases, in_scripts, in_all = (
         sum(len(token) * counts[token] for token in tokens)
         for tokens in (phrases, unspaced, counts)
     )
-    if in_phrases > max(_SHARE_OF_SCRIPT * in_scripts, _SHARE_OF_CORPUS * in_all):
+    is_much = in_phrases > max(_SHARE_OF_SCRIPT * in_scripts, _SHARE_OF_CORPUS * in_all)
+    return phrases[0] if is_much else None
+
+
+def _warn_if_unspaced(counts: Counter[str], name: str) -> None:
+    if phrase := first_phrase(counts):
         warn(
-            f"it seems to have no spaces between words, so {quoted(phrases[0], 30)} became one "
+            f"it seems to have no spaces between words, so {quoted(phrase, 30)} became one "
             f"token. Pass {option('split', 'char')}, or put spaces between the words first. "
             f"{option('split', 'whitespace')} accepts the tokens as they are",
             name,
