@@ -1,8 +1,8 @@
 """`train` on plain text against gensim's skip-gram: the time, and the quality of the table.
 
 The texts are English news and Wikipedia articles that ship with gensim. Quality needs no labels:
-100 words that occur 40 times or more are each spelled in two ways, chosen at random. Such twins keep
-exactly the same company, so each should be the other's nearest neighbour.
+100 words that occur 40 times or more are each spelled in two ways, chosen at random. Such twins
+keep exactly the same company, so each should be the other's nearest neighbour.
 """
 
 import random

@@ -17,11 +17,12 @@ from embcli.commands.shared.options import (
 )
 from embcli.commands.shared.saving import PathName, SavedFormat, name_of_file
 from embcli.commands.train.result import Task, TrainResult
-from embcli.commands.train.tasks import PLAIN_TEXT_TASKS, Settings, train_on_text, train_tagger
+from embcli.commands.train.tasks import Settings, train_on_text, train_tagger
 from embcli.core.errors import EmbcliError, reject_unused
 from embcli.core.messages import option
 from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.segment import SplitName
+from embcli.formats.datasets.tagged import IF_PLAIN_TEXT
 from embcli.nn.tagger_shape import MOST_LAYERS
 
 if TYPE_CHECKING:
@@ -167,7 +168,7 @@ def train(
     if task == "tag" and data is None:
         raise EmbcliError(
             "a tagger needs a vocabulary and tagged words, such as sample:vocab sample:tagged",
-            PLAIN_TEXT_TASKS,
+            IF_PLAIN_TEXT,
         )
     _check_settings(settings)
     if task == "tag":

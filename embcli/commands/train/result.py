@@ -63,10 +63,10 @@ class TrainResult(ReportResult):
     rows_moved: int
     padding_row_moved: bool | None
     task: Task
-    neighbors: Records[NeighborChange] | None = when_present()  # for plain text
     _table: Table = field(repr=False, compare=False)  # before training
     _model: str = field(repr=False)
     _weight_decay: float = field(repr=False)
+    neighbors: Records[NeighborChange] | None = when_present()  # for plain text
 
     def render(self, view: View) -> Report:
         return _report(self)

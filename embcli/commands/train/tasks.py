@@ -36,9 +36,6 @@ from embcli.storage.outputs import Outputs, check_output, writing
 if TYPE_CHECKING:
     from embcli.commands.train.training import TrainingOutcome
 
-PLAIN_TEXT_TASKS = (
-    f"For plain text, pass {option('task', 'word2vec')} or {option('task', 'next-word')}."
-)
 # Training holds each weight, its gradient, and Adam's two running averages.
 _COPIES = 4
 _WORRYING_UNKNOWN_SHARE = 0.2
@@ -174,10 +171,7 @@ def _open(source: SourceLike, options: Mapping[str, Any]) -> Table:
 def _read_tagged(data: str, settings: Settings) -> list[Sentence]:
     with renaming_options(**DATA_OPTIONS):
         file = open_file(data, settings.reading)
-        try:
-            sentences = read_tagged(file, settings.reading, settings.tag_column)
-        except EmbcliError as error:
-            raise EmbcliError(error.cause, f"{error.fix or ''} {PLAIN_TEXT_TASKS}") from error
+        sentences = read_tagged(file, settings.reading, settings.tag_column)
     if settings.lowercase:
         return [Sentence([word.lower() for word in words], tags) for words, tags in sentences]
     return sentences
@@ -191,9 +185,7 @@ def _read_text(
     )
     label = plain_text.label_of(data)
     if source is None:
-        own = open_options(
-            {"dim": _DIM_FOR_TEXT} | {k: v for k, v in options.items() if v is not None}
-        )
+        own = open_options({**options, "dim": options.get("dim") or _DIM_FOR_TEXT})
         own.reject(("vocab", "tokenizer", "source_format"), "a text alone makes its own vocabulary")
         # The text is the source too, so the options for either may say how to read it.
         both = {name: getattr(own, name) or getattr(reading.options, name) for name in DATA_OPTIONS}

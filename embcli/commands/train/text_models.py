@@ -69,7 +69,7 @@ class Word2vec(nn.Module):
         pairs = self._pairs(torch.rand(len(self._words)) < self._chance_kept)
         if not len(pairs):
             pairs = self._pairs(torch.ones(len(self._words), dtype=torch.bool))
-        return pairs[torch.randperm(len(pairs))].split(size)
+        return torch.split(pairs[torch.randperm(len(pairs))], size)
 
     def _pairs(self, kept: Tensor) -> Tensor:
         words, sentences = self._words[kept].int(), self._sentences[kept]
@@ -112,7 +112,7 @@ class NextWord(Tagger):
 
     def steps(self, size: int) -> Sequence[Tensor]:
         training = torch.from_numpy(self._sides.training)
-        return training[torch.randperm(len(training))].split(size)
+        return torch.split(training[torch.randperm(len(training))], size)
 
     def loss(self, sentences: Tensor) -> tuple[Tensor, int]:
         scores, answers = self._guess(sentences)

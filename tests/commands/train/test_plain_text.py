@@ -67,8 +67,10 @@ def test_a_stored_random_table_learns_and_its_unused_rows_keep_their_bits(write,
         assert [getattr(each, side) for each in result.neighbors] == expected
 
 
-def test_pretrained_rows_are_not_scaled_down(out):
-    result = embcli.train("sample:vectors", TEXT, out, task="word2vec", epochs=1, lr=0)
+def test_pretrained_rows_are_not_scaled_down(write, out):
+    result = embcli.train(
+        "sample:vectors", write("t.txt", "the king sat"), out, task="word2vec", epochs=1, lr=0
+    )
     assert result.rows_moved == 0 < result.rows_looked_up
 
 
