@@ -81,7 +81,10 @@ def train(
             "Sentences in each step: 16, or 32 for next-word. For word2vec, 1,024 pairs.", least=1
         ),
     ] = None,
-    lr: Annotated[float, Option("AdamW's learning rate.", least=0, most=1000)] = 0.02,
+    lr: Annotated[
+        float | None,
+        Option("AdamW's learning rate: 0.02, or 0.01 for word2vec.", least=0, most=1000),
+    ] = None,
     weight_decay: Annotated[
         float, Option("AdamW's weight decay, on every row.", least=0, most=1000)
     ] = 0.0,
@@ -143,7 +146,7 @@ def train(
         freeze=freeze,
         epochs=epochs,
         batch_size=batch_size,
-        lr=lr,
+        lr=(0.01 if task == "word2vec" else 0.02) if lr is None else lr,
         weight_decay=weight_decay,
         layers=layers,
         bidirectional=bidirectional,

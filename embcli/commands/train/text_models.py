@@ -36,12 +36,11 @@ from embcli.nn.tagger_shape import TaggerShape
 
 # nn.Embedding's rows start so long that a short training leaves them mostly random.
 _STARTING_DEVIATION = 0.1
-# With the usual 1e-8, Adam would move a word that is seen once as far as any other.
-_ADAM_EPSILON = 1e-5
 # These two are word2vec's: a word above this share of the text is often skipped, and a random word
 # is drawn by its count to this power.
 _FREQUENT_SHARE, _NOISE_POWER = 1e-3, 0.75
 _SHARED_NEGATIVES = 64
+_FORGET_GATE_BIAS = 2.0
 
 
 class Word2vec(nn.Module):
@@ -109,6 +108,13 @@ class NextWord(Tagger):
         self._sides, self._end = sides, len(rows.ids)
         sentences = torch.from_numpy(rows.places).split(batch.lengths.tolist())
         self._sentences = [nn.functional.pad(ids, (0, 1), value=self._end) for ids in sentences]
+        # Two usual starts, without which a narrow model can stall: the LSTM remembers by default,
+        # and the first guesses follow the words' frequencies.
+        for name, bias in self.lstm.named_parameters():
+            if name.startswith("bias_ih"):
+                bias.detach()[shape.dim : 2 * shape.dim] += _FORGET_GATE_BIAS
+        counts = np.append(np.bincount(rows.places), len(sentences))
+        self.linear.bias.detach().copy_(torch.from_numpy(np.log(counts / counts.sum())))
 
     def steps(self, size: int) -> Sequence[Tensor]:
         training = torch.from_numpy(self._sides.training)
@@ -159,7 +165,7 @@ def fit(
     """Train with AdamW, at a rate that falls to zero. `ids` are the table's rows in the model."""
     model.to(device, model.embedding.weight.dtype)
     optimizer = torch.optim.AdamW(
-        model.parameters(), eps=_ADAM_EPSILON, weight_decay=schedule.weight_decay, fused=True
+        model.parameters(), weight_decay=schedule.weight_decay, fused=True
     )
     losses, accuracies, decay, size = [], [], 1.0, schedule.batch_size
     with threads_for(table.dim), progress("training", schedule.epochs, "epochs") as advance:

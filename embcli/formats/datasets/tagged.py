@@ -185,7 +185,7 @@ class _Reader:
                 continue
             if len(fields) != self._width:
                 found = counted(len(fields), "field")
-                hint = f"{_LAYOUTS} {IF_PLAIN_TEXT}" if is_first else _LAYOUTS
+                hint = f"{_LAYOUTS} {IF_PLAIN_TEXT}" if number == 1 else _LAYOUTS
                 raise self._error(number, f"{quoted(text)} has {found}, not {self._width}", hint)
             if column is None and self._width > 2:
                 raise self._error(
