@@ -50,7 +50,8 @@ def _new_model(model: EditableModel, plan: Plan) -> NewModel:
     others = {
         name: folder.open(name)
         for name in model.files.copied
-        if not model_files.is_documentation(name) or folder.can_read(name)
+        if not (folder.is_offline and model_files.is_documentation(name))
+        or folder.is_available_offline(name)
     }
     files += [PlannedFile.copy_of(n, file) for n, file in others.items() if n not in settled]
     old_size = sum(file.size for file in (*others.values(), *map(folder.open, model.weight_names)))
