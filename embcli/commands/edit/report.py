@@ -33,7 +33,7 @@ _PROOFS = {
     "tokens": "token IDs",
     "splits": "text splits",
     "settings": "settings",
-    "files": "all tensors and files accounted for",
+    "files": "tensors and files",
     "check": "no new error",
 }
 

@@ -151,7 +151,7 @@ def test_a_failed_proof_leaves_the_earlier_output(saved, spoil, out):
 
 def test_the_report_ends_with_what_was_proved(saved, tmp_path, out):
     last = run("edit", saved(GPT2), "-o", out, *ADD).ok().out.splitlines()[-1]
-    assert last.startswith("Proved: token IDs, text splits, settings, all tensors and files")
+    assert last == "Proved: token IDs, text splits, settings, tensors and files, no new error."
     # The tokenizer was only copied, so no text was split.
     rounded = embcli.edit(saved(GPT2), tmp_path / "rounded", multiple_of=64)
     assert rounded.proved == ["tokens", "settings", "files", "check"]
