@@ -89,6 +89,7 @@ class Table:
         if self.vocab.tokenizer or self.contents.config or self.padding_idx is not None:
             return False
         is_export = self.contents.format in _EXPORT_FORMATS or self.row_metadata is not None
+        is_export = is_export or self.contents.row_keys is not None
         return is_export or (self.contents.format in ("npy", "npz") and not len(self.vocab))
 
     def __repr__(self) -> str:

@@ -119,10 +119,10 @@ def _added_tokens(data, rounds):
 def _tokenizer_checks(name, data, rounds):
     folder = _downloaded(name)
     without, _ = _timed(rounds, folder, "--ignore", _TOKENIZER_CODES)
-    seconds, peak = _timed(rounds, folder, "--baseline", folder)
+    seconds, _ = _timed(rounds, folder, "--baseline", folder)
     command = [sys.executable, "-c", _LOAD_AND_ENCODE, folder / "tokenizer.json"]
     library = median(float(subprocess.check_output(command)) for _ in range(rounds))
-    alone, _ = _timed(rounds, folder)
+    alone, peak = _timed(rounds, folder)
     added = [f"{(each - without) / library:.1f}" for each in (alone, seconds)]
     result = f"adds {added[0]} times tokenizers' own work, and {added[1]} with --baseline"
     return alone, peak, result, "2 times"

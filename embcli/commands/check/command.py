@@ -3,22 +3,19 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from embcli.commands.check.audit import CODES, Audit, audit
-from embcli.commands.check.audit.findings import Finding
-from embcli.commands.check.audit.input_counts import InputCounts
-from embcli.commands.check.audit.run import Ignored, against_baseline
 from embcli.commands.check.edit_advice import with_edit_commands
-from embcli.commands.check.gather import one_table, whole_model
 from embcli.commands.check.result import CheckFinding, CheckResult
+from embcli.commands.shared.audit import CODES, Audit, audit
+from embcli.commands.shared.audit.gather import one_table, whole_model
+from embcli.commands.shared.audit.input_counts import InputCounts
+from embcli.commands.shared.audit.run import Ignored, against_baseline
 from embcli.commands.shared.calls import command, pick
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of, table_of
 from embcli.commands.shared.options import CorpusField, DataEncoding, DataMember, SourceArgument
-from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, UnusedOptionError, reject_unused
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
@@ -120,13 +117,6 @@ def check(
     return with_edit_commands(report, source, options, ignored)
 
 
-def undertrained_ids(table: Table) -> Ids:
-    """The rows that `check` reports as under-trained or untrained, for other commands."""
-    others = CODES.keys() - {"undertrained", "untrained-added-tokens"}
-    found = audit(one_table(table), dict.fromkeys(others)).findings
-    return np.unique(np.concatenate([np.empty(0, np.int64), *(each.ids for each in found)]))
-
-
 def _require_every_file(result: Audit) -> None:
     """A file that may exist, but could not be read, might have changed the verdict."""
     models = [result.model, *([result.comparison.old] if result.comparison else [])]
@@ -224,12 +214,3 @@ def _known_code(code: str) -> str:
         f"{option('ignore')}: no finding has the code {quoted(code)}",
         f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(CODES)}.",
     )
-
-
-def errors_in(source: SourceLike, ignore: Sequence[str] = ()) -> list[Finding]:
-    """The findings that fail a model. No table is read unless one of their checks needs it."""
-    skipped = [code for code in CODES if CODES[code].severity != "error" or code in ignore]
-    findings = audit(
-        replace(_model_of(source, {}), builds_tokenizer=False), dict.fromkeys(skipped)
-    ).findings
-    return [finding for finding in findings if finding.severity == "error"]

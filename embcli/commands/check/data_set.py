@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embcli.analysis.tokenising import split_texts
-from embcli.commands.check.audit.input_counts import InputCounts, Sequences
+from embcli.commands.shared.audit.input_counts import InputCounts, Sequences
 from embcli.commands.shared.corpora import DATA_OPTIONS, split_documents, through_template
 from embcli.commands.shared.items import id_syntax
 from embcli.core import limits

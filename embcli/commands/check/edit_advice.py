@@ -6,20 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from embcli.commands.check.audit.added_rows import A_COPY, MADE_OF_OLD_ROWS, MADE_OF_PIECES
-from embcli.commands.check.audit.run import Ignored
-from embcli.commands.check.result import CheckFinding, CheckResult
+from embcli.commands.check.result import CheckResult
+from embcli.commands.shared.audit.added_rows import A_COPY, MADE_OF_OLD_ROWS, MADE_OF_PIECES
+from embcli.commands.shared.audit.run import Ignored
 from embcli.commands.shared.opening import is_stdin
-from embcli.core.errors import EmbcliError
 from embcli.core.messages import Message, command
 from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
 from embcli.sources.word_order import misfit_advice
-
-if TYPE_CHECKING:
-    from embcli.commands.edit.model import EditableModel
 
 _SIZE_CODES = ("tokens-beyond-table", "head-mismatch")
 _SETTING_CODES = ("config-mismatch", "tie-mismatch", "special-token-mismatch")
@@ -57,13 +53,20 @@ def with_edit_commands(
         each.code == "tokenizer-broken" or "dim" in each._details for each in result.findings
     )
     is_misread = result._table is not None and misfit_advice(result._table)
-    model = _editable(result) if wanted and not (is_hopeless or is_misread) else None
-    if model is None:
+    opened = result._table.source if result._table else None
+    if not wanted or is_hopeless or is_misread or opened is None:
         return result
+    from embcli.commands.edit.preview import mendable
+
     has_missing_rows = any(finding.code in _SIZE_CODES for finding in result.findings)
-    output, advised = _new_name(name, model), {}
+    can_mend = mendable(opened, [each._found for each in result.findings], has_missing_rows)
+    output, advised = _new_name(name, opened.folder is not None), {}
     for finding in wanted:
-        if not _can_mend(model, finding, result, has_missing_rows):
+        is_as_edit_would_start_it = (
+            finding.code == "untrained-added-tokens"
+            and _start_from_their_pieces(finding.ids.tolist(), result)
+        )
+        if is_as_edit_would_start_it or not can_mend(finding._found):
             continue
         restarts = finding.code in _RESTART_CODES
         call = command(
@@ -98,67 +101,26 @@ def _has_source_options(options: Mapping[str, Any]) -> bool:
     )
 
 
-def _editable(result: CheckResult) -> "EditableModel | None":
-    source = result._table.source if result._table else None
-    if source is None or source.format not in ("safetensors", "torch"):
-        return None
-    from embcli.commands.edit.model import open_model
-
-    try:
-        model = open_model(source)
-        return model if model.token_tensors.each else None
-    except EmbcliError:
-        return None
-
-
-def _can_mend(
-    model: "EditableModel", finding: CheckFinding, result: CheckResult, has_missing_rows: bool
-) -> bool:
-    from embcli.commands.edit.repairs import has_diverged, why_unsafe
-
-    found, tensors = finding._found, {each.name: each for each in model.token_tensors.each}
-    # `fix` makes every safe repair, so it is refused if any of them needs rows that it cannot make.
-    changes_rows = finding.code not in _SETTING_CODES or has_missing_rows
-    if changes_rows or any(each.code == "non-finite" for each in result.findings):
-        try:
-            model.require_known_tensors(len(result._table.vocab) if result._table else 0)
-        except EmbcliError:
-            return False
-    if finding.code in _SETTING_CODES:
-        return any(
-            why_unsafe(model, found, each) is None for each in found.details["disagreements"]
-        )
-    if finding.tensor not in tensors:
-        return False
-    if finding.code == "non-finite":
-        return not has_diverged(len(finding.ids), tensors[finding.tensor].rows)
-    if finding.code == "tokens-beyond-table":
-        return not model.why_tokenizer_is_foreign
-    if finding.code == "untrained-added-tokens":
-        return not _start_from_their_pieces(finding.ids.tolist(), result)
-    return True
-
-
 def _start_from_their_pieces(ids: Sequence[int], result: CheckResult) -> bool:
     """Whether the rows are already made of old ones, as `edit` would make them."""
     reasons = {token.id: token.reason for token in result.added_tokens}
     return all(reasons.get(each) in (MADE_OF_PIECES, MADE_OF_OLD_ROWS, A_COPY) for each in ids)
 
 
-def _new_name(name: str, model: "EditableModel") -> str:
+def _new_name(name: str, is_folder: bool) -> str:
     """A free name beside a local source, or else in the working folder."""
-    path, suffix = Path(name), "" if model.folder else ".safetensors"
+    path, suffix = Path(name), "" if is_folder else ".safetensors"
     if not path.exists():
         path = Path(re.sub(r"(/[^/]+\.(safetensors|bin|json))?(@.*)?$", "", name, count=1))
         path = Path(path.name.rpartition(":")[2])
-    elif model.folder and path.is_file():
+    elif is_folder and path.is_file():
         path = path.parent
     if path.name in ("", ".."):
         path = path.resolve()
     is_in_hub_cache = path.parent.name == "snapshots"
     if is_in_hub_cache or not os.access(path.parent, os.W_OK):
         path = Path("model" if is_in_hub_cache else path.name)
-    stem = path.name if model.folder else path.stem
+    stem = path.name if is_folder else path.stem
     endings = ("" if number == 1 else f"-{number}" for number in count(1))
     names = (path.parent / f"{stem}-fixed{ending}{suffix}" for ending in endings)
     return str(next(each for each in names if not os.path.lexists(each)))

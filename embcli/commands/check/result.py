@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embcli.analysis.scores import typical_cosine
-from embcli.commands.check.audit import CODES, Audit, Finding
-from embcli.commands.check.audit.added_rows import UNTRAINED
-from embcli.commands.check.audit.findings import SEVERITIES, Groups, Scored, Severity
-from embcli.commands.check.audit.input_counts import InputCounts
-from embcli.commands.check.audit.template import template_ids
-from embcli.commands.check.audit.value_stats import Floats
 from embcli.commands.check.coverage import coverage
+from embcli.commands.shared.audit import CODES, Audit, Finding
+from embcli.commands.shared.audit.added_rows import UNTRAINED
+from embcli.commands.shared.audit.findings import SEVERITIES, Groups, Scored, Severity
+from embcli.commands.shared.audit.input_counts import InputCounts
+from embcli.commands.shared.audit.template import template_ids
+from embcli.commands.shared.audit.value_stats import Floats
 from embcli.commands.shared.results import ReportResult
 from embcli.core.dtypes import Ids
 from embcli.core.messages import Message

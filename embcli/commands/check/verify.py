@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from embcli.commands.check.audit import Audit, Finding
-from embcli.commands.check.audit.findings import Scored
-from embcli.commands.check.audit.subject import Subject
+from embcli.commands.shared.audit import Audit, Finding
+from embcli.commands.shared.audit.findings import Scored
+from embcli.commands.shared.audit.subject import Subject
 from embcli.commands.shared.torch_work import running_torch, start_torch
 from embcli.commands.shared.whole_models import check_device_of_live, checked_location
 from embcli.core.dtypes import Ids

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
-from embcli.commands.check.result import CheckFinding
 from embcli.commands.edit.destination import EditDestination
 from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file, typed_items
 from embcli.commands.edit.model import EditableModel, open_model
@@ -15,6 +14,7 @@ from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.proof import prove_planned, prove_settings, prove_written
 from embcli.commands.edit.result import EditResult, describe
 from embcli.commands.edit.trimming import count_for_trim
+from embcli.commands.shared.audit import Finding, findings_in
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, file_names
 from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
@@ -125,7 +125,7 @@ def edit(
         destination.check([*corpora, *lists])
     reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
     tokens = [*as_list(add), *(token for name in lists for token in tokens_in_file(name, reading))]
-    findings = _findings(model) if fix or codes else []
+    findings = findings_in(model.source) if fix or codes else []
     trim = None
     if corpora:
         trim = count_for_trim(model, corpora, field, reading, min_count or 1, as_items(keep))
@@ -138,7 +138,7 @@ def edit(
         _rows_of(findings, codes),
         multiple_of,
         fix,
-        [finding._found for finding in findings],
+        findings,
         trim,
     )
     plan = make_plan(model, request)
@@ -174,13 +174,7 @@ def _codes(given: Texts) -> list[str]:
     return codes
 
 
-def _findings(model: EditableModel) -> list[CheckFinding]:
-    from embcli.commands.check.command import check
-
-    return check(model.source).findings
-
-
-def _rows_of(findings: list[CheckFinding], codes: list[str]) -> list[tuple[str | None, list[int]]]:
+def _rows_of(findings: list[Finding], codes: list[str]) -> list[tuple[str | None, list[int]]]:
     rows = []
     for code in codes:
         matching = [finding for finding in findings if finding.code == code]
@@ -188,7 +182,7 @@ def _rows_of(findings: list[CheckFinding], codes: list[str]) -> list[tuple[str |
             note(f"check finds no {code}, so no row starts again for it")
         for finding in matching:
             # The first row of each group of duplicates stays: it may well be trained.
-            groups = finding._found.details.get("groups")
+            groups = finding.details.get("groups")
             rows.append(
                 (finding.tensor, (groups.all_but_first() if groups else finding.ids).tolist())
             )

@@ -9,10 +9,10 @@ import re
 import unicodedata
 from collections.abc import Container, Iterable, Mapping
 
-from embcli.commands.check.audit.token_stats import RESERVED_NAME
 from embcli.commands.edit.new_tokenizer import cuts, edited_document, ids_that_hold
 from embcli.commands.edit.plan import Plan, TokenEntry
 from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.audit.token_stats import RESERVED_NAME
 from embcli.core import limits, spelling
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted, to_bytes

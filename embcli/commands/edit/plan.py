@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from embcli.commands.check.audit.findings import Finding
+from embcli.commands.shared.audit.findings import Finding
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer.document import AddedToken

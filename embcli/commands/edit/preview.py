@@ -1,6 +1,6 @@
-"""What `edit` would do, for `usage` to advise on."""
+"""What `edit` would do, for `usage` and `check` to advise on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain
 
@@ -8,7 +8,9 @@ from embcli.commands.edit import new_tokens
 from embcli.commands.edit.model import open_model
 from embcli.commands.edit.plan import EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
+from embcli.commands.edit.repairs import has_diverged, why_unsafe
 from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.audit import Finding
 from embcli.commands.shared.corpora import CorpusCounts
 from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
@@ -60,3 +62,35 @@ def trimmed(source: Source, counts: CorpusCounts, min_count: int) -> tuple[int, 
         each.width * dtypes.STORAGE[each.stored.dtype].itemsize for each in tensors.each
     )
     return rows, (tensors.rows - rows) * row_bytes
+
+
+def mendable(
+    source: Source, findings: Sequence[Finding], adds_rows: bool
+) -> Callable[[Finding], bool]:
+    """A test of whether `edit` can mend one of the source's findings."""
+    try:
+        if source.format not in ("safetensors", "torch"):
+            return lambda finding: False
+        model = open_model(source)
+        tensors = {each.name: each for each in model.token_tensors.each}
+    except EmbcliError:
+        return lambda finding: False
+    # `fix` makes every safe repair, so it is refused if any of them needs rows that it cannot make.
+    needs_rows = adds_rows or any(each.code == "non-finite" for each in findings)
+
+    def can_mend(finding: Finding) -> bool:
+        settings = finding.details.get("disagreements")
+        try:
+            if needs_rows or not settings:
+                model.require_known_tensors(len(model.vocabulary.vocab))
+        except EmbcliError:
+            return False
+        if settings:
+            return any(why_unsafe(model, finding, each) is None for each in settings)
+        if finding.tensor not in tensors:
+            return False
+        if finding.code == "non-finite":
+            return not has_diverged(len(finding.ids), tensors[finding.tensor].rows)
+        return finding.code != "tokens-beyond-table" or not model.why_tokenizer_is_foreign
+
+    return can_mend if tensors else lambda finding: False

@@ -18,6 +18,7 @@ from embcli.commands.edit.setting_texts import Renamer
 from embcli.commands.edit.settings import ModelSettings
 from embcli.commands.edit.tokenizer_proof import name_of, prove_other_files, prove_tokenizer
 from embcli.commands.edit.weights import changed_tensors
+from embcli.commands.shared.audit import errors_in
 from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
@@ -210,8 +211,6 @@ def _place(file: str, path: Sequence[str]) -> str:
 
 def _new_errors(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
     """Only a row that the edit made can be newly non-finite, so no table is read whole."""
-    from embcli.commands.check.command import errors_in
-
     for tensor in written.token_tensors.each:
         made = np.array(sorted(plan.starts.get(tensor.name, ())), np.int64)
         made = made[made < tensor.rows] if tensor.width else made[:0]

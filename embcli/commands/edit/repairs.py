@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from embcli.analysis.scan import scan
-from embcli.commands.check.audit.findings import Disagreement, Finding
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import Reason, Repair, SettingChange
 from embcli.commands.edit.settings import GENERATION
 from embcli.commands.edit.token_tensors import TokenTensor
+from embcli.commands.shared.audit.findings import Disagreement, Finding
 from embcli.core.dtypes import Ids, Values
 from embcli.core.escapes import quoted
 from embcli.core.wording import counted

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from embcli.commands.check.audit import Finding
 from embcli.commands.edit.destination import EditDestination
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.outputs import NewModel
 from embcli.commands.edit.plan import ROW_FINDINGS, Plan
 from embcli.commands.edit.weights import changed_tensors
+from embcli.commands.shared.audit import Finding
 from embcli.commands.shared.results import ReportResult
 from embcli.core.escapes import visible
 from embcli.core.messages import Message, option

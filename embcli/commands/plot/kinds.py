@@ -10,8 +10,8 @@ import numpy as np
 
 from embcli.analysis.neighbors import Search
 from embcli.analysis.scores import Scores, centred, sampled_ids, unit_rows
-from embcli.commands.check.audit import audit
 from embcli.commands.plot.colours import coloured_series
+from embcli.commands.shared.audit import audit
 from embcli.commands.shared.describe import table_summary
 from embcli.commands.shared.items.subjects import Subjects
 from embcli.commands.shared.metadata_fields import MetadataFields, metadata_value

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from embcli.commands.check.command import undertrained_ids
 from embcli.commands.edit import preview
+from embcli.commands.shared.audit import undertrained_ids
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import CorpusCounts, FilesLike, count_corpora, file_names
 from embcli.commands.shared.opening import is_stdin, table_of

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from embcli import open_table
-from embcli.commands.check.audit import audit, chance, repeats
+from embcli.commands.shared.audit import audit, chance, repeats
 from embcli.core import matrix
 from embcli.core.contents import Padding
 from embcli.core.matrix import CastMatrix

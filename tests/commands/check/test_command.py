@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from embcli.commands.check.audit import CODES
+from embcli.commands.shared.audit import CODES
 from tests.support import (
     ROOT,
     TINY,

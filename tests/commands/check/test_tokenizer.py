@@ -8,7 +8,7 @@ import tokenizers
 import transformers
 
 import embcli
-from embcli.commands.check.command import errors_in
+from embcli.commands.shared.audit import errors_in
 from tests.commands.check.support import (
     TABLE,
     change_json,
@@ -142,6 +142,6 @@ def test_real_tokenizers_are_sound(hub_model, name):
 
 
 def test_the_errors_that_an_edit_looks_for_include_a_stray_merge(folder):
-    assert errors_in(folder) == []
+    assert errors_in(embcli.open_source(folder)) == []
     change_tokenizer(folder, lambda d: d["model"]["merges"].append(["a", "nothing"]))
-    assert [each.code for each in errors_in(folder)] == ["tokenizer-broken"]
+    assert [each.code for each in errors_in(embcli.open_source(folder))] == ["tokenizer-broken"]

@@ -14,11 +14,11 @@ import numpy as np
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
 from embcli.analysis.scan import scan
-from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.added_rows import are_at_the_mean
-from embcli.commands.check.audit.findings import Finding, Scored, check
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
+from embcli.commands.shared.audit import chance
+from embcli.commands.shared.audit.added_rows import are_at_the_mean
+from embcli.commands.shared.audit.findings import Finding, Scored, check
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 from embcli.core.wording import counted

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.commands.check.audit.findings import Scored
+from embcli.commands.shared.audit.findings import Scored
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.core.wording import counted

@@ -13,7 +13,7 @@ from embcli.analysis.norms import row_norms
 from embcli.analysis.precision import relative_step
 from embcli.analysis.robust import lower_median, mean_without_outliers
 from embcli.analysis.scan import scan
-from embcli.commands.check.audit import chance
+from embcli.commands.shared.audit import chance
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embcli.commands.check.audit.added_rows import UNTRAINED
-from embcli.commands.check.audit.findings import Finding, check
-from embcli.commands.check.audit.subject import Subject
+from embcli.commands.shared.audit.added_rows import UNTRAINED
+from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.subject import Subject
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted
 from embcli.core.messages import option

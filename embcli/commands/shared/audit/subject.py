@@ -4,18 +4,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from embcli.commands.check.audit.added_rows import AddedRows, added_ids, judge_added_rows
-from embcli.commands.check.audit.findings import Groups
-from embcli.commands.check.audit.input_counts import InputCounts
-from embcli.commands.check.audit.repeats import copies_among, equal_rows
-from embcli.commands.check.audit.token_stats import TokenStats, token_stats_of
-from embcli.commands.check.audit.value_stats import ValueStats, value_stats_of
+from embcli.commands.shared.audit.added_rows import AddedRows, added_ids, judge_added_rows
+from embcli.commands.shared.audit.findings import Groups
+from embcli.commands.shared.audit.input_counts import InputCounts
+from embcli.commands.shared.audit.repeats import copies_among, equal_rows
+from embcli.commands.shared.audit.token_stats import TokenStats, token_stats_of
+from embcli.commands.shared.audit.value_stats import ValueStats, value_stats_of
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel
 
 if TYPE_CHECKING:
-    from embcli.commands.check.audit.tokenizer_trial import TokenizerTrial
+    from embcli.commands.shared.audit.tokenizer_trial import TokenizerTrial
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +42,7 @@ class Subject:
         """None if there is none, or if one table of a model is audited alone."""
         if not (self.table.vocab.tokenizer and (self.model.is_whole or self.table.is_fresh)):
             return None
-        from embcli.commands.check.audit.tokenizer_trial import TokenizerTrial
+        from embcli.commands.shared.audit.tokenizer_trial import TokenizerTrial
 
         return TokenizerTrial(self.table, self.token_stats, self.model.builds_tokenizer)
 

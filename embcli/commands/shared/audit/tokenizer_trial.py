@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from embcli.commands.check.audit.token_stats import TokenStats
+from embcli.commands.shared.audit.token_stats import TokenStats
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embcli.analysis.scan import scan
-from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.findings import Groups
-from embcli.commands.check.audit.value_stats import ValueStats
+from embcli.commands.shared.audit import chance
+from embcli.commands.shared.audit.findings import Groups
+from embcli.commands.shared.audit.value_stats import ValueStats
 from embcli.core.dtypes import Ids, Values
 from embcli.core.matrix import SelectedMatrix
 from embcli.core.table import Table

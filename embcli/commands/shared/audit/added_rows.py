@@ -11,11 +11,11 @@ import numpy as np
 
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
-from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.mixtures import LEAST_WIDTH, made_of_older_rows, made_of_pieces
-from embcli.commands.check.audit.template import template_ids
-from embcli.commands.check.audit.token_stats import TokenStats
-from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
+from embcli.commands.shared.audit import chance
+from embcli.commands.shared.audit.mixtures import LEAST_WIDTH, made_of_older_rows, made_of_pieces
+from embcli.commands.shared.audit.template import template_ids
+from embcli.commands.shared.audit.token_stats import TokenStats
+from embcli.commands.shared.audit.value_stats import Floats, Mask, ValueStats, evenly_sampled
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.formats.tokenizer.chat_template import ChatTemplate

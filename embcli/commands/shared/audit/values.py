@@ -7,10 +7,10 @@ import numpy as np
 
 from embcli.analysis.norms import row_norms
 from embcli.analysis.robust import lower_median
-from embcli.commands.check.audit import chance
-from embcli.commands.check.audit.findings import Finding, Groups, Scored, check
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.value_stats import NEXT_TO_ZERO, Floats, ValueStats
+from embcli.commands.shared.audit import chance
+from embcli.commands.shared.audit.findings import Finding, Groups, Scored, check
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.value_stats import NEXT_TO_ZERO, Floats, ValueStats
 from embcli.core.dtypes import Ids
 from embcli.core.messages import option
 from embcli.core.wording import counted

@@ -12,7 +12,7 @@ import numpy as np
 
 from embcli.analysis.neighbors import Search
 from embcli.analysis.norms import row_norms
-from embcli.commands.check.audit.value_stats import Floats, Mask, ValueStats
+from embcli.commands.shared.audit.value_stats import Floats, Mask, ValueStats
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import to_bytes

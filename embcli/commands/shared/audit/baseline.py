@@ -15,9 +15,9 @@ from embcli.analysis.diff.matching import MatchedRows, match_rows
 from embcli.analysis.robust import lower_median, mean_without_outliers
 from embcli.analysis.scan import scan
 from embcli.analysis.shift import origins, usual_offset
-from embcli.commands.check.audit.findings import Disagreement, Finding, check
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.value_stats import Floats, evenly_sampled
+from embcli.commands.shared.audit.findings import Disagreement, Finding, check
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.value_stats import Floats, evenly_sampled
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.table import Table

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from embcli.commands.check.audit.findings import Groups
-from embcli.commands.check.audit.repeats import digest, sharing_a_key
-from embcli.commands.check.audit.value_stats import Mask
+from embcli.commands.shared.audit.findings import Groups
+from embcli.commands.shared.audit.repeats import digest, sharing_a_key
+from embcli.commands.shared.audit.value_stats import Mask
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import to_bytes
 from embcli.core.notices import progress

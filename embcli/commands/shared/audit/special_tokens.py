@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from embcli.commands.check.audit.findings import Disagreement, Finding, check
-from embcli.commands.check.audit.template import unstopped_turn_end
+from embcli.commands.shared.audit.findings import Disagreement, Finding, check
+from embcli.commands.shared.audit.template import unstopped_turn_end
 from embcli.core.escapes import quoted
 from embcli.core.table import Table
 from embcli.core.wording import listed

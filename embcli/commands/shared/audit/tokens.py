@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embcli.commands.check.audit.findings import Finding, check
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.template import template_ids
+from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.template import template_ids
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted
 from embcli.core.wording import counted

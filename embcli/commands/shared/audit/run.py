@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from embcli.commands.check.audit import (
+from embcli.commands.shared.audit import (
     baseline,
     baseline_files,
     files,
@@ -14,11 +14,11 @@ from embcli.commands.check.audit import (
     undertrained,
     values,
 )
-from embcli.commands.check.audit.baseline import Comparison
-from embcli.commands.check.audit.findings import SEVERITIES, Check, Finding
-from embcli.commands.check.audit.input_counts import InputCounts
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.value_stats import ValueStats
+from embcli.commands.shared.audit.baseline import Comparison
+from embcli.commands.shared.audit.findings import SEVERITIES, Check, Finding
+from embcli.commands.shared.audit.input_counts import InputCounts
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.value_stats import ValueStats
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.sources.models.model_facts import AuditedModel, AuditedTable

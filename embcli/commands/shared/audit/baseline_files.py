@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.commands.check.audit.baseline import Comparison
-from embcli.commands.check.audit.findings import Finding, check
-from embcli.commands.check.audit.subject import Subject
-from embcli.commands.check.audit.template import template_ids
+from embcli.commands.shared.audit.baseline import Comparison
+from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.subject import Subject
+from embcli.commands.shared.audit.template import template_ids
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted, visible
