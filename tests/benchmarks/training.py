@@ -66,7 +66,7 @@ def rows(data, wanted, rounds):
         "gensim, 20 epochs": ([*gensim, 20], theirs),
     }
     for name, file in TEXTS.items():
-        twins = write_with_twins(file, text, min(data.size, 1))
+        twins = write_with_twins(file, text)
         about = f"{name}, {len(text.read_text('utf-8').split()):,} words"
         for trainer, (command, table) in trainers.items():
             if wanted(f"{name} {trainer}"):

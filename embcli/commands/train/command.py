@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from embcli.commands.shared.calls import command
-from embcli.commands.shared.opening import SourceLike, is_stdin
+from embcli.commands.shared.opening import SourceLike, is_stdin, source_of
 from embcli.commands.shared.options import (
     Bidirectional,
     CorpusField,
@@ -19,10 +20,11 @@ from embcli.commands.shared.saving import PathName, SavedFormat, name_of_file
 from embcli.commands.train.result import Task, TrainResult
 from embcli.commands.train.tasks import Settings, train_on_text, train_tagger
 from embcli.core.errors import EmbcliError, reject_unused
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
+from embcli.core.notices import Silence, listening
 from embcli.core.options import Argument, OpenOptions, Option
 from embcli.core.segment import SplitName
-from embcli.formats.datasets.tagged import IF_PLAIN_TEXT
+from embcli.core.urls import shown_name
 from embcli.nn.tagger_shape import MOST_LAYERS
 
 if TYPE_CHECKING:
@@ -64,7 +66,7 @@ def train(
         ),
     ] = None,
     output: Annotated[
-        "PathName | None", Option("The .safetensors file to make.", "FILE", required=True)
+        "PathName | None", Option("The .safetensors file to make. Required.", "FILE")
     ] = None,
     *,
     task: Annotated[Task, Option("What to learn: tag, word2vec or next-word.")] = "tag",
@@ -137,7 +139,17 @@ def train(
     and `diff` what moved.
     """
     if output is None:
-        raise EmbcliError("there is nowhere to save the table", f"Pass {option('output', 'FILE')}.")
+        raise EmbcliError(
+            "there is nowhere to save the trained table",
+            f"Name a file with {option('output')}.{retry(output='trained.safetensors')}",
+        )
+    if is_stdin(source) and is_stdin(data):
+        raise EmbcliError("the source and the data cannot both be standard input", "Name a file.")
+    name = name_of_file(source if data is None else data, "the data")
+    is_alone = data is None or _is_same_file(source, name)
+    if is_alone:  # The data is the source too, so the options of either may say how to read it.
+        data_encoding = data_encoding or options.get("encoding")
+        data_member = data_member or options.get("member")
     settings = Settings(
         task=task,
         output=Path(name_of_file(output, option("output"))),
@@ -164,19 +176,24 @@ def train(
         ),
         device=device,
     )
-    if is_stdin(source) and is_stdin(data) and task == "tag":
-        raise EmbcliError("the source and the data cannot both be standard input", "Name a file.")
-    name = name_of_file(source if data is None else data, "the data")
-    is_alone = data is None or _is_same_file(source, name)
-    if task == "tag" and data is None:
-        raise EmbcliError(
-            "a tagger needs a vocabulary and tagged words, such as sample:vocab sample:tagged",
-            IF_PLAIN_TEXT,
-        )
     _check_settings(settings)
-    if task == "tag":
-        return train_tagger(source, name, settings, options)
-    return train_on_text(None if is_alone else source, name, settings, options)
+    run = train_tagger if task == "tag" else train_on_text
+    try:
+        return run(None if is_alone else source, name, settings, options)
+    except EmbcliError as error:
+        if is_alone and _holds_a_table(name):
+            sample = "sample:tagged" if task == "tag" else "sample:text"
+            raise EmbcliError(
+                f"{shown_name(name)} is a table, and there is no data to train it on",
+                f"Name the data after it, such as {sample}.",
+            ) from error
+        raise
+
+
+def _holds_a_table(name: str) -> bool:
+    with suppress(EmbcliError), listening(Silence()):
+        return not is_stdin(name) and bool(source_of(name, {}).tensors)
+    return False
 
 
 def _is_same_file(source: SourceLike, data: str) -> bool:

@@ -28,7 +28,9 @@ def chosen_words(table: Table, wanted: Sequence[str] | None, batch: Batch) -> Id
     if not wanted:
         return _typical_words(table, batch)
     vocab, ids = table.vocab, list[int]()
-    for word in wanted:
+    for word in [
+        part for each in wanted for part in ([each] if each in table else each.split(","))
+    ]:
         # Among subwords, the text holds " king" and not the suffix "king".
         forms = vocab.match([word, f" {word}"], readable_first=True)
         used = [row for rows in forms for row in rows if row in batch.ids]

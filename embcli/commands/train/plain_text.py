@@ -14,7 +14,7 @@ from embcli.commands.train.tagging import without_subwords
 from embcli.core import limits
 from embcli.core.batch import NO_ROW, Batch, positions_within
 from embcli.core.errors import EmbcliError, reject_unused
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.notices import note_guess
 from embcli.core.options import OpenOptions
 from embcli.core.resolve import Resolver
@@ -100,12 +100,12 @@ def _read_sentences(name: str, reading: Reading) -> list[str]:
     if 2 * sum(bool(re.match(_ROW_OF_NUMBERS, text)) for text in sample) > len(sample):
         raise EmbcliError(
             f"{label} holds vectors, and not sentences",
-            "To train that table, name a text after it, such as sample:text.",
+            "Give the table first, and then a text, such as sample:text.",
         )
     if 2 * sum(bool(re.fullmatch(_TAGGED_WORD, text)) for text in sample) > len(sample):
         raise EmbcliError(
             f"{label} has a word and its tag on each line, and not sentences",
-            f"Name a vocabulary before it, and use {option('task', 'tag')}.",
+            f"Use {option('task', 'tag')}.{retry(task='tag')}",
         )
     return sentences
 

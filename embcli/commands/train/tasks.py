@@ -1,5 +1,9 @@
-"""Each task from its files to its result. All input is checked before torch is imported."""
+"""Each task from its files to its result. All input is checked before torch is imported.
 
+With no source, the data gets a fresh table of its own words.
+"""
+
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
@@ -29,7 +33,7 @@ from embcli.formats.safetensors import safetensors_file
 from embcli.nn.tagger_shape import TaggerShape, TrainedTagger
 from embcli.output.records import Records
 from embcli.output.report import Column, Grid, TokenColumn
-from embcli.sources import saved_tagger
+from embcli.sources import new_vocab, saved_tagger
 from embcli.sources.schemes import open_file
 from embcli.storage.outputs import Outputs, check_output, writing
 
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
 _COPIES = 4
 _WORRYING_UNKNOWN_SHARE = 0.2
 _DIM_FOR_TEXT = 32
+_SPECIALS = ("<pad>", "<unk>")
 _END_OF_SENTENCE = "</s>"
 # By default, epochs go on until about this many words have been read.
 _WORDS_READ = {"word2vec": 800_000, "next-word": 150_000}
@@ -79,10 +84,15 @@ class Settings(NamedTuple):
 
 
 def train_tagger(
-    source: SourceLike, data: str, settings: Settings, options: Mapping[str, Any]
+    source: "SourceLike | None", data: str, settings: Settings, options: Mapping[str, Any]
 ) -> TrainResult:
     sentences = _read_tagged(data, settings)
-    table = _open(source, options)
+    if source is None:
+        counts = Counter(word for words, _ in sentences for word in words)
+        fresh = _for_own_vocabulary(options)
+        table = new_vocab.from_counts(data, fresh, counts, 1, specials=_SPECIALS).table()
+    else:
+        table = _open(source, options)
     seed, file, label = layer_seed(table, options), _output(settings), plain_text.label_of(data)
     share = 0.2 if settings.held_out is None else settings.held_out
     sides = tagging.split(sentences, share, seed, label, "Put a blank line after each sentence")
@@ -113,7 +123,6 @@ def train_tagger(
 def train_on_text(
     source: "SourceLike | None", data: str, settings: Settings, options: Mapping[str, Any]
 ) -> TrainResult:
-    """With no source, the text gets a fresh table of its own words."""
     table, batch, words, unknown_words = _read_text(source, data, settings, options)
     seed, file, task = layer_seed(table, options), _output(settings), settings.task
     epochs = ceil(_WORDS_READ[task] / len(batch.ids))
@@ -168,6 +177,12 @@ def _open(source: SourceLike, options: Mapping[str, Any]) -> Table:
     return table
 
 
+def _for_own_vocabulary(options: Mapping[str, Any]) -> OpenOptions:
+    given = open_options(options)
+    given.reject(("vocab", "tokenizer", "source_format"), "a text alone makes its own vocabulary")
+    return replace(given, dim=given.dim or _DIM_FOR_TEXT, encoding=None, member=None)
+
+
 def _read_tagged(data: str, settings: Settings) -> list[Sentence]:
     with renaming_options(**DATA_OPTIONS):
         file = open_file(data, settings.reading)
@@ -185,12 +200,7 @@ def _read_text(
     )
     label = plain_text.label_of(data)
     if source is None:
-        own = open_options({**options, "dim": options.get("dim") or _DIM_FOR_TEXT})
-        own.reject(("vocab", "tokenizer", "source_format"), "a text alone makes its own vocabulary")
-        # The text is the source too, so the options for either may say how to read it.
-        both = {name: getattr(own, name) or getattr(reading.options, name) for name in DATA_OPTIONS}
-        reading = reading._replace(options=replace(reading.options, **both))
-        own = replace(own, encoding=None, member=None)
+        own = _for_own_vocabulary(options)
         text = plain_text.with_own_vocabulary(data, reading, settings.min_count or 1, own)
     else:
         reject_unused({"min_count": settings.min_count}, "the source has its own vocabulary")

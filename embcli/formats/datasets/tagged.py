@@ -31,7 +31,7 @@ _SHORTEST_LINE = len("a X\n")
 _TOO_LONG = "Train on a part of it."
 _ENOUGH_TO_REPEAT_TAGS = 100  # words
 _LAYOUTS = "Give CoNLL-U, or a token and a tag on each line with a blank line after each sentence."
-IF_PLAIN_TEXT = (
+_IF_PLAIN_TEXT = (
     f"For plain text, pass {option('task', 'word2vec')} or {option('task', 'next-word')}."
     + retry(task="word2vec")
 )
@@ -185,14 +185,14 @@ class _Reader:
                 continue
             if len(fields) != self._width:
                 found = counted(len(fields), "field")
-                hint = f"{_LAYOUTS} {IF_PLAIN_TEXT}" if number == 1 else _LAYOUTS
+                hint = f"{_LAYOUTS} {_IF_PLAIN_TEXT}" if number == 1 else _LAYOUTS
                 raise self._error(number, f"{quoted(text)} has {found}, not {self._width}", hint)
             if column is None and self._width > 2:
                 raise self._error(
                     number,
                     f"{quoted(text)} has {self._width} fields, not a token and a tag",
                     "If the first is the token, name the tag's column with "
-                    f"{option('tag_column', 'N')}. {IF_PLAIN_TEXT}",
+                    f"{option('tag_column', 'N')}. {_IF_PLAIN_TEXT}",
                 )
             yield _Word(number, fields[0], self._tag(number, fields, column or 2), starts_sentence)
             starts_sentence = False

@@ -57,7 +57,7 @@ def test_a_stored_random_table_learns_and_its_unused_rows_keep_their_bits(write,
     words = ["<pad>", "unused", *sorted(set(TEXT.read_text().split()))]
     start = tmp_path / "start.safetensors"
     embcli.build(write("v.txt", "\n".join(words)), start, dim=32)
-    result = embcli.train(start, TEXT, out, task="word2vec", epochs=20, show=["king", "cat"])
+    result = embcli.train(start, TEXT, out, task="word2vec", epochs=20, show="king,cat")
     assert strays(out, "text") == []
     before, after = (embcli.open_table(path).matrix.to_array() for path in (start, out))
     assert same_bits(before[:2], after[:2])
@@ -184,7 +184,9 @@ def test_weight_decay_reaches_unused_rows_and_a_frozen_table_stays(write, tmp_pa
         ("sample:vocab sample:text", "--task word2vec"),
         ("sample:vocab sample:tagged --window 2", "it is for --task word2vec"),
         ("sample:tagged --task word2vec", "a word and its tag"),
-        ("sample:vectors --task word2vec", "holds vectors"),
+        ("sample:vectors --task word2vec", "no data to train it on"),
+        ("sample:vectors", "no data to train it on"),
+        ("sample:vocab sample:vectors --task word2vec", "holds vectors"),
         ("sample:vocab-ja --task word2vec", "two known words"),
         ("sample:vocab-ja sample:text --task word2vec", "no word of"),
         ("sample:vocab sample:text --task word2vec --min-count 2", "its own vocabulary"),
@@ -200,6 +202,11 @@ def test_weight_decay_reaches_unused_rows_and_a_frozen_table_stays(write, tmp_pa
 def test_mistakes(out, line, fragment):
     run("train", *line.split(), "-o", out).fails(fragment)
     assert not out.exists()
+
+
+def test_tagged_words_alone_give_their_own_vocabulary(write, out):
+    embcli.train(write("d.txt", "a X\nb Y\n\nb Y\n"), output=out, epochs=1)
+    assert tokens_of(out) == ["<pad>", "<unk>", "b", "a"]
 
 
 def test_the_text_is_never_replaced_and_a_large_one_is_sent_to_gensim(write, out, monkeypatch):
