@@ -4,7 +4,7 @@ python -m tests.benchmarks speed     each race: medians, their ratio, and peak m
 python -m tests.benchmarks memory    each whole-table command on each table, cache empty
 python -m tests.benchmarks scale     the same at ten times the rows, capped at 2 GB (needs 25 GB)
 python -m tests.benchmarks NAME      one topic: overheads, auditing, editing, sharding, frameworks,
-                                     browsing or training
+                                     browsing, training or migration
 """
 
 import argparse
@@ -25,7 +25,16 @@ from tests.benchmarks.measure import measure, warm
 
 RACES = races.RACES | printing.RACES | reordering.RACES | searches.RACES
 # Each is a module here, with a HEADER and a function that yields the rows under it.
-TOPICS = ("overheads", "auditing", "editing", "sharding", "frameworks", "browsing", "training")
+TOPICS = (
+    "overheads",
+    "auditing",
+    "editing",
+    "sharding",
+    "frameworks",
+    "browsing",
+    "training",
+    "migration",
+)
 EMBCLI = str(Path(sys.executable).with_name("embcli"))
 MEMORY_CAP = 2 * 10**9
 # A peer that takes longer than this runs once.

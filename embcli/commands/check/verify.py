@@ -97,9 +97,10 @@ class Verifier:
         transformers, model = self._transformers, self._live
         if model is None:
             with progress("loading the whole model", None, unit=""):
-                model = pretrained.load_causal_model(transformers, self._name, *self._location)
+                model = pretrained.load_causal_model(transformers, self._name, self._location)
                 model.to(self._where)
-            self._check_is_audited_model(model, ids)
+            if self._table.origin.role == "token":
+                pretrained.require_table(model, self._table, f"leave {_VERIFY} out")
         # Whatever the tokenizer puts before a text: some models say nothing sensible without it.
         framed, plain = (self._tokenizer.encode(["a"], special)[0] for special in (True, False))
         start_ids = framed[: framed.index(plain[0])] if plain and plain[0] in framed else []
@@ -107,19 +108,6 @@ class Verifier:
         with pretrained.explained(transformers, failure), pretrained.evaluating(model):
             return repetition.best_probabilities(
                 model, lambda texts: self._tokenizer.encode(texts, False), start_ids, ids
-            )
-
-    def _check_is_audited_model(self, model: Any, ids: Ids) -> None:
-        """transformers chooses a folder's weights itself, even if the user named another file."""
-        if self._table.origin.role != "token":
-            return
-        loaded = model.get_input_embeddings().weight.detach()[ids.tolist()].cpu().numpy()
-        audited = self._table.matrix.rows(ids)
-        # The tolerance allows for a cast to bfloat16 by the `dtype` option.
-        if loaded.shape != audited.shape or not np.allclose(loaded, audited, 0.01, 1e-6, True):
-            raise EmbcliError(
-                f"transformers loads other weights from the folder of {self._name}",
-                f"Put the weights to test in a folder of their own, or leave {_VERIFY} out.",
             )
 
 

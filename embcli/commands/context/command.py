@@ -114,12 +114,13 @@ def context(
     with running_torch():
         transformers = require_extra("transformers", "context", "embcli context")
     from embcli.commands.context import layers
+    from embcli.nn import pretrained
 
     if location:
         with progress("loading the whole model", None, unit=""):
-            reader = layers.load_text_model(transformers, model.name, *location).to(where)
+            reader = pretrained.load_text_model(transformers, model.name, location).to(where)
     else:
-        reader = layers.text_part(live.base_model, model.name)
+        reader = pretrained.text_part(live.base_model, model.name)
         check_device_of_live(live, model.name, where if device else None)
     cosines = layers.follow(transformers, reader, found)
     names = ["table", "embeddings", *(f"layer_{number}" for number in range(1, len(cosines) - 1))]

@@ -10,41 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from embcli.commands.context.occurrences import Tokenized
 from embcli.core.dtypes import Values
-from embcli.core.errors import EmbcliError
 from embcli.nn import pretrained
 from embcli.nn.devices import to_numpy
-
-# Parts of a model that no hidden state passes through, so their weights may be absent.
-_UNUSED_PARTS = ("pooler", "sequence_summary")
-
-
-def load_text_model(transformers: Any, name: str, location: str, commit: str | None) -> nn.Module:
-    """Load a model without running any of its repository's code, and return its text part."""
-    model, absent = pretrained.load(transformers, transformers.AutoModel, name, location, commit)
-    with pretrained.explained(transformers, f"transformers cannot load {name}"):
-        reader = text_part(model, name)
-    used = {id(weight) for weight in reader.parameters()}
-    missing = [
-        key
-        for key, weight in model.named_parameters(remove_duplicate=False)
-        if key in absent and id(weight) in used and not any(part in key for part in _UNUSED_PARTS)
-    ]
-    pretrained.refuse_missing_weights(name, missing)
-    return reader
-
-
-def text_part(model: Any, name: str) -> nn.Module:
-    """The part of a model that reads text: all of it, its text tower or its encoder."""
-    reader: nn.Module = getattr(model, "text_model", model)
-    if model.config.is_encoder_decoder:
-        reader = model.get_encoder()
-    if getattr(reader, "main_input_name", "input_ids") != "input_ids":
-        raise EmbcliError(f"{name} does not take text as its input", "Name a language model.")
-    return reader
 
 
 @torch.no_grad()

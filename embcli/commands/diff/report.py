@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from math import isfinite
 from typing import TYPE_CHECKING
 
+from embcli.commands.diff.verdict import Verdict, precise
 from embcli.commands.shared.describe import padding_remarks, table_summary
 from embcli.commands.shared.row_lists import short_name, some_of
-from embcli.core.messages import option
+from embcli.commands.shared.two_sources import hold_items
+from embcli.core.escapes import display
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
 from embcli.output.report import Facts, Grid, Heading, Report, Section
 
 if TYPE_CHECKING:
-    from embcli.commands.diff.result import DiffResult, RowExamples, Sampling
+    from embcli.commands.diff.result import DiffResult, RowExamples
+    from embcli.commands.diff.splits import InputSplits
+    from embcli.commands.diff.verify import Verified
 
 _PADDING_FATES = {
     "identical": "did not change",
@@ -22,138 +28,173 @@ _PADDING_FATES = {
     "added": "is new",
     "removed": "was removed",
 }
-# How far the share of common neighbours lies above chance, and the words for it.
-_OVERLAP_WORDS = ((0.95, "the same"), (0.5, "mostly the same"), (0.2, "partly the same"))
 
 
-def report(result: DiffResult, a: Table, b: Table, examples: RowExamples) -> Report:
-    how = "ID" if result.by == "id" else "token"
-    how += ", in readable form" if result.by_readable_form else ""
-    how += f"; values within {result.atol:g} count as equal" if result.atol else ""
-    facts = {"A": table_summary(a), "B": table_summary(b)}
-    facts["matched"] = (
-        f"{counted(result.matched, 'chosen row' if result.selected else 'row')}, by {how}"
-    )
-    if result.remove_drift and result.drift_share is not None:
-        facts["drift"] = f"{result.drift_share:.0%} of a typical row's change"
-    if result.same_space and result.padding:
-        padded = b if a.padding_idx is None else a
-        name = short_name(padded, padded.padding_idx or 0)
-        facts["padding"] = f"row {name} {_PADDING_FATES[result.padding]}"
-    sections: list[Section] = [Facts(facts)]
-    if counts := _counts(result, a, b, examples):
-        sections.append(Facts(counts))
-    if result.sampling:
-        sections.append(_two_spaces(result, result.sampling))
-    elif len(result.top):
-        apart = ", apart from the shared drift" if result.remove_drift else ""
-        sections += [Heading(f"Rows that went furthest{apart}"), _top_for_people(result, b)]
-    return Report(sections, _verdict(result), result.top.grid)
+@dataclass(frozen=True)
+class Reporter:
+    result: DiffResult
+    a: Table
+    b: Table
+    examples: RowExamples
+    tokenizer_differences: Sequence[str]
+    alike_by_id: bool
 
+    def report(self) -> Report:
+        result = self.result
+        groups = (self._introduction(), self._counts(), self._likeness())
+        sections: list[Section] = [Facts(facts) for facts in groups if facts]
+        sections += self._rows()
+        sections += _splits(result.input) if result.input else []
+        sections += _outputs(result.verified) if result.verified else []
+        verdict = Verdict(result, self.a, self.b, self.examples, self.alike_by_id)
+        return Report(sections, verdict.text(), result.top.grid)
 
-def _top_for_people(result: DiffResult, b: Table) -> Grid:
-    """Without the columns that would say the same in every row."""
-    has_tokens = any(row.token for row in result.top)
-    wanted = {"token": has_tokens, "change": result.scaled, "id_a": result.moved}
-    columns = result.top.grid.columns
-    return Grid(
-        {name: cells for name, cells in columns.items() if wanted.get(name, True)},
-        remarks=padding_remarks(b, [row.id for row in result.top]),
-    )
+    def _introduction(self) -> dict[str, str]:
+        result, a, b = self.result, self.a, self.b
+        how = "ID" if result.by == "id" else "key" if hold_items(a, b) else "token"
+        how += ", in readable form" if result.by_readable_form else ""
+        how += f"; values within {result.atol:g} count as equal" if result.atol else ""
+        facts = {"A": table_summary(a), "B": table_summary(b)}
+        rows = counted(result.matched, "chosen row" if result.selected else "row")
+        facts["matched"] = f"{rows}, by {how}"
+        if result.tokenizer_equal is not None:
+            parts = listed(self.tokenizer_differences, 7)
+            facts["tokenizers"] = f"differ in {parts}" if parts else "split text alike"
+        if result.remove_drift and result.drift_share is not None:
+            facts["drift"] = f"{result.drift_share:.0%} of a typical row's change"
+        if result.same_space and result.padding:
+            padded = b if a.padding_idx is None else a
+            name = short_name(padded, padded.padding_idx or 0)
+            facts["padding"] = f"row {name} {_PADDING_FATES[result.padding]}"
+        return facts
 
+    def _counts(self) -> dict[str, str]:
+        result, a, b, examples = self.result, self.a, self.b, self.examples
+        moves = [f"{short_name(a, id_a)} to {id_b}" for id_a, id_b in examples.moved]
+        largest = result.max_difference or 0
+        identical = [short_name(b if len(b.vocab) else a, row) for row in examples.identical]
+        remarks = {
+            "identical": some_of(identical, result.identical or 0) if identical else "",
+            "scaled": f"all by {result.scale_factor or 1:.7g}",
+            "changed": f"no value by more than {largest:.4g}"
+            if isfinite(largest)
+            else "some to or from NaN or infinity",
+            "added": some_of([short_name(b, row) for row in examples.added], result.added),
+            "removed": some_of([short_name(a, row) for row in examples.removed], result.removed),
+            "moved": some_of(moves, result.moved),
+        }
+        names = ["identical", "scaled", "changed"] if result.same_space else []
+        names += [name for name in ("added", "removed", "moved") if getattr(result, name)]
+        counts = {name: getattr(result, name) for name in names}
+        width = max((len(f"{count:,}") for count in counts.values()), default=0)
+        return {
+            name: f"{count:<{width},}  {remarks.get(name, '') if count else ''}".rstrip()
+            for name, count in counts.items()
+        }
 
-def _counts(result: DiffResult, a: Table, b: Table, examples: RowExamples) -> dict[str, str]:
-    moves = [f"{short_name(a, id_a)} to {id_b}" for id_a, id_b in examples.moved]
-    largest = result.max_difference or 0
-    named = b if len(b.vocab) else a
-    identical = [short_name(named, row) for row in examples.identical]
-    remarks = {
-        "identical": some_of(identical, result.identical or 0) if identical else "",
-        "scaled": f"all by {result.scale_factor or 1:.7g}",
-        "changed": f"no value by more than {largest:.4g}"
-        if isfinite(largest)
-        else "some to or from NaN or infinity",
-        "added": some_of([short_name(b, row) for row in examples.added], result.added),
-        "removed": some_of([short_name(a, row) for row in examples.removed], result.removed),
-        "moved": some_of(moves, result.moved),
-    }
-    names = ["identical", "scaled", "changed"] if result.same_space else []
-    names += [name for name in ("added", "removed", "moved") if getattr(result, name)]
-    counts = {name: getattr(result, name) for name in names}
-    width = max((len(f"{count:,}") for count in counts.values()), default=0)
-    return {
-        name: f"{count:<{width},}  {remarks.get(name, '') if count else ''}".rstrip()
-        for name, count in counts.items()
-    }
+    @property
+    def _shows_neighbors(self) -> bool:
+        """Among a handful of rows, most are everyone's neighbours."""
+        result = self.result
+        is_asked = not result.same_space or result.gates.min_overlap is not None
+        return bool(result.sampling and (is_asked or (result.sampling.neighbors or 0) > 4))
 
+    def _likeness(self) -> dict[str, str]:
+        result, sampling, facts = self.result, self.result.sampling, {}
+        if not sampling or not self._shows_neighbors:
+            return {}
+        if result.mean_cosine is not None:
+            facts["mean cosine"] = precise(result.mean_cosine)
+        facts["neighbour overlap"] = "too few rows to tell"
+        if result.neighbor_overlap is not None:
+            facts["neighbour overlap"] = (
+                f"{_estimate(result.neighbor_overlap, result.neighbor_overlap_margin)} of the "
+                f"nearest {sampling.neighbors}; chance gives {sampling.overlap_by_chance:.2f}"
+            )
+        if result.cross_recall is not None:
+            recall = _estimate(result.cross_recall, result.cross_recall_margin)
+            facts["cross recall"] = f"{recall} when B's vectors query A"
+        if result.rotation_cosine is not None:
+            within = f", in {sampling.directions} main directions" if sampling.directions else ""
+            facts["cosine after rotation"] = (
+                f"{result.rotation_cosine:.3f} on {counted(sampling.tested_rows or 0, 'row')}, "
+                f"fitted on {sampling.fitted_rows:,} others{within}"
+            )
+        return facts
 
-def _two_spaces(result: DiffResult, sampling: Sampling) -> Facts:
-    facts = {} if result.mean_cosine is None else {"cosine as stored": f"{result.mean_cosine:.3f}"}
-    facts |= dict.fromkeys(("neighbour overlap", "cosine after rotation"), "too few rows to tell")
-    if result.neighbor_overlap is not None:
-        facts["neighbour overlap"] = (
-            f"{result.neighbor_overlap:.2f} of the nearest {sampling.neighbors}; "
-            f"chance gives {sampling.overlap_by_chance:.2f}"
+    def _rows(self) -> Iterator[Section]:
+        result = self.result
+        if result.shift or result.equal_by_id:
+            return
+        has_neighbors = self._shows_neighbors and len(result.neighbors_changed)
+        is_items = hold_items(self.a, self.b)
+        if result.same_space and len(result.top) and not (has_neighbors and is_items):
+            apart = ", apart from the shared drift" if result.remove_drift else ""
+            yield Heading(f"Rows that went furthest{apart}")
+            yield self._for_people(result.top.grid)
+        if has_neighbors and result.sampling:
+            is_sample = result.neighbor_overlap_margin
+            among = f", in a sample of {result.sampling.queries:,}" if is_sample else ""
+            yield Heading(f"{'Items' if is_items else 'Rows'} whose neighbours changed most{among}")
+            yield self._for_people(result.neighbors_changed.grid)
+
+    def _for_people(self, grid: Grid) -> Grid:
+        """Without the columns that would say the same in every row."""
+        result, has_tokens = self.result, bool(len(self.a.vocab) or len(self.b.vocab))
+        has_cosines = result.a.dim == result.b.dim
+        wanted = {"token": has_tokens, "change": result.scaled, "id_a": result.moved}
+        wanted |= {"cosine": has_cosines}
+        return replace(
+            grid,
+            columns={name: cells for name, cells in grid.columns.items() if wanted.get(name, True)},
+            remarks=padding_remarks(self.b, [int(row) for row in grid.columns["id"]]),  # type: ignore[union-attr]
         )
-    if result.rotation_cosine is not None:
-        within = f", in {sampling.directions} main directions" if sampling.directions else ""
-        facts["cosine after rotation"] = (
-            f"{result.rotation_cosine:.3f} on {counted(sampling.tested_rows or 0, 'row')}, "
-            f"fitted on {sampling.fitted_rows:,} others{within}"
-        )
-    return Facts(facts)
 
 
-def _verdict(result: DiffResult) -> str:
-    subject = "The chosen rows" if result.selected else "The tables"
-    if result.equal:
-        return f"{subject} are the same" + (
-            f" within {option('atol')}." if result.max_difference else "."
-        )
-    if not result.matched and result.selected:
-        return _unpaired_verdict(result)
-    if not result.matched:
-        return f"The tables have no token in common. {option('by', 'id')} compares them row by row."
-    if not result.same_space:
-        return _two_spaces_verdict(result)
-    kinds = ("changed", "scaled", "added", "removed", "moved")
-    parts = [(getattr(result, kind), kind) for kind in kinds if getattr(result, kind)]
-    said = [f"{counted(parts[0][0], 'row')} {parts[0][1]}"]
-    said += [f"{count:,} {kind}" for count, kind in parts[1:]]
-    verdict = f"{subject} differ: {listed(said)}."
-    if result.drift_dominates and not result.remove_drift:
-        verdict += f" {drift_remark(result.drift_share or 0)}"
-    if result.scaled and (result.scale_factor or 1) < 1:
-        verdict += " Weight decay shrinks rows in this way when they are never looked up."
-    if result.changed and result.a.dtype != result.b.dtype and not result.atol:
-        verdict += f" The types differ too; {option('atol')} allows for rounding."
-    return verdict
+def _estimate(mean: float, margin: float | None) -> str:
+    return f"{mean:.3f} ± {margin:.3f}" if margin else f"{mean:.3f}"
 
 
-def drift_remark(share: float) -> str:
-    return (
-        f"Shared drift dominates: it is {share:.0%} of a typical row's change. In a head, or a "
-        "table tied to one, tokens that the data never held drift furthest. "
-        f"{option('remove_drift', True)} ranks rows by their own change."
+def _splits(found: InputSplits) -> Iterator[Section]:
+    share = found.split_differently / found.documents
+    growth = found.tokens_b / found.tokens_a - 1 if found.tokens_a else 0
+    yield Facts(
+        {
+            "documents": f"{found.documents:,}",
+            "split differently": f"{found.split_differently:,}" + f" ({share:.1%})" * (share > 0),
+            "tokens": f"{found.tokens_a:,} in A, {found.tokens_b:,} in B"
+            + f" ({growth:+.1%})" * (growth != 0),
+        }
     )
+    if examples := found.examples:
+        yield Grid(
+            {
+                **_places([each.file for each in examples], [each.line for each in examples]),
+                "A": [" ".join(map(display, each.a)) for each in examples],
+                "B": [" ".join(map(display, each.b)) for each in examples],
+            }
+        )
 
 
-def _unpaired_verdict(result: DiffResult) -> str:
-    if not result.added:
-        return "The chosen rows are only in A, so they have nothing to be compared with."
-    return (
-        "The chosen rows have no partner in A, so how far they moved cannot be measured. Compare "
-        "with a checkpoint from after they were added, or run `embcli check` on B."
-    )
+def _places(files: list[str], lines: list[int]) -> dict[str, Sequence[object]]:
+    return {"file": files, "line": lines} if len(set(files)) > 1 else {"line": lines}
 
 
-def _two_spaces_verdict(result: DiffResult) -> str:
-    why = "do not share coordinates" if result.a.dim == result.b.dim else "differ in width"
-    verdict = f"Two spaces: the tables {why}, so row distances mean nothing."
-    sampling = result.sampling
-    if result.neighbor_overlap is None or not sampling or (sampling.neighbors or 0) <= 4:
-        return verdict
-    chance = sampling.overlap_by_chance or 0
-    gain = (result.neighbor_overlap - chance) / (1 - chance)
-    words = next((words for least, words in _OVERLAP_WORDS if gain >= least), "mostly different")
-    return f"{verdict} Their neighbours are {words}."
+def _outputs(found: Verified) -> Iterator[Section]:
+    if found.kind == "causal":
+        bits = f"{found.bits_per_byte_a:.4f} in A, {found.bits_per_byte_b:.4f} in B"
+        yield Facts({"bits per byte": bits})
+        return
+    cosines = f"mean {precise(found.mean_cosine)}, lowest {precise(found.min_cosine)}"
+    yield Facts({"cosine of the vectors": cosines})
+    worst = [each for each in found.worst or () if each.cosine is None or each.cosine < 0.99995]
+    if worst:
+        places = _places([each.file for each in worst], [each.line for each in worst])
+        yield Heading("Documents whose vectors changed most")
+        yield Grid(
+            {
+                **places,
+                "cosine": [each.cosine for each in worst],
+                "text": [each.text for each in worst],
+            }
+        )

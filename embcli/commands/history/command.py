@@ -11,8 +11,7 @@ import numpy as np
 from embcli.analysis.diff import Diff, DiffSettings, compare
 from embcli.analysis.diff.changes import State
 from embcli.analysis.diff.matching import By, match_rows
-from embcli.commands.diff.command import RowChoice
-from embcli.commands.diff.result import ChangedRow, result_of, with_tokens
+from embcli.commands.diff.result import ChangedRow, result_of
 from embcli.commands.history.following import Followed
 from embcli.commands.history.result import FollowedRow, HistoryResult, HistoryStep
 from embcli.commands.shared.calls import command
@@ -22,10 +21,12 @@ from embcli.commands.shared.two_sources import (
     MatchBy,
     OnlyAdded,
     RemoveDrift,
+    RowChoice,
     Side,
     Tolerance,
     Top,
     reject_unused_options,
+    with_tokens,
 )
 from embcli.core.errors import EmbcliError, require_extra
 from embcli.core.notices import progress
@@ -157,7 +158,14 @@ def _follow(
     }
     rows = Records[FollowedRow](Grid(columns), FollowedRow)
     return HistoryResult(
-        names, steps, rows, settings.remove_drift, None, summary, followed.may_hide_drift
+        names,
+        steps,
+        rows,
+        settings.remove_drift,
+        None,
+        summary,
+        followed.may_hide_drift,
+        b.holds_items,
     )
 
 

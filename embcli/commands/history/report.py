@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from embcli.commands.diff.report import drift_remark
 from embcli.commands.shared.row_lists import some_of
+from embcli.commands.shared.two_sources import drift_remark
 from embcli.core.escapes import display, visible
 from embcli.core.messages import option
 from embcli.core.wording import counted
@@ -24,7 +24,9 @@ _MOST_STEPS_AS_NUMBERS, _MOST_LINES, _NAMED_ROWS, _LONGEST_TOKEN = 5, 8, 3, 16
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def report(result: HistoryResult, table_summary: str, may_hide_drift: bool) -> Report:
+def report(
+    result: HistoryResult, table_summary: str, may_hide_drift: bool, holds_items: bool
+) -> Report:
     names = _short_names(result.checkpoints)
     facts = {"checkpoints": f"{len(names):,}, from {names[0]} to {names[-1]}"}
     facts["table"] = table_summary
@@ -33,7 +35,9 @@ def report(result: HistoryResult, table_summary: str, may_hide_drift: bool) -> R
     sections: list[Section] = [Facts(facts), _steps_for_people(result, names)]
     if len(result.rows):
         sections += [Heading("How far each row went in each step"), _lines(result, names)]
-    return Report(sections, _verdict(result, names, may_hide_drift), _for_programs(result))
+    return Report(
+        sections, _verdict(result, names, may_hide_drift, holds_items), _for_programs(result)
+    )
 
 
 def picture(result: HistoryResult) -> Scatter:
@@ -153,14 +157,16 @@ def _for_programs(result: HistoryResult) -> Grid:
     )
 
 
-def _verdict(result: HistoryResult, names: list[str], may_hide_drift: bool) -> str:
+def _verdict(
+    result: HistoryResult, names: list[str], may_hide_drift: bool, holds_items: bool
+) -> str:
     steps = result.steps
     moving = sum(not step.equal for step in steps)
     subject = "The chosen rows" if len(result.rows) else "The table"
     said = [f"{subject} changed in {moving:,} of {counted(len(steps), 'step')}."]
     if untrained := [row for row in result.rows if row.began is None]:
         shown = some_of([_row_name(row) for row in untrained[:_NAMED_ROWS]], len(untrained))
-        said.append(f"No training shows in {shown}.")
+        said.append(f"No {'change of its own' if holds_items else 'training'} shows in {shown}.")
     if may_hide_drift:
         said.append(
             "Most rows stood still, so drift cannot be measured: a head also moves a trainable "
@@ -169,7 +175,7 @@ def _verdict(result: HistoryResult, names: list[str], may_hide_drift: bool) -> s
     if apart := [name for name, step in zip(names[1:], steps, strict=True) if not step.same_space]:
         said.append(f"{apart[0]} shares no coordinates with the checkpoint before it.")
     shares = [step.drift_share or 0 for step in steps if step.drift_dominates]
-    if shares and not result.remove_drift:
+    if shares and not result.remove_drift and not holds_items:
         said.append(drift_remark(min(shares)))
     if result.plot:
         said.append(f"Drew {visible(result.plot)}.")

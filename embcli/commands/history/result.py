@@ -56,8 +56,11 @@ class HistoryResult(ReportResult):
     plot: str | None
     _table_summary: str = field(repr=False)
     _may_hide_drift: bool = field(repr=False)
+    _holds_items: bool = field(repr=False)
 
     def render(self, view: View) -> Report:
         from embcli.commands.history import report as history_report
 
-        return history_report.report(self, self._table_summary, self._may_hide_drift)
+        return history_report.report(
+            self, self._table_summary, self._may_hide_drift, self._holds_items
+        )

@@ -1,19 +1,24 @@
-"""Open the sources of a comparison, each with its own options and the shared ones that fit it."""
+"""What `diff` and `history` share: opening each side with the options that fit it, and rows."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field, fields, make_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from embcli.analysis.diff.matching import By
+import numpy as np
+
+from embcli.analysis.diff.matching import By, Matching
+from embcli.analysis.selection import RangesLike, chosen_indexes, matching
 from embcli.commands.shared.calls import Keyword
 from embcli.commands.shared.opening import SourceLike, is_stdin, open_options, source_of, table_of
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError, UnusedOptionError
 from embcli.core.messages import option
 from embcli.core.notices import Silence, listening
 from embcli.core.options import OpenOptions, Option
 from embcli.core.table import Table
+from embcli.core.wording import listed
 from embcli.formats.registry import UNTYPED
 from embcli.sources.source import Source
 from embcli.sources.tables import require_any_tokens_found
@@ -154,3 +159,64 @@ def _given(options: Mapping[str, Any], suffix: str = "") -> dict[str, Any]:
     return {
         name: value for name, value in values.items() if value is not None and value is not False
     }
+
+
+class RowChoice(NamedTuple):
+    """The options that narrow a comparison. A row must pass all that are given."""
+
+    rows: "RangesLike | None"
+    match: str | None
+    added: bool
+
+    @property
+    def is_given(self) -> bool:
+        return self.rows is not None or self.match is not None or self.added
+
+    def of(self, a: Table, b: Table, whole: Matching) -> Matching:
+        ids, removed = np.arange(b.rows), whole.removed
+        if self.rows is not None:
+            wanted = np.unique(chosen_indexes(self.rows, max(a.rows, b.rows), "rows"))
+            ids, removed = wanted[wanted < b.rows], np.intersect1d(removed, wanted)
+        if self.added:
+            ids, removed = np.intersect1d(ids, _added_tokens(a, b, whole)), removed[:0]
+        if self.match is not None:
+            ids = matching(with_tokens(a, b), ids, self.match)
+            removed = matching(a, removed, self.match) if len(a.vocab) else removed[:0]
+        if not len(ids) + len(removed):
+            # With no rows to compare, the tables would be reported as the same.
+            given = [option(name) for name in ("rows", "match") if getattr(self, name) is not None]
+            given += [option("added", True)] if self.added else []
+            raise EmbcliError(f"no row is chosen by {listed(given)}", "Choose more widely.")
+        return whole.only(ids, removed)
+
+
+def _added_tokens(a: Table, b: Table, whole: Matching) -> Ids:
+    """The tokens that B's tokenizer lists as added, and the rows that only B has."""
+    listed_ids = np.array(sorted(with_tokens(a, b).vocab.literal_ids), np.int64)
+    ids = np.union1d(listed_ids, whole.added)
+    if not len(ids):
+        raise EmbcliError(
+            f"{b.origin.source} has no new rows, and no tokenizer that lists added tokens",
+            f"Name its tokenizer with {option('vocab', 'FILE')}, or choose rows with "
+            f"{option('rows')}.",
+        )
+    return ids
+
+
+def with_tokens(a: Table, b: Table) -> Table:
+    """The table whose tokens name B's rows. If only A has tokens, rows are matched by ID."""
+    return b if len(b.vocab) or not len(a.vocab) else a
+
+
+def hold_items(a: Table, b: Table) -> bool:
+    """Whether rows are documents or products, which advice about training does not fit."""
+    return (a.holds_items or b.holds_items) and not (a.vocab.tokenizer or b.vocab.tokenizer)
+
+
+def drift_remark(share: float) -> str:
+    return (
+        f"Shared drift dominates: it is {share:.0%} of a typical row's change. A head, or a table "
+        f"tied to one, also moves tokens that the data never held. {option('remove_drift', True)} "
+        "ranks rows by the rest of their change, but no distance proves that a token trained: "
+        f"`embcli check` with {option('input')} counts its uses."
+    )

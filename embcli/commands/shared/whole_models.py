@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import visible
 from embcli.core.messages import option
 from embcli.sources.source import Source
 
@@ -16,6 +17,34 @@ _REDIRECTIONS = ("transformers_weights", "configuration_files")
 
 def checked_location(source: Source, otherwise: str) -> tuple[str, str | None]:
     """Where transformers can load the model, if that is safe. `otherwise` ends the advice."""
+    _require_runnable(source, otherwise)
+    assert source.folder
+    return source.folder.for_transformers()
+
+
+def require_runnable_adapter(source: Source, otherwise: str) -> None:
+    """An adapter is run as the weights that it makes with its base, so it must be no more."""
+    from embcli.sources.adapters.reader import CONFIG, AdapterFolder
+    from embcli.sources.adapters.settings import AdapterSettings
+
+    folder = source.folder
+    assert isinstance(folder, AdapterFolder)
+    settings = AdapterSettings(folder.read_settings(CONFIG), folder.path_of(CONFIG))
+    if not folder.base:
+        raise EmbcliError(
+            f"{source.name} is an adapter, which cannot run without its whole base",
+            f"Name the base's folder with {option('base', 'SOURCE')}.",
+        )
+    if not settings.is_known_kind or settings.values.get("target_parameters"):
+        what = "with target_parameters" if settings.is_known_kind else f"of type {settings.kind}"
+        raise EmbcliError(
+            f"{source.name} is an adapter {visible(what)}, which embcli cannot apply",
+            f"Merge it with peft's merge_and_unload(), and name that folder. {otherwise}",
+        )
+    _require_runnable(source, otherwise)
+
+
+def _require_runnable(source: Source, otherwise: str) -> None:
     config, name = source.config, source.name
     if source.format in ("onnx", "keras"):
         raise EmbcliError(
@@ -38,7 +67,6 @@ def checked_location(source: Source, otherwise: str) -> tuple[str, str | None]:
                 f"{name} sends transformers to a file that embcli has not checked",
                 f"Remove {key} from a copy of its config.json.",
             )
-    return source.folder.for_transformers()
 
 
 def check_device_of_live(model: Any, name: str, wanted: "torch.device | None") -> None:

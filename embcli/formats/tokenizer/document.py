@@ -259,6 +259,20 @@ class TokenizerDocument:
             for entry in step.get("special_tokens", {}).values():
                 yield from zip(entry["tokens"], entry["ids"], strict=False)
 
+    def frame(self) -> list[str | None]:
+        """What the post-processor makes of a single text, for which None stands."""
+        tokens: list[str | None] = [None]
+        for step in self.steps("post_processor"):
+            if "cls" in step:
+                tokens = [step["cls"][0], *tokens, step["sep"][0]]
+            elif "single" in step:
+                named = (piece.get("SpecialToken") for piece in step["single"])
+                runs = [
+                    step["special_tokens"][it["id"]]["tokens"] if it else tokens for it in named
+                ]
+                tokens = [token for run in runs for token in run]
+        return tokens
+
     @property
     def padding(self) -> tuple[str, int] | None:
         """The token and the ID that it pads with, if padding is on."""

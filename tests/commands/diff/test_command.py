@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import embcli
-from embcli.analysis.diff import matching, token_join, windows
+from embcli.analysis.diff import changes, matching, overlap
 from embcli.core import matrix
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
@@ -128,6 +128,7 @@ class TestChanges:
         def reports():
             return [compare(a, b, tokens=tokens) for b in (a * np.float32(0.9), rotated(a))]
 
+        monkeypatch.setattr(overlap, "_MOST_QUERIES", 10)
         expected = reports()
         monkeypatch.setattr(matrix, "BLOCK_VALUES", 100)
         monkeypatch.setattr(matching, "_CHUNK", 7)
@@ -178,7 +179,7 @@ class TestMatching:
     @pytest.mark.parametrize("hash_bits", [2, 9, 31])
     def test_any_order_pairs_as_a_plain_loop_does(self, monkeypatch, hash_bits):
         monkeypatch.setattr(packed_tokens, "_HASH_MASK", 2**hash_bits - 1)
-        monkeypatch.setattr(token_join, "_CHUNK", 50)
+        monkeypatch.setattr(matching, "_JOIN_CHUNK", 50)
         random = np.random.default_rng(hash_bits)
         pool = ["", "é", "\0", *(f"{'x' * (n % 20)}{n}{'y' * (n % 3)}" for n in range(300))]
         pool += [None] * 30
@@ -206,8 +207,8 @@ class TestMatching:
         b[::7] += clean(42, seed=1)
         tokens = words(300), [f"w{row}" for row in order]
         expected = compare(a, b, "--top", 50, tokens=tokens)
-        monkeypatch.setattr(windows, "_FEW_JUMPS", 1)
-        monkeypatch.setattr(windows, "_WINDOW_BYTES", 64 * 100)
+        monkeypatch.setattr(changes, "_FEW_JUMPS", 1)
+        monkeypatch.setattr(changes, "_WINDOW_BYTES", 64 * 100)
         assert compare(a, b, "--top", 50, tokens=tokens) == expected
         assert expected["changed"] == 42
 

@@ -279,7 +279,7 @@ def test_lookup_shows_the_columns_of_each_item(words, file):
     assert "--metadata" in run("lookup", words, "a", "--pool", "mean", *given).err
 
 
-@pytest.mark.parametrize("command", ["check @", "diff @ @", "padding @ a"])
+@pytest.mark.parametrize("command", ["check @", "padding @ a"])
 def test_a_command_that_cannot_show_the_columns_refuses_them(command, words, file):
     arguments = [words if word == "@" else word for word in command.split()]
     result = run(*arguments, "--metadata", file(FRAME.to_csv(index=False)))
