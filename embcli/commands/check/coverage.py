@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from embcli.commands.shared.audit import Audit
 from embcli.commands.shared.audit.baseline import Comparison
-from embcli.commands.shared.audit.baseline_files import why_tensors_cannot_be_compared
+from embcli.commands.shared.audit.baseline_tensors import why_tensors_cannot_be_compared
 from embcli.commands.shared.audit.subject import Subject
 from embcli.core.escapes import visible
 from embcli.core.messages import option

@@ -238,7 +238,8 @@ IGNORED_ON_LOAD = (
     r"|embed_positions\.(?:weights|_float_tensor)|version"
     r"|EncDecAttention\.relative_attention_bias\.weight|relative_position_index|featurizer\.\w+"
 )
-TASK_HEADS = r"cls|(?:pre_)?classifier|score|qa_outputs|\w+_head|vocab_\w+|final_logits_bias"
+COMPUTE_POSITIONS = ("marian", "fsmt")  # Only older saves hold their tables of positions.
+TASK_HEADS = r"cls|(?:pre_)?classifier|score|qa_outputs|(?!hc_)\w+_head|vocab_\w+|final_logits_bias"
 TASK_MODULES = (
     rf"{TASK_HEADS}|encoder|decoder|(?:text|vision)_model|(?:text|visual)_projection|logit_scale"
 )

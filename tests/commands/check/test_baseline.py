@@ -89,6 +89,15 @@ class TestSoundReleases:
         getattr(transformers, f"Bert{task}").from_pretrained(bert).save_pretrained(folder)
         assert (gate(folder, bert), gate(bert, folder)) == (True, True)
 
+    def test_a_task_that_has_another_prefix(self, base, copy_of):
+        folder = copy_of(base)
+        model = transformers.LlamaForQuestionAnswering(tiny_llama().config)
+        model.transformer.load_state_dict(tiny_llama().model.state_dict())
+        model.save_pretrained(folder)
+        assert gate(folder, base)
+        change_tensors(folder, {UP.replace("model.", "transformer."): None})
+        assert only_fault(folder, "--baseline", base)["count"] == 1
+
     def test_a_row_that_starts_again_as_a_copy_is_not_misaligned(self, base, tmp_path):
         embcli.edit(base, tmp_path / "new", reinit="w50", like="w50=w60")
         assert ("rows-misaligned", TABLE) not in faults(tmp_path / "new", "--baseline", base)
