@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, TypeAlias
 
 from embcli.commands.edit.destination import EditDestination
+from embcli.commands.edit.extension_corpus import read_for_extension
 from embcli.commands.edit.inputs import as_items, as_list, as_pairs, tokens_in_file, typed_items
 from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.outputs import new_model
@@ -38,6 +39,7 @@ Pairs: TypeAlias = Mapping[str, str] | str | Sequence[str] | None
     examples=[
         "embcli edit hf:distilbert/distilgpt2 -o chat --add-special '<|user|>'",
         "embcli edit hf:distilbert/distilgpt2 -o small --trim-to corpus.txt",
+        "embcli edit hf:distilbert/distilgpt2 -o de --extend-from de.txt --new-tokens 1000",
         "embcli edit my-lora -o merged --base hf:distilbert/distilgpt2",
     ],
 )
@@ -85,6 +87,12 @@ def edit(
             from_shell=typed_items,
         ),
     ] = None,
+    extend_from: Annotated[
+        FilesLike | None, Option("Learn new tokens from this text.", "CORPUS", many=True)
+    ] = None,
+    new_tokens: Annotated[
+        int | None, Option("With `extend_from`, how many tokens to learn.", least=1, most=1_000_000)
+    ] = None,
     base: Annotated[
         str | os.PathLike[str] | None, Option("The model to merge an adapter into.", "SOURCE")
     ] = None,
@@ -95,7 +103,7 @@ def edit(
     force: Annotated[bool, Option("Replace the model in the output folder.")] = False,
     no_cache: NoCache = False,
 ) -> EditResult:
-    """Add, rename, mend or trim a model's tokens, in a new folder.
+    """Add, learn, rename, mend or trim a model's tokens, in a new folder.
 
     The weights, the tokenizer and the settings are kept in step, and the model is never loaded.
     An adapter is merged into its base. Options combine in one call.
@@ -104,16 +112,19 @@ def edit(
     """
     corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
     steps = [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
+    steps.append(to_learn := _extension_files(extend_from, new_tokens))
     if not corpora:
-        of_a_trim = {"min_count": min_count, "keep": keep, "field": field}
-        reject_unused(of_a_trim | {"data_member": data_member}, f"there is no {option('trim_to')}")
+        reject_unused({"min_count": min_count, "keep": keep}, f"there is no {option('trim_to')}")
+    if not corpora and not to_learn:
+        no_corpus = f"there is no {option('trim_to')} or {option('extend_from')}"
+        reject_unused({"field": field, "data_member": data_member}, no_corpus)
         reject_unused({"data_encoding": None if lists else data_encoding}, "no text file is read")
     if output is None and not dry_run:
         raise EmbcliError(
             "the edited model needs a new folder",
             f"Name it with {option('output')}, or pass {option('dry_run', True)} to see the plan.",
         )
-    if sum(map(is_stdin, [source, *corpora, *lists])) > 1:
+    if sum(map(is_stdin, [source, *corpora, *to_learn, *lists])) > 1:
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
 
     model = _open(source_of(source, {"base": base, "no_cache": no_cache}), any(steps))
@@ -122,7 +133,7 @@ def edit(
         raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
     destination = None if output is None else EditDestination(Path(output), force, model)
     if destination:
-        destination.check([*corpora, *lists])
+        destination.check([*corpora, *to_learn, *lists])
     reading = OpenOptions(encoding=data_encoding, member=data_member, no_cache=no_cache)
     tokens = [*as_list(add), *(token for name in lists for token in tokens_in_file(name, reading))]
     findings = findings_in(model.source) if fix or codes else []
@@ -140,6 +151,7 @@ def edit(
         fix,
         findings,
         trim,
+        read_for_extension(model, to_learn, field, reading, new_tokens) if new_tokens else None,
     )
     plan = make_plan(model, request)
     new, proved = new_model(model, plan), list[str]()
@@ -161,6 +173,17 @@ def _open(source: Source, has_steps: bool) -> EditableModel:
     from embcli.commands.edit.merge import open_merged
 
     return open_merged(source, keeps_tokens=not has_steps)
+
+
+def _extension_files(extend_from: FilesLike | None, new_tokens: int | None) -> list[str]:
+    if not (names := file_names(extend_from)):
+        reject_unused({"new_tokens": new_tokens}, f"there is no {option('extend_from')}")
+    elif not new_tokens:
+        raise EmbcliError(
+            f"{option('extend_from')} needs to know how many tokens to learn",
+            f"Add {option('new_tokens', 1000)}, say. {option('dry_run', True)} shows the saving.",
+        )
+    return names
 
 
 def _codes(given: Texts) -> list[str]:

@@ -31,6 +31,8 @@ def edited_document(old: Vocabulary, plan: Plan) -> TokenizerDocument:
         document = document.with_pieces(_pieces(old, plan, set(added)))
     if plan.kept is not None:
         document = document.without_stray_merges()
+    if plan.extension:
+        document = document.with_merges_added(plan.extension.merges)
     document = document.with_added(added[each]._replace(stated_id=each) for each in sorted(added))
     return document.with_references(plan.new_name, plan.renumbered)
 

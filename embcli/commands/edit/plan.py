@@ -31,6 +31,13 @@ class Trim(NamedTuple):
     uses: Ids | None = None  # as `counts`, but of its documents just as they are
 
 
+class ExtensionCorpus(NamedTuple):
+    new_tokens: int  # how many to learn from it
+    words: Mapping[str, int]  # each with the space before it, and how often it occurs
+    held_out: Sequence[str]  # text that `words` does not count
+    sample: Sequence[str]  # some of the text that it does
+
+
 @dataclass(frozen=True)
 class EditRequest:
     add: Sequence[str] = ()
@@ -44,6 +51,7 @@ class EditRequest:
     fix: bool = False
     findings: Sequence[Finding] = ()  # of the audit, for `fix` to mend
     trim: Trim | None = None
+    extend: ExtensionCorpus | None = None
 
 
 class TokenEntry(NamedTuple):
@@ -79,6 +87,23 @@ class SettingChange(NamedTuple):
     value: Any
 
 
+class Saving(NamedTuple):
+    """What an extension does to the text that was held out."""
+
+    tokens_before: int
+    tokens_after: int
+    saving: float  # the share of the tokens that are gone
+    unknown_before: int
+    unknown_after: int
+
+
+class Extension(NamedTuple):
+    ids: frozenset[int]  # of the tokens that were learned, which are among the plan's `entries`
+    merges: Sequence[tuple[str, str]]  # to go after the old ones
+    texts: Sequence[str]  # of its corpus, on which the new tokenizer is tried
+    held_out: Saving | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """IDs are those of the new model, unless a name says "old"."""
@@ -101,6 +126,7 @@ class Plan:
     resplit_share: float | None = None  # estimated, of new documents like those of a trim's corpus
     # How many tokens the old model predicts, if its other rows only round the size up.
     unpadded_rows: int | None = None
+    extension: Extension | None = None
 
     @property
     def changes_tokens(self) -> bool:
@@ -154,6 +180,7 @@ _CLAIMS = {
     "merge": "every tensor of the adapter is applied",
     "tokens": "every token has its planned ID and stays whole",
     "splits": "text splits as planned",
+    "extension": "text decodes as before, in no more tokens",
     "settings": "no setting holds an old name or ID",
     "files": "every tensor and file is accounted for",
     "check": "check finds no new error",

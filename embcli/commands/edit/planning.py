@@ -1,17 +1,17 @@
-"""Turn a request into a plan. The order is: repair, rename, reinitialise, trim, add, round up.
+"""Turn a request into a plan. The order is: repair, rename, reinitialise, trim, add, extend.
 
 The first three steps work with the old IDs. Every new value comes from the old rows, so a token
-may start from pieces that the same edit trims away.
+may start from pieces that the same edit trims away. Last, the rows are rounded up.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain, count, islice
 
 import numpy as np
 
-from embcli.commands.edit import new_tokens
+from embcli.commands.edit import extension, new_tokens
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.commands.edit.repairs import Repairs
@@ -41,7 +41,7 @@ class _Planner:
         self._entries: dict[int, TokenEntry] = {}
         self._restarts: dict[str, dict[int, Reason]] = {each.name: {} for each in self._tensors}
         self._unsound: set[int] = set()
-        self._also_keep: set[int] = set()  # asked to be added, and there already
+        self._also_keep: set[int] = set()  # asked to be added and there already, or built upon
         self._skipped: dict[str, str] = {}
 
     def plan(self) -> Plan:
@@ -55,6 +55,7 @@ class _Planner:
         self._reinit()
         self._unsound = {*chain(*self._restarts.values())}
         added = self._new_entries()
+        learned = self._learn(entry for _, entry in added)
         trim, trimmed = request.trim, None
         if trim:
             trimmed = plan_trim(self._model, trim, self._asked_to_keep(trim))
@@ -76,16 +77,18 @@ class _Planner:
             }
             for name, restarts in self._restarts.items()
         }
-        for token_id, (text, entry) in zip(self._free_ids(tokens, place), added, strict=False):
+        new = [(entry, self._pieces_of_text(text)) for text, entry in added]
+        new += [(each.entry, each.starting_pieces(old, self._unsound)) for each in learned]
+        new_ids = list(islice(self._free_ids(tokens, place), len(new)))
+        for token_id, (entry, pieces) in zip(new_ids, new, strict=True):
             entries[token_id] = entry
-            start = RowStart("added", self._pieces_of_text(text))
             for each in starts.values():
-                each[token_id] = start
+                each[token_id] = RowStart("added", pieces)
         tokens += [None] * (max(entries, default=-1) + 1 - len(tokens))
         for token_id, entry in entries.items():
             tokens[token_id] = entry.content
 
-        rows = self._rounded(max(len(old_ids), len(tokens) if added else 0))
+        rows = self._rounded(max(len(old_ids), len(tokens) if new else 0))
         for each in starts.values():
             each.update({i: RowStart("spare") for i in range(len(old_ids), rows) if i not in each})
         self._check_plan(entries, any(starts.values()) or kept is not None)
@@ -106,6 +109,8 @@ class _Planner:
             likely_splits=trim.sample if trim else (),
             resplit_share=trimmed.resplit_share if trimmed else None,
         )
+        if request.extend:
+            plan = extension.extended(plan, old, request.extend, learned, new_ids[len(added) :])
         unstated = self._model.settings.unstated_ids(plan, old)
         return replace(plan, setting_changes=[*unstated, *plan.setting_changes])
 
@@ -115,7 +120,8 @@ class _Planner:
             self._model.require_rewritable_tokens()
         sizes = {tensor.rows for tensor in self._tensors if not tensor.is_unpadded}
         sizes.add(self._full_rows)
-        resizes = request.add or request.add_special or request.trim or request.multiple_of
+        adds = request.add or request.add_special or request.extend
+        resizes = adds or request.trim or request.multiple_of
         if len(sizes) > 1 and not request.fix and (resizes or request.reinit or request.reinit_in):
             shortest = min(self._tensors, key=lambda tensor: tensor.rows)
             raise EmbcliError(
@@ -179,6 +185,14 @@ class _Planner:
             for each, restarts in self._restarts.items():
                 if name is None or (each in untied) == (name in untied):
                     restarts.update(dict.fromkeys(ids, "reinitialised"))
+
+    def _learn(self, added: Iterable[TokenEntry]) -> list[extension.LearnedToken]:
+        if not (corpus := self._request.extend):
+            return []
+        learned = extension.learn_tokens(self._old, corpus, [*self._entries.values(), *added])
+        self._require_free_ids(self._old.vocab.readable(learned[0].entry.content))
+        self._also_keep.update(*(each.old_ids for each in learned))
+        return learned
 
     def _asked_to_keep(self, trim: Trim) -> set[int]:
         old, ids = self._old, {*self._entries, *self._also_keep}

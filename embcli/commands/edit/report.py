@@ -32,6 +32,7 @@ _PROOFS = {
     "merge": "the merged values",
     "tokens": "token IDs",
     "splits": "text splits",
+    "extension": "decoding and lengths",
     "settings": "settings",
     "files": "tensors and files",
     "check": "no new error",
@@ -53,6 +54,7 @@ def report(result: EditResult, view: View) -> Report:
         *([_UNTIED] if result.merged and result.merged.untied else []),
         *_files(result),
         *_estimate(result.split_differently),
+        *_saving(result),
         *_outcomes("Mended", result.mended),
         *_outcomes("Left as it is", result.left),
         _summary(result),
@@ -126,6 +128,21 @@ def _estimate(share: float | None) -> Iterator[Section]:
             f"{about} of new documents like the corpus's will split differently. A larger corpus "
             "lowers that."
         )
+
+
+def _saving(result: EditResult) -> Iterator[Section]:
+    if "extension" not in result.proved:
+        return
+    text = "The corpus is too small to hold text out, so the saving was not measured."
+    if held_out := result.held_out:
+        change = f"{abs(held_out.saving):.1%} {'more' if held_out.saving < 0 else 'fewer'}"
+        text = (
+            f"Held-out text takes {change} tokens: "
+            f"{held_out.tokens_before:,} -> {held_out.tokens_after:,}."
+        )
+        if held_out.unknown_before:
+            text += f" Unknown tokens: {held_out.unknown_before:,} -> {held_out.unknown_after:,}."
+    yield f"{text} The new rows need training."
 
 
 def _outcomes(title: str, outcomes: Sequence[EditOutcome]) -> Iterator[Section]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from embcli.commands.edit.destination import EditDestination
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.outputs import NewModel
-from embcli.commands.edit.plan import ROW_FINDINGS, Plan
+from embcli.commands.edit.plan import ROW_FINDINGS, Plan, Saving
 from embcli.commands.edit.weights import changed_tensors
 from embcli.commands.shared.audit import Finding
 from embcli.commands.shared.results import ReportResult
@@ -81,8 +81,11 @@ class EditResult(ReportResult):
     # After a trim, the estimated share of new documents of the same kind that split differently.
     split_differently: float | None
     skipped: list[SkippedToken]
-    proved: list[str]  # of "tokens", "splits", "settings", "files" and "check", and "merge"
+    proved: list[
+        str
+    ]  # of "tokens", "splits", "settings", "files", "check", "merge" and "extension"
     merged: MergedAdapter | None
+    held_out: Saving | None  # after an extension, unless its corpus was too small to spare any
 
     def render(self, view: View) -> Report:
         from embcli.commands.edit import report as edit_report
@@ -130,6 +133,7 @@ def describe(
         [SkippedToken(*each) for each in plan.skipped.items()],
         proved,
         model.merge and MergedAdapter(model.merge.base, [*model.merge.tensors], model.merge.unties),
+        plan.extension.held_out if plan.extension else None,
     )
 
 

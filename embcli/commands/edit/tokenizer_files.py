@@ -138,10 +138,11 @@ class _TokenizerFiles:
         if name == "vocab.json":
             return orjson.dumps(pieces)
         if name == MERGES:
-            if self._plan.kept is None:
+            if self._plan.kept is None and not self._plan.extension:
                 return self._folder.read_small(name)
             lines = [f"{left} {right}\n" for left, right, _ in self._document.merges()]
-            return "".join(["#version: 0.2\n", *lines]).encode()
+            fits = all(len(line.split()) == 2 for line in lines)
+            return "".join(["#version: 0.2\n", *lines]).encode() if fits else None
         if name == "vocab.txt":
             is_whole = list(pieces.values()) == list(range(len(pieces)))
             fits = is_whole and not re.search("[\r\n]", "".join(pieces))
@@ -151,7 +152,9 @@ class _TokenizerFiles:
     def _sentencepiece_model(self, data: bytes, pieces: Mapping[str, int]) -> bytes | None:
         """Rename and remove pieces by name, because a model may number them in its own way."""
         plan, old = self._plan, self._model.vocabulary
-        if any(not entry.added for entry in plan.entries.values()):
+        # SentencePiece's BPE merges by the order of the pieces. Its Unigram needs exact scores.
+        learned = plan.extension.ids if plan.extension and old.kind == "BPE" else frozenset()
+        if any(not entry.added for each, entry in plan.entries.items() if each not in learned):
             return None
 
         def new_name(piece: str) -> str | None:
@@ -159,6 +162,11 @@ class _TokenizerFiles:
             return None if is_gone else plan.new_name(piece)
 
         try:
-            return sentencepiece.with_pieces_changed(data, new_name) or None
+            data = sentencepiece.with_pieces_changed(data, new_name)
+            if learned:
+                tokens = plan.tokens[: max(learned) + 1]
+                special = {token.content: token.special for token in self._document.added}
+                data = sentencepiece.with_pieces_added(data, tokens, special)
+            return data or None
         except ValueError:
             return None

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 
 from embcli.commands.edit import new_tokenizer
+from embcli.commands.edit.extension_proof import before_extension, prove_extension, stale_merges
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import Plan, ProofError, refuse_any
 from embcli.commands.edit.setting_texts import Renamer
@@ -24,7 +25,17 @@ def prove_tokenizer(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
     if not new.document:
         raise ProofError("tokens", "the new model has no tokenizer")
     refuse_any("tokens", _misnumbered(new))
+    if plan.extension:  # It would hide what the other steps do to a text, so they are proved apart.
+        before, others = before_extension(old, plan)
+        proved = prove_tokenizer(old, before, others)
+        prove_extension(before, new, plan.extension)
+        return [*proved, "extension"]
+    return _prove_splits(old, new, plan)
 
+
+def _prove_splits(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
+    assert old.document
+    assert new.document
     renamer = Renamer(plan.renames, old.marked_tokens)
     own = old.own_texts(_ids_at_risk(old, new, plan), spaced_too=plan.kept is None)
     texts = list(dict.fromkeys([*plan.same_splits, *plan.likely_splits]))
@@ -50,6 +61,7 @@ def prove_tokenizer(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
 
 def prove_other_files(model: EditableModel, written: EditableModel, plan: Plan) -> None:
     refuse_any("tokens", _stale_vocabularies(model, written, plan))
+    refuse_any("extension", stale_merges(written.folder, plan.extension))
     refuse_any("splits", _other_chats(model, written, plan))
 
 
@@ -72,7 +84,7 @@ def _misnumbered(new: Vocabulary) -> Iterator[str]:
 
 def _stale_vocabularies(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
     """Other programs may read vocab.json or tokenizer.model, where embcli reads tokenizer.json."""
-    if not written.folder or (plan.kept is None and not plan.renames):
+    if not written.folder or (plan.kept is None and not plan.renames and not plan.extension):
         return
 
     def misplaced_in(each: EditableModel, name: str) -> str | None:

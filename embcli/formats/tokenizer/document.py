@@ -99,6 +99,13 @@ class TokenizerDocument:
         """What marks a piece that ends a word, such as </w>."""
         return self.option("end_of_word_suffix") or ""
 
+    def symbols(self, word: str) -> list[str]:
+        """A word as pieces of one character each: "cat" may be c, ##a and ##t."""
+        prefix = self.prefix
+        symbols = [word[:1], *(prefix + letter for letter in word[1:])]
+        symbols[-1] += self.suffix
+        return symbols
+
     @property
     def _vocab(self) -> Any:
         return self._data["model"]["vocab"]
@@ -166,6 +173,17 @@ class TokenizerDocument:
         if self._has_scores:
             return self.with_model(vocab=[[token, score] for token, _, score in pieces])
         return self.with_model(vocab={token: piece_id for token, piece_id, _ in pieces})
+
+    def with_merges_added(self, pairs: Sequence[tuple[str, str]]) -> "TokenizerDocument":
+        """After the others, and written as those are, unless a token holds a space."""
+        if not pairs:
+            return self
+        old = self.option("merges") or []
+        if old and isinstance(old[0], str):
+            if not any(" " in left + right for left, right in pairs):
+                return self.with_model(merges=[*old, *map(" ".join, pairs)])
+            old = [merge.split(" ") for merge in old]
+        return self.with_model(merges=[*old, *map(list, pairs)])
 
     def without_stray_merges(self) -> "TokenizerDocument":
         """Less the merges of tokens that are no longer pieces."""

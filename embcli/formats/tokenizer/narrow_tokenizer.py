@@ -24,6 +24,7 @@ class NarrowTokenizer:
         steps = document.with_steps(post_processor=[]).with_added([])
         first_steps = steps.with_only_model(type="WordLevel", vocab={}, unk_token="").runner()
         self.normalised, self.words_of = first_steps.normalised, first_steps.words_of
+        self.decode_tokens = first_steps.decode_tokens
         self._texts = set(texts) if sum(map(len, texts)) <= _MOST_CHARACTERS else set()
         self._narrow_ids: dict[int, int] = {}
         if self._texts:

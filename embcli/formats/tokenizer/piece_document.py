@@ -1,6 +1,5 @@
 """A SentencePiece model as a family lays it out: its rows, and the start of a tokenizer.json."""
 
-import struct
 from base64 import b64encode
 
 from embcli.formats import protobuf
@@ -40,7 +39,7 @@ def document(model: SentencePieceModel, family: Family, settings: Settings) -> T
     scores, normalisers = [], []
     for number, message in protobuf.fields(model.data):
         if isinstance(message, bytes) and number == sentencepiece.PIECE:
-            scores.append(_score(message))
+            scores.append(sentencepiece.score_of(message))
         elif isinstance(message, bytes) and number == sentencepiece.NORMALISER:
             table = dict(protobuf.fields(message)).get(_CHARACTER_MAP)
             if table and isinstance(table, bytes):
@@ -50,8 +49,3 @@ def document(model: SentencePieceModel, family: Family, settings: Settings) -> T
     scores += [0.0] * (len(tokens) - len(scores))
     pieces = list(zip(tokens, scores, strict=True))
     return TokenizerDocument.of_model(model.name, vocab=pieces).with_steps(normalizer=normalisers)
-
-
-def _score(piece: bytes) -> float:
-    stored = dict(protobuf.fields(piece)).get(sentencepiece.SCORE)
-    return struct.unpack("<f", stored)[0] if isinstance(stored, bytes) and len(stored) == 4 else 0.0

@@ -1,6 +1,7 @@
 """SentencePiece's .model. The pieces are read here, so that only `--text` needs the package."""
 
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -221,3 +222,31 @@ def with_pieces_changed(data: bytes, new_name: Callable[[str], str | None]) -> b
                     value += protobuf.field(key, name.encode()) * (name.encode() != was)
         message.append(protobuf.field(number, value))
     return b"".join(message)
+
+
+def with_pieces_added(
+    data: bytes, tokens: Sequence[str | None], is_special: Mapping[str, bool]
+) -> bytes:
+    """A BPE model with the tokens that follow its own, which merge after those, in order.
+
+    `is_special` lists the tokens that are matched whole. Raises ValueError if the IDs do not fit.
+    """
+    fields = list(protobuf.fields(data))
+    pieces = [value for number, value in fields if number == PIECE and isinstance(value, bytes)]
+    if [_piece(each)[0].decode() for each in pieces] != tokens[: len(pieces)] or None in tokens:
+        raise ValueError("the model numbers its pieces in its own way")
+    score = min(map(score_of, pieces))
+    for token in filter(None, tokens[len(pieces) :]):
+        score -= max(1.0, abs(score) / 2**22)  # a step that 32 bits can tell
+        piece = protobuf.field(TEXT, token.encode()) + protobuf.field(SCORE, score)
+        if token in is_special:
+            kind = PieceType.CONTROL if is_special[token] else PieceType.USER_DEFINED
+            piece += protobuf.field(TYPE, kind)
+        pieces.append(piece)
+    others = (protobuf.field(number, value) for number, value in fields if number != PIECE)
+    return b"".join([*(protobuf.field(PIECE, each) for each in pieces), *others])
+
+
+def score_of(piece: bytes) -> float:
+    stored = dict(protobuf.fields(piece)).get(SCORE)
+    return struct.unpack("<f", stored)[0] if isinstance(stored, bytes) and len(stored) == 4 else 0.0

@@ -31,6 +31,11 @@ class JsonTokenizer:
         with self._explaining_failure():
             return str(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
+    def decode_tokens(self, tokens: list[str]) -> str | None:
+        """They need not be in the vocabulary. None if the tokenizer has no decoder."""
+        decoder = self._tokenizer.decoder
+        return str(decoder.decode(tokens)) if decoder else None
+
     def ids_of(self, tokens: Iterable[str]) -> list[int | None]:
         """The ID that the library really gives each token, whatever the file states."""
         return list(map(self._tokenizer.token_to_id, tokens))
