@@ -25,6 +25,7 @@ from embcli.storage.packed_tokens import FEW_TOKENS, PackedTokens, TokenPacker
 
 # After reading this many parts for single tokens, it is faster to index all the tokens.
 _PARTS_BEFORE_INDEXING = 8
+_FEW_ROWS = 100
 _KEPT_BYTES, _PASSES_BEFORE_KEEPING = 16 << 20, 4
 
 
@@ -64,6 +65,12 @@ class _PartReader:
 
     def take(self, ids: Ids) -> Iterator[Any]:
         """The values of ascending rows, in pieces."""
+        if len(ids) <= _FEW_ROWS and self._frame.parts[self.part].can_seek([self._name]):
+            for span in self._frame.ranges_holding([self._name], ids):
+                for first, (column,) in self._frame.batches([self._name], *span):
+                    wanted = ids[(first <= ids) & (ids < first + len(column))]
+                    yield column.take(from_numpy(wanted - first))
+            return
         if not self._kept or ids[0] < self._kept[0][0]:
             start, stop = self._frame.starts[self.part : self.part + 2].tolist()
             self._batches = self._frame.batches([self._name], start, stop)

@@ -244,6 +244,8 @@ class _JsonParser(RowParser):
             raise self._fault(record, f"{name}_hex", "is not hexadecimal", "Mend it.") from None
         if cell is None or (type(cell) is str and "\ufffd" not in cell):
             return cell
+        if type(cell) is int:
+            return str(cell)
         other_column = f"Mend it, or choose another column with {option('token_column')}."
         if type(cell) is str:
             if name == "token" and has_lone_surrogate(self._line(record)):

@@ -146,10 +146,16 @@ def _with_numbers(column: Any) -> Any:
     import pyarrow.compute as pc
 
     for kind, pattern in NUMBERS_AS_WRITTEN.items():
-        if not pc.all(pc.match_substring_regex(column, f"^({pattern})$")).as_py():
-            continue
-        # Up to 15 digits always print back, but for very small numbers, which get an exponent.
-        doubtful = column.filter(pc.match_substring_regex(column, r"[0-9.]{17}|e|^-?0\.0000"))
-        if all(is_written_as(kind, cell) for cell in doubtful.to_pylist()):
-            return column.cast(kind)
+        if pc.all(pc.match_substring_regex(column, f"^({pattern})$")).as_py():
+            numbers = column.cast(kind)
+            if kind == "int64":
+                return numbers
+            # Up to 15 digits always print back. Longer ones do if they are the shortest form.
+            is_long = pc.match_substring_regex(column, "[0-9.]{17}|e")
+            doubtful = column.filter(is_long)
+            doubtful = doubtful.filter(
+                pc.not_equal(doubtful, numbers.filter(is_long).cast("string"))
+            )
+            if all(is_written_as(kind, cell) for cell in doubtful.to_pylist()):
+                return numbers
     return column

@@ -16,12 +16,15 @@ from embcli.formats.frames.frame import (
     reporting_damage,
 )
 from embcli.formats.frames.frame_reading import read_file
+from embcli.formats.frames.parquet_pages import Page, StartingAtPage, data_pages
 from embcli.storage.blob import Blob
 
 # With a buffer, pyarrow reads a column page by page. Without one it reads a row group's worth.
 _BUFFER_BYTES = 1 << 16
 # A small remote group is fetched in one request: reading on in blocks could fetch twice its size.
 _SMALL_GROUP_BYTES = 4 << 20
+# A column of a row group that is larger than this is worth reading by single pages.
+_LARGE_COLUMN_BYTES = 16 << 20
 _MOST_BATCH_ROWS = 1 << 14
 # Each column of each batch has a fixed cost, which adds up in a frame with hundreds of columns.
 _FEWEST_SCALAR_ROWS = 1 << 12
@@ -53,20 +56,53 @@ class _RowGroup(FramePart):
     def __init__(self, file: Blob, footer: Any, index: int, first_row: int) -> None:
         self.file, self.first_row, self.rows = file, first_row, footer.row_group(index).num_rows
         self._footer, self._index = footer, index
+        self._pages: dict[str, list[Page]] = {}
+
+    def can_seek(self, names: Sequence[str]) -> bool:
+        return len(names) == 1 and bool(self._pages_of(names[0]))
+
+    def _pages_of(self, name: str) -> list[Page]:
+        """Empty unless the column is large, local and flat."""
+        group = self._footer.row_group(self._index)
+        if self.file.is_remote or group.total_byte_size < _LARGE_COLUMN_BYTES:
+            return []
+        if name not in self._pages:
+            found = [
+                group.column(at)
+                for at, column in enumerate(self._footer.schema)
+                if column.path == name == column.name and not column.max_repetition_level
+            ]
+            is_large = found and found[0].total_uncompressed_size >= _LARGE_COLUMN_BYTES
+            self._pages[name] = list(data_pages(self.file, found[0])) if is_large else []
+        return self._pages[name]
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Iterator[Columns]:
+        if stop - start == self.rows or not self.can_seek(names):
+            yield from self._decode(self.file, names, start, stop, self._batch_rows(names))
+            return
+        pages = self._pages_of(names[0])
+        for page in pages:
+            if page.rows.start < stop and start < page.rows.stop:
+                first, count = page.rows.start, min(stop, page.rows.stop) - page.rows.start
+                file = StartingAtPage(self.file, pages[0], page)
+                yield from self._decode(file, names, max(0, start - first), count, count)
+
+    def _decode(
+        self, file: Blob, names: Sequence[str], start: int, stop: int, batch_rows: int
+    ) -> Iterator[Columns]:
         size = self._footer.row_group(self._index).total_byte_size
         # A reader has a position in the file, so each read makes its own, for the sake of threads.
         reader = pq.ParquetFile(
-            self.file.stream().detach(),
+            file.stream().detach(),
             metadata=self._footer,
-            buffer_size=0 if self.file.is_remote and size <= _SMALL_GROUP_BYTES else _BUFFER_BYTES,
+            buffer_size=0 if file.is_remote and size <= _SMALL_GROUP_BYTES else _BUFFER_BYTES,
             pre_buffer=False,
             page_checksum_verification=True,
         )
-        batch_rows = min(stop, self._batch_rows(names))
         position = 0
-        for batch in reader.iter_batches(batch_rows, [self._index], names, use_threads=False):
+        for batch in reader.iter_batches(
+            min(stop, batch_rows), [self._index], names, use_threads=False
+        ):
             if position + len(batch) > start:
                 wanted = batch[max(0, start - position) : stop - position]
                 yield [wanted.column(name) for name in names]

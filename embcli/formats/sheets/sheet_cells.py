@@ -80,7 +80,11 @@ def is_code(cell: str) -> bool:
 def is_written_as(kind: str, cell: str) -> bool:
     """Whether a cell is empty, or a number of that kind which loses nothing of its text."""
     is_number = re.fullmatch(NUMBERS_AS_WRITTEN[kind], cell) is not None
-    return not cell or (is_number and (kind == "int64" or repr(float(cell)) == cell))
+    return not cell or (is_number and (kind == "int64" or _prints_back(cell)))
+
+
+def _prints_back(cell: str) -> bool:
+    return repr(float(cell)) == cell or (len(cell) < 17 and "e" not in cell)
 
 
 def unquote(cell: str) -> str:

@@ -21,9 +21,10 @@ _LIST_OF_NUMBERS = rb'"\s*:\s*\[\s*(?:-?[0-9]|"?NaN|"?-?Infinity)'
 _NAMED_VECTOR = rb'\s*\{[^\n{}]*"\w*(?:vector|embedding)\w*%s' % _LIST_OF_NUMBERS
 # A list of numbers, a row such as ["fig", 1, 2], or a key that is named like vectors.
 _SIGNS_OF_VECTORS = (
-    rb'\[\s*(?:"?-?[0-9][-+.0-9eE]*"?|"?NaN"?)\s*(?:,|\]\s*[,}\]])|\[\s*"[^"\n]*"\s*,\s*[-.0-9eE]+\s*,',
-    rb'vectors?"\s*:\s*["\[{]',
-    rb'embeddings?"\s*:\s*["\[{]',
+    (b"[", rb'\[\s*(?:"?-?[0-9][-+.0-9eE]*"?|"?NaN"?)\s*(?:,|\]\s*[,}\]])'),
+    (b"[", rb'\[\s*"[^"\n]*"\s*,\s*[-.0-9eE]+\s*,'),
+    (b"vector", rb'vectors?"\s*:\s*["\[{]'),
+    (b"embedding", rb'embeddings?"\s*:\s*["\[{]'),
 )
 _TOKEN_KEY = rb'"(?:token|word|piece)"\s*:'
 # How pandas' `to_json` starts when it does not write a list of rows.
@@ -68,7 +69,7 @@ def _may_hold_vectors(text: Blob) -> bool:
     rest = b""
     for chunk in text.chunks() if text.size <= limits.JSON_BYTES.most else [text.head(1 << 20)]:
         data, rest = rest + chunk, chunk[-200:]
-        if any(re.search(pattern, data) for pattern in _SIGNS_OF_VECTORS):
+        if any(start in data and re.search(pattern, data) for start, pattern in _SIGNS_OF_VECTORS):
             return True
     return False
 

@@ -54,7 +54,8 @@ def parse_strict_json(data: bytes, name: str, has_lines: bool = True) -> Any:
     import orjson
 
     data = data.removeprefix(codecs.BOM_UTF8)
-    limits.JSON_DEPTH.check(_nesting(data), name)
+    if _may_be_deep(data):
+        limits.JSON_DEPTH.check(_nesting(data), name)
     try:
         return orjson.loads(data)
     except ValueError as error:
@@ -91,6 +92,11 @@ def _not_json(error: ValueError, data: bytes, name: str, has_lines: bool) -> Emb
         f"({getattr(error, 'msg', error)})",
         "Mend it there, or get the file again if it was cut short.",
     )
+
+
+def _may_be_deep(data: bytes) -> bool:
+    """Searching is many times faster than counting, and most rows have one list and one object."""
+    return data.find(b"{", 1) > 0 or data.find(b"[") != data.rfind(b"[")
 
 
 def _nesting(data: bytes) -> int:

@@ -1,6 +1,7 @@
 """A vocabulary as JSON: token to ID, ID to token, or a list."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from embcli.core import limits
@@ -89,7 +90,7 @@ def tokens_in(value: Any, rows: int | None, name: str) -> Sequence[str | None]:
     if not isinstance(value, tuple):
         raise _not_a_vocabulary(name, "it holds a single value")
     _refuse_data_frame(value, name)
-    keys, values = [key for key, _ in value], [item for _, item in value]
+    keys, values = list(map(itemgetter(0), value)), list(map(itemgetter(1), value))
     kinds = set(map(type, values))
     if kinds == {float} and all(map(float.is_integer, values)):
         values, kinds = list(map(int, values)), {int}

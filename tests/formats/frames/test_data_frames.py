@@ -293,3 +293,27 @@ def test_a_long_document_before_the_first_vector(save):
 def test_an_arrow_stream_that_states_a_huge_schema(tmp_path):
     (tmp_path / "frame").write_bytes(b"\xff\xff\xff\xff\xff\xff\xff\x7f" + bytes(100))
     run("info", tmp_path / "frame").fails("past the limit on header size")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_dictionary": False, "compression": "zstd"},
+        {"data_page_version": "2.0", "write_page_checksum": True},
+        {"dictionary_pagesize_limit": 2000},
+    ],
+)
+def test_a_few_rows_of_a_large_parquet_column_cost_a_few_pages(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("embcli.formats.frames.parquet._LARGE_COLUMN_BYTES", 1)
+    random = np.random.default_rng(0)
+    texts = [random.bytes(300).hex() if row % 7 else None for row in range(3000)]
+    table = pa.table({"vector": [[0.5, 1]] * 3000, "text": texts})
+    pq.write_table(table, tmp_path / "frame", data_page_size=100, write_batch_size=50, **options)
+    file = _CountingBlob((tmp_path / "frame").read_bytes(), "frame")
+    metadata = read_blob(file, OpenOptions()).row_metadata
+    for ids in ([2999, 0, 1500], list(range(40, 130)), [2950, 2949, 14], range(3000)):
+        file.bytes_read = 0
+        assert metadata.cells("text", np.array(ids)) == [texts[row] for row in ids]
+        if len(ids) == 3 and options.get("use_dictionary") is False:
+            assert file.bytes_read < file.size / 3
