@@ -62,7 +62,7 @@ def recipe_for(table: Table) -> Recipe:
 
 
 def _copy_in_memory(metadata: RowMetadata, rows: int) -> RowMetadata:
-    from embcli.formats.frames.metadata_file import ColumnsInMemory
+    from embcli.sources.metadata import ColumnsInMemory
 
     columns = {name: metadata.read(name, np.arange(rows)) for name in metadata.names}
     copy = ColumnsInMemory(columns, metadata.origin)

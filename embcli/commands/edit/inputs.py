@@ -15,7 +15,8 @@ from embcli.formats.columns.names import find_column, role_of
 from embcli.formats.sheets.grid_detection import find_grid, one_column_grid
 from embcli.formats.sheets.sheet import open_sheet
 from embcli.formats.sheets.sheet_cells import SPACE
-from embcli.formats.text.checks import refuse_binary
+from embcli.formats.sheets.totals import ends_in_a_sum, names_a_total
+from embcli.formats.text.checks import refuse_binary, refuse_lookalike
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.lines import line_batches, sample_of
 from embcli.sources.schemes import open_file
@@ -98,6 +99,8 @@ def tokens_in_file(name: str, options: OpenOptions) -> list[str]:
 def _column_of_tokens(text: Blob) -> list[str] | None:
     """The tokens of a sheet with a header. None for a plain list, and for TSV with no header."""
     sample = sample_of(text)
+    if sample.filled[:1] not in ([_USAGE_HEADER], [_USAGE_HEADER.replace("\t", ",")]):
+        refuse_lookalike(sample)
     grid = find_grid(sample) or one_column_grid(sample)
     if grid is None or sample.lines[0] == _USAGE_HEADER or _is_a_report(sample.lines[0]):
         return None
@@ -106,7 +109,19 @@ def _column_of_tokens(text: Blob) -> list[str] | None:
     if named and delimiter != SPACE:
         sheet = open_sheet(text, named)
         column = find_column(sheet.names, "token", named[0].strip()) or 0
-        cells = [cell for row in sheet.rows() if (cell := row.cells[column].rstrip(" "))]
+        rows = [row.cells for row in sheet.rows()]
+        cells = [cell for row in rows if (cell := row[column].rstrip(" "))]
+        if rows and not cells:
+            raise EmbcliError(f"{text.name} lists no tokens", f"Fill in {quoted(named[0])}.")
+        if (
+            len(rows) > 2
+            and names_a_total(rows[-1][column])
+            and ends_in_a_sum(zip(*rows, strict=True))
+        ):
+            raise EmbcliError(
+                f"{text.name} ends in {quoted(cells[-1])}, with the sum of the numbers above",
+                "Remove that line.",
+            )
         is_own = "\t".join(sheet.names) == _USAGE_HEADER
         return list(map(unguard_csv, cells)) if is_own else cells
     has_counts = {"text", "integer"} <= set(grid.kinds) or {"text", "number"} <= set(grid.kinds)

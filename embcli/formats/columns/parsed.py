@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from embcli.core import dtypes, limits
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
-from embcli.core.escapes import quoted, to_bytes
+from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.matrix import Matrix
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
@@ -164,22 +164,25 @@ class _Column:
                 hint = f"Choose a column of shorter values with {option('token_column')}."
                 raise limits.TOKEN_BYTES.error(where(longest), hint)
             self._is_too_long = True
+        if self._holds_numbers and not self._not_an_id:
+            stored = self._add_numbers(stored, where)
         absent = [at for at, cell in enumerate(cells) if cell is None] if None in cells else []
         self.cells.add(stored, absent)
         self._has_tokens |= len(absent) < len(cells)
         if not self._is_token:
             self._hashes += np.fromiter(map(hash, filter(None, stored)), np.int64).tobytes()
-        if not self._holds_numbers or self._not_an_id:
-            return
+
+    def _add_numbers(self, stored: list[bytes], where: Callable[[int], str]) -> list[bytes]:
+        """The cells as keys, with 7.0 as 7 if all are whole numbers."""
         lines = b"\n".join(stored) + b"\n"
-        if _WHOLE_NUMBERS.fullmatch(lines):
+        if lines.count(b"\n") == len(stored) and _WHOLE_NUMBERS.fullmatch(lines):
             whole = re.sub(rb"[.,]0+", b"", lines).split()
             self._numbers += np.fromiter(map(int, whole), "<i8").tobytes()
-        else:
-            at = next(
-                at for at, cell in enumerate(stored) if not _WHOLE_NUMBERS.fullmatch(cell + b"\n")
-            )
-            self._not_an_id = f"{where(at)}: {quoted(cells[at] or '')}"
+            return stored if self._is_token else whole
+        fits = (b"\n" not in cell and _WHOLE_NUMBERS.fullmatch(cell + b"\n") for cell in stored)
+        at = next(at for at, is_whole in enumerate(fits) if not is_whole)
+        self._not_an_id = f"{where(at)}: {quoted(from_bytes(stored[at]))}"
+        return stored
 
     def write(self, out: IO[bytes]) -> dict[str, Any]:
         if self._holds_numbers and not self._not_an_id:

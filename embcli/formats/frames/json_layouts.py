@@ -9,6 +9,7 @@ Each becomes flat rows. An object that holds the vector gives way to its fields,
 `_source.embedding`. Any other object stays one value.
 """
 
+import re
 from typing import Any
 
 from embcli.core import limits
@@ -41,7 +42,9 @@ def holds_vectors(name: str, value: Any) -> bool:
         return any(holds_vectors(f"{name}.{key}", item) for key, item in value.items())
     if type(value) is list:
         return any(holds_vectors(name, item) for item in value[:3])
-    return type(value) is str and name.endswith((".embedding", ".vector"))
+    if type(value) is not str or not names_vectors(name):
+        return False
+    return name.endswith((".embedding", ".vector")) or bool(re.match(r"-?[0-9]+\.[0-9]", value))
 
 
 def flat_rows(fields: Fields, where: str) -> list[Fields]:

@@ -5,10 +5,11 @@ The cache holds the position of each row, so metadata is read from the lines whe
 
 from __future__ import annotations
 
+import json
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import IO, Any
 
@@ -17,10 +18,12 @@ import orjson
 
 from embcli.core import limits
 from embcli.core.contents import Contents
+from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, quoted
 from embcli.core.matrix import BLOCK_VALUES
 from embcli.core.messages import option
+from embcli.core.metadata import RowMetadata
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted
 from embcli.formats.columns.choice import (
@@ -33,7 +36,6 @@ from embcli.formats.columns.choice import (
 from embcli.formats.columns.keys import LONGEST_GUESSED_TOKEN, key_candidates
 from embcli.formats.columns.parsed import ParsedRows, ParsedTable, RowParser
 from embcli.formats.frames.json_layouts import document_rows, flat_rows, holds_vectors, is_number
-from embcli.formats.frames.json_metadata import JsonMetadata, type_names
 from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
 from embcli.formats.text.json_text import (
     NON_FINITE,
@@ -42,15 +44,17 @@ from embcli.formats.text.json_text import (
     has_object_per_line,
     json_lines,
     parse_json_data,
+    parse_json_line,
 )
 from embcli.storage.blob import Blob
 from embcli.storage.cache import cached_from
+from embcli.storage.dense import read_records
 
 _SAMPLE_ROWS = 100
 _MOST_BATCH_ROWS = 1 << 12
 # What lookup and show-table print beside the token and the vector. It is not metadata.
 _OWN_KEYS = ("id", "norm", "token_hex")
-_SECOND_LINE = rb"\}[ \t\r,]*\n\s*\{"
+_SECOND_LINE = rb"\}[ \t,]*[\r\n]\s*\{"
 
 
 def read(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Contents:
@@ -85,7 +89,7 @@ def read(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Conte
     if keys.token is not None and not table.has_tokens(keys.token):
         keys = keys._replace(token=None)
     kept = {name: seen for name, seen in types.items() if name not in used}
-    return table.table(format_name, table.matrix, file.size, keys, JsonMetadata(text, spans, kept))
+    return table.table(format_name, table.matrix, file.size, keys, _JsonMetadata(text, spans, kept))
 
 
 def read_as_vocabulary(file: Blob, options: OpenOptions) -> Contents:
@@ -178,7 +182,7 @@ class _JsonParser(RowParser):
                 self._add_vector(record, values)
             for name, value in record.fields.items():
                 if name not in vector_names:
-                    self._types[name].update(type_names(value))
+                    self._types[name].update(_type_names(value))
             if len(values) >= BLOCK_VALUES or len(records) == _MOST_BATCH_ROWS:
                 yield self._batch(records, values, columns)
                 records, values = [], array("d")
@@ -261,3 +265,60 @@ class _JsonParser(RowParser):
         self, record: JsonRecord, name: str, fault: str, hint: str = MEND_THE_ROW
     ) -> EmbcliError:
         return EmbcliError(f"{self._where(record)}: {quoted(name)} {fault}", hint)
+
+
+def _type_names(value: Any) -> tuple[str, ...]:
+    """The type of a value. Anything that Arrow has no plain type for is "other"."""
+    if value is None:
+        return ()
+    if isinstance(value, list):
+        are_texts = all(isinstance(item, str) and item.isprintable() for item in value)
+        return ("list of str" if are_texts else "other",)
+    if isinstance(value, int) and value.bit_length() > 53:
+        return ("long int" if value.bit_length() < 64 else "other",)
+    is_non_finite = isinstance(value, str) and len(value) < 10 and value in NON_FINITE
+    return ("float" if is_non_finite else type(value).__name__,)
+
+
+class _JsonMetadata(RowMetadata):
+    """`spans` holds where each line starts and stops, and `types` each column's `_type_names`."""
+
+    def __init__(self, text: Blob, spans: Blob, types: Mapping[str, Sequence[str]]) -> None:
+        self._text, self._spans, self._types = text, spans, types
+        self.names, self.origin = list(types), text.name
+        self._recent: tuple[bytes, list[dict[str, Any]]] = (b"", [])
+
+    def values(self, name: str, ids: Ids) -> list[Any]:
+        recent = self._recent  # each column of the same rows is asked for in turn
+        if recent[0] != ids.tobytes():
+            spans = read_records(self._spans, 16 * ids, 16).view("<i8").tolist()
+            recent = self._recent = ids.tobytes(), [self._fields(*span) for span in spans]
+        return [fields.get(name) for fields in recent[1]]
+
+    def _fields(self, start: int, stop: int) -> dict[str, Any]:
+        fields = parse_json_line(self._text.read(start, stop - start), self.origin)
+        return {name: fields[name] for name in self.names if name in fields}
+
+    def cells(self, name: str, ids: Ids) -> list[Any]:
+        seen, values = set(self._types[name]), self.values(name, ids)
+        if "float" in seen and seen <= {"int", "float"}:
+            return [None if each is None else float(each) for each in values]
+        if seen in ({"bool"}, {"list of str"}) or seen <= {"int", "long int"}:
+            return values
+        return [
+            each if isinstance(each, str | None) else json.dumps(each, ensure_ascii=False)
+            for each in values
+        ]
+
+    def read(self, name: str, ids: Ids) -> Any:
+        import pyarrow as pa
+
+        seen = set(self._types[name])
+        kinds = (
+            ({"bool"}, pa.bool_()),
+            ({"int", "long int"}, pa.int64()),
+            ({"int", "float"}, pa.float64()),
+            ({"list of str"}, pa.list_(pa.string())),
+        )
+        kind = next((kind for allowed, kind in kinds if seen and seen <= allowed), pa.string())
+        return pa.array(self.cells(name, ids), kind)

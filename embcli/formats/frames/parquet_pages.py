@@ -27,7 +27,7 @@ def data_pages(file: Blob, column: Any) -> Iterator[Page]:
     while row < column.num_values:
         thrift = _Thrift(file, offset)
         header = thrift.struct()
-        data = next((header[field] for field in _DATA_HEADERS if field in header), {})
+        data: Any = next((header[field] for field in _DATA_HEADERS if field in header), {})
         size, count = (
             header.get(_COMPRESSED_SIZE),
             isinstance(data, dict) and data.get(_NUM_VALUES, 0),

@@ -8,6 +8,7 @@ for line, cells in sheet.rows(): ...
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from embcli.core.errors import EmbcliError
@@ -149,6 +150,8 @@ def quotes_pair_up(text: Blob, delimiter: str) -> bool:
     cells, rest = re.compile(_QUOTED_CELL % (delimiter.encode(), delimiter.encode())), b"\n"
     for chunk in chain(text.chunks(), [b"\n"]):
         data, rest = rest + chunk, chunk[-1:].replace(b'"', b"x")
+        if all(map(itemgetter(0), cells.findall(data))):
+            continue
         for cell in cells.finditer(data):
             if cell[2] is not None:
                 rest = cell[0]

@@ -1,5 +1,6 @@
 """The shape of a file of columns: its header, any titles above it, and what its first rows hold."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ from embcli.formats.sheets.sheet_cells import (
 Kind = Literal["integer", "number", "vector", "mixed", "text", "empty"]
 
 _MOST_SAMPLE_CELLS = 4000
+_PLAIN_FRACTIONS = re.compile(r"(?:-?[0-9]+\.[0-9]+\n)+")
 MOST_TITLE_ROWS = 20
 MOST_LABEL_COLUMNS = 8
 
@@ -59,6 +61,8 @@ class SheetGrid:
 
 def _kind(cells: list[str]) -> Kind:
     """A few words among decimals still give "number", so that the parser reports their lines."""
+    if (text := "\n".join(cells)) and _PLAIN_FRACTIONS.fullmatch(text + "\n"):
+        return "number"
     filled = [cell for cell in cells if cell.strip(" ")]
     numbers = list(filter(is_numeric, filled))
     integers, words = sum(map(is_whole, numbers)), len(filled) - len(numbers)

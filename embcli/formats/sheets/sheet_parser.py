@@ -42,7 +42,7 @@ class SheetParser(RowParser):
     def __init__(
         self, text: Blob, grid: SheetGrid, layout: SheetLayout, options: OpenOptions
     ) -> None:
-        self._text, self._grid, self._layout, self._options = text, grid, layout, options
+        self._text, self.grid, self._layout, self._options = text, grid, layout, options
         self._name, first = text.name, layout.values[0]
         self._is_packed = grid.kinds[first] == "vector" and len(layout.values) == 1
         self._width = len(layout.values)
@@ -79,7 +79,7 @@ class SheetParser(RowParser):
     def _cells(self, rows: list[Row], column: int) -> list[str | None]:
         cells = [row.cells[column] for row in rows]
         raw_byte_places(cells, self._name, self._options, [row.line for row in rows])
-        if self._grid.is_padded:
+        if self.grid.is_padded:
             cells = [cell.strip(" ") for cell in cells]
         if column != self._layout.ids:
             self._evidence[column] += cells_with_escapes(cells)
@@ -95,7 +95,7 @@ class SheetParser(RowParser):
 
     def finished(self, column: int, cells: TokenPacker) -> TokenPacker:
         evidence = self._evidence[column]
-        if undo := choose_unescaper(evidence, self._grid.dialect, self._layout.is_own):
+        if undo := choose_unescaper(evidence, self.grid.dialect, self._layout.is_own):
             cells = TokenPacker().add_all(cell and undo(cell) for cell in cells.tokens(self._name))
         if raw := set(filter(has_raw_bytes, map(undo or str, evidence))):
             found = cells.tokens(self._name).find(list(raw))
@@ -103,7 +103,7 @@ class SheetParser(RowParser):
         return cells
 
     def row_batches(self) -> Iterator[list[Row]]:
-        grid = self._grid
+        grid = self.grid
         lines = map(from_bytes, chain.from_iterable(line_batches(self._text, "parsing")))
         around = (self._layout.values[0], 0) if self._values_trail else grid.dialect.around
         dialect = grid.dialect._replace(around=around)
@@ -114,7 +114,7 @@ class SheetParser(RowParser):
             yield batch
 
     def _numbers(self, row: Row) -> str:
-        cells, values, width = row.cells, self._layout.values, self._grid.width
+        cells, values, width = row.cells, self._layout.values, self.grid.width
         if self._values_trail:
             return self._separator.join(cells[values[0] :])
         if len(cells) < width or (len(cells) > width and filled_width(cells) > width):

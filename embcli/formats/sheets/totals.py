@@ -1,5 +1,7 @@
 """Notice a row of totals that a spreadsheet's user has left under the data."""
 
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -9,6 +11,8 @@ from embcli.core.escapes import quoted
 from embcli.core.matrix import Matrix
 from embcli.core.notices import warn
 from embcli.core.tokens import Tokens
+from embcli.formats.sheets.sheet_cells import is_number
+from embcli.formats.text.number_text import in_ascii
 
 _SUMS = (
     "total",
@@ -31,6 +35,13 @@ _TOLERANCE = 0.02
 
 def names_a_total(token: str) -> bool:
     return token.strip(" :").lower() in _SUMS
+
+
+def ends_in_a_sum(columns: Iterable[Sequence[str]]) -> bool:
+    """Whether the last cell of some column is the sum of those above it."""
+    numeric = (cells for cells in columns if all(map(is_number, cells)))
+    numbers = ([float(in_ascii(cell)) for cell in cells] for cells in numeric)
+    return any(math.isclose(sum(column[:-1]), column[-1], rel_tol=1e-6) for column in numbers)
 
 
 def warn_if_last_row_is_a_total(matrix: Matrix, tokens: Tokens, name: str) -> None:

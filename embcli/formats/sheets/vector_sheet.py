@@ -207,6 +207,7 @@ class _SheetMetadata(RowMetadata):
         ends, types = array("q", [0]), [list(NUMBERS_AS_WRITTEN) for _ in self.names]
         for row in chain.from_iterable(self._parser.row_batches()):
             cells = [valid_unicode(row.cells[at]) for at in self._columns.values()]
+            cells = [cell.strip(" ") for cell in cells] if self._parser.grid.is_padded else cells
             ends.append(ends[-1] + out.write(json.dumps(cells).encode()))
             for fitting, cell in zip(types, cells, strict=True):
                 fitting[:] = [kind for kind in fitting if is_written_as(kind, cell)]

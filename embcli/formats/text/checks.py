@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import from_bytes, has_raw_bytes, quoted, to_bytes
@@ -123,6 +124,9 @@ def refuse_lookalike(sample: Sample) -> None:
         )
     cells = re.split("[,;\t]", lines[0][:200])
     heads_vectors = name.endswith((".csv", ".tsv")) and any(map(names_vectors, cells[1:]))
+    heads_vectors |= any(
+        re.fullmatch(r"([a-z_]+)0,\1[1]", ",".join(pair)) for pair in pairwise(cells)
+    )
     if len(lines) == 1 and (names_a_table(cells) or heads_vectors):
         raise EmbcliError(f"{name} has a header and no rows", "Give a file with rows in it.")
     if len(lines) > 2 and lines[0].startswith("```") and lines[-1] == "```":

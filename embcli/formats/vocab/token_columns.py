@@ -1,6 +1,5 @@
 """A token with a count, a score or an ID on each row: spaced, CSV or TSV."""
 
-import math
 import re
 from collections.abc import Sequence
 
@@ -21,19 +20,16 @@ from embcli.formats.sheets.sheet_cells import (
     are_integers,
     cells_with_escapes,
     choose_unescaper,
-    is_number,
 )
 from embcli.formats.sheets.sheet_columns import SheetColumns, read_columns
 from embcli.formats.sheets.sheet_grid import SheetGrid
 from embcli.formats.sheets.sheet_layout import SheetLayout, choice_in, find_sheet, layout_of
-from embcli.formats.sheets.totals import names_a_total
+from embcli.formats.sheets.totals import ends_in_a_sum, names_a_total
 from embcli.formats.text.checks import raw_byte_places
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
 from embcli.formats.text.lines import check_token_lengths, line_end, sample_of
-from embcli.formats.text.number_text import in_ascii
 from embcli.formats.vocab import fairseq
-from embcli.formats.vocab.id_columns import as_ids
-from embcli.formats.vocab.token_ids import index_gives_ids, place_tokens
+from embcli.formats.vocab.token_ids import as_ids, index_gives_ids, place_tokens
 from embcli.storage.blob import Blob
 
 
@@ -182,12 +178,9 @@ def _refuse_second_header(sheet: SheetColumns, grid: SheetGrid, column: int) -> 
 
 
 def _warn_of_total(tokens: list[str], sheet: SheetColumns) -> None:
-    if len(tokens) > 2 and names_a_total(tokens[-1]):
-        numbers = [cells for cells in sheet.cells if all(map(is_number, cells))]
-        counts = [[float(in_ascii(cell)) for cell in cells] for cells in numbers]
-        if any(math.isclose(sum(column[:-1]), column[-1], rel_tol=1e-6) for column in counts):
-            cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
-            warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
+    if len(tokens) > 2 and names_a_total(tokens[-1]) and ends_in_a_sum(sheet.cells):
+        cited = f"line {sheet.lines[-1]}, {quoted(tokens[-1])},"
+        warn(f"{cited} is read as a token, but holds the sum of the counts above", sheet.name)
 
 
 def _lines(text: Blob) -> list[str]:

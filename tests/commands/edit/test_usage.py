@@ -142,7 +142,15 @@ def test_a_list_of_tokens_may_have_a_header(write, name, text):
     assert tokens_in_file(str(write(name, text)), OpenOptions()) == ["wombat", "quoll"]
 
 
-@pytest.mark.parametrize("text", ["wombat,5\nquoll,3\n", "token count\nwombat 5\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "wombat,5\nquoll,3\n",
+        "token count\nwombat 5\n",
+        "token,count\n",
+        "token,n\na,1\nb,2\nTotal,3\n",
+    ],
+)
 def test_unclear_columns_never_become_tokens(write, text):
-    with pytest.raises(embcli.EmbcliError, match="has columns"):
+    with pytest.raises(embcli.EmbcliError, match=r"has columns|no rows|the sum"):
         tokens_in_file(str(write("new", text)), OpenOptions())

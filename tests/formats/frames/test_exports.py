@@ -323,3 +323,11 @@ def test_a_word_suggests_its_marked_token(form):
     words = [f"/c/de/wort{row}" for row in range(3000)] + [form % f"w{row}" for row in range(500)]
     text = "".join(f"{word} 0.5 1\n" for word in [*words, form % "mug"])
     run("lookup", "-", "mug", stdin=text).fails(f"Did you mean '{form % 'mug'}'")
+
+
+def test_what_people_and_programs_change_in_an_export():
+    assert read("id,d0,d1\n1000.0,0.5,1\n1007.0,2,3.5\n").tokens == ["1000", "1007"]
+    lines = "".join(json.dumps({"id": key, "embedding": row}) + "\r" for key, row in PAIRS)
+    assert read(lines).tokens == KEYS
+    assert "a header and no rows" in refusal("id,title,d0,d1\n")
+    assert "'embeddings'" in refusal(json.dumps({"ids": KEYS, "embeddings": [["0.5", "1"]] * 3}))

@@ -236,3 +236,10 @@ def test_public_files(public):
 @pytest.mark.parametrize("row", ["fig 1_0 2", "fig 0,5 1,5"])
 def test_badly_written_numbers_under_a_header_are_no_vocabulary(write, row):
     run("lookup", write("v.txt", f"2 2\n{row}\n{row}\n"), 0).fails("line 2", "is not a number")
+
+
+def test_a_long_number_outside_the_sample_is_never_rounded(write):
+    rows = [f"w{row} {'0.5 ' * 49}{16777217 if row == 7 else 1}\n" for row in range(2000)]
+    assert load(write("few", "".join(rows[:1000])))[1][7][-1] == 16777217
+    with pytest.raises(EmbcliError, match="line 8: a number has more digits"):
+        load(write("many", "".join(rows)))
