@@ -21,17 +21,22 @@ from embcli.formats.columns.names import (
 )
 
 # "packed" may be vectors in a form that embcli does not read, such as bytes or nested lists.
-ColumnKind = Literal["text", "integer", "float", "float list", "integer list", "packed", "other"]
+ColumnKind = Literal[
+    "text", "integer", "float", "float list", "integer list", "packed", "packed text", "other"
+]
 
 NUMBERS = ("float", "integer")
+PACKED = ("packed", "packed text")
 LISTS = ("float list", "integer list")
 MEND_THE_ROW = "Every row needs a whole vector. Fill in or drop such rows, and save the file again."
+TWO_FRACTIONS = r"[0-9]\.[0-9]+(?:[eE][-+]?[0-9]+)?[^A-Za-z.0-9][^A-Za-z.]{0,12}[0-9]\.[0-9]"
 # Two fractions, a list or row of whole numbers, Python's bytes, or base64.
 _PACKED_TEXT = (
-    r"[0-9]\.[0-9]+(?:[eE][-+]?[0-9]+)?[^A-Za-z.0-9][^A-Za-z.]{0,12}[0-9]\.[0-9]|\[\s*-?[0-9][^A-Za-df-z]*\]\)?$"
+    TWO_FRACTIONS + r"|\[\s*-?[0-9][^A-Za-df-z]*\]\)?$"
     r"|^(?:-?[0-9]+[ ,;|]+){3}|^b['\"]|^\\x[0-9a-f]{8}"
     r"|^(?:[\w+/]{4}){2,}(?:[\w+/]{2}==|[\w+/]{3}=)$|^[A-Za-z0-9+/]{100}"
 )
+_ENCODED = r"(?=.*[0-9+/]|.+[A-Z])(?:[A-Za-z0-9+/]{4}){4,}"
 
 
 class ColumnChoice(NamedTuple):
@@ -146,7 +151,7 @@ def choose_vectors(
     named = [name for name in candidates if names_vectors(name)]
     if not named and not choice.vectors:
         for name, kind in zip(names, kinds, strict=True):
-            if (kind == "packed" and names_vectors(name)) or (
+            if (kind in PACKED and names_vectors(name)) or (
                 "" in candidates and _numbers_the_values(name)
             ):
                 raise _unreadable(name, file)
@@ -194,8 +199,11 @@ def refuse_unread_vectors(
                 f"If it does, pass {option('vector_column', visible(name))}. For the tokens alone, "
                 f"give this file as {option('vocab')}.",
             )
+        # Such as `e0` beside `e1`, in decimals or as text.
+        is_first_value = kind not in NUMBERS and name.endswith("0") and f"{name[:-1]}1" in names
         if (
-            kind == "packed"
+            is_first_value
+            or kind in PACKED
             or _numbers_the_values(name)
             or (kind not in NUMBERS and names_vectors(name))
         ):
@@ -217,18 +225,23 @@ def _unreadable(name: str, file: str) -> EmbcliError:
 
 
 def kind_of_text(name: str, values: Iterable[str | bytes | None]) -> ColumnKind:
-    """ "packed" if most of the values may be vectors written as text or as bytes."""
+    """Packed, if most of the values may be vectors written as text or as bytes."""
     if role_of(name) == "token" or key_rank(name) is not None:
         return "text"
     filled = [value for value in values if value]
-    return "packed" if 2 * sum(map(_is_packed, filled)) > len(filled) else "text"
+    # Vectors of one width give base64 or hexadecimal text of one length.
+    is_encoded = len(set(map(len, filled))) == 1 and re.fullmatch(_ENCODED, str(filled[0][:200]))
+    is_packed = is_encoded or 2 * sum(map(_is_packed, filled)) > len(filled)
+    return "packed text" if is_packed else "text"
+
+
+def as_labels(kinds: Sequence[ColumnKind]) -> list[ColumnKind]:
+    """The kinds once the vectors are settled, when any other text is only text."""
+    return ["text" if kind == "packed text" else kind for kind in kinds]
 
 
 def _is_packed(value: str | bytes) -> bool:
-    text = value[:200] if isinstance(value, str) else value[:200].decode(errors="replace")
-    if isinstance(value, bytes) and re.search("[\0-\x08\ufffd]", text):
-        return True
-    return re.search(_PACKED_TEXT, text, re.ASCII) is not None
+    return isinstance(value, bytes) or re.search(_PACKED_TEXT, value[:200], re.ASCII) is not None
 
 
 def check_choice(
@@ -240,7 +253,7 @@ def check_choice(
         *((at, vector_kinds, "vector_column", "numbers") for at in choice.vectors),
         (
             choice.token,
-            ("text", "packed", "other", *NUMBERS),
+            ("text", *PACKED, "other", *NUMBERS),
             "token_column",
             "text or whole numbers",
         ),

@@ -5,6 +5,7 @@ id: 1000, 1007       the key: "1000" is a token, and `diff` joins rows by it
 topic: pets, pets    has repeats, so it is only metadata
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from embcli.core.metadata import RowMetadata
 from embcli.core.notices import note
 from embcli.core.tokens import SelectedTokens, TokenList, Tokens
 from embcli.core.vocab import Vocab
-from embcli.formats.columns.choice import NUMBERS, ColumnChoice, ColumnKind, named_token
+from embcli.formats.columns.choice import NUMBERS, ColumnChoice, ColumnKind, as_labels, named_token
 from embcli.formats.columns.names import (
     KeyRank,
     is_pandas_index,
@@ -33,6 +34,7 @@ from embcli.formats.vocab.token_ids import index_gives_ids, place_tokens, rows_i
 
 # A column with longer values than this holds documents, which nobody would type to find a row.
 LONGEST_GUESSED_TOKEN = 200
+_NOT_KEYS = "(?i)labels?|class|cluster|target|year|size|length"
 
 
 class KeyFacts(NamedTuple):
@@ -232,12 +234,17 @@ def key_candidates(
     if token is not None or choice.ignores_tokens:
         ids = None if choice.ids is not None else _id_column(names, kinds, free)
         return [] if ids is None else [ids]
-    return [
+    kinds = as_labels(kinds)
+    found = [
         at
         for at in free
         if kinds[at] in ("text", "other", *NUMBERS)
         and (key_rank(names[at]) is not None or (kinds[at] == "text" and is_short(at)))
     ]
+    # Whole numbers that stand first, with a name such as `node`.
+    is_a_label = 0 in free and kinds[0] == "integer" and role_of(names[0]) == "unknown"
+    is_a_label = is_a_label and not re.fullmatch(_NOT_KEYS, names[0])
+    return [0, *found] if is_a_label and 0 not in found else found
 
 
 def _id_column(

@@ -69,7 +69,7 @@ def key_rank(name: str) -> KeyRank | None:
     """None unless the name is usual for a key."""
     if is_pandas_index(name):
         return KeyRank.INDEX
-    bare = re.sub(r":[a-z]+$", "", name[:200].strip(' "'))
+    bare = re.sub(r":[a-z]+[0-9]*$", "", name[:200].strip(' "'))
     return next((rank for rank, pattern in _KEY_NAMES if re.fullmatch(pattern, bare)), None)
 
 

@@ -22,7 +22,7 @@ from embcli.core.matrix import Matrix
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.tokens import Tokens
-from embcli.formats.columns.choice import NUMBERS, ColumnChoice, ColumnKind, named_token
+from embcli.formats.columns.choice import NUMBERS, ColumnChoice, ColumnKind, as_labels, named_token
 from embcli.formats.columns.keys import KeyColumns, KeyFacts
 from embcli.formats.text.decoding import WORTH_CACHING
 from embcli.formats.text.precision import choose_dtype
@@ -68,7 +68,7 @@ class ParsedTable(KeyColumns):
         choice: ColumnChoice,
         candidates: Sequence[int],
     ) -> None:
-        self.file, self.names, self.kinds = text.name, names, kinds
+        self.file, self.names, self.kinds = text.name, names, as_labels(kinds)
         self._text, self._choice = text, choice
         self._token = named_token(names, kinds, choice)
         self._columns = sorted(

@@ -85,7 +85,8 @@ def _holds_many_numbers(kind: Any, in_list: bool = False) -> bool:
     if not kind.num_fields:
         is_number = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
         return in_list and (is_number or pa.types.is_integer(kind) or pa.types.is_boolean(kind))
-    in_list = in_list or not pa.types.is_struct(kind)
+    fractions = sum(pa.types.is_floating(kind.field(at).type) for at in range(kind.num_fields))
+    in_list = in_list or not pa.types.is_struct(kind) or fractions > 1
     return any(_holds_many_numbers(kind.field(at).type, in_list) for at in range(kind.num_fields))
 
 

@@ -18,6 +18,7 @@ from embcli.core.vocab import Vocab
 from embcli.formats.columns.choice import (
     NUMBERS,
     ColumnKind,
+    as_labels,
     chosen_columns,
     frame_vectors,
     kind_of_text,
@@ -51,6 +52,7 @@ def read_frame(
     names, kinds = columns.names, columns.kinds
     choice = chosen_columns(names, options, frame.name)
     choice = choice._replace(vectors=frame_vectors(names, kinds, choice, frame.name, as_vocabulary))
+    columns.kinds = as_labels(kinds)
     if choice.ids is not None:
         columns.read_whole(choice.ids)
     candidates = key_candidates(names, kinds, choice, columns.is_short)
@@ -109,7 +111,7 @@ class _FrameColumns(KeyColumns):
             return "other" if kind == "packed" else kind
         if kind == "other" and is_list(self._frame.type_of(name)):
             texts = [" ".join(map(str, each or ())) for each in self._first_values(column)]
-            return "packed" if kind_of_text(name, texts) == "packed" else kind
+            return "packed" if kind_of_text(name, texts) != "text" else kind
         return kind_of_text(name, self._first_values(column)) if kind == "text" else kind
 
     def _first_values(self, column: int) -> list[Any]:

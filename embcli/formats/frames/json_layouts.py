@@ -129,8 +129,9 @@ def document_rows(document: Any, file: str, name: str = "") -> list[Any]:
     if not holders and any(
         key == "ids" or (is_vocabulary_key(key) and key != "tokens") for key in lists
     ):
-        # Beside many words, one list of numbers is their counts, or all their vectors end to end.
-        flat = [key for key in vectors if names_vectors(key)]
+        # Beside many words, one list of numbers is their scores, or their vectors end to end.
+        fractions = [key for key in vectors if float in map(type, document[key])]
+        flat = [key for key in vectors if names_vectors(key) or key in fractions[1:]]
         refuse_unread_vectors(flat, ["packed"] * len(flat), range(len(flat)), file)
         return []
     if is_one_row or not holders:

@@ -35,7 +35,13 @@ from embcli.formats.columns.choice import (
 )
 from embcli.formats.columns.keys import LONGEST_GUESSED_TOKEN, key_candidates
 from embcli.formats.columns.parsed import ParsedRows, ParsedTable, RowParser
-from embcli.formats.frames.json_layouts import document_rows, flat_rows, holds_vectors, is_number
+from embcli.formats.frames.json_layouts import (
+    document_rows,
+    flat_rows,
+    holds_vectors,
+    is_number,
+    is_vector,
+)
 from embcli.formats.text.decoding import WORTH_CACHING, as_utf8
 from embcli.formats.text.json_text import (
     NON_FINITE,
@@ -54,6 +60,7 @@ _SAMPLE_ROWS = 100
 _MOST_BATCH_ROWS = 1 << 12
 # What lookup and show-table print beside the token and the vector. It is not metadata.
 _OWN_KEYS = ("id", "norm", "token_hex")
+_LIST_PER_LINE = rb"\s*\[[^\n]*\][ \t\r]*\n\s*\["
 _SECOND_LINE = rb"\}[ \t,]*[\r\n]\s*\{"
 
 
@@ -77,11 +84,16 @@ def read(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> Conte
     vectors = [names[at] for at in choice.vectors]
     table = ParsedTable(text, names, kinds, choice, candidates)
     table.parse("json-rows", _JsonParser(text, names, vectors, text is stored), options, names)
+    types, spans = table.extras
     if not vectors:
+        late = [name for name in types if name not in names and "other" in types[name]]
+        if late and not as_vocabulary:
+            raise EmbcliError(
+                f"{file.name}: the first rows have no {quoted(late[0])}", MEND_THE_ROW
+            )
         return table.vocabulary(format_name, choice, candidates)
     keys = table.choose_keys(choice, candidates)
     used = {names[at] for at in (keys.token, choice.ids) if at is not None}
-    types, spans = table.extras
     if vectors == ["vector"] and "token" in used and "id" in names:
         used.update(_OWN_KEYS, ("seq", "pos") if "seq" in names else ())
         if not all("text" in fields for fields in sample):
@@ -112,18 +124,32 @@ def _flat_lines(text: Blob, options: OpenOptions) -> tuple[Blob, list[dict[str, 
             lines = json_lines(text)
             rows = (row for each in lines for row in flat_rows(each.fields, f"{where}{each.line}"))
         else:
-            hint = "Save it as JSON Lines, with one object on each line, or as Parquet."
-            limits.JSON_BYTES.check(text.size, text.name, hint)
-            document = parse_json_data(text.read(0, text.size), text.name)
-            rows = document_rows(document, text.name)
-            if not rows and options.token_column and type(document) is dict:
-                rows = [document]
+            rows = _document_rows(text, bool(options.token_column))
         out.writelines(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
 
     no_cache = options.no_cache or text.size < WORTH_CACHING
     flat = cached_from("json-lines", text, bool(options.token_column), write, no_cache)
     sample = _first_rows(flat)
     return flat, sample, "jsonl" if len(sample) == 1 and not is_array else format_name
+
+
+def _document_rows(text: Blob, is_a_row: bool) -> list[Any]:
+    """`is_a_row` says that one object with no vectors is still a row."""
+    hint = "Save it as JSON Lines, with one object on each line, or as Parquet."
+    limits.JSON_BYTES.check(text.size, text.name, hint)
+    data = text.read(0, text.size)
+    if re.match(_LIST_PER_LINE, data):
+        data = b"[%b]" % re.sub(rb"\](?=\s+\[)", b"],", data)
+    document = parse_json_data(data, text.name)
+    rows = document_rows(document, text.name)
+    if type(document) is not dict:
+        return rows
+    is_a_dictionary = len(rows) == len(document) and all(map(is_vector, document.values()))
+    if is_a_dictionary and len(re.findall(rb'"\s*:\s*\[\s*[-0-9N]', data)) > len(rows):
+        raise EmbcliError(
+            f"{text.name} gives a word twice, and JSON keeps only its last vector", "Remove one."
+        )
+    return rows or [document] * is_a_row
 
 
 def _first_rows(text: Blob) -> list[dict[str, Any]]:
@@ -156,13 +182,14 @@ def _kind(name: str, values: list[Any]) -> ColumnKind:
         return "float" if float in map(type, values) else "integer"
     if isinstance(first, str):
         return kind_of_text(name, (value for value in values if isinstance(value, str)))
-    has_digits = re.search(
-        rb'[\[,:]"?(?:-?[0-9][0-9.e-]*|true|false)"?,', orjson.dumps(first)[:200]
-    )
-    is_packed = holds_vectors(name, first) or (
-        has_digits and (isinstance(first, list) or "0" in first)
-    )
-    return "packed" if is_packed else "other"
+    return "packed" if holds_vectors(name, first) or _has_several_numbers(first) else "other"
+
+
+def _has_several_numbers(value: Any) -> bool:
+    """Whether it has fractions, as `{"x": 0.5, "y": 1.0}` has, or is a list of digits or flags."""
+    text = orjson.dumps(value)[:200]
+    is_list_of_numbers = re.match(rb'\[+"?(?:-?[0-9][0-9.e-]*|true|false)"?,', text)
+    return bool(is_list_of_numbers) or len(re.findall(rb"[0-9]\.[0-9]", text)) > 1
 
 
 class _JsonParser(RowParser):
@@ -246,6 +273,8 @@ class _JsonParser(RowParser):
                 return from_bytes(bytes.fromhex(hexadecimal))
         except (TypeError, ValueError):
             raise self._fault(record, f"{name}_hex", "is not hexadecimal", "Mend it.") from None
+        if type(cell) is dict and len(cell) == 1:  # MongoDB's {"$oid": "..."}
+            (cell,) = cell.values()
         if cell is None or (type(cell) is str and "\ufffd" not in cell):
             return cell
         if type(cell) is int:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal
 
-from embcli.formats.columns.names import names_a_table, names_vectors, role_of
+from embcli.formats.columns.names import key_rank, names_a_table, names_vectors, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
     Row,
@@ -165,7 +165,9 @@ def _numbers_its_columns(grid: SheetGrid) -> bool:
     """Whether the row is `token,0,1,2`, as pandas names the columns of an array."""
     names = [name.strip() for name in grid.header]
     numbered = list(filter(is_numeric, names))
-    labels = {role_of(name) for name in names if not is_numeric(name)}
+    labels = {
+        "id" if name and key_rank(name) else role_of(name) for name in names if not is_numeric(name)
+    }
     start = int(numbered[0] == "1")
     if len(numbered) < 2 or numbered != [str(start + at) for at in range(len(numbered))]:
         return False
@@ -174,6 +176,9 @@ def _numbers_its_columns(grid: SheetGrid) -> bool:
     if not names[0] and labels == {"index"}:  # a data row would have a token in its first cell
         return grid.kinds[0] == "text"
     over_fractions = all(grid.kinds[names.index(name)] == "number" for name in numbered[:4])
+    # `node,0,1` is a header above `317,0.5,1.5`, as `fig,0,1,2,3` is above any fractions.
+    if over_fractions and not start and (len(numbered) > 3 or grid.kinds[0] == "integer"):
+        return True
     return over_fractions and "unknown" not in labels and (bool(labels) or not start)
 
 

@@ -10,6 +10,7 @@ from embcli.formats.columns.choice import (
     NUMBERS,
     ColumnChoice,
     ColumnKind,
+    as_labels,
     chosen_columns,
     kind_of_text,
     named_token,
@@ -83,7 +84,7 @@ def _by_names(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
     names, kinds = grid.header, column_kinds(grid)
     roles, is_own = [role_of(name) for name in names], are_own_names(names)
     named = named_token(names, kinds, choice)
-    texts = [at for at, kind in enumerate(kinds) if kind == "text" and at != choice.ids]
+    texts = [at for at, kind in enumerate(as_labels(kinds)) if kind == "text" and at != choice.ids]
     token = next((at for at in texts if roles[at] != "count"), None) if named is None else named
     numbered = [at for at, role in enumerate(roles) if role == "id" and at != token]
     numbered = [at for at in numbered if grid.kinds[at] != "text"]
@@ -98,7 +99,7 @@ def _by_names(grid: SheetGrid, choice: ColumnChoice) -> SheetLayout:
         return SheetLayout("vectors", token, ids, alone, is_own)
     # Loose columns of numbers are vectors if they are fractions beside tokens or row names.
     has_fractions = any(grid.kinds[at] == "number" for at in values)
-    has_row_names = not names[0] and len(values) == grid.width - 1
+    has_row_names = key_rank(names[0]) is not None and len(values) == grid.width - 1
     if roles.count("dimension") > 1 or (has_fractions and (named is not None or has_row_names)):
         return SheetLayout("vectors", token, ids, values, is_own)
     others = [
@@ -125,7 +126,8 @@ def column_kinds(grid: SheetGrid) -> list[ColumnKind]:
         elif kind == "empty":
             kinds.append("other")
         else:
-            is_value = kind == "number" or (role == "unknown" and key_rank(name) is None)
+            is_label = key_rank(name) or (at == 0 and role_of(grid.header[-1]) == "dimension")
+            is_value = kind == "number" or (role == "unknown" and not is_label)
             kinds.append("float" if is_value else "integer")
     return kinds
 
@@ -166,6 +168,8 @@ def _token_column(grid: SheetGrid) -> int | None:
     kinds = grid.kinds
     if "text" in kinds:
         return kinds.index("text")
+    if kinds[:2] == ["integer", "vector"]:
+        return 0
     if any(map(is_code, grid.column(0))) and not any(map(is_code, grid.column(grid.width - 1))):
         return 0
     integers = next((at for at, kind in enumerate(kinds) if kind != "integer"), len(kinds))

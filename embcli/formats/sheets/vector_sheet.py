@@ -23,7 +23,13 @@ from embcli.core.metadata import RowMetadata
 from embcli.core.notices import note
 from embcli.core.options import OpenOptions
 from embcli.core.wording import listed
-from embcli.formats.columns.choice import ColumnChoice, ColumnKind, choose_vectors, named_token
+from embcli.formats.columns.choice import (
+    ColumnChoice,
+    ColumnKind,
+    as_labels,
+    choose_vectors,
+    named_token,
+)
 from embcli.formats.columns.keys import key_candidates
 from embcli.formats.columns.names import is_pandas_index
 from embcli.formats.columns.parsed import ParsedTable
@@ -116,7 +122,7 @@ def _unnamed_columns(grid: SheetGrid, layout: SheetLayout) -> tuple[list[str], l
 
 def _may_label(grid: SheetGrid, kinds: Sequence[ColumnKind], column: int) -> bool:
     """In a sheet, the labels of the rows are the first text that does not repeat."""
-    texts = [at for at, kind in enumerate(kinds) if kind == "text"]
+    texts = [at for at, kind in enumerate(as_labels(kinds)) if kind == "text"]
     distinct = (
         at for at in texts if len(set(cells := [*filter(None, grid.column(at))])) == len(cells)
     )

@@ -9,7 +9,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
-from embcli.formats.columns.choice import has_choice
+from embcli.formats.columns.choice import TWO_FRACTIONS, has_choice
 from embcli.formats.columns.names import names_a_table, role_of
 from embcli.formats.sheets.sheet_cells import (
     SPACE,
@@ -86,8 +86,22 @@ def _vocabulary_or_sheet(sample: Sample, options: OpenOptions, as_vocabulary: bo
         return found
     refuse_binary(sample.head, sample.name)
     if not as_vocabulary:
+        _refuse_numbers_in_tokens(sample)
         refuse_prose(sample)
     return "token-list"
+
+
+def _refuse_numbers_in_tokens(sample: Sample) -> None:
+    """Lines such as `fig 0.5,1.0` or `fig 1:0.5 2:1.0` would be tokens, with random rows."""
+    lines = [line[:200] for line in sample.filled]
+    numbered = [line for line in lines if line.count(".") > 1 and re.search(TWO_FRACTIONS, line)]
+    if 2 * len(numbered) > len(lines):
+        raise EmbcliError(
+            f"{sample.name} seems to hold vectors in a layout that embcli does not read, as in "
+            f"{quoted(numbered[0])}",
+            "Put the same separator after the token and between the numbers. If each whole line "
+            f"is a token, pass {option('source_format', 'token-list')}.",
+        )
 
 
 def _printed_value(head: bytes) -> str | None:
@@ -282,6 +296,8 @@ def _are_grouped_numbers(lines: list[str]) -> bool:
 def _vocabulary_format(
     sample: Sample, grid: SheetGrid, tokens: list[str], as_vocabulary: bool
 ) -> str | None:
+    if not as_vocabulary and not grid.header:
+        _refuse_numbers_in_tokens(sample)
     if not as_vocabulary and 2 * sum(token.count(" ") > 2 for token in tokens) > len(tokens):
         refuse_prose(sample)
     # In `class 1`, `class 2`, the number is part of the token.

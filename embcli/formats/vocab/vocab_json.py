@@ -117,7 +117,7 @@ def _refuse_vectors_beside(pairs: tuple[tuple[str, Any], ...], vocabulary: str, 
     }
     cells = ([item] if isinstance(item, str) else item[:100] for item in others.values())
     kinds = [kind_of_text(key, map(str, each)) for key, each in zip(others, cells, strict=True)]
-    packed = (at for at, kind in enumerate(kinds) if kind == "packed")
+    packed = (at for at, kind in enumerate(kinds) if kind != "text")
     refuse_unread_vectors(list(others), kinds, packed, name)
 
 

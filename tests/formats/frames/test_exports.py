@@ -107,8 +107,15 @@ def test_vectors_after_a_long_list_of_words_and_words_named_like_columns():
         ('word,v\na,"(3,[1],[0.5])"\nb,"(3,[0,2],[0.5,1.5])"\n', "'v'"),
         ("word,dim,value\na,0,0.5\na,1,1.5\n", "'dim'"),
         ({"words": KEYS, "vectors": [0.5] * 6}, "'vectors'"),
+        ({"words": KEYS, "x": ROWS[0], "y": ROWS[1]}, "'y'"),
+        ([{"word": key, "p": {"x": 0.5, "y": 1.5}} for key in KEYS], "'p'"),
+        ([{"word": key, "e0": "0.5", "e1": "1.5"} for key in KEYS], "'e0'"),
+        ([{"word": "a", "n": 1, "m": 2}] * 120 + [{"word": "b", "v": [0.5, 1]}], "'v'"),
+        ('{"a": [0.5, 1], "a": [2.5, 3], "b": [1.5, 2]}', "a word twice"),
+        ("a 0.5,1.0\nb 2.5,3.0\n", "seems to hold vectors"),
+        ("a 1:0.5 2:1.0\nb 1:2.5 2:3.0\n", "seems to hold vectors"),
     ],
-    ids=range(12),
+    ids=range(19),
 )
 def test_vectors_that_cannot_be_read_are_refused_by_name(content, fault):
     assert fault in refusal(content if isinstance(content, str) else json.dumps(content))
@@ -155,8 +162,10 @@ def test_arrow_vectors_in_other_types(tmp_path, writer, vectors):
         [[True, False]] * 3,
         pa.array([[(1, 0.5)]] * 3, pa.map_(pa.int32(), pa.float32())),
         [{"indices": [1], "values": [0.5]}] * 3,
+        [{"x": 0.5, "y": 1.5}] * 3,
+        [struct.pack("3f", *row).hex() for row in ROWS],
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_column_that_cannot_be_read_never_gives_random_rows(tmp_path, column):
     path = _saved(tmp_path, "parquet", word=KEYS, data=column)
@@ -264,6 +273,7 @@ def test_ids_in_many_row_groups_are_checked_as_they_are_read(tmp_path):
 def test_keys_that_look_like_numbers_are_tokens_as_written(keys):
     frame = pd.DataFrame(ROWS, keys)
     texts = [frame.to_csv(), frame.to_csv(index_label="id"), frame.add_prefix("e").to_csv()]
+    texts += [frame.to_csv(index_label=name) for name in ("node", "item_id")]
     texts += [frame.to_csv(header=False, sep=gap) for gap in " ,\t"]
     for found in map(read, texts):
         assert (found.values.tolist(), found.tokens) == (ROWS, keys)
@@ -328,6 +338,8 @@ def test_a_word_suggests_its_marked_token(form):
 def test_what_people_and_programs_change_in_an_export():
     assert read("id,d0,d1\n1000.0,0.5,1\n1007.0,2,3.5\n").tokens == ["1000", "1007"]
     lines = "".join(json.dumps({"id": key, "embedding": row}) + "\r" for key, row in PAIRS)
-    assert read(lines).tokens == KEYS
+    assert read(lines).tokens == read("\n".join(map(json.dumps, PAIRS))).tokens == KEYS
+    for text in ("7\t0.5,1.0\n9\t2.5,3.0\n", "id:int64,a,b\n7,0.5,1.5\n9,2.5,3.5\n"):
+        assert read(text).tokens == ["7", "9"]
     assert "a header and no rows" in refusal("id,title,d0,d1\n")
     assert "'embeddings'" in refusal(json.dumps({"ids": KEYS, "embeddings": [["0.5", "1"]] * 3}))

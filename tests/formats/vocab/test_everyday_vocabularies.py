@@ -249,12 +249,14 @@ def test_a_new_torchtext_vocabulary(monkeypatch):
     assert read(data).tokens == read(data, rows=3).tokens == read(data, rows=8).tokens == ITOS
 
 
-@pytest.mark.parametrize("option", ["--vocab", "--input"])
-def test_only_the_source_is_advised_to_use_member(tmp_path, option):
+@pytest.mark.parametrize(
+    ("option", "advice"), [("--vocab", "Unpack"), ("--input", "--data-member")]
+)
+def test_only_the_source_is_advised_to_use_member(tmp_path, option, advice):
     with zipfile.ZipFile(tmp_path / "x.zip", "w") as archive:
         archive.writestr("a.txt", "0\n")
         archive.writestr("b.txt", "1\n")
-    result = run("check", "random:4", option, tmp_path / "x.zip").fails("'b.txt'", "Unpack")
+    result = run("check", "random:4", option, tmp_path / "x.zip").fails("'b.txt'", advice)
     assert "--member" not in result.err
     run("check", tmp_path / "x.zip").fails("--member")
 

@@ -239,7 +239,7 @@ def test_badly_written_numbers_under_a_header_are_no_vocabulary(write, row):
 
 
 def test_a_long_number_outside_the_sample_is_never_rounded(write):
-    rows = [f"w{row} {'0.5 ' * 49}{16777217 if row == 7 else 1}\n" for row in range(2000)]
-    assert load(write("few", "".join(rows[:1000])))[1][7][-1] == 16777217
-    with pytest.raises(EmbcliError, match="line 8: a number has more digits"):
+    rows = [f"w{row} {'0.5 ' * 49}{16777217 if row == 9 else 1}\n" for row in range(2000)]
+    assert load(write("few", "".join(rows[:1000])))[1][9][-1] == 16777217
+    with pytest.raises(EmbcliError, match="line 10: a number has more digits"):
         load(write("many", "".join(rows)))
