@@ -4,7 +4,7 @@ python -m tests.benchmarks speed     each race: medians, their ratio, and peak m
 python -m tests.benchmarks memory    each whole-table command on each table, cache empty
 python -m tests.benchmarks scale     the same at ten times the rows, capped at 2 GB (needs 25 GB)
 python -m tests.benchmarks NAME      one topic: overheads, auditing, editing, sharding, frameworks,
-                                     browsing, training or migration
+                                     metadata, browsing, training or migration
 """
 
 import argparse
@@ -31,6 +31,7 @@ TOPICS = (
     "editing",
     "sharding",
     "frameworks",
+    "metadata",
     "browsing",
     "training",
     "migration",
