@@ -80,9 +80,13 @@ def _baseline_parts(comparison: Comparison) -> Iterator[Part]:
     for pair in pairs:
         if not pair.is_matched:
             yield f"{visible(str(pair.new.origin.tensor))} against the baseline", False
-    new, old = comparison.new.tables[0].table, comparison.old.tables[0].table
-    if old.vocab.tokenizer and not new.vocab.tokenizer:
-        yield "the tokenizer (only the baseline has one)", False
+    old = comparison.old.tables[0].table
+    if old.contents.config:
+        yield "the baseline's settings", comparison.new.is_whole and comparison.old.is_whole
+    if (
+        old.vocab.tokenizer or comparison.old.unreadable_tokenizer
+    ) and not comparison.has_compared_splits:
+        yield "whether text splits as in the baseline", False
     if len(old.contents.tensors) > 1:
         why = why_tensors_cannot_be_compared(comparison)
         yield (f"missing tensors ({why})", False) if why else ("the baseline's tensor names", True)

@@ -237,3 +237,10 @@ def test_a_baseline_that_cannot_be_read_fails_the_gate(base, copy_of):
     old = change_tensors(copy_of(base), {TABLE: lambda table: table.new_empty(0)})
     assert "the baseline" in report_of(base, "--baseline", old)["not_examined"]
     assert run("check", base, "--strict", "--baseline", old).code == 1
+
+
+def test_a_tokenizer_that_only_the_baseline_has_is_said_not_to_be_compared(base, tmp_path):
+    tiny_llama().save_pretrained(tmp_path)
+    part = "whether text splits as in the baseline"
+    assert part in report_of(tmp_path, "--baseline", base)["not_examined"]
+    assert part not in report_of(base, "--baseline", base)["not_examined"]

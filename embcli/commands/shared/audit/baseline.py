@@ -141,6 +141,7 @@ class Comparison:
 
     def __init__(self, new: AuditedModel, subjects: Sequence[Subject], old: AuditedModel) -> None:
         self.new, self.subjects, self.old = new, subjects, old
+        self.has_compared_splits = False  # whether both tokenizers were run
         olds = {each.table.origin.tensor: each.table for each in old.tables}
         self.pairs = {
             table.origin.tensor: TablePair(olds[name], table)

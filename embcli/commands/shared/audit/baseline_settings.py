@@ -9,7 +9,6 @@ import numpy as np
 
 from embcli.commands.shared.audit.baseline import Comparison
 from embcli.commands.shared.audit.findings import Finding, check
-from embcli.commands.shared.audit.subject import Subject
 from embcli.commands.shared.audit.template import template_ids
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
@@ -49,7 +48,7 @@ def settings_changed(comparison: Comparison) -> Iterator[Finding]:
     if not (comparison.new.is_whole and comparison.old.is_whole):
         return
     new, old = comparison.new.tables[0].table, comparison.old.tables[0].table
-    changes = [*_split_changes(old.vocab, comparison.subjects[0]), *_template_changes(comparison)]
+    changes = [*_split_changes(comparison), *_template_changes(comparison)]
     if new.contents.config.get("model_type") == old.contents.config.get("model_type"):
         changes += _config_changes("config.json", old.contents.config, new.contents.config)
     if (theirs := old.contents.folder) and (ours := new.contents.folder):
@@ -72,8 +71,9 @@ def _depths(contents: Contents) -> set[int]:
     return {len(layers) for layers in stacks.values() if -1 not in layers}
 
 
-def _split_changes(old: Vocab, subject: Subject) -> Iterator[Change]:
+def _split_changes(comparison: Comparison) -> Iterator[Change]:
     """Files spell one tokenizer in many ways, so this runs both instead of comparing settings."""
+    old, subject = comparison.old.tables[0].table.vocab, comparison.subjects[0]
     new, trial = subject.table.vocab, subject.tokenizer
     if not (old.tokenizer and new.tokenizer):
         return
@@ -86,8 +86,9 @@ def _split_changes(old: Vocab, subject: Subject) -> Iterator[Change]:
     try:
         ours = trial.runner if trial and trial.runs else new.tokenizer  # That one is loaded.
         splits = [each.encode(trials, True) for each in (old.tokenizer, ours)]
-    except EmbcliError:  # The audit says that it is broken, or that it cannot be run.
+    except EmbcliError:  # The report says that they were not compared.
         return
+    comparison.has_compared_splits = True
     for text, old_ids, new_ids in zip(trials, *splits, strict=True):
         before, after = old.tokens.at(old_ids), new.tokens.at(new_ids)
         # Text may split otherwise because one of its tokens was added or trimmed.
@@ -128,7 +129,9 @@ def _leaves(settings: Mapping[str, Any], section: str = "") -> Iterator[tuple[st
     """Each value under its path. Versions differ in where they keep the rotary settings."""
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _leaves(value, section if key.startswith("rope_") else f"{section}{key}.")
+            yield from _leaves(
+                value, section if str(key).startswith("rope_") else f"{section}{key}."
+            )
         elif value is not None:
             yield f"{section}{key}", value
 
