@@ -62,6 +62,9 @@ def edit(
     rename: Annotated[
         Pairs, Option("Rename a reserved or added token.", "OLD=NEW", many=True)
     ] = None,
+    role: Annotated[
+        Pairs, Option("Make TOKEN the eos, bos, pad or unk token.", "ROLE=TOKEN", many=True)
+    ] = None,
     reinit: Annotated[
         Items, Option("Reinitialise a token's row.", "ITEM", many=True, from_shell=typed_items)
     ] = None,
@@ -108,11 +111,11 @@ def edit(
     The weights, the tokenizer and the settings are kept in step, and the model is never loaded.
     An adapter is merged into its base. Options combine in one call.
 
-    In Python, `like` and `rename` also take a dict.
+    In Python, `like`, `rename` and `role` also take a dict.
     """
     corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
     steps = [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
-    steps.append(to_learn := _extension_files(extend_from, new_tokens))
+    steps += [role, to_learn := _extension_files(extend_from, new_tokens)]
     if not corpora:
         reject_unused({"min_count": min_count, "keep": keep}, f"there is no {option('trim_to')}")
     if not corpora and not to_learn:
@@ -145,6 +148,7 @@ def edit(
         as_list(add_special),
         as_pairs(like, "like", {*tokens, *as_list(add_special), *as_list(reinit)}.__contains__),
         as_pairs(rename, "rename", lambda token: model.vocabulary.find(token) is not None),
+        as_pairs(role, "role", bool),
         as_items(reinit),
         _rows_of(findings, codes),
         multiple_of,

@@ -57,7 +57,7 @@ def as_pairs(given: Any, keyword: str, is_token: Callable[[str], bool]) -> dict[
     for text in as_list(given):
         cuts = [place for place, character in enumerate(text) if character == "=" and place]
         if not cuts:
-            form = "OLD=NEW" if keyword == "rename" else "TOKEN=some text"
+            form = {"rename": "OLD=NEW", "role": "eos=TOKEN"}.get(keyword, "TOKEN=some text")
             raise EmbcliError(f"{option(keyword)}: {quoted(text)} has no =", f"Write '{form}'.")
         cut = next((place for place in cuts if is_token(text[:place])), cuts[0])
         if pairs.setdefault(text[:cut], text[cut + 1 :]) != text[cut + 1 :]:

@@ -34,7 +34,15 @@ def edited_document(old: Vocabulary, plan: Plan) -> TokenizerDocument:
     if plan.extension:
         document = document.with_merges_added(plan.extension.merges)
     document = document.with_added(added[each]._replace(stated_id=each) for each in sorted(added))
-    return document.with_references(plan.new_name, plan.renumbered)
+    return with_new_references(document, plan)
+
+
+def with_new_references(document: TokenizerDocument, plan: Plan) -> TokenizerDocument:
+    """The unknown token, the padding and the tokens around a text follow the plan."""
+    document = document.with_references(plan.new_name, plan.renumbered)
+    for name, role in plan.roles.items():
+        document = document.with_role(name, role.former, role.token, role.id)
+    return document
 
 
 def _only_appends(old: Vocabulary, plan: Plan) -> bool:
@@ -45,7 +53,8 @@ def _only_appends(old: Vocabulary, plan: Plan) -> bool:
     are_appended = all(entry.added and each >= end for each, entry in plan.entries.items())
     is_gapless = len(old.tokens) <= end + len(outside) and None not in old.tokens[:end]
     follow_on = outside == list(range(end, end + len(outside)))
-    return plan.kept is None and not plan.renames and are_appended and is_gapless and follow_on
+    stay = plan.kept is None and not plan.renames and "unk" not in plan.roles
+    return stay and are_appended and is_gapless and follow_on
 
 
 def _pieces(old: Vocabulary, plan: Plan, added: set[int]) -> list[tuple[str, int, float]]:
@@ -58,7 +67,9 @@ def _pieces(old: Vocabulary, plan: Plan, added: set[int]) -> list[tuple[str, int
     # The tokenizers library ignores the ID that an added token states, and numbers it after the
     # vocabulary. Where that would give another ID, the token is listed in the vocabulary too.
     outside = sorted(added - scores.keys())
-    if outside != list(range(len(scores), len(scores) + len(outside))):
+    # So is the unknown token, which the model looks up there.
+    is_unknown_outside = "unk" in plan.roles and plan.roles["unk"].id in outside
+    if is_unknown_outside or outside != list(range(len(scores), len(scores) + len(outside))):
         scores |= dict.fromkeys(outside, old.lowest_score)
     if old.kind == "Unigram" and max(scores) >= len(scores):
         raise old.cannot_rewrite("a Unigram vocabulary cannot skip an ID that the settings reserve")

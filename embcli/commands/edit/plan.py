@@ -44,6 +44,7 @@ class EditRequest:
     add_special: Sequence[str] = ()
     like: Mapping[str, str] = field(default_factory=dict)
     rename: Mapping[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str] = field(default_factory=dict)  # such as {"eos": "<|end|>"}
     reinit: Sequence[int | str] = ()
     # IDs to start again in one tensor only, as a finding of the audit names them.
     reinit_in: Sequence[tuple[str | None, Sequence[int]]] = ()
@@ -70,6 +71,15 @@ class RowStart(NamedTuple):
     pieces: tuple[int, ...] = ()
 
 
+class Role(NamedTuple):
+    """The token that gets a role, and the one that had it, by their new names and IDs."""
+
+    token: str
+    id: int
+    former: str | None
+    former_id: int | None
+
+
 class Repair(NamedTuple):
     """What `--fix` does about a finding, or why it does nothing."""
 
@@ -80,8 +90,6 @@ class Repair(NamedTuple):
 
 
 class SettingChange(NamedTuple):
-    """IDs in `value` are the old ones: they are renumbered later, with all the others."""
-
     file: str
     path: tuple[str, ...]  # the sections, and then the key
     value: Any
@@ -116,7 +124,7 @@ class Plan:
     entries: Mapping[int, TokenEntry]  # of new tokens, and of those renamed or made special
     starts: Mapping[str, Mapping[int, RowStart]]  # by tensor, then by ID
     repairs: Sequence[Repair] = ()
-    setting_changes: Sequence[SettingChange] = ()
+    setting_changes: Sequence[SettingChange] = ()  # with old IDs, which are renumbered later
     sets_sizes: bool = False  # the settings' vocabulary sizes all become `rows`
     skipped: Mapping[str, str] = field(default_factory=dict)  # tokens not added, and why
     # Texts that split as before, but where a new token is found in them.
@@ -127,10 +135,12 @@ class Plan:
     # How many tokens the old model predicts, if its other rows only round the size up.
     unpadded_rows: int | None = None
     extension: Extension | None = None
+    roles: Mapping[str, Role] = field(default_factory=dict)
+    final_settings: Sequence[SettingChange] = ()  # made last, with the new IDs and names
 
     @property
     def changes_tokens(self) -> bool:
-        return self.kept is not None or bool(self.entries)
+        return self.kept is not None or bool(self.entries or self.roles)
 
     @cached_property
     def ids_with_new_rows(self) -> set[int]:
@@ -181,6 +191,7 @@ _CLAIMS = {
     "tokens": "every token has its planned ID and stays whole",
     "splits": "text splits as planned",
     "extension": "text decodes as before, in no more tokens",
+    "roles": "every file gives each role to its token",
     "settings": "no setting holds an old name or ID",
     "files": "every tensor and file is accounted for",
     "check": "check finds no new error",

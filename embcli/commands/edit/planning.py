@@ -11,7 +11,7 @@ from itertools import chain, count, islice
 
 import numpy as np
 
-from embcli.commands.edit import extension, new_tokens
+from embcli.commands.edit import extension, new_tokens, token_roles
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.commands.edit.repairs import Repairs
@@ -26,7 +26,8 @@ from embcli.core.wording import counted, listed
 
 def make_plan(model: EditableModel, request: EditRequest) -> Plan:
     with model.explaining_damage():
-        return _Planner(model, request).plan()
+        request = token_roles.with_special_holders(model, request)
+        return token_roles.with_roles(model, _Planner(model, request).plan(), request)
 
 
 class _Planner:
@@ -233,14 +234,18 @@ class _Planner:
         """Each token to add, as it reads and as it is stored. Existing ones are passed over."""
         old, request = self._old, self._request
         asked = dict.fromkeys(request.add, False) | dict.fromkeys(request.add_special, True)
-        names = {entry.content for entry in self._entries.values()}
+        renamed = {entry.content: old_id for old_id, entry in self._entries.items()}
+        names = set(renamed)
         new, existing = [], []
         for given, special in asked.items():
             text = new_tokens.readable_form(given, old)
             old_id = new_tokens.existing_id(text, special, old)
             if old_id in self._entries:  # It is being renamed, so its name is free.
                 old_id = None
-            if old_id is not None and special and old_id not in old.vocab.special_ids:
+            if special and text in renamed:
+                if renamed[text] not in old.vocab.special_ids:
+                    self._entries[renamed[text]] = new_tokens.entry_for(text, True, old)
+            elif old_id is not None and special and old_id not in old.vocab.special_ids:
                 note(f"{quoted(text)} is a token already: it keeps its row, and becomes special")
                 self._entries[old_id] = new_tokens.entry_for(text, True, old)
                 self._also_keep.add(old_id)

@@ -16,6 +16,7 @@ from embcli.commands.edit.outputs import NewModel
 from embcli.commands.edit.plan import Plan, ProofError, refuse_any
 from embcli.commands.edit.setting_texts import Renamer
 from embcli.commands.edit.settings import ModelSettings
+from embcli.commands.edit.token_roles import prove_role_ids, role_faults
 from embcli.commands.edit.tokenizer_proof import name_of, prove_other_files, prove_tokenizer
 from embcli.commands.edit.weights import changed_tensors
 from embcli.commands.shared.audit import errors_in
@@ -55,6 +56,7 @@ def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -
             proved = ["merge"] * bool(model.merge)
             proved += prove_tokenizer(model.vocabulary, written.vocabulary, plan)
             prove_other_files(model, written, plan)
+            refuse_any("roles", role_faults(model, written, plan))
             proved += prove_settings(model, plan, written)
             for each in (model, written):  # `check` builds the whole tokenizer.
                 each.vocabulary.release()
@@ -163,15 +165,16 @@ def prove_settings(
     found, present = defaultdict(list), {*settings.files, *settings.text_files}
     for file, use in settings.ids(new):
         found[file, use.path].append(use.id)
-    optional = defaultdict(set)
+    prove_role_ids(settings, new, plan)
+    optional, replaced = defaultdict(set), {each[:2] for each in plan.final_settings}
     for file, use in model.settings.with_changes(plan).ids(old):
         place = file, tuple(map(plan.new_name, use.path))
         planned = plan.new_id(use.id) if use.id < model.full_rows else use.id
         if use.kind == "optional":
             optional[place].add(planned)
             continue
-        if file not in present or use.id >= model.full_rows:
-            continue  # The user's own file takes the place of this one, or it was no token's ID.
+        if file not in present or use.id >= model.full_rows or place in replaced:
+            continue  # The user's own file is there, or it was no token's ID, or a role set it.
         if planned in found[place]:
             found[place].remove(planned)
             continue
@@ -186,7 +189,7 @@ def prove_settings(
     for place, ids in optional.items():
         for stray in set(found[place]) - ids:
             raise ProofError("settings", f"{_place(*place)} would hold {stray}, another token's ID")
-    return ["settings"]
+    return ["roles"] * bool(plan.roles) + ["settings"]
 
 
 def _prove_names(settings: ModelSettings, renamer: Renamer, plan: Plan) -> None:

@@ -33,6 +33,7 @@ _PROOFS = {
     "tokens": "token IDs",
     "splits": "text splits",
     "extension": "decoding and lengths",
+    "roles": "roles",
     "settings": "settings",
     "files": "tensors and files",
     "check": "no new error",
@@ -50,6 +51,7 @@ def report(result: EditResult, view: View) -> Report:
         Facts(facts),
         *_rows(result.changes, view.full),
         *_skipped(result, view.full),
+        *_roles(result),
         *_tensors(result),
         *([_UNTIED] if result.merged and result.merged.untied else []),
         *_files(result),
@@ -96,6 +98,18 @@ def _skipped(result: EditResult, full: bool) -> Iterator[Section]:
         yield Grid({"skipped": tokens, "because": [each.reason for each in shown]})
     if len(shown) < len(result.skipped):
         yield f"And {len(result.skipped) - len(shown):,} more skipped, which JSON lists."
+
+
+def _roles(result: EditResult) -> Iterator[Section]:
+    if roles := result.roles:
+        yield Grid(
+            {
+                "role": [each.role for each in roles],
+                "id": [each.id for each in roles],
+                "token": TokenColumn([each.token for each in roles]),
+                "was": [display(each.former) if each.former else "none" for each in roles],
+            }
+        )
 
 
 def _tensors(result: EditResult) -> Iterator[Section]:
@@ -158,6 +172,8 @@ def _summary(result: EditResult) -> str:
         parts.insert(0, counted(result.rows_removed, "row removed", "rows removed"))
     if result.merged:
         parts.insert(0, f"the adapter merged into {counted(len(result.merged.tensors), 'tensor')}")
+    if result.roles:
+        parts.append(counted(len(result.roles), "role set", "roles set"))
     if result.skipped:
         parts.append(counted(len(result.skipped), "token skipped", "tokens skipped"))
     if mended := {outcome.code for outcome in result.mended}:

@@ -56,6 +56,13 @@ class MergedAdapter(NamedTuple):
     untied: bool  # whether the base's head was tied to its table, and no longer is
 
 
+class RoleChange(NamedTuple):
+    role: str
+    token: str
+    id: int
+    former: str | None  # the token that had the role
+
+
 class EditOutcome(NamedTuple):
     code: str  # of the finding
     message: str
@@ -80,6 +87,7 @@ class EditResult(ReportResult):
     left: list[EditOutcome]  # by `fix`, each with the reason
     # After a trim, the estimated share of new documents of the same kind that split differently.
     split_differently: float | None
+    roles: list[RoleChange]
     skipped: list[SkippedToken]
     proved: list[
         str
@@ -130,6 +138,7 @@ def describe(
         [EditOutcome(each.code, Message(each.text)) for each in plan.repairs if each.is_mended],
         list(_left(plan, findings)),
         plan.resplit_share,
+        [RoleChange(name, each.token, each.id, each.former) for name, each in plan.roles.items()],
         [SkippedToken(*each) for each in plan.skipped.items()],
         proved,
         model.merge and MergedAdapter(model.merge.base, [*model.merge.tensors], model.merge.unties),

@@ -204,7 +204,7 @@ class ModelSettings:
             if old_id is None or (new_id := plan.new_id(old_id)) is None:
                 continue
             if (pools and key == "eos_token_id") or (new_id != old_id and not is_stated):
-                for path in self._text_model_paths(config):
+                for path in self.text_model_paths(config):
                     yield SettingChange(CONFIG, (*path, key), old_id)
 
     def _start_id(self, old: Vocabulary) -> int | None:
@@ -215,7 +215,7 @@ class ModelSettings:
                 return old.ids.get(token)
         return None
 
-    def _text_model_paths(self, config: Section) -> list[Path]:
+    def text_model_paths(self, config: Section) -> list[Path]:
         """The innermost section, and the `text_config_dict` that overrides it in older saves."""
         innermost = next(model_config.text_sections(config))
         paths = [path for path, section in self.sections(config) if section is innermost]
@@ -255,6 +255,8 @@ class ModelSettings:
             renamer = Renamer(plan.renames, old.marked_tokens)
             files = {name: renamer.in_settings(each) for name, each in files.items()}
             texts = {name: renamer.in_template(each) for name, each in texts.items()}
+        for file, path, value in plan.final_settings:
+            _section_at(path[:-1], files.setdefault(file, {}))[path[-1]] = value
         return self._holding(files, texts, plan.rows)
 
     def _holding(
@@ -266,7 +268,7 @@ class ModelSettings:
 
     def _set_sizes(self, name: str, plan: Plan) -> None:
         settings, is_stated = self.files[name], False
-        paths = self._text_model_paths(settings) if name == CONFIG else []
+        paths = self.text_model_paths(settings) if name == CONFIG else []
         for _, section in list(self.sections(settings)):
             for key, value in section.items():
                 is_size = value == plan.old_rows and re.fullmatch(_OTHER_SIZE_KEYS, key)

@@ -8,6 +8,7 @@ import orjson
 
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.model_files import OTHER_TOKENIZER_FILES
+from embcli.commands.edit.new_tokenizer import with_new_references
 from embcli.commands.edit.output_file import PlannedFile
 from embcli.commands.edit.plan import Plan
 from embcli.commands.edit.settings import ADDED_TOKENS, SPECIAL_TOKENS, Section
@@ -53,6 +54,8 @@ class _TokenizerFiles:
         self._folder: Folder = model.folder
         self._old_settings = TokenizerSettings(self._folder, model.source.config)
         self.dropped = [name for name in self._folder.names if re.fullmatch(_NOT_REWRITTEN, name)]
+        if "unk" in plan.roles and plan.roles["unk"].id != plan.roles["unk"].former_id:
+            self.dropped += [n for n in self._folder.names if NAMES.get(n) == "sentencepiece-model"]
         # A SentencePiece model cannot hold every change, so such a model gains a tokenizer.json.
         self._has_json = self._folder.has(TOKENIZER_JSON)
         self._gets_json = self._has_json or not self._folder_has("vocab.txt", "vocab.json")
@@ -107,7 +110,7 @@ class _TokenizerFiles:
         if self._has_json:
             # The file keeps its own steps. Those in `document` are the ones transformers uses.
             stored = self._model.vocabulary.stored_document
-            stored = stored.with_references(self._plan.new_name, self._plan.renumbered)
+            stored = with_new_references(stored, self._plan)
             document = stored.with_tokens_of(document)
         if self._gets_json:
             data = document.to_json(indented=True)

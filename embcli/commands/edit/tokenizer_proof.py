@@ -53,8 +53,8 @@ def _prove_splits(old: Vocabulary, new: Vocabulary, plan: Plan) -> list[str]:
     required = set(plan.same_splits)
     for text, old_ids, new_ids in zip(texts, before[count:], after[count:], strict=False):
         refuse_any("splits", _resplit(text, old_ids, new_ids, text in required, old, new, plan))
-    framing = [plan.renumbered(old_id) for _, old_id in old.document.framing()]
-    if sorted(framing) != sorted(token_id for _, token_id in new.document.framing()):
+    framing = new_tokenizer.with_new_references(old.document, plan).framing()
+    if {each for _, each in framing} != {each for _, each in new.document.framing()}:
         raise ProofError("splits", "other special tokens would be put around each text")
     return ["tokens", "splits"]
 
@@ -163,6 +163,9 @@ def _resplit(
     plan: Plan,
 ) -> Iterator[str]:
     planned = list(map(plan.new_id, old_ids))
+    if unknown := plan.roles.get("unk"):
+        planned = [unknown.id if each == unknown.former_id else each for each in planned]
+        new_ids = [unknown.id if each == unknown.former_id else each for each in new_ids]
     if planned == new_ids or (None in planned and not is_required):
         return
     # A new token changes the text around it, which is what it is for. A new name does not.
@@ -177,10 +180,17 @@ def _resplit(
 
 
 def _other_chats(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
-    if plan.renames:
+    if (plan.renames or plan.roles) and (template := model.chat_template):
+        # A template that writes `eos_token` follows the role. Stand-ins keep renames from that.
         renamer = Renamer(plan.renames, model.vocabulary.marked_tokens)
-        for was, now in zip_longest(model.sample_chats, written.sample_chats, fillvalue=""):
-            if renamer.in_text(was) != now:
+        holders = {f"{name}_token": role.token for name, role in plan.roles.items()}
+        tokens = dict(template.special_tokens) | {key: f"\0{key}\0" for key in holders}
+        samples = template._replace(special_tokens=tuple(tokens.items())).samples
+        for sample, now in zip(samples, written.sample_chats or [""] * len(samples), strict=True):
+            was = renamer.in_text(sample.text)
+            for key, token in holders.items():
+                was = was.replace(f"\0{key}\0", token)
+            if was != now:
                 yield f"the chat template would write {quoted(now, 200)}"
 
 

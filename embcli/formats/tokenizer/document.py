@@ -313,6 +313,23 @@ class TokenizerDocument:
             new = new._with(post_processor=_updated_processor(processor, new_name, new_id))
         return new
 
+    def with_role(
+        self, role: str, former: str | None, token: str, token_id: int
+    ) -> "TokenizerDocument":
+        """Use `token` where the `former` unk, pad, bos or eos token is used in that role."""
+        if role == "unk" and self.option("unk_token"):
+            return self.with_model(unk_token=token)
+        if role == "unk" and self.option("unk_id") is not None:
+            return self.with_model(unk_id=token_id)
+        if role == "pad" and self.padding:
+            changed = {"pad_token": token, "pad_id": token_id}
+            return self._with(padding=self._data["padding"] | changed)
+        if role in ("bos", "eos") and former in dict(self.framing()):
+            steps = self.steps("post_processor")
+            framed = [_reframed(step, role == "eos", former, token, token_id) for step in steps]
+            return self.with_steps(post_processor=framed)
+        return self
+
     def _with(self, **parts: Any) -> "TokenizerDocument":
         return TokenizerDocument({**self._data, **parts}, self.name)
 
@@ -323,6 +340,34 @@ def _flattened(step: Any, inner: str) -> Iterator[Step]:
             yield from _flattened(each, inner)
     elif isinstance(step, dict):
         yield step
+
+
+def _reframed(old: Step, is_end: bool, former: str | None, token: str, token_id: int) -> Step:
+    """One token may both start and end a text, and then only its place tells which it does."""
+    step, key = dict(old), "sep" if is_end else "cls"
+    if key in step and step[key][0] == former:
+        step[key] = [token, token_id]
+    if "special_tokens" not in step:
+        return step
+
+    def name(piece: Step) -> str | None:
+        return piece["SpecialToken"]["id"] if "SpecialToken" in piece else None
+
+    single = list(map(name, step["single"]))
+    before, after = single[: single.index(None)], single[single.index(None) :]
+    if former not in (after if is_end else before):
+        return step
+    does_both = former in before and former in after
+    for form in ("single", "pair"):
+        names, step[form] = list(map(name, step[form])), list(step[form])
+        for place, piece in enumerate(step[form]):
+            follows_text = place > 0 and names[place - 1] is None
+            if names[place] == former and (not does_both or follows_text == is_end):
+                step[form][place] = {"SpecialToken": {**piece["SpecialToken"], "id": token}}
+    entries = step["special_tokens"] | {token: {"id": token, "ids": [token_id], "tokens": [token]}}
+    used = set(map(name, step["single"] + step["pair"]))
+    step["special_tokens"] = {each: entry for each, entry in entries.items() if each in used}
+    return step
 
 
 def _updated_processor(

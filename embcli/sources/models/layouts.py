@@ -201,7 +201,7 @@ ANY_LENGTH = r"tapas|sam3_lite_text\w*"
 # More that number positions from the padding ID: in sinusoids, or in one of several towers.
 POSITIONS_FROM_PADDING = (
     r"(?:m2m_100|nllb-moe|xglm|fsmt|speech_to_text|speecht5|seamless_m4t|kosmos[-_]2|altclip|clap"
-    r"|bridgetower|evolla)[\w.-]*"
+    r"|bridgetower|evolla|mpnet|trocr)[\w.-]*"
 )
 
 # These do not load if eos_token_id in config.json is a list.

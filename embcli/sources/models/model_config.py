@@ -135,7 +135,7 @@ def positions_depend_on_padding(config: Config) -> bool:
     """Whether another padding ID would give every token another position."""
     model_type = setting(config, "model_type", str) or ""
     is_listed = re.fullmatch(layouts.POSITIONS_FROM_PADDING, model_type) is not None
-    return is_listed or position_offset(config) is not None
+    return is_listed or layouts.POSITION_OFFSETS.get(model_type, 0) is None
 
 
 def input_scale(config: Config, width: int) -> float | None:
