@@ -94,7 +94,7 @@ def main():
         known = json.loads(file.read_text()) if file.exists() else None
         if known is None or any(verdict in arguments.again for verdict, _ in known.values()):
             file.write_text(json.dumps({"crash": ["different", "the process died"]}))
-            known = _sweep_one(name, arguments.folder, EDITS)
+            known = _sweep_one(name, arguments.folder, [*EDITS, *MERGES])
         elif arguments.edits and "build" not in known:
             known |= _sweep_one(name, arguments.folder, arguments.edits)
         file.write_text(json.dumps(known))
