@@ -88,6 +88,7 @@ class _Merger:
         self._name, self._overlay, self.base = source.name, overlay, base
         self._stored = base.contents.tensors
         self._config = deepcopy(dict(source.config))
+        self._model_type = str(self._config.get("model_type"))
         self._config.pop(_TIE, None)  # Opening an adapter states it where the base does not.
         self._config |= {key: value for key, value in base.source.config.items() if key == _TIE}
         self._table = base.token_tensors.each[0]
@@ -114,7 +115,11 @@ class _Merger:
             raise self._refusal("it has target_parameters, which embcli cannot apply")
         for layer in self._overlay.unplaced:
             raise self._no_place(layer.path)
+        unmergeable = _for_model_type(layouts.UNMERGEABLE_LAYERS, self._model_type)
         for layer in self._overlay.layers:
+            if layer.changes and unmergeable and re.search(rf"\b(?:{unmergeable})$", layer.path):
+                why = f"in this model, no weight makes {quoted(layer.path, 200)} compute what it "
+                raise self._refusal(f"{why}does with the adapter", "Serve it unmerged.")
             for change in layer.changes.values():
                 if not all(np.isfinite(block).all() for _, block in change.open().blocks()):
                     why = f"its weights for {quoted(layer.path, 200)} hold NaN or infinity"
@@ -140,15 +145,27 @@ class _Merger:
         overlay, stored = self._overlay, self._stored
         shared = {name for name in self.tensors if name not in stored and overlay.is_shared(name)}
         biases = {name: _other_bias(name) for name in (*stored, *self.tensors) if _other_bias(name)}
+        biases = {} if re.fullmatch(layouts.ONE_HEAD_BIAS, self._model_type) else biases
         for name, other in biases.items():
             if other in self.tensors and name in stored and name not in self.tensors:
                 self.tensors[name] = self.tensors[other]
         aliases = shared | {name for name, other in biases.items() if other in stored}
         if not self.unties:
+            self._require_one_table()
             for name in aliases.difference(stored) if overlay.base_is_tied else ():
                 self.tensors.pop(name, None)
             return aliases
         return aliases | self._untie(biases)
+
+    def _require_one_table(self) -> None:
+        """Beside an untied head, peft does not pass a change of the shared table on evenly."""
+        layer = self._overlay.table_layer
+        if self._overlay.base_is_tied or not layer or not (layer.changes or layer.copies):
+            return
+        for name in self._tables_of_stacks():
+            if name not in self._stored:
+                why = f"it changes {quoted(layer.path, 200)}, which is also {quoted(name, 200)}"
+                raise self._refusal(f"{why} in the base, and need not be under peft")
 
     def _untie(self, biases: dict[str, str]) -> set[str]:
         """Store the head, and whatever else the flag ties. Returns their names."""
@@ -173,10 +190,8 @@ class _Merger:
         config = self._config
         if not self._overlay.settings.may_have_head or not model_config.has_language_head(config):
             return None
-        model_type = str(config.get("model_type"))
-        for types, name in layouts.TIED_HEAD_NAMES.items():
-            if re.fullmatch(types, model_type):
-                return name
+        if name := _for_model_type(layouts.TIED_HEAD_NAMES, self._model_type):
+            return name
         biases = [each.name for each in self.base.token_tensors.each if each.kind == "bias"]
         for bias in (name for name in biases if name.endswith(".bias")):
             module = bias.removesuffix(".bias").removesuffix(".decoder")
@@ -200,7 +215,7 @@ class _Merger:
 
     def _untie_config(self) -> None:
         config: Any = self._config
-        if re.fullmatch(layouts.CANNOT_BE_UNTIED, str(config.get("model_type"))):
+        if re.fullmatch(layouts.CANNOT_BE_UNTIED, self._model_type):
             raise self._refusal(
                 "the adapter gives its tied table and head different values, and this model ties "
                 "more than those two",
@@ -295,6 +310,10 @@ class _Merger:
                 if name not in self._stored:
                     tensors[name] = new, (usual if "float" in new.dtype else new.dtype)
             yield safetensors_name(shard), tensors, contents.metadata or {"format": "pt"}
+
+
+def _for_model_type(by_pattern: dict[str, str], model_type: str) -> str | None:
+    return next((by_pattern[each] for each in by_pattern if re.fullmatch(each, model_type)), None)
 
 
 def _other_bias(name: str) -> str:

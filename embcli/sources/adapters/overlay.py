@@ -98,6 +98,10 @@ class Overlay:
     def layers(self) -> Iterable[AdaptedLayer]:
         return self._acting.values()
 
+    @property
+    def table_layer(self) -> AdaptedLayer | None:
+        return self._acting.get(self.table or "")
+
     @cached_property
     def unties(self) -> bool:
         """Whether modules that share the base's table now have different values."""
@@ -214,13 +218,13 @@ class Overlay:
         """The layer whose trainable tokens replace rows of this weight."""
         if "tokens" in layer.changes and not self._repeats_table_tokens(name):
             return layer
-        table = self._acting.get(self.table or "")
+        table = self.table_layer
         follows = self.is_shared(name) or layer.has_token_wrapper
         return table if table and follows and "tokens" in table.changes else None
 
     def _repeats_table_tokens(self, name: str) -> bool:
         """In a tied model, peft may save the table's trainable tokens again under the head."""
-        table, layer = self._acting.get(self.table or ""), self._acting[name]
+        table, layer = self.table_layer, self._acting[name]
         if not table or table is layer or "tokens" not in table.changes:
             return False
         ids, table_ids = (self.settings.token_ids(each.path) for each in (layer, table))
@@ -311,7 +315,7 @@ class Overlay:
 
 
 def _sibling(weight: str, parameter: str) -> str:
-    return weight.removesuffix("weight") + parameter
+    return ".".join([*weight.split(".")[:-1], parameter])
 
 
 def _outer_bias(weight: str) -> str:

@@ -96,8 +96,18 @@ TIED_HEAD_NAMES = {
     r"gpt_neox(?:_japanese)?": "embed_out.weight",
     r"rwkv": "head.weight",
 }
-# These use tie_word_embeddings for further tensors, which embcli cannot write.
-CANNOT_BE_UNTIED = r"udop"
+# In these, tie_word_embeddings does more than embcli can make up for.
+CANNOT_BE_UNTIED = r"udop|prophetnet|t5gemma2|pop2piano|switch_transformers|kosmos-2(?:\.5)?"
+# These store a head's bias outside its `decoder` only.
+ONE_HEAD_BIAS = r"esm"
+# By `model_type`: layers that compute more than their weight gives, or whose weight the model
+# reads itself. Under peft, they do not give what a changed weight would.
+UNMERGEABLE_LAYERS = {
+    r"dory": r"lm_head",
+    r"mobilebert": r"decoder",
+    r"jamba": r"dt_proj",
+    r"inkling\w*|muse_glimmer\w*|kosmos-2\.5|prophetnet": r"embed_tokens|word_embeddings",
+}
 
 # Signs that a model computes with the numbers of its token IDs. It hashes them,
 HASHING_KEYS = (

@@ -102,6 +102,17 @@ def test_transposed_layers_biases_and_other_tied_tensors(base_of, tmp_path, name
     assert_merges(tmp_path / "a", train(base_of(name), settings, tmp_path / "a", load=load))
 
 
+def test_trained_biases_in_a_checkpoint_with_old_names(base_of, tmp_path):
+    base = shutil.copytree(base_of("BertForMaskedLM"), tmp_path / "base")
+    old = {
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor
+        for name, tensor in load_file(base / "model.safetensors").items()
+    }
+    save_file(old, base / "model.safetensors", {"format": "pt"})
+    settings, load = lora("query", bias="all"), transformers.BertForMaskedLM
+    assert_merges(tmp_path / "a", train(base, settings, tmp_path / "a", load=load))
+
+
 @pytest.mark.parametrize("name", ["tied", "BertForMaskedLM", "BartForConditionalGeneration"])
 def test_added_rows_and_the_adapters_tokenizer(base_of, tmp_path, name):
     base, adapter = base_of(name), tmp_path / "a"
@@ -222,6 +233,11 @@ class TestRefusals:
         path = tmp_path / "a/adapter_model.safetensors"
         save_file(load_file(path) | {f"base_model.model.{name}": torch.full((2, 32), value)}, path)
         refused(cause)
+
+    def test_a_model_that_reads_a_weight_itself(self, base_of, tmp_path, refused):
+        load = transformers.MobileBertForMaskedLM
+        train(base_of(load.__name__), lora("decoder"), tmp_path / "a", load=load)
+        refused("no weight makes 'cls.predictions.decoder'")
 
     def test_a_base_that_will_not_do(self, base_of, tmp_path, refused):
         base = shutil.copytree(base_of(), tmp_path / "base")
