@@ -154,10 +154,11 @@ def test_a_living_writers_file_is_not_cleared(tmp_path):
         assert path.exists()
 
 
-def test_replacing_keeps_a_link_and_the_permissions(write, tmp_path):
+def test_replacing_a_link_keeps_its_target_and_the_permissions(write, tmp_path):
     target = write("target.tsv", OLD)
     target.chmod(0o600)
     (tmp_path / "link.tsv").symlink_to(target)
     run("lookup", TINY, 1, "-o", tmp_path / "link.tsv", "--force").ok()
-    assert target.read_text().startswith("seq")
-    assert target.stat().st_mode & 0o777 == 0o600
+    assert target.read_text() == OLD
+    assert (tmp_path / "link.tsv").read_text().startswith("seq")
+    assert (tmp_path / "link.tsv").stat().st_mode & 0o777 == 0o600

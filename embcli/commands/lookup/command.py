@@ -82,7 +82,7 @@ class LookupResult(RowsResult[LookupRow]):
     _columns: Columns
     _pooling: Pooling | None = None
     _snapshot: Rows | None = None  # all the rows, read at once. Without it they are streamed.
-    _drawn: Values | None = None  # the whole table, if it is small enough to draw
+    _is_drawn: bool = False  # whether a readable table shows the whole table too
 
     @property
     def vectors(self) -> Values:
@@ -122,13 +122,13 @@ class LookupResult(RowsResult[LookupRow]):
             width = self._columns.width(table)
             repeat = None if self._pooling else first_repeat(table, batch.ids)
             below = lookup_report.lessons(table, repeat, None if self._pooling else batch)
-            drawn = self._drawn if view.format == "table" else None
+            is_drawn = self._is_drawn and view.format == "table"
             above: list[Section] = [
-                lookup_report.shapes(table, batch, width, self._pooling, drawn is None)
+                lookup_report.shapes(table, batch, width, self._pooling, not is_drawn)
             ]
             grids = stream.grids
-            if drawn is not None:
-                above.append(lookup_report.drawing(table, batch, drawn))
+            if is_drawn:
+                above.append(lookup_report.drawing(table, batch, table.stored.to_array()))
                 grids = (replace(grid, caption=lookup_report.THE_OUTPUT) for grid in grids)
             stream = replace(
                 stream,
@@ -255,10 +255,10 @@ def lookup(
     if code:
         return _program(source, table, batch, shown, pool)
     is_plain = not (pool or columns is not None or fields)
-    is_drawn = is_plain and lookup_report.is_worth_drawing(table, batch)
-    result = LookupResult(
-        table, [batch], shown, pool, _drawn=table.stored.to_array() if is_drawn else None
-    )
+    # The drawing reads the table later, when a file or a live layer could have changed.
+    stays = isinstance(items, Written) or (table.is_fresh and isinstance(source, str | None))
+    is_drawn = is_plain and stays and lookup_report.is_worth_drawing(table, batch)
+    result = LookupResult(table, [batch], shown, pool, _is_drawn=is_drawn)
     if isinstance(items, Written):
         return result
     # Read the rows now: a live layer may be trained, or a file closed, before they are used.
