@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from embcli.sources.source import Source
 
 NO_PADDING = Padding(None, "no declared padding ID, and no <pad> or [PAD] token")
-_EXPORT_FORMATS = ("parquet", "arrow", "jsonl", "csv")
+_EXPORT_FORMATS = ("parquet", "arrow", "jsonl", "json-rows", "csv", "tsv")
 
 
 class Origin(NamedTuple):
@@ -89,7 +89,7 @@ class Table:
         if self.vocab.tokenizer or self.contents.config or self.padding_idx is not None:
             return False
         is_export = self.contents.format in _EXPORT_FORMATS or self.row_metadata is not None
-        is_export = is_export or self.contents.row_keys is not None
+        is_export = is_export or any(self.contents.row_keys)
         return is_export or (self.contents.format in ("npy", "npz") and not len(self.vocab))
 
     def __repr__(self) -> str:

@@ -80,7 +80,7 @@ def with_causes(a: Table, b: Table, found: Diff, settings: DiffSettings) -> Diff
             return replace(found, equal_by_id=True, same_space=True, drift=None)
         is_alike = not found.same_space and share_coordinates(sample, sampled, settings.seed)
         found = replace(found, equal_by_id=False, alike_by_id=is_alike)
-    if changes.most_differ:
+    if changes.most_differ and 2 * len(matching.moved) < matching.count:
         shift = find_shift(a.matrix.for_scanning(), b.matrix.for_scanning())
     else:
         moved = matching.moved[is_identical[matching.moved]]

@@ -21,6 +21,7 @@ NEIGHBORS = 10
 # A query costs one product with the table. Small tables get more queries, up to this much work.
 _FEWEST_QUERIES, _MOST_QUERIES, _PRODUCTS = 200, 1000, 1 << 33
 _ROWS_FOR_CENTRE, _SAMPLED_VALUES = 2000, 1 << 23
+_FEW_ROWS = 20_000
 
 
 class Estimate(NamedTuple):
@@ -76,12 +77,14 @@ def neighbor_overlap(
 
 
 class _Index:
-    """One side's matched rows, known by the places of their pairs but scanned in stored order."""
+    """One side's matched rows, known by the places of their pairs."""
 
     def __init__(self, matrix: Matrix, ids: Ids, k: int) -> None:
         self._matrix, self._ids, self._k = best_for(matrix, len(ids)), ids, k
-        self._places = np.argsort(ids, kind="stable")
-        self._stored_ids = ids[self._places]
+        # The order of the pairs breaks ties alike on both sides, but the stored one reads faster.
+        self._places = np.argsort(ids) if len(ids) > _FEW_ROWS else np.arange(len(ids))
+        self._scanned = MatchedRows(self._matrix, ids[self._places])
+        self._positions = np.argsort(self._places)
 
     def rows(self, places: Ids) -> Values:
         return self._matrix.rows(self._ids[places])
@@ -93,8 +96,7 @@ class _Index:
 
     def nearest(self, vectors: Values, places: Ids, centre: Values | None = None) -> Ids:
         """The nearest pairs to each vector, other than its own. A zero vector has none."""
-        own = np.searchsorted(self._stored_ids, self._ids[places])
-        search = Search(MatchedRows(self._matrix, self._stored_ids), self._k, center=centre)
+        search, own = Search(self._scanned, self._k, center=centre), self._positions[places]
         found = search.nearest(centred(vectors, centre), own[:, None].tolist()).ids
         is_found = (found != NO_ROW) & vectors.any(axis=1, keepdims=True)
         return np.where(is_found, self._places[found], NO_ROW)

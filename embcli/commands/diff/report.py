@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from math import isfinite
 from typing import TYPE_CHECKING
 
-from embcli.commands.diff.verdict import Verdict, precise
+from embcli.commands.diff.verdict import Verdict, is_misaligned, precise
 from embcli.commands.shared.describe import padding_remarks, table_summary
 from embcli.commands.shared.row_lists import short_name, some_of
 from embcli.commands.shared.two_sources import hold_items
-from embcli.core.escapes import display
+from embcli.core.escapes import visible
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
 from embcli.output.report import Facts, Grid, Heading, Report, Section
@@ -124,7 +124,7 @@ class Reporter:
 
     def _rows(self) -> Iterator[Section]:
         result = self.result
-        if result.shift or result.equal_by_id:
+        if is_misaligned(result):
             return
         has_neighbors = self._shows_neighbors and len(result.neighbors_changed)
         is_items = hold_items(self.a, self.b)
@@ -170,8 +170,8 @@ def _splits(found: InputSplits) -> Iterator[Section]:
         yield Grid(
             {
                 **_places([each.file for each in examples], [each.line for each in examples]),
-                "A": [" ".join(map(display, each.a)) for each in examples],
-                "B": [" ".join(map(display, each.b)) for each in examples],
+                "A": [visible("|".join(each.a)) for each in examples],
+                "B": [visible("|".join(each.b)) for each in examples],
             }
         )
 

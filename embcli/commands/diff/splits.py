@@ -1,6 +1,6 @@
 """Whether two tokenizers split text alike: by their rules, and on a corpus."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import tee
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from embcli.analysis.tokenising import Split
 from embcli.commands.shared.corpora import split_documents, through_template
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import valid_unicode
 from embcli.core.messages import option
 from embcli.core.notices import Silence, listening, warn
 from embcli.core.table import Table
@@ -31,7 +32,7 @@ _MODEL_OPTIONS = (
 
 
 class SplitExample(NamedTuple):
-    """A document's tokens, from just before the first that differs."""
+    """A document's tokens as they read, from just before the first that differs."""
 
     file: str
     line: int
@@ -146,18 +147,23 @@ class _Numbering:
     def __init__(self, by_readable_form: bool) -> None:
         self._by_readable_form = by_readable_form
         self._numbers: dict[str, int] = {}
+        self._readable: list[str] = []
 
     def of(self, vocab: Vocab, split: Split) -> list[Ids]:
         ids, places = np.unique(split.ids, return_inverse=True)
         known = ids[ids >= 0].tolist()
         unknown = vocab.token(vocab.unknown_id) if vocab.unknown_id is not None else None
-        names = [unknown or "<unknown>"] * (len(ids) - len(known))
+        numbers = [self._number(vocab, unknown or "<unknown>", None)] * (len(ids) - len(known))
         for row, token in zip(known, vocab.tokens.at(known), strict=True):
-            is_readable = self._by_readable_form and token
-            names.append(vocab.readable(token or "", row) if is_readable else token or f"<{row}>")
-        numbers = [self._numbers.setdefault(name, len(self._numbers)) for name in names]
+            numbers.append(self._number(vocab, token or f"<{row}>", row))
         return split._replace(ids=np.array(numbers, np.int64)[places]).each()
 
-    def tokens(self, numbers: Sequence[int] | Ids) -> list[str]:
-        names = list(self._numbers)
-        return [names[number] for number in numbers]
+    def _number(self, vocab: Vocab, token: str, row: int | None) -> int:
+        name = vocab.readable(token, row) if self._by_readable_form else token
+        if name not in self._numbers:
+            self._numbers[name] = len(self._readable)
+            self._readable.append(valid_unicode(vocab.readable(token, row)))
+        return self._numbers[name]
+
+    def tokens(self, numbers: Ids) -> list[str]:
+        return [self._readable[number] for number in numbers]

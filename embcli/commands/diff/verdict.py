@@ -21,6 +21,12 @@ _OVERLAP_WORDS = ((0.95, "nearly all kept"), (0.5, "mostly kept"), (0.2, "partly
 _GOOD_RECALL = 0.9
 
 
+def is_misaligned(result: DiffResult) -> bool:
+    """Whether rows only seem to have changed, because they are compared with the wrong ones."""
+    is_shifted = bool(result.shift) and 2 * (result.identical or 0) < result.matched
+    return is_shifted or bool(result.equal_by_id)
+
+
 def precise(cosine: float | None) -> str:
     """With enough digits that only 1 reads as 1."""
     if cosine is None or isnan(cosine):
@@ -94,17 +100,20 @@ class Verdict:
 
     def _difference(self) -> str:
         result = self.result
+        if result.equal_by_id and not (result.changed or result.scaled):
+            return f"The rows are equal by ID, and only the {self._noun}s differ."
         if result.equal_by_id:
-            what = "moved" if result.moved and not result.removed else "differ"
             return (
-                f"The rows are equal by ID, and only the {self._noun}s {what}. So in one of the "
+                f"The rows are equal by ID, and only the {self._noun}s moved. So in one of the "
                 f"two, {self._noun}s lead to rows that are not theirs."
             )
         if result.shift:
             way = f"{counted(abs(result.shift), 'ID')} {'later' if result.shift > 0 else 'earlier'}"
-            stayed = result.by == "token" and 2 * (result.identical or 0) < result.matched
-            fault = f", and their {self._noun}s did not move with them" if stayed else ""
-            return f"B's rows are A's, shifted to {way}{fault}."
+            shifted = f"Most of B's rows are A's, shifted to {way}"
+            if not is_misaligned(result):
+                return " ".join([*self._changes(), f"{shifted}."])
+            fault = f", and their {self._noun}s did not move with them" * (result.by == "token")
+            return f"{shifted}{fault}."
         if not result.matched and result.selected:
             return self._unpaired()
         if not result.matched:
@@ -149,13 +158,16 @@ class Verdict:
             words = next((words for least, words in _OVERLAP_WORDS if gain >= least), "mostly lost")
             yield f"Neighbours are {words}."
         if hold_items(self.a, self.b):
-            yield "B's vectors cannot query an index of A's, so embed every item again."
+            yield from self._migration()
 
     def _migration(self) -> Iterator[str]:
-        recall, sampling = self.result.cross_recall, self.result.sampling
-        if recall is not None and sampling and (sampling.neighbors or 0) > 4:
-            advice = "" if recall >= _GOOD_RECALL else ", so do not mix the two in one index"
-            yield f"B's vectors find {recall:.0%} of their old neighbours in A{advice}."
+        result = self.result
+        recall, again = result.cross_recall, "so to switch, embed every item again"
+        if result.a.dim != result.b.dim:
+            yield f"B's vectors cannot query an index of A's, {again}."
+        elif recall is not None and result.sampling and (result.sampling.neighbors or 0) > 4:
+            advice = "" if recall >= _GOOD_RECALL else f", {again}"
+            yield f"As queries on A, B's vectors find {recall:.0%} of the old neighbours{advice}."
 
     def _unpaired(self) -> str:
         if not self.result.added:
@@ -175,7 +187,7 @@ class Verdict:
         if not verified:
             return
         if verified.equal:
-            what = "loss" if verified.kind == "causal" else "direction"
+            what = "loss" if verified.kind == "causal" else "vector, up to its length"
             yield f"Both models give each document the same {what}."
         elif verified.kind == "encoder":
             yield "The models give other vectors."

@@ -20,7 +20,7 @@ from embcli.core.messages import option
 from embcli.core.notices import note, progress, warn
 from embcli.core.table import Table
 from embcli.core.wording import counted
-from embcli.formats.datasets.documents import Documents
+from embcli.formats.datasets.documents import Document, Documents
 from embcli.sources.adapters.reader import AdapterFolder
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.chat_templates import chat_template_of
@@ -83,7 +83,7 @@ class Verifier:
         # Both must read the same text, so a chat goes through one template.
         template = chat_template_of(self._b.table) or chat_template_of(self._a.table)
         texts = [
-            _Text(batch.name, each.line, ("\n" if each.chat else "").join(each.texts))
+            _Text(batch.name, each.line, self._text_of(each))
             for batch in through_template(corpus, template)
             for each in batch.each
         ]
@@ -97,6 +97,12 @@ class Verifier:
         ours, theirs = (float(nats.sum()) / log(2) / size for nats in outputs)
         is_equal = bool(np.allclose(outputs[0], outputs[1], _LOSS_NOISE, 0))
         return Verified("causal", len(texts), is_equal, ours, theirs)
+
+    def _text_of(self, document: Document) -> str:
+        """Without a start token that a template wrote: each model gets its own, and unscored."""
+        text = ("\n" if document.chat else "").join(document.texts)
+        starts = (self._b.start_token, self._a.start_token) if document.rendered else ()
+        return next((text[len(each) :] for each in starts if each and text.startswith(each)), text)
 
     def _cosines(self, ours: Values, theirs: Values) -> Scores:
         if ours.shape != theirs.shape:
@@ -148,6 +154,7 @@ class _Model:
         self._before, self._after = framed[:before], framed[before + len(plain) :]
         if not self.pipeline:
             self._before = self._before or [self._start_id()]
+        self.start_token = (table.vocab.token(self._before[0]) or "") if self._before else ""
 
     def _start_id(self) -> int:
         """Where the tokenizer adds none. A model without one is trained on text after an end."""
@@ -219,13 +226,12 @@ class _Model:
         step = max(1, min(self._positions or _LONGEST_WINDOW, _LONGEST_WINDOW) - 1)
         windows, owners = [], []
         for place, ids in enumerate(documents):
-            ids = ids[1:] if ids[:1].tolist() == start.tolist() else ids  # A template wrote it.
             for first in range(0, len(ids), step):
                 windows.append(np.append(start, ids[first : first + step]))
                 owners.append(place)
         if not windows:
             raise EmbcliError(f"{self.name} makes no token of the corpus", "Give other text.")
-        if long := sum(len(ids) > step + 1 for ids in documents):
+        if long := sum(len(ids) > step for ids in documents):
             note(f"scoring {counted(long, 'long document')} in parts of {step:,} tokens", self.name)
         return windows, owners
 

@@ -188,6 +188,16 @@ class TestTokenizers:
         result = embcli.diff(*paths, input=write("corpus.txt", "abc ab ?\n"))
         assert (result.tokenizer_equal, result.input.split_differently) == (True, 0)
 
+    def test_parts_of_characters_are_printed(self, model, write):
+        vocab = {"Ġ": 0, "Ã": 1, "©": 2, "Ã©": 3}
+        sides = [Tokenizer(models.BPE(vocab, merges)) for merges in ([], [("Ã", "©")])]
+        for side in sides:
+            side.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        paths = model("a", sides[0].to_str()), model("b", sides[1].to_str())
+        report = run("diff", *paths, "--input", "-", "--format", "json", stdin="é é\n").json()
+        [example] = report["input"]["examples"]
+        assert (len(example["a"]), example["b"]) == (5, ["é", " ", "é"])
+
     def test_chats_go_through_each_template(self, model, write):
         paths = model("a", bpe().to_str()), model("b", bpe().to_str())
         for path, end in zip(paths, "ab", strict=True):

@@ -53,7 +53,9 @@ def export(tmp_path):
     return write
 
 
-def test_a_small_export_is_compared_exactly(export):
+@pytest.mark.parametrize("few_rows", [0, ROWS])
+def test_a_small_export_is_compared_exactly(export, monkeypatch, few_rows):
+    monkeypatch.setattr(overlap, "_FEW_ROWS", few_rows)
     paths = export("old.parquet", OLD), export("new.parquet", NEW, seed=1)
     result, expected = embcli.diff(*paths), exact_overlaps(OLD, NEW)
     assert (result.same_space, result.neighbor_overlap_margin) == (True, 0)
@@ -115,6 +117,12 @@ def test_the_gate(export):
     assert one_row.neighbor_overlap == exact_overlaps(OLD, NEW)[5]
     with pytest.raises(embcli.EmbcliError, match="too few"):
         embcli.diff(OLD[:2], OLD[:2], min_overlap=0.5)
+
+
+def test_copies_in_another_order_keep_their_neighbours(export):
+    copies = OLD[np.arange(ROWS) // 4]
+    paths = export("old.parquet", copies), export("new.parquet", copies, seed=1)
+    assert embcli.diff(*paths, min_overlap=1).passed
 
 
 def test_rows_are_joined_by_key(export):

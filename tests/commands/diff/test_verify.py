@@ -88,6 +88,14 @@ class TestCausal:
             result, "diff", path, tmp_path / "other", "--input", corpus, "--verify"
         )
 
+    def test_a_chat_is_scored_as_rendered_with_one_start_token(self, causal, write):
+        path = causal[0]
+        (path / "chat_template.jinja").write_text("{{ bos_token }}{{ messages[0].content }}")
+        lines = [json.dumps({"messages": [{"role": "user", "content": text}]}) for text in TEXTS]
+        chats = write("chats.jsonl", "\n".join(lines))
+        found = embcli.diff(path, path, input=chats, verify=True).verified.bits_per_byte_a
+        assert found == pytest.approx(bits_per_byte(*causal[1:]), rel=1e-5)
+
     def test_a_model_equals_itself(self, causal, corpus):
         out = run("diff", causal[0], causal[0], "--input", corpus, "--verify").ok().out
         assert "the same loss" in " ".join(out.split())
@@ -175,6 +183,17 @@ class TestEncoders:
         assert_pickles_as_its_values(result)
         higher = float(expected) + 1e-4
         assert embcli.diff(encoders[0], edited, **options, min_cosine=higher).exit_code == 1
+
+    @pytest.mark.filterwarnings("ignore::UserWarning")
+    def test_an_adapter_runs_as_in_peft(self, encoders, corpus, tmp_path):
+        base = SentenceTransformer(str(encoders[0]))
+        before = base.encode(TEXTS, normalize_embeddings=True)
+        settings = peft.LoraConfig(target_modules=["value"], init_lora_weights=False)
+        peft.get_peft_model(base[0].auto_model, settings).save_pretrained(tmp_path / "adapter")
+        expected = (before * base.encode(TEXTS, normalize_embeddings=True)).sum(axis=1).min()
+        result = embcli.diff(encoders[0], tmp_path / "adapter", input=corpus, verify=True)
+        assert (result.equal, result.exit_code) == (True, 1)
+        assert result.verified.min_cosine == pytest.approx(expected, abs=1e-5)
 
     def test_an_unknown_step_is_refused(self, encoders, corpus, tmp_path):
         copy = shutil.copytree(encoders[0], tmp_path / "copy")
