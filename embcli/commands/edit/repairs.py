@@ -40,17 +40,19 @@ def why_unsafe(model: EditableModel, finding: Finding, fault: Disagreement) -> s
         return _why_flag_stays(model, bool(fault.expected))
     if not fault.key.endswith("_token_id"):
         return "that is the model's own shape, so these weights may be another model's"
+    return _why_id_stays(model, fault)
+
+
+def _why_id_stays(model: EditableModel, fault: Disagreement) -> str | None:
     if model.why_tokenizer_is_foreign:
         return model.why_tokenizer_is_foreign
     is_padding = (fault.file, fault.key) == (CONFIG, _PADDING_KEY)
     if is_padding and model_config.positions_depend_on_padding(model.source.config):
         return "this model numbers its positions from that ID"
-    model_type = model_config.setting(model.source.config, "model_type", str) or ""
-    if (
-        fault.file == CONFIG
-        and isinstance(fault.expected, list)
-        and re.fullmatch(layouts.ONE_END_TOKEN, model_type)
-    ):
+    if is_padding and model_config.is_of_type(model.source.config, layouts.LOADS_BY_PADDING_ID):
+        return "this model sets its tables up by that ID when it is loaded"
+    takes_one = model_config.is_of_type(model.source.config, layouts.ONE_END_TOKEN)
+    if takes_one and fault.file == CONFIG and isinstance(fault.expected, list):
         return f"this model takes one ID there, so list them in {GENERATION}"
     has_no_row = type(fault.value) is int and fault.value >= model.full_rows
     if fault.expected is None and not (is_padding and has_no_row) and not _gets_rows(model, fault):

@@ -37,7 +37,7 @@ _HINTS: dict[_Hint, str] = {
     "measure": (
         rf"(.*_)?({_COUNTS}|sizes?|dims?|len|length|count|rate|steps?|seed|window|theta|positions?"
         r"|layers?|blocks?|labels?|channels?|heads?|experts?|speakers?|ignore|version|width|height"
-        r"|vocab|run|job|seen|base)(_.*)?"
+        r"|vocab|run|job|seen|base|(low)?rank)(_.*)?"
     ),
     "likely": rf".+_ids?|(.*_)?(tok|tokens?|{_ROLES})",
 }

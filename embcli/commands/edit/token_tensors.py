@@ -228,11 +228,14 @@ def refuse_fixed_ids(contents: Contents, plan: Plan, name: str) -> None:
     # The hash of an ID depends on the vocabulary's size too, unless its constants are stored.
     is_hash_stored = any(re.search(layouts.HASH_CONSTANTS, path) for path in paths)
     ranges = [key for key in keys if re.fullmatch(layouts.ID_RANGE_KEYS, key)]
+    ranges += [
+        quoted(n, 200) for n in contents.tensors if n.endswith(tuple(layouts.CONTINUED_TENSORS))
+    ]
     if hashing and (moves or (plan.rows != plan.old_rows and not is_hash_stored)):
         why = f"it looks rows up by a hash of the token IDs ({quoted(hashing[0], 200)})"
     elif ranges:
         why = f"{ranges[0]} gives a range of IDs another table or another meaning"
-    elif adds and re.fullmatch(layouts.POOLS_AT_HIGHEST_ID, str(config.get("model_type"))):
+    elif adds and model_config.is_of_type(config, layouts.POOLS_AT_HIGHEST_ID):
         why = "it takes the highest ID in a text for the end token"
     else:
         return

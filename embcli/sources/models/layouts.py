@@ -214,6 +214,8 @@ POSITIONS_FROM_PADDING = (
     r"|bridgetower|evolla|mpnet|trocr)[\w.-]*"
 )
 
+# When these are loaded, they zero the padding row, or look for it in other tables too.
+LOADS_BY_PADDING_ID = r"funnel|youtu|roc_bert"
 # These do not load if eos_token_id in config.json is a list.
 ONE_END_TOKEN = (
     r"(?:altclip|canary|chinese_clip|cohere_asr|gradium_phonon_tts|inkling|muse_glimmer_assistant"

@@ -133,9 +133,13 @@ def position_offset(config: Config) -> int | None:
 
 def positions_depend_on_padding(config: Config) -> bool:
     """Whether another padding ID would give every token another position."""
-    model_type = setting(config, "model_type", str) or ""
-    is_listed = re.fullmatch(layouts.POSITIONS_FROM_PADDING, model_type) is not None
-    return is_listed or layouts.POSITION_OFFSETS.get(model_type, 0) is None
+    follows = layouts.POSITION_OFFSETS.get(setting(config, "model_type", str), 0) is None
+    return follows or is_of_type(config, layouts.POSITIONS_FROM_PADDING)
+
+
+def is_of_type(config: Config, pattern: str) -> bool:
+    """Whether the model, or the text model inside it, has such a `model_type`."""
+    return any(re.fullmatch(pattern, str(each.get("model_type"))) for each in text_sections(config))
 
 
 def input_scale(config: Config, width: int) -> float | None:
