@@ -17,7 +17,7 @@ REFUSED = {
     "InklingForCausalLM+padded": {"fix IDs": "takes one ID"},
     "Inkling2ForCausalLM+padded": {"fix IDs": "takes one ID"},
     "Qwen4MoeForCausalLM+ple": {"trim": "hash of the token IDs"},
-    "BartForConditionalGeneration": {"fix tie": "also ties", "fix IDs": "positions"},
+    "BartForConditionalGeneration": {"fix tie": "also ties"},
     "M2M100Model": {"fix IDs": "numbers its positions"},
 }
 SHARE = 6
