@@ -85,7 +85,7 @@ LOGIT_SCALES = r"lm_head\.logit_scale$"
 # What else tie_word_embeddings does. It scales the logits in the models that have this key,
 SCALES_IF_TIED_KEY = "d_kv"
 # it gives a decoder its token table, and it lets one stored copy of these serve twice.
-DECODER_STACK = r"(?:.*\.)?decoder\.(?=(?:layers?|block)\.)"
+DECODER_STACK = r"(?:.*\.)?(?:text_)?decoder\.(?=(?:layers?|block)\.)"
 TIED_WITH_THE_HEAD = r"embed_tokens\.embedding_projection|entity_embeddings\.entity_embeddings"
 
 # By `model_type`: the name of a tied head, where it is not `lm_head` and no bias shows it.
