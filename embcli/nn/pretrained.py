@@ -51,7 +51,8 @@ def load_text_model(transformers: Any, name: str, weights: Weights) -> nn.Module
 def text_part(model: Any, name: str) -> nn.Module:
     """The part of a model that reads text: all of it, its text tower or its encoder."""
     reader: nn.Module = getattr(model, "text_model", model)
-    if model.config.is_encoder_decoder:
+    # An encoder that was saved without its decoder is still loaded into the whole model.
+    if model.config.is_encoder_decoder or (hasattr(model, "encoder") and hasattr(model, "decoder")):
         reader = model.get_encoder()
     if getattr(reader, "main_input_name", "input_ids") != "input_ids":
         raise EmbcliError(f"{name} does not take text as its input", "Name a language model.")

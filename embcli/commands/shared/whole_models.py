@@ -24,14 +24,13 @@ def checked_location(source: Source, otherwise: str) -> tuple[str, str | None]:
 
 def require_runnable_adapter(source: Source, otherwise: str) -> None:
     """An adapter is run as the weights that it makes with its base, so it must be no more."""
-    from embcli.sources.adapters.reader import CONFIG, AdapterFolder
-    from embcli.sources.adapters.settings import AdapterSettings
+    from embcli.sources.adapters.reader import AdapterFolder
 
     folder = source.folder
     assert isinstance(folder, AdapterFolder)
-    settings = AdapterSettings(folder.read_settings(CONFIG), folder.path_of(CONFIG))
+    settings = folder.overlay.settings
     if not folder.base:
-        raise EmbcliError(
+        raise folder.overlay.no_base or EmbcliError(
             f"{source.name} is an adapter, which cannot run without its whole base",
             f"Name the base's folder with {option('base', 'SOURCE')}.",
         )

@@ -195,6 +195,18 @@ class TestEncoders:
         assert (result.equal, result.exit_code) == (True, 1)
         assert result.verified.min_cosine == pytest.approx(expected, abs=1e-5)
 
+    def test_an_encoder_without_its_decoder(self, corpus, tmp_path):
+        paths, tokenizer = (tmp_path / "a", tmp_path / "b"), tokenizer_of(40, is_framed=True)
+        sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+        torch.manual_seed(0)
+        for path in paths:
+            config = transformers.T5Config(vocab_size=len(tokenizer), **sizes)
+            transformers.T5EncoderModel(config).save_pretrained(path)
+            tokenizer.save_pretrained(path)
+        expected = cosines(*map(SentenceTransformer, map(str, paths))).mean()
+        found = embcli.diff(*paths, input=corpus, verify=True).verified
+        assert found.mean_cosine == pytest.approx(expected, abs=1e-5)
+
     def test_an_unknown_step_is_refused(self, encoders, corpus, tmp_path):
         copy = shutil.copytree(encoders[0], tmp_path / "copy")
         (copy / "modules.json").write_text('[{"type": "own.Transformer", "path": ""}]')
