@@ -159,6 +159,6 @@ def test_replacing_a_link_keeps_its_target_and_the_permissions(write, tmp_path):
     target.chmod(0o600)
     (tmp_path / "link.tsv").symlink_to(target)
     run("lookup", TINY, 1, "-o", tmp_path / "link.tsv", "--force").ok()
-    assert target.read_text() == OLD
+    assert target.read_bytes() == OLD
     assert (tmp_path / "link.tsv").read_text().startswith("seq")
     assert (tmp_path / "link.tsv").stat().st_mode & 0o777 == 0o600
