@@ -5,6 +5,9 @@ python -m tests.benchmarks.new_rows [MODEL...]
 The words are those that `usage` suggests for Python's language reference, as the standard library
 holds it. The text is 10 kB of its paragraphs that use them. Nothing is trained, and each paragraph
 is read after the end token, in float32.
+
+Then each model gets the next one's tokenizer, with rows from `edit` and from a plain script. That
+text is every tenth paragraph.
 """
 
 import math
@@ -68,14 +71,43 @@ def compare(name, folder, size=10_000):
     return len(new_tokenizer) - len(tokenizer), untouched, resized, ours
 
 
+def _mean_of_pieces(old, new, table):
+    """Both tokenizers are byte-level, so a token's stored form means the same in each."""
+    ids, pieces = old.get_vocab(), old.backend_tokenizer.model.tokenize
+    tokens = new.convert_ids_to_tokens(range(len(new)))
+    sources = [[ids[t]] if t in ids else [each.id for each in pieces(t)] for t in tokens]
+    sources[new.eos_token_id] = [old.eos_token_id]
+    return torch.stack([table[each].mean(0) if each else table.mean(0) for each in sources])
+
+
+@torch.no_grad()
+def compare_swap(name, other, folder):
+    """The rows kept, and the bits per byte before, with the mean of pieces and with `edit`."""
+    texts = paragraphs()[::10][:40]
+    result = embcli.edit(f"hf:{name}", folder / "swapped", swap_tokenizer=f"hf:{other}")
+    (old, model), (new, swapped) = _load(name), _load(folder / "swapped")
+    before, ours = _bits_per_byte(old, model, texts), _bits_per_byte(new, swapped, texts)
+    rows = _mean_of_pieces(old, new, model.get_input_embeddings().weight)
+    swapped.get_input_embeddings().weight.copy_(rows)  # The head is tied to it.
+    return result.swapped.rows_kept, before, _bits_per_byte(new, swapped, texts), ours
+
+
 def main():
     transformers.logging.set_verbosity_error()
     print("| Model | Words added | None added | resize_token_embeddings | embcli edit |")
     print("| --- | --- | --- | --- | --- |")
-    for name in sys.argv[1:] or MODELS:
+    names = sys.argv[1:] or MODELS
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
             added, *bits = compare(name, Path(folder))
         print(f"| {name} | {added} | {' | '.join(f'{each:.3f}' for each in bits)} |", flush=True)
+    print("\n| Model | Tokenizer | Rows kept | Before | Mean of the old pieces | embcli edit |")
+    print("| --- | --- | --- | --- | --- | --- |")
+    for name, other in zip(names, [*names[1:], names[0]], strict=True):
+        with tempfile.TemporaryDirectory() as folder:
+            kept, *bits = compare_swap(name, other, Path(folder))
+        figures = " | ".join(f"{each:.4f}" for each in bits)
+        print(f"| {name} | {other} | {kept:,} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from embcli.analysis.norms import row_norms
+from embcli.analysis.token_matching import nearest_ids
 from embcli.core import dtypes
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
@@ -14,7 +15,6 @@ from embcli.core.errors import EmbcliError
 from embcli.core.matrix import Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
 from embcli.core.table import Table
-from embcli.core.vocab import Vocab
 
 Unknown = Literal["random", "mean", "zero"]
 
@@ -48,12 +48,12 @@ def transfer(
             f"{without_tokens.origin.source} has no tokens to match",
             f"Supply them with {option('vocab', 'FILE')}.",
         )
-    sources = _pretrained_ids(fresh, pretrained)
+    by_subwords = pretrained.contents.subwords is not None
+    sources = nearest_ids(fresh.vocab, fresh.rows, pretrained.vocab, pretrained.rows, by_subwords)
     wanted = np.arange(fresh.rows) != fresh.padding_idx
     found, absent = (
         np.flatnonzero(wanted & where) for where in (sources != NO_ROW, sources == NO_ROW)
     )
-    by_subwords = pretrained.contents.subwords is not None
     coverage = Coverage(
         found, absent if by_subwords else absent[:0], absent[:0] if by_subwords else absent
     )
@@ -69,68 +69,6 @@ def transfer(
         matrix.offset = mean if unknown == "mean" else matrix.offset
         matrix.noise = 0.0 if unknown == "mean" else rms if rescale else 1.0
     return replace(fresh, matrix=matrix), coverage
-
-
-def _pretrained_ids(fresh: Table, pretrained: Table) -> Ids:
-    ours, theirs = fresh.vocab, pretrained.vocab
-    tokens = ours.tokens.at(range(fresh.rows))
-    # If the vocabularies spell tokens differently, compare the decoded text. In a byte-level
-    # vocabulary, the stored character é stands for one byte and not for that letter.
-    same = ours.spelling == theirs.spelling
-    texts = {
-        row: token if same else ours.readable(token, row)
-        for row, token in enumerate(tokens)
-        if token is not None
-    }
-    ids = np.full(fresh.rows, NO_ROW, dtype=np.int64)
-
-    def take(forms: dict[int, str]) -> None:
-        forms = {row: form for row, form in forms.items() if ids[row] == NO_ROW}
-        as_read = not same and theirs.spelling == "byte-level"
-        for row, found in zip(forms, theirs.match(list(forms.values()), as_read), strict=True):
-            if found and found[0] < pretrained.rows:
-                ids[row] = found[0]
-
-    if (ours.spelling == "plain") != (theirs.spelling == "plain"):
-        forms = _in_their_notation(texts, ours, theirs)
-        take(forms)
-        if _is_uncased(theirs):
-            take({row: form.lower() for row, form in forms.items()})
-    take(texts)
-    if not pretrained.contents.subwords and not (same and ours.spelling == "byte-level"):
-        for row, text in texts.items():
-            found = theirs.match_normalised(text) if text and ids[row] == NO_ROW else ()
-            if found and found[0] < pretrained.rows:
-                ids[row] = found[0]
-    return ids
-
-
-def _in_their_notation(texts: dict[int, str], ours: Vocab, theirs: Vocab) -> dict[int, str]:
-    """One vocabulary marks a word's start with a space. The other may mark its rest with ##.
-
-    " king" is "king", and "king" is "##king". Punctuation stands alone in both.
-    """
-    if ours.spelling == "plain":
-        words = {row: f" {text}" for row, text in texts.items() if text[:1].isalnum()}
-        rests = {row: text[2:] for row, text in texts.items() if text.startswith("##")}
-        return words | (rests if _is_word_piece(ours) else {})
-    words = {row: text[1:] for row, text in texts.items() if text[:1] == " " and text.strip()}
-    rests = {row: f"##{text}" for row, text in texts.items() if text[:1].isalnum()}
-    return words | (rests if _is_word_piece(theirs) else {})
-
-
-def _is_word_piece(vocab: Vocab) -> bool:
-    """A list of words may hold ## by chance, but has no tokenizer and none of BERT's markers."""
-    return vocab.tokenizer is not None or all(vocab.tokens.find(["[UNK]"]))
-
-
-def _is_uncased(vocab: Vocab) -> bool:
-    """Whether its own tokenizer would give "King" the row of "king"."""
-    try:
-        lower, upper = vocab.tokenizer.encode(["a", "A"], False) if vocab.tokenizer else ([], [])
-    except EmbcliError:  # The rows can be matched by name even if the tokenizer cannot be run.
-        return False
-    return bool(lower) and lower == upper and lower != [vocab.unknown_id]
 
 
 def _mean_and_rms(matrix: Matrix) -> tuple[Values, float]:

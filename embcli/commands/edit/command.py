@@ -96,6 +96,9 @@ def edit(
     new_tokens: Annotated[
         int | None, Option("With `extend_from`, how many tokens to learn.", least=1, most=1_000_000)
     ] = None,
+    swap_tokenizer: Annotated[
+        str | os.PathLike[str] | None, Option("Give the model the tokenizer of SOURCE.", "SOURCE")
+    ] = None,
     base: Annotated[
         str | os.PathLike[str] | None, Option("The model to merge an adapter into.", "SOURCE")
     ] = None,
@@ -115,7 +118,7 @@ def edit(
     """
     corpora, lists, codes = file_names(trim_to), file_names(add_file), _codes(reinit_finding)
     steps = [add, add_special, lists, rename, as_list(reinit), codes, multiple_of, fix, corpora]
-    steps += [role, to_learn := _extension_files(extend_from, new_tokens)]
+    steps += [role, bool(swap_tokenizer), to_learn := _extension_files(extend_from, new_tokens)]
     if not corpora:
         reject_unused({"min_count": min_count, "keep": keep}, f"there is no {option('trim_to')}")
     if not corpora and not to_learn:
@@ -127,13 +130,18 @@ def edit(
             "the edited model needs a new folder",
             f"Name it with {option('output')}, or pass {option('dry_run', True)} to see the plan.",
         )
-    if sum(map(is_stdin, [source, *corpora, *to_learn, *lists])) > 1:
+    if sum(map(is_stdin, [source, swap_tokenizer, *corpora, *to_learn, *lists])) > 1:
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
 
     model = _open(source_of(source, {"base": base, "no_cache": no_cache}), any(steps))
     if not any(steps) and not model.merge:
         wanted = [option(name) for name in ("add", "rename", "reinit", "fix", "trim_to")]
         raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
+    roles = as_pairs(role, "role", bool)
+    if swap_tokenizer:
+        from embcli.commands.edit.swap import open_swapped
+
+        model = open_swapped(model, os.fspath(swap_tokenizer), roles)
     destination = None if output is None else EditDestination(Path(output), force, model)
     if destination:
         destination.check([*corpora, *to_learn, *lists])
@@ -148,7 +156,7 @@ def edit(
         as_list(add_special),
         as_pairs(like, "like", {*tokens, *as_list(add_special), *as_list(reinit)}.__contains__),
         as_pairs(rename, "rename", lambda token: model.vocabulary.find(token) is not None),
-        as_pairs(role, "role", bool),
+        roles,
         as_items(reinit),
         _rows_of(findings, codes),
         multiple_of,

@@ -11,6 +11,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from embcli.commands.edit.model_files import SourceFiles, source_files
+from embcli.commands.edit.output_file import Action
+from embcli.commands.edit.plan import Plan
 from embcli.commands.edit.settings import ModelSettings
 from embcli.commands.edit.token_tensors import (
     TokenTensors,
@@ -35,6 +37,7 @@ from embcli.sources.source import Source
 
 if TYPE_CHECKING:
     from embcli.commands.edit.merged_folder import MergedFolder
+    from embcli.commands.edit.swap_tokenizer import OtherTokenizer
 
 _TORCH_WEIGHTS = r"pytorch_model(\.\w+)?(-\d+-of-\d+)?\.bin"
 _CODE_TYPES = ("int", "uint", "float8")
@@ -51,6 +54,17 @@ class Merge(NamedTuple):
     unties: bool
 
 
+class Swap(NamedTuple):
+    """How a model was made from one with another tokenizer."""
+
+    original: "EditableModel"
+    tokenizer: "OtherTokenizer"
+    plan: Plan  # Its `kept` is -1 for a new row, and may name an old row twice.
+    by_role: Mapping[int, int]  # the old ID of each special token that took its row by role
+    actions: Mapping[str, Action]  # for each file that it makes
+    left_out: Collection[str]
+
+
 @dataclass(frozen=True, eq=False)
 class EditableModel:
     source: Source
@@ -58,6 +72,7 @@ class EditableModel:
     weights: dict[str, Contents]  # by file name
     index: str | None  # the file that lists the shards
     merge: Merge | None = None
+    swap: Swap | None = None
     keeps_tokens: bool = False  # as a merge alone does, so that its head may have other tokens
 
     @property
@@ -65,8 +80,16 @@ class EditableModel:
         return self.source.name
 
     @property
+    def original(self) -> "EditableModel":
+        """As it was before any swap."""
+        return self.swap.original if self.swap else self
+
+    @property
     def real_folders(self) -> list[Folder]:
         """Where its files lie."""
+        if self.swap:
+            other = self.swap.tokenizer.contents.folder
+            return [*self.swap.original.real_folders, *filter(None, [other])]
         if self.merge:
             return [self.merge.folder.adapter, self.merge.folder.base]
         return [self.folder] if self.folder else []

@@ -20,6 +20,7 @@ from embcli.core.table import Table
 from embcli.formats.safetensors import saved
 from embcli.formats.safetensors.safetensors_file import OutgoingTensor
 from embcli.formats.tokenizer.document import TokenizerDocument
+from embcli.storage.blob import Blob
 
 
 class NewModel(NamedTuple):
@@ -46,23 +47,41 @@ def _new_model(model: EditableModel, plan: Plan) -> NewModel:
     texts, dropped = text_files(model, plan, document)
     files = [*weight_files(model, plan), *_id_map(plan), *texts]
     settled = {*dropped, *(file.name for file in files)}
-    # Offline, the hub's cache holds only what transformers needed, which is not the README.
-    others = {
-        name: folder.open(name)
-        for name in model.files.copied
-        if not (folder.is_offline and model_files.is_documentation(name))
-        or folder.is_available_offline(name)
-    }
-    files += [PlannedFile.copy_of(n, file) for n, file in others.items() if n not in settled]
-    old_size = sum(file.size for file in (*others.values(), *map(folder.open, model.weight_names)))
+    files += [
+        PlannedFile.copy_of(n, file) for n, file in _others(model).items() if n not in settled
+    ]
+    old_size = _size_of(model.original)
     left_out = {*model.files.left_out, *model.files.copied} - {file.name for file in files}
     if merge := model.merge:
         left_out |= merge.folder.left_out - {file.name for file in files}
         files = [
             f._replace(action="changed") if f.name in merge.changed_files else f for f in files
         ]
+    if swap := model.swap:
+        left_out |= set(swap.left_out) - {file.name for file in files}
+        files = [f._replace(action=swap.actions.get(f.name, f.action)) for f in files]
     folder.require_certainty("edit")
     return NewModel(sorted(files, key=lambda file: file.name), sorted(left_out), old_size, document)
+
+
+def _size_of(model: EditableModel) -> int:
+    assert model.folder
+    return sum(
+        file.size
+        for file in (*_others(model).values(), *map(model.folder.open, model.weight_names))
+    )
+
+
+def _others(model: EditableModel) -> dict[str, Blob]:
+    """Offline, the hub's cache holds only what transformers needed, which is not the README."""
+    assert model.folder
+    folder = model.folder
+    return {
+        name: folder.open(name)
+        for name in model.files.copied
+        if not (folder.is_offline and model_files.is_documentation(name))
+        or folder.is_available_offline(name)
+    }
 
 
 def _table_file(

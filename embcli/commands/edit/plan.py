@@ -13,7 +13,7 @@ from embcli.core.errors import EmbcliError
 from embcli.formats.tokenizer.document import AddedToken
 
 # Why a row gets a new value. A "spare" row has no token, and only rounds the size up.
-Reason = Literal["added", "reinitialised", "had no row", "non-finite", "spare"]
+Reason = Literal["added", "reinitialised", "had no row", "non-finite", "swapped", "spare"]
 # The findings that are about the values in rows, which can start again.
 ROW_FINDINGS = (
     *("untrained-added-tokens", "undertrained", "non-finite"),
@@ -188,6 +188,7 @@ class Plan:
 # Each proof's name in a result, and what it shows.
 _CLAIMS = {
     "merge": "every tensor of the adapter is applied",
+    "swap": "the new tokenizer runs as in its source, with the old rows",
     "tokens": "every token has its planned ID and stays whole",
     "splits": "text splits as planned",
     "extension": "text decodes as before, in no more tokens",

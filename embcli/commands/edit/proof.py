@@ -16,6 +16,7 @@ from embcli.commands.edit.outputs import NewModel
 from embcli.commands.edit.plan import Plan, ProofError, refuse_any
 from embcli.commands.edit.setting_texts import Renamer
 from embcli.commands.edit.settings import ModelSettings
+from embcli.commands.edit.swap_proof import swap_faults
 from embcli.commands.edit.token_roles import prove_role_ids, role_faults
 from embcli.commands.edit.tokenizer_proof import name_of, prove_other_files, prove_tokenizer
 from embcli.commands.edit.weights import changed_tensors
@@ -53,12 +54,13 @@ def prove_written(model: EditableModel, plan: Plan, new: NewModel, path: Path) -
         with source:
             refuse_any("files", _lost_tensors(model, written, plan))
             refuse_any("merge", _unmerged(model, written, plan))
-            proved = ["merge"] * bool(model.merge)
+            refuse_any("swap", swap_faults(model, written, plan))
+            proved = ["merge"] * bool(model.merge) + ["swap"] * bool(model.swap)
             proved += prove_tokenizer(model.vocabulary, written.vocabulary, plan)
             prove_other_files(model, written, plan)
             refuse_any("roles", role_faults(model, written, plan))
             proved += prove_settings(model, plan, written)
-            for each in (model, written):  # `check` builds the whole tokenizer.
+            for each in (model.original, model, written):  # `check` builds the whole tokenizer.
                 each.vocabulary.release()
             refuse_any("check", _new_errors(model, written, plan))
     return [*proved, "files", "check"]
@@ -130,7 +132,9 @@ def _lost_tensors(model: EditableModel, written: EditableModel, plan: Plan) -> I
 
 def _unmerged(model: EditableModel, written: EditableModel, plan: Plan) -> Iterator[str]:
     """Some rows of each merged tensor, computed anew. `_lost_tensors` follows rows that moved."""
-    moved = {tensor.name for tensor in changed_tensors(model, plan)}
+    moved = {
+        t.name for t in (model.token_tensors.each if model.swap else changed_tensors(model, plan))
+    }
     for name, tensor in model.merge.tensors.items() if model.merge else ():
         if name not in moved and 0 not in tensor.shape:
             matrix, found = tensor.open(), written.contents.tensors[name]
@@ -222,7 +226,7 @@ def _new_errors(model: EditableModel, written: EditableModel, plan: Plan) -> Ite
                 yield f"non-finite: a new row of {quoted(tensor.name, 200)} holds NaN or infinity"
     with listening(Silence()):
         errors = errors_in(written.source, ignore=["non-finite"])
-        known = errors_in(model.source, ignore=["non-finite"]) if errors else []
+        known = errors_in(model.original.source, ignore=["non-finite"]) if errors else []
     counts = {(finding.code, finding.tensor): finding.count for finding in known}
     for finding in errors:
         if finding.count > counts.get((finding.code, finding.tensor), 0):

@@ -30,6 +30,7 @@ _UNTIED = (
 )
 _PROOFS = {
     "merge": "the merged values",
+    "swap": "the swap",
     "tokens": "token IDs",
     "splits": "text splits",
     "extension": "decoding and lengths",
@@ -44,6 +45,7 @@ def report(result: EditResult, view: View) -> Report:
     facts = {
         "source": visible(result.source),
         **({"base": visible(result.merged.base)} if result.merged else {}),
+        **({"tokenizer": visible(result.swapped.source)} if result.swapped else {}),
         "rows": f"{result.rows_before:,} -> {result.rows_after:,}",
         "size": f"{byte_size(result.bytes_before)} -> {byte_size(result.bytes_after)}",
     }
@@ -55,6 +57,7 @@ def report(result: EditResult, view: View) -> Report:
         *_tensors(result),
         *([_UNTIED] if result.merged and result.merged.untied else []),
         *_files(result),
+        *_kept(result),
         *_estimate(result.split_differently),
         *_saving(result),
         *_outcomes("Mended", result.mended),
@@ -135,6 +138,15 @@ def _files(result: EditResult) -> Iterator[Section]:
             yield f"{change.capitalize()}: {listed(names[change], most)}."
 
 
+def _kept(result: EditResult) -> Iterator[Section]:
+    if swap := result.swapped:
+        rest = f" The other {counted(swap.rows_to_train, 'row needs', 'rows need')} training."
+        yield (
+            f"Kept {counted(swap.rows_kept, 'row')} bit for bit, {swap.kept_by_role:,} of them by "
+            f"a special token's role.{rest * bool(swap.rows_to_train)}"
+        )
+
+
 def _estimate(share: float | None) -> Iterator[Section]:
     if share is not None:
         about = f"About {share:.0%}" if share >= 0.01 else "Under 1%"
@@ -170,6 +182,8 @@ def _summary(result: EditResult) -> str:
     parts = [counted(counts[key], *words) for key, words in _SUMMARIES.items() if counts[key]]
     if result.rows_removed:
         parts.insert(0, counted(result.rows_removed, "row removed", "rows removed"))
+    if result.swapped:
+        parts.insert(0, "the tokenizer swapped")
     if result.merged:
         parts.insert(0, f"the adapter merged into {counted(len(result.merged.tensors), 'tensor')}")
     if result.roles:

@@ -25,8 +25,7 @@ _WHY_LEFT = {
 class RowChange(NamedTuple):
     id: int  # in the new model
     token: str | None
-    # "added", "renamed", "made special", "reinitialised", "had no row", "non-finite" or "spare"
-    change: str
+    change: str  # "renamed", "made special", or why it has a new value, such as "added"
     # The tokens whose rows its value comes from, or its old name. Empty for the mean row.
     made_from: list[str]
 
@@ -54,6 +53,13 @@ class MergedAdapter(NamedTuple):
     base: str
     tensors: list[str]  # those that the adapter changed or brought
     untied: bool  # whether the base's head was tied to its table, and no longer is
+
+
+class SwappedTokenizer(NamedTuple):
+    source: str
+    rows_kept: int  # bit for bit
+    kept_by_role: int  # of those
+    rows_to_train: int
 
 
 class RoleChange(NamedTuple):
@@ -93,6 +99,7 @@ class EditResult(ReportResult):
         str
     ]  # of "tokens", "splits", "settings", "files", "check", "merge" and "extension"
     merged: MergedAdapter | None
+    swapped: SwappedTokenizer | None
     held_out: Saving | None  # after an extension, unless its corpus was too small to spare any
 
     def render(self, view: View) -> Report:
@@ -111,25 +118,27 @@ def describe(
     proved: list[str],
 ) -> EditResult:
     name_of = destination.name_of if destination else lambda file: file.name
+    swapped = {change.id: change for change in _swapped_rows(model, plan)}
+    tensors = model.original.token_tensors.each if model.swap else changed_tensors(model, plan)
     return EditResult(
         model.name,
         str(destination.path) if destination else None,
         dry_run,
-        plan.old_rows,
+        model.original.token_tensors.rows,
         plan.rows,
         0 if plan.kept is None else plan.old_rows - int((plan.kept < plan.old_rows).sum()),
         new.old_size,
         sum(file.size for file in new.files),
-        sorted(_row_changes(model, plan), key=lambda change: change.id),
+        sorted([*swapped.values(), *_row_changes(model, plan)], key=lambda change: change.id),
         [
             TensorChange(
                 tensor.name,
                 tensor.stored.dtype,
                 list(tensor.stored.shape),
                 list(tensor.shape_after(plan)),
-                len(plan.starts[tensor.name]),
+                len({*plan.starts[tensor.name], *swapped}),
             )
-            for tensor in changed_tensors(model, plan)
+            for tensor in tensors
         ],
         [
             *(FileChange(name_of(file), file.action, file.size) for file in new.files),
@@ -142,6 +151,7 @@ def describe(
         [SkippedToken(*each) for each in plan.skipped.items()],
         proved,
         model.merge and MergedAdapter(model.merge.base, [*model.merge.tensors], model.merge.unties),
+        _swapped(model, plan),
         plan.extension.held_out if plan.extension else None,
     )
 
@@ -158,6 +168,33 @@ def _row_changes(model: EditableModel, plan: Plan) -> Iterator[RowChange]:
         token = plan.tokens[token_id] if token_id < len(plan.tokens) else None
         pieces = [old_tokens[piece] or "" for piece in start.pieces]
         yield RowChange(token_id, token, start.reason, pieces)
+
+
+def _swapped_rows(model: EditableModel, plan: Plan) -> Iterator[RowChange]:
+    """The rows that a swap makes, and that no later step removes or makes again."""
+    if swap := model.swap:
+        old_tokens, table = (
+            swap.original.vocabulary.tokens,
+            swap.original.token_tensors.each[0].name,
+        )
+        for row, start in swap.plan.starts[table].items():
+            if (token_id := plan.new_id(row)) is not None and token_id not in plan.starts[table]:
+                token = plan.tokens[token_id] if token_id < len(plan.tokens) else None
+                pieces = [old_tokens[piece] or "" for piece in start.pieces]
+                yield RowChange(token_id, token, start.reason, pieces)
+
+
+def _swapped(model: EditableModel, plan: Plan) -> SwappedTokenizer | None:
+    if not (swap := model.swap):
+        return None
+    table = swap.original.token_tensors.each[0].name
+    ids = {
+        row: plan.new_id(row) for row in range(swap.plan.rows) if row not in swap.plan.starts[table]
+    }
+    kept = {row for row, each in ids.items() if each is not None and each not in plan.starts[table]}
+    others = sum(token is not None for token in plan.tokens) - len(kept)
+    name = swap.tokenizer.vocabulary.name
+    return SwappedTokenizer(name, len(kept), len(kept.intersection(swap.by_role)), others)
 
 
 def _left(plan: Plan, findings: Sequence[Finding]) -> Iterator[EditOutcome]:

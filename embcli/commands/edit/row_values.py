@@ -16,6 +16,8 @@ _NOISE = 0.01
 # Spare rows need only differ, so that the audit does not report them as duplicates.
 _SPARE_NOISE = 0.001
 _MOST_LEAN = 0.1  # the largest move towards a token's other pieces; beyond it, use noise
+# A token is rarer than its pieces, so a swap moves its row this far towards the mean row.
+_SHRINKAGE = 0.05
 _SAMPLED_ROWS = 256
 
 
@@ -38,13 +40,16 @@ class RowMaker:
         # Head rows that share a first piece are separated by a small step towards their other
         # pieces. Unlike noise, that is meaningful, and the audit still sees the rows as new.
         lean = None
-        if self._first_piece_only and len(pieces) > 1:
+        # After a swap, thousands of tokens share a first piece, and would outweigh all others.
+        if self._first_piece_only and len(pieces) > 1 and start.reason != "swapped":
             lean, pieces = pieces[1:].mean(axis=0) - pieces[0], pieces[:1]
         value = pieces.mean(axis=0) if len(pieces) else self._mean
+        if start.reason == "swapped":
+            value = value + _SHRINKAGE * (self._mean - value)
         if self._tensor.kind == "bias":
             return self._encode(self._lowest if start.reason == "spare" else value)
         # An added token may copy an old row exactly. On a tie, greedy decoding keeps the old ID.
-        is_exact = len(pieces) > 1 or (len(pieces) == 1 and start.reason == "added")
+        is_exact = len(pieces) > 1 or (len(pieces) == 1 and start.reason in ("added", "swapped"))
         least = _SPARE_NOISE if start.reason == "spare" else _NOISE
         noise = 0.0 if is_exact else least
         while True:

@@ -136,7 +136,7 @@ def _why_fixed(model: EditableModel, name: str, role: Role) -> str | None:
         return why_padding_is_fixed(config, role.id)
     if role.id == role.former_id:
         return None
-    if name == "eos" and re.fullmatch(layouts.POOLS_AT_HIGHEST_ID, str(config.get("model_type"))):
+    if name == "eos" and model_config.is_of_type(config, layouts.POOLS_AT_HIGHEST_ID):
         return "takes the highest ID in a text for its end"
     if name == "unk" and model.vocabulary.kind == "Unigram":
         family = TokenizerSettings(model.folder, config).family(model.folder.has(TOKENIZER_JSON))

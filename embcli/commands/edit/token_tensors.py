@@ -216,10 +216,19 @@ def refuse_unknown_tensors(contents: Contents, known: TokenTensors, tokens: int,
 
 def refuse_fixed_ids(contents: Contents, plan: Plan, name: str) -> None:
     """Refuse to change the IDs, or how many there are, if the model computes with those numbers."""
+    if why := why_ids_are_fixed(contents, plan):
+        raise EmbcliError(
+            f"cannot {'add rows to' if plan.kept is None else 'trim'} {name}: {why}, so its "
+            "outputs would change",
+            "embcli can still rename its tokens, and reinitialise their rows.",
+        )
+
+
+def why_ids_are_fixed(contents: Contents, plan: Plan) -> str | None:
     moves = plan.kept is not None
     adds = bool(plan.ids_with_new_rows)
     if not (moves or adds or plan.rows != plan.old_rows):
-        return
+        return None
     config = contents.config
     keys = [key for key, value in _settings_in(config) if value]
     paths = list(map(module_path, contents.tensors))
@@ -232,17 +241,12 @@ def refuse_fixed_ids(contents: Contents, plan: Plan, name: str) -> None:
         quoted(n, 200) for n in contents.tensors if n.endswith(tuple(layouts.CONTINUED_TENSORS))
     ]
     if hashing and (moves or (plan.rows != plan.old_rows and not is_hash_stored)):
-        why = f"it looks rows up by a hash of the token IDs ({quoted(hashing[0], 200)})"
-    elif ranges:
-        why = f"{ranges[0]} gives a range of IDs another table or another meaning"
-    elif adds and model_config.is_of_type(config, layouts.POOLS_AT_HIGHEST_ID):
-        why = "it takes the highest ID in a text for the end token"
-    else:
-        return
-    raise EmbcliError(
-        f"cannot {'trim' if moves else 'add rows to'} {name}: {why}, so its outputs would change",
-        "embcli can still rename its tokens, and reinitialise their rows.",
-    )
+        return f"it looks rows up by a hash of the token IDs ({quoted(hashing[0], 200)})"
+    if ranges:
+        return f"{ranges[0]} gives a range of IDs another table or another meaning"
+    if adds and model_config.is_of_type(config, layouts.POOLS_AT_HIGHEST_ID):
+        return "it takes the highest ID in a text for the end token"
+    return None
 
 
 def _settings_in(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

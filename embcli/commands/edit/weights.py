@@ -92,7 +92,7 @@ def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any
     is_new[list(starts)] = True
     for first in range(0, rows, step):
         ids = old_ids[first : first + step].clip(0)
-        if ids[-1] - ids[0] == len(ids) - 1 and ids[1:].all():
+        if (np.diff(ids) == 1).all():
             run = tensor.bytes.array(int(ids[0]) * row_bytes, len(ids) * row_bytes, np.uint8)
             block = run.reshape(len(ids), row_bytes)
         else:

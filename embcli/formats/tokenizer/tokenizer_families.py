@@ -265,3 +265,5 @@ AS_THEY_STAND = (
 )
 # Model types whose own class is used, whatever class the files name.
 ALWAYS_THEIR_OWN = ("qwen2",)
+# The same, with those whose class is not described here.
+IGNORES_THE_CLASS = "|".join([*ALWAYS_THEIR_OWN, r"qwen3_5\w*|qwen4_exp|siglip2"])

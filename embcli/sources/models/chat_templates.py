@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from embcli.core.contents import Contents
 from embcli.core.escapes import from_bytes
 from embcli.core.table import Table
 from embcli.formats.tokenizer.chat_template import ChatTemplate
@@ -22,8 +23,13 @@ def chat_template_of(table: Table) -> ChatTemplate | None:
     elif isinstance(tokenizer, ModelTokenizer):
         found = _in_files(tokenizer.settings, tokenizer.family)
     found = found or _in_gguf(table)
-    if found or not contents.folder:
-        return found
+    return found or chat_template_in(contents)
+
+
+def chat_template_in(contents: Contents) -> ChatTemplate | None:
+    """That of a model's folder."""
+    if not contents.folder:
+        return None
     settings = TokenizerSettings(contents.folder, contents.config)
     return _in_files(settings, settings.family(contents.folder.has("tokenizer.json")))
 
