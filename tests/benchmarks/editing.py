@@ -42,6 +42,22 @@ model.merge_and_unload().save_pretrained(output)
 AutoTokenizer.from_pretrained(base).save_pretrained(output)
 """
 _RANK = 16
+_TRAIN = """
+import sys
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+tokenizer = Tokenizer(models.BPE())
+tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+alphabet, size = pre_tokenizers.ByteLevel.alphabet(), 256 + int(sys.argv[2])
+trainer = trainers.BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
+tokenizer.train([sys.argv[1]], trainer)
+assert tokenizer.get_vocab_size() == size
+"""
+_NEW_TOKENS = 10_000
+# Each made-up language's syllables, and what stands between its words.
+_LANGUAGES = {
+    "with spaces": ([first + second for first in "бвгдзклмнпрстхч" for second in "аеиіоуя"], " "),
+    "without spaces": ([*map(chr, (*range(0x3042, 0x3094), *range(0x4E00, 0x5000)))], ""),
+}
 _TOKENISE = """
 import sys
 from itertools import islice
@@ -156,6 +172,24 @@ def corpus_file(data):
     return path
 
 
+def language_file(data, name):
+    """100 MB of a made-up language, whose million words are used as Zipf's law says."""
+    size, (syllables, space) = int(100e6 * data.scale), _LANGUAGES[name]
+    path, random = data.folder / f"{name.replace(' ', '-')}-{size}.txt", np.random.default_rng(0)
+    if not path.exists():
+        ranks = np.arange(1, 1_000_001)
+        lengths = 1 + random.binomial(4, np.log(ranks) / np.log(ranks[-1]) * 0.8)
+        spellings = random.choice(np.array(syllables, object), (len(ranks), 5)).tolist()
+        words = ["".join(each[:length]) for each, length in zip(spellings, lengths, strict=True)]
+        words, shares = np.array(words, object), ranks**-1.1 / (ranks**-1.1).sum()
+        with path.open("wb") as file:
+            while file.tell() < size:
+                lines = random.choice(words, (5000, 2, 6), p=shares).tolist()
+                text = "".join(f",{space}".join(map(space.join, line)) + ".\n" for line in lines)
+                file.write(text.encode())
+    return path
+
+
 def _summary(runs):
     seconds, peak = median(run.seconds for run in runs), max(run.peak_bytes for run in runs)
     return f"{seconds:.2f} s, {peak / 1e6:,.0f} MB"
@@ -210,6 +244,26 @@ def _merging(data, rounds):
     return _row(f"Merge a LoRA, {size / 1e9:.1f} GB", runs["embcli"], "peft", runs["peft"], 0.4)
 
 
+def _extending(data, name, rounds):
+    from huggingface_hub import snapshot_download
+
+    model = Path(snapshot_download("distilbert/distilgpt2", allow_patterns=["*.json", "*.safe*"]))
+    corpus, output = language_file(data, name), data.folder / "extended"
+    asked = ["--extend-from", corpus, "--new-tokens", _NEW_TOKENS]
+    ours, theirs = [], []
+    for _ in range(rounds):
+        warm([corpus, model / "model.safetensors"])
+        ours.append(measure([*EMBCLI, "edit", model, "-o", output, *asked]))
+        theirs.append(measure([sys.executable, "-c", _TRAIN, corpus, _NEW_TOKENS]))
+        if json.loads((output / "config.json").read_text())["vocab_size"] != 50_257 + _NEW_TOKENS:
+            raise SystemExit(f"{output} does not have {_NEW_TOKENS:,} new rows")
+        shutil.rmtree(output)
+    work = f"Learn {_NEW_TOKENS:,} tokens, {corpus.stat().st_size / 1e6:.0f} MB {name}"
+    *row, verdict = _row(work, ours, "tokenizers' BpeTrainer", theirs, 3)
+    is_small = max(run.peak_bytes for run in ours) <= 2e9
+    return *row, f"{verdict}; 2 GB" + ("" if is_small else ", missed")
+
+
 def _counting(data, rounds):
     from huggingface_hub import snapshot_download
 
@@ -260,6 +314,9 @@ def rows(data, wanted, rounds):
         yield from _adding(data, peers, rounds)
     if wanted("Merge a LoRA"):
         yield _merging(data, rounds)
+    for name in _LANGUAGES:
+        if wanted(f"Learn tokens {name}"):
+            yield _extending(data, name, rounds)
     if wanted("Usage"):
         yield _counting(data, rounds)
     if wanted("Usage on one line"):
