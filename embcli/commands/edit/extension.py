@@ -37,13 +37,13 @@ _BYTE_PIECES = [f"<0x{byte:02X}>" for byte in range(256)]
 class LearnedToken(NamedTuple):
     entry: TokenEntry
     old_ids: tuple[int, ...]  # of the pieces that spelled it, less the unknown ones
+    was_partly_unknown: bool
     merge: tuple[str, str] | None  # that makes it, in BPE
 
     def starting_pieces(self, old: Vocabulary, avoid: Collection[int]) -> tuple[int, ...]:
         """The old rows from which its row starts, by the rules for a token added by name."""
-        known = "".join(old.tokens[each] or "" for each in self.old_ids)
-        if self.entry.content.strip("▁") and not known.strip("▁"):
-            return ()
+        if self.was_partly_unknown and len(set(self.old_ids)) < 2:
+            return ()  # It would be a copy of the one piece that is known, such as a comma.
         return tuple(piece for each in self.old_ids for piece in old.pieces_of_token(each, avoid))
 
 
@@ -90,10 +90,7 @@ class _Learner:
         self._runs: dict[int, tuple[int, ...]] = {}  # what each merge's symbol is made of
         self._has_bytes = bool(self._document.option("byte_fallback"))
         self._is_bpe = old.kind == "BPE"
-        # Such a tokenizer relies on its vocabulary to keep digits apart, and no step does it.
-        self._keeps_digits_apart = old.vocab.spelling == "sentencepiece" and not re.search(
-            r"[0-9]{2}", "\0".join(each for each in self._document.piece_ids if each[:1] != "<")
-        )
+        self._kept_apart = _digits_to_keep_apart(old)
 
     def learn(self) -> list[LearnedToken]:
         first, wanted = len(self._old.tokens), self._wanted
@@ -182,7 +179,7 @@ class _Learner:
 
     def _may_join(self, left: int, right: int) -> bool:
         first, second, made = self._names[left], self._names[right], self._joined(left, right)
-        if made in self._taken or (self._keeps_digits_apart and re.search("[0-9]{2}", made)):
+        if made in self._taken or (self._kept_apart and re.search(self._kept_apart, made)):
             return False
         # A token that happened to read as <0x41>, or to start with ##, would decode wrongly.
         decode = self._old.narrow.decode_tokens
@@ -211,10 +208,23 @@ class _Learner:
 
     def _token(self, symbol: int, merge: Merge | None) -> LearnedToken:
         first_new = len(self._old.tokens)
-        spelled = ([i] if i < first_new else self._bytes_of(i) for i in self._run(symbol))
+        spelled = [[i] if i < first_new else self._bytes_of(i) for i in self._run(symbol)]
         pair = (self._names[merge.left], self._names[merge.right]) if merge else None
+        pair = pair if self._is_bpe else None
         entry = TokenEntry(self._names[symbol], None, self._score(symbol))
-        return LearnedToken(entry, tuple(chain(*spelled)), pair if self._is_bpe else None)
+        return LearnedToken(entry, tuple(chain(*spelled)), not all(spelled), pair)
+
+
+def _digits_to_keep_apart(old: Vocabulary) -> str | None:
+    """What no new token may hold, where the model has only ever seen numbers digit by digit."""
+    assert old.document
+    # transformers may run the tokenizer without this step. Other programs keep it.
+    if any(step.get("individual_digits") for step in old.stored_document.steps("pre_tokenizer")):
+        return "[0-9]"
+    # SentencePiece has no such step: it just never learns a piece with two digits.
+    pieces = "\0".join(each for each in old.document.piece_ids if not each.startswith("<"))
+    is_implied = old.vocab.spelling == "sentencepiece" and not re.search("[0-9]{2}", pieces)
+    return "[0-9]{2}" if is_implied else None
 
 
 def _as_the_model_sees(

@@ -49,7 +49,8 @@ class RowMaker:
         if self._tensor.kind == "bias":
             return self._encode(self._lowest if start.reason == "spare" else value)
         # An added token may copy an old row exactly. On a tie, greedy decoding keeps the old ID.
-        is_exact = len(pieces) > 1 or (len(pieces) == 1 and start.reason in ("added", "swapped"))
+        is_mixed = len(pieces) > 1 and len(set(ids)) > 1
+        is_exact = is_mixed or (len(pieces) == 1 and start.reason == "added")
         least = _SPARE_NOISE if start.reason == "spare" else _NOISE
         noise = 0.0 if is_exact else least
         while True:

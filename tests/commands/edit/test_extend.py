@@ -168,6 +168,31 @@ def test_rows_start_as_those_of_added_words_do(saved, extend, out, tmp_path):
     assert torch.cosine_similarity(learned[head][word["id"]], by_name[head][added.id], 0) > 0.98
 
 
+@pytest.mark.parametrize("kind", [GPT2, T5])
+def test_no_new_row_is_a_copy_of_another(saved, extend, out, kind):
+    extend(saved(kind), [f"{line} xxxx" for line in CYRILLIC], 150)
+    assert "duplicate-rows" not in {each.code for each in embcli.check(out).findings}
+
+
+def test_digits_stay_apart_if_the_stored_tokenizer_parts_them(copy_of, extend):
+    """transformers runs this class without that step, and other programs run it with it."""
+    steps = settings(source := copy_of(GPT2), "tokenizer.json")["pre_tokenizer"]
+    steps = [{"type": "Digits", "individual_digits": True}, steps]
+    splitter = {"type": "Sequence", "pretokenizers": steps}
+    models.change_settings(source, "tokenizer.json", pre_tokenizer=splitter)
+    changes = extend(source, [f"{line} 2024" for line in LATIN], 30)["changes"]
+    assert len(changes) == 30
+    assert set("024").isdisjoint("".join(each["token"] for each in changes))
+
+
+def test_a_saved_table_is_extended_with_its_tokenizer(saved, write, tmp_path):
+    table, new = tmp_path / "old.safetensors", tmp_path / "new.safetensors"
+    embcli.convert(saved(GPT2), table)
+    embcli.edit(table, new, extend_from=write("a.txt", "\n".join(CYRILLIC)), new_tokens=50)
+    before, after = (embcli.lookup(each, text=CYRILLIC[0]).ids[0] for each in (table, new))
+    assert 2 * len(after) < len(before)
+
+
 def test_vocab_json_and_merges_txt_keep_in_step(copy_of, extend, out):
     source = copy_of(GPT2)
     Tokenizer.from_file(str(source / "tokenizer.json")).model.save(str(source))
