@@ -49,8 +49,9 @@ class RowMaker:
         if self._tensor.kind == "bias":
             return self._encode(self._lowest if start.reason == "spare" else value)
         # An added token may copy an old row exactly. On a tie, greedy decoding keeps the old ID.
-        is_mixed = len(pieces) > 1 and len(set(ids)) > 1
-        is_exact = is_mixed or (len(pieces) == 1 and start.reason == "added")
+        is_exact = len(pieces) > 1 or (len(pieces) == 1 and start.reason in ("added", "swapped"))
+        if start.reason == "added" and len(pieces) > 1:
+            is_exact = len(set(ids)) > 1  # "00" would tie with "0", and so never be chosen.
         least = _SPARE_NOISE if start.reason == "spare" else _NOISE
         noise = 0.0 if is_exact else least
         while True:

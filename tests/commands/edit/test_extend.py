@@ -275,6 +275,14 @@ def test_it_combines_with_the_other_steps(saved, extend, corpus, out):
     assert length(new, CYRILLIC[UNSEEN]) < 0.4 * length(old, CYRILLIC[UNSEEN])
 
 
+def test_it_extends_a_tokenizer_that_was_swapped_in(saved, extend, out):
+    extend(saved(LLAMA), CYRILLIC, 50, "--swap-tokenizer", saved(GPT2))
+    donor, new = tokenizer_of(saved(GPT2)), load(out)[0]
+    assert len(new) == len(donor) + 50
+    assert new.decode(ids(new, CYRILLIC[-1])) == CYRILLIC[-1]
+    assert 2 * length(new, CYRILLIC[UNSEEN]) < length(donor, CYRILLIC[UNSEEN])
+
+
 def test_a_trim_keeps_what_the_new_tokens_are_made_of(saved, write, tmp_path):
     asked = {"extend_from": write("a.txt", "\n".join(models.TEXT * 2)), "new_tokens": 30}
     whole = embcli.edit(saved(GPT2), dry_run=True, **asked)
