@@ -24,12 +24,22 @@ if TYPE_CHECKING:
     from embcli.sources.folders import Folder
     from embcli.storage.blob import Blob
 
+# The name of a list or an array that holds the key of each row, in a file of arrays.
+NAME_OF_IDS = r"(?i)keys|(?:(?!position|input|token|label|class|cluster|gpu|device)[a-z]+_)?ids?"
+
 
 class Padding(NamedTuple):
     """The padding row, or None if there is none, and a noun phrase for where that came from."""
 
     row: int | None
     origin: str
+
+
+class RepeatedKey(NamedTuple):
+    """A column that would be the key of the rows, if its values did not repeat."""
+
+    values: Tokens
+    is_named_as_id: bool
 
 
 class RowKeys(NamedTuple):
@@ -40,6 +50,8 @@ class RowKeys(NamedTuple):
     own_ids: Tokens | None = None  # each row's, where they are not the IDs 0 to n-1
     key_type: type | None = None  # int or str, where those own IDs are the tokens
     possible: tuple[str, ...] = ()  # with no tokens: the columns that could each be the key
+    guessed: str | None = None  # the column of the tokens, if neither its name nor the user said so
+    repeated: Mapping[str, RepeatedKey] = {}
 
     def unclear_error(self, file: str) -> EmbcliError:
         return EmbcliError(

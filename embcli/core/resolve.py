@@ -21,6 +21,7 @@ from embcli.core.wording import counted, listed
 
 if TYPE_CHECKING:
     from embcli.core.table import Table
+    from embcli.core.tokens import Tokens
 
 Missing = Literal["error", "unk", "zero", "skip"]
 Item = int | str
@@ -266,6 +267,39 @@ class Resolver:
         if nearest and not self._in_text:
             hint += retry(renamed={token: nearest[0]})
         return EmbcliError(cause, hint)
+
+
+def rows_of_own_ids(table: Table, items: Iterable[Item]) -> dict[Item, int]:
+    """The row of each number that is one of the file's own IDs, such as 1007, and no position.
+
+    A number that could be either is an error. Tokens that are all numbers count as own IDs once
+    a number is out of range.
+    """
+    keys, given = table.contents.row_keys, [item for item in items if isinstance(item, int)]
+    own = keys.own_ids
+    if own is None and given and not 0 <= min(given) <= max(given) < table.rows:
+        own = table.vocab.tokens if _starts_with_numbers(table.vocab.tokens, 100) else None
+    if own is None or (own.would_download(1) and not _starts_with_numbers(own, 1)):
+        return {}
+    given = list(dict.fromkeys(given))
+    found = zip(given, own.find(list(map(str, given))), strict=True)
+    moved = {number: ids[0] for number, ids in found if len(ids) == 1 and ids[0] != number}
+    if doubtful := [number for number in moved if 0 <= number < table.rows]:
+        are_tokens = keys.key_type or own is not keys.own_ids
+        as_tokens = "" if are_tokens else f"{option('token_column', keys.column)} and "
+        name = quoted(keys.column) if keys.column and own is keys.own_ids else "token"
+        raise EmbcliError(
+            f"{doubtful[0]} could be the row at that position, or the row whose {name} is "
+            f"{doubtful[0]}",
+            f"For the position, pass {option('ids', True)}. For the file's own ID, pass "
+            f"{as_tokens}{option('tokens', True)}.",
+        )
+    return dict(moved.items())
+
+
+def _starts_with_numbers(tokens: Tokens, count: int) -> bool:
+    first = tokens.at(range(min(count, len(tokens))))
+    return bool(first) and all(re.fullmatch("-?[0-9]+", token or "") for token in first)
 
 
 def valid_id_array(items: Any, rows: int) -> Ids | None:

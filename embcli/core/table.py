@@ -14,7 +14,7 @@ from embcli.core.errors import EmbcliError
 from embcli.core.layer import PLAIN_LAYER, LayerOptions, ShortenedMatrix
 from embcli.core.matrix import ClosedMatrix, Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
-from embcli.core.resolve import Missing, Resolver, as_item, valid_id_array
+from embcli.core.resolve import Missing, Resolver, as_item, rows_of_own_ids, valid_id_array
 from embcli.core.tokens import SelectedTokens
 from embcli.core.vocab import Vocab
 
@@ -106,7 +106,7 @@ class Table:
                 found = self.vocab.match_normalised(item)
             return bool(found) and found[0] < self.rows
         item = item.tolist() if hasattr(item, "tolist") else item
-        return type(item) is int and 0 <= item < self.rows
+        return type(item) is int and (0 <= item < self.rows or bool(rows_of_own_ids(self, [item])))
 
     def with_layer(self, layer: LayerOptions, stored: Matrix | None = None) -> Table:
         """The table of a layer with these options, and perhaps with another weight."""
@@ -137,18 +137,25 @@ class Table:
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.source.pickled(self) if self.source else super().__reduce__()
 
-    def lookup(self, items: Any, *, missing: Missing = "error") -> Values:
+    def lookup(
+        self, items: Any, *, missing: Missing = "error", ids: bool = False, tokens: bool = False
+    ) -> Values:
         """The row of each ID (an int) or token (a str), in a numpy array.
 
-        As with `nn.Embedding`, the result has the shape of `items`, with the width added.
+        As with `nn.Embedding`, the result has the shape of `items`, with the width added. Where
+        a file has IDs of its own, `ids` says that numbers are positions, and `tokens` that they
+        are tokens.
         """
-        ids = valid_id_array(items, self.rows)
-        if ids is not None and (missing != "skip" or ids.ndim == 1):
+        are_positions = not tokens and (ids or self.contents.row_keys.own_ids is None)
+        array = valid_id_array(items, self.rows) if are_positions else None
+        if array is not None and (missing != "skip" or array.ndim == 1):
             Resolver(self, missing)  # only to validate `missing`
-            vectors = best_for(self.matrix, ids.size).rows(ids.reshape(-1))
-            return vectors.reshape(*ids.shape, self.dim)
+            vectors = best_for(self.matrix, array.size).rows(array.reshape(-1))
+            return vectors.reshape(*array.shape, self.dim)
         nested = np.array(items.tolist() if hasattr(items, "tolist") else items, dtype=object)
-        flat = [as_item(item) for item in nested.flat]
+        flat = [str(item) if tokens else item for item in map(as_item, nested.flat)]
+        if not ids and (moved := rows_of_own_ids(self, flat)):
+            flat = [moved.get(item, item) for item in flat]
         if missing == "skip" and nested.ndim != 1:
             raise EmbcliError(
                 f"{option('missing', 'skip')} needs a flat list",

@@ -1,9 +1,10 @@
 """From what a source holds to one Table: its values, its vocabulary and its padding row."""
 
+import re
 from dataclasses import replace
 
 from embcli.core import limits
-from embcli.core.contents import Contents, Padding
+from embcli.core.contents import NAME_OF_IDS, Contents, Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.layer import PLAIN_LAYER
@@ -18,6 +19,8 @@ from embcli.core.wording import counted
 from embcli.formats import registry
 from embcli.sources.inline import is_layer
 from embcli.sources.schemes import read_contents
+
+_GUESSED_VOCABULARIES = ("token-list", "token-columns", "vocab-json")
 
 
 def make_table(
@@ -71,6 +74,11 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
     if read_own := contents.tensors[tensor].read_vocab:
         labelled = replace(contents, read_vocab=lambda rows: read_own())
     vocab = _vocab(labelled, rows, options)
+    if not len(vocab) and (column := _array_of_ids(contents, rows)):
+        from embcli.formats.columns.keys import keys_in_array
+
+        contents = replace(contents, row_keys=keys_in_array(column, contents.tensors[column]))
+        vocab = Vocab(contents.row_keys.own_ids, name) if contents.row_keys.own_ids else vocab
     declares_padding = role == "token" or (options.vocab is not None and not by_token)
     declared = contents.tensors[tensor].padding or (contents.padding if role == "token" else None)
     padding = _padding(declared, vocab if declares_padding else Vocab(), rows, options)
@@ -82,6 +90,15 @@ def _stored_table(name: str, contents: Contents, options: OpenOptions) -> Table:
         if advice := misfit_advice(table):
             warn(f"{counted(len(vocab), 'token')} for {counted(rows, 'row')}. {advice}", name)
     return table.with_layer(contents.tensors[tensor].layer)
+
+
+def _array_of_ids(contents: Contents, rows: int) -> str | None:
+    """The IDs beside the vectors, as in `numpy.savez(file, ids=ids, embeddings=vectors)`."""
+    if contents.config or not 1 < len(contents.tensors) < 8:
+        return None
+    named = (name for name in contents.tensors if re.fullmatch(NAME_OF_IDS, name))
+    fitting = (name for name in named if contents.tensors[name].shape == (rows,))
+    return next((name for name in fitting if "int" in contents.tensors[name].dtype), None)
 
 
 def _on_its_side(
@@ -118,6 +135,10 @@ def _fresh_table(name: str, contents: Contents, options: OpenOptions) -> Table:
             raise EmbcliError(
                 f"{name} holds no tokens and no tensors", "Give a vocabulary or a table."
             )
+        if contents.format in _GUESSED_VOCABULARIES and options.source_format is None:
+            from embcli.formats.columns.choice import refuse_vectors_as_tokens
+
+            refuse_vectors_as_tokens(vocab.tokens.at(range(min(rows, 20))), name)
     padding = _padding(declared, vocab, rows, options)
     seed = seed_or_default(options.seed)
     return Table(

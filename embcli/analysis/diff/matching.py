@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from embcli.analysis.diff.join_keys import with_join_keys
 from embcli.core.batch import NO_ROW
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
@@ -16,8 +17,6 @@ from embcli.core.messages import option
 from embcli.core.notices import progress
 from embcli.core.table import Table
 from embcli.core.threads import ordered_map
-from embcli.core.tokens import TokenList
-from embcli.core.vocab import Vocab
 from embcli.storage.packed_tokens import PackedTokens, TokenPacker
 
 By = Literal["token", "id"]
@@ -93,20 +92,9 @@ class MatchedRows(SelectedMatrix):
         return self
 
 
-def _with_keys(table: Table, other: Table) -> Table:
-    """Rows that a file names must not be matched by position."""
-    keys, other_keys = table.contents.row_keys, other.contents.row_keys
-    if keys.possible and not len(table.vocab) and (other_keys.possible or len(other.vocab)):
-        raise keys.unclear_error(table.origin.source)
-    if keys.column and not keys.own_ids and not len(table.vocab) and other_keys.key_type:
-        # Its IDs are 0 to n-1, and the other file has dropped or added some.
-        return replace(table, vocab=Vocab(TokenList(list(map(str, range(table.rows))))))
-    return table
-
-
 def match_rows(a: Table, b: Table, by: By | None) -> Matching:
     if by != "id":
-        a, b = _with_keys(a, b), _with_keys(b, a)
+        a, b = with_join_keys(a, b, _partners_by_hash)
     bare = [table for table in (a, b) if not len(table.vocab)]
     if by == "token" and bare:
         raise EmbcliError(

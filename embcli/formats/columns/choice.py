@@ -235,6 +235,32 @@ def kind_of_text(name: str, values: Iterable[str | bytes | None]) -> ColumnKind:
     return "packed text" if is_packed else "text"
 
 
+def refuse_vectors_as_tokens(tokens: Sequence[str | None], file: str) -> None:
+    """With no header to name them, vectors saved as text would be tokens, with random rows."""
+    packed = [token for token in tokens if token and _spells_a_vector(token[:400])]
+    if 2 * len(packed) > len(tokens):
+        raise EmbcliError(
+            f"{file} seems to hold vectors as text, in a form that embcli does not read, as in "
+            f"{quoted(packed[0])}",
+            "Save each as one list of numbers. If these are tokens, name the format with "
+            f"{option('source_format')}.",
+        )
+
+
+def _spells_a_vector(text: str) -> bool:
+    """Whether it is two fractions in brackets, pgvector's sparse form, or float32 in base64."""
+    if re.search(rf"[\[{{(].*{TWO_FRACTIONS}|\{{[0-9]+:.*\}}/[0-9]", text):
+        return True
+    encoded = re.fullmatch(r"(?:\S+\s)?((?:[A-Za-z0-9+/]{4}){4,})[A-Za-z0-9+/]{0,3}={0,2}", text)
+    if not encoded:
+        return False
+    import base64
+
+    # The last byte of a float32 holds its sign and size. Those of random IDs are anything.
+    sizes = [byte & 0x7F for byte in base64.b64decode(encoded[1])[3::4]]
+    return all(size == 0 or 0x30 <= size <= 0x44 for size in sizes)
+
+
 def as_labels(kinds: Sequence[ColumnKind]) -> list[ColumnKind]:
     """The kinds once the vectors are settled, when any other text is only text."""
     return ["text" if kind == "packed text" else kind for kind in kinds]

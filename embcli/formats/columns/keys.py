@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.core.contents import Contents, RowKeys, StoredTensor
+from embcli.core.contents import Contents, RepeatedKey, RowKeys, StoredTensor
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
@@ -34,6 +34,7 @@ from embcli.formats.vocab.token_ids import index_gives_ids, place_tokens, rows_i
 
 # A column with longer values than this holds documents, which nobody would type to find a row.
 LONGEST_GUESSED_TOKEN = 200
+_ID_RANKS = (KeyRank.ID, KeyRank.REQUEST)
 _NOT_KEYS = "(?i)labels?|class|cluster|target|year|size|length"
 
 
@@ -62,6 +63,8 @@ class Keys(NamedTuple):
     ids: int | None = None  # the rows move to these
     own_ids: int | None = None  # the file's own IDs, where they cannot be the table's
     possible: tuple[int, ...] = ()  # with no token: columns that could each be the key
+    repeated: tuple[int, ...] = ()  # with no token: columns that could be, but for their repeats
+    is_guessed: bool = False  # the token
 
 
 class KeyColumns(ABC):
@@ -113,7 +116,7 @@ class KeyColumns(ABC):
             unique = [at for at in ranks[rank] if self._names_rows(at)]
             if len(unique) == 1:
                 self._note_key(unique[0], candidates)
-                return Keys(unique[0])
+                return Keys(unique[0], is_guessed=True)
             if unique and rank not in (KeyRank.TEXT, KeyRank.ROW_NUMBER):
                 raise RowKeys(possible=tuple(self.names[at] for at in unique)).unclear_error(
                     self.file
@@ -122,7 +125,8 @@ class KeyColumns(ABC):
         if texts := [self.names[at] for at in candidates if self.kinds[at] == "text"]:
             chooses = f"{option('token_column')} chooses among {names_text(texts)}"
             note(f"no column is used for tokens; {chooses}", self.file)
-        return Keys(possible=tuple(possible))
+        repeated = (at for at in candidates if not self.facts(at).is_unique)
+        return Keys(possible=tuple(possible), repeated=tuple(repeated))
 
     def _names_rows(self, column: int) -> bool:
         facts = self.facts(column)
@@ -159,6 +163,13 @@ class KeyColumns(ABC):
                 tokens = SelectedTokens(tokens, order) if len(tokens) else tokens
         elif keys.own_ids is not None:
             row_keys = self._own_ids(keys.own_ids, keys.token, tokens)
+        row_keys = row_keys._replace(
+            guessed=self.names[keys.token or 0] if keys.is_guessed and len(tokens) else None,
+            repeated={
+                self.names[at]: RepeatedKey(self.tokens(at), key_rank(self.names[at]) in _ID_RANKS)
+                for at in keys.repeated
+            },
+        )
         vocab = Vocab(tokens, self.file) if len(tokens) else Vocab()
         return Contents(
             format_name,
@@ -219,6 +230,19 @@ class KeyColumns(ABC):
             return Vocab(TokenList(place_tokens(list(tokens), stated, self.file)), self.file)
 
         return Contents(format_name, read_vocab=read_vocab)
+
+
+def keys_in_array(name: str, tensor: StoredTensor) -> RowKeys:
+    """The keys in an array of whole numbers that lies beside the vectors."""
+    exact = tensor.open().stored_integers(np.zeros(1, np.int64))
+    numbers = (tensor.to_array().astype(np.int64) if exact is None else exact).ravel()
+    facts = KeyFacts.of_numbers(numbers.astype(np.int64))
+    if facts.first_moved is None:
+        return RowKeys(name)
+    tokens = TokenList(list(map(str, numbers.tolist())))
+    if not facts.is_unique:
+        return RowKeys(repeated={name: RepeatedKey(tokens, key_rank(name) in _ID_RANKS)})
+    return RowKeys(name, own_ids=tokens, key_type=int, guessed=name)
 
 
 def key_candidates(

@@ -21,6 +21,7 @@ from embcli.formats.columns.choice import (
 from embcli.formats.columns.names import (
     are_own_names,
     key_rank,
+    names_vectors,
     role_of,
 )
 from embcli.formats.sheets.grid_detection import DELIMITERS, find_grid
@@ -132,18 +133,26 @@ def column_kinds(grid: SheetGrid) -> list[ColumnKind]:
     return kinds
 
 
-def refuse_vectors_beside_tokens(grid: SheetGrid, layout: SheetLayout, name: str) -> None:
+def refuse_vectors_beside_tokens(
+    grid: SheetGrid, layout: SheetLayout, is_chosen: bool, name: str
+) -> None:
     """For a sheet that would be read as a vocabulary, and so get random rows."""
     if layout.holds != "vectors" and grid.header and layout.token is not None:
-        others = (at for at in range(grid.width) if at not in (layout.token, layout.ids))
-        refuse_unread_vectors(grid.header, column_kinds(grid), others, name)
+        names, kinds = grid.header, column_kinds(grid)
+        # The only text may be the vectors, as in `id,embedding`.
+        is_sure = is_chosen or (
+            kinds[layout.token] == "text" and not names_vectors(names[layout.token])
+        )
+        others = set(range(grid.width)) - {layout.token if is_sure else None, layout.ids}
+        refuse_unread_vectors(names, kinds, sorted(others), name)
 
 
 def _by_content(grid: SheetGrid) -> SheetLayout:
     kinds, token = grid.kinds, _token_column(grid)
     values = [at for at, kind in enumerate(kinds) if at != token and kind in _NUMERIC]
     if "vector" in kinds:
-        return SheetLayout("vectors", token, None, [kinds.index("vector")])
+        ids = 0 if kinds[0] == "integer" and token != 0 else None  # as a database dumps a table
+        return SheetLayout("vectors", token, ids, [kinds.index("vector")])
     if kinds.count("text") > 1 or len(values) < (2 if token is None else 1):
         return SheetLayout("unrelated", token, None, values)
     if token is None:

@@ -83,6 +83,9 @@ def read_sheet(
     limits.WIDTH.check(len(layout.values), file.name)
     if grid.header and format_name != "numbers":
         names, kinds = [name.strip() for name in grid.header], column_kinds(grid)
+    elif layout.ids == 0 and "vector" in grid.kinds:
+        names = ["id", *(str(at + 1) for at in range(1, grid.width))]
+        kinds = ["integer", *("text" if kind == "text" else "other" for kind in grid.kinds[1:])]
     else:
         names, kinds = _unnamed_columns(grid, layout)
         choice = choice._replace(token=layout.token)

@@ -255,7 +255,7 @@ def _columns(sample: Sample, options: OpenOptions, as_vocabulary: bool) -> str |
     choice = choice_in(grid, options, sample.name)
     layout = layout_of(grid, choice)
     if not as_vocabulary:
-        refuse_vectors_beside_tokens(grid, layout, sample.name)
+        refuse_vectors_beside_tokens(grid, layout, choice.token is not None, sample.name)
     is_chosen = choice.token is not None or choice.ids is not None
     if is_chosen and layout.token is not None and (as_vocabulary or layout.holds != "vectors"):
         return "token-columns"

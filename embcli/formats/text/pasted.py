@@ -40,7 +40,8 @@ def recognise(head: str) -> bool:
     """Whether text starts as a printed matrix of numbers does."""
     start = rf"{_OPENING}(?:\[\s*){{2,}}(?:{_NUMBER}[\s,\]]|(?:np|numpy)\.\w+\()"
     one_row = rf"{_OPENING}(?<=\()\[\s*{_NUMBER}[\s,\]]"
-    return re.match(f"{start}|{one_row}", head.replace("−", "-")) is not None
+    is_keyed = re.match(r'\s*\[\s*\[\s*[0-9]+\s*,\s*[\["]', head)  # JSON: [[1007, [0.5, 1]], ...
+    return not is_keyed and re.match(f"{start}|{one_row}", head.replace("−", "-")) is not None
 
 
 def read(file: Blob, options: OpenOptions) -> Contents:

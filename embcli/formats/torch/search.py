@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any
 
 from embcli.core import limits
-from embcli.core.contents import Contents, StoredTensor
+from embcli.core.contents import NAME_OF_IDS, Contents, StoredTensor
 from embcli.core.notices import warn
 from embcli.core.vocab import Vocab
 from embcli.formats.arrays.embedded_vocab import Candidate, fitting_vocab
@@ -93,7 +93,12 @@ class CheckpointSearch:
                 if isinstance(key, str) and _is_plain(setting):
                     self.config.setdefault(key, setting)
         if (
-            (not path or path.isdecimal() or _VOCAB_NAME.search(path))
+            (
+                not path
+                or path.isdecimal()
+                or _VOCAB_NAME.search(path)
+                or re.fullmatch(NAME_OF_IDS, path)
+            )
             and not _COUNTS_NAME.search(path)
             and len(self.vocabularies) < _MOST_CANDIDATES
             and (candidate := as_vocabulary(path, value, self._reader.source))
@@ -167,6 +172,10 @@ def as_vocabulary(name: str, value: Any, source: str) -> Candidate | None:
         )
     if isinstance(value, dict):
         return _with_own_ids(name, value)
+    if re.fullmatch(NAME_OF_IDS, name) and {type(scalar(each)) for each in value} == {int}:
+        keys = [str(scalar(each)) for each in value]
+        is_key = len(set(keys)) == len(keys) and keys != list(map(str, range(len(keys))))
+        return Candidate(name, len(keys), lambda: keys) if is_key else None
     # A tuple of strings is nearly always the arguments of a call.
     tokens = [] if isinstance(value, tuple) else list(takewhile(_is_text, map(scalar, value)))
     return Candidate(name, len(tokens), lambda: tokens) if len(tokens) == len(value) else None

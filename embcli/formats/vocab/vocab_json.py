@@ -13,7 +13,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.tokens import TokenList
 from embcli.core.vocab import Vocab
 from embcli.formats.columns.choice import kind_of_text, refuse_unread_vectors
-from embcli.formats.columns.names import is_vocabulary_key, names_text
+from embcli.formats.columns.names import is_vocabulary_key, names_text, names_vectors
 from embcli.formats.text.decoding import as_utf8, warn_of_raw_bytes
 from embcli.formats.text.json_text import parse_json
 from embcli.formats.text.lines import check_token_lengths
@@ -106,8 +106,21 @@ def tokens_in(value: Any, rows: int | None, name: str) -> Sequence[str | None]:
             return tokens_in(item, rows, name)
     if kinds == {str} and all(map(_is_id, values)):
         return place_tokens(keys, list(map(int, values)), name)
+    _refuse_unread_export(value, name)
     odd = next(key for key, item in value if type(item) is not int)
     raise _not_a_vocabulary(name, f"the value of {quoted(odd)} is not an ID")
+
+
+def _refuse_unread_export(pairs: tuple[tuple[str, Any], ...], name: str) -> None:
+    """Say what is wrong with the vectors of a file that was never meant as a vocabulary."""
+    for key, item in pairs:
+        if item is None and names_vectors(key):
+            raise EmbcliError(
+                f"{name} has no vectors: {quoted(key)} is null",
+                "Export it again, and ask the store to include them.",
+            )
+        if isinstance(item, list | tuple) and names_vectors(key):
+            refuse_unread_vectors([key], ["packed"], [0], name)
 
 
 def _refuse_vectors_beside(pairs: tuple[tuple[str, Any], ...], vocabulary: str, name: str) -> None:

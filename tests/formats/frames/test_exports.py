@@ -1,6 +1,8 @@
 """Vectors as stores, APIs, Spark and pandas export them: their layouts, keys and IDs."""
 
+import base64
 import json
+import pickle
 import struct
 import uuid
 
@@ -343,3 +345,119 @@ def test_what_people_and_programs_change_in_an_export():
         assert read(text).tokens == ["7", "9"]
     assert "a header and no rows" in refusal("id,title,d0,d1\n")
     assert "'embeddings'" in refusal(json.dumps({"ids": KEYS, "embeddings": [["0.5", "1"]] * 3}))
+
+
+@pytest.mark.parametrize("as_items", [list, np.array])
+def test_python_obeys_own_ids_as_the_command_does(tmp_path, as_items):
+    path = _saved(tmp_path, "parquet", id=[1, 2, 1000], features=ROWS)
+    with embcli.open_table(path) as table:
+        assert 1000 in table
+        assert 999 not in table
+        for lookup in (table.lookup, lambda *a, **k: embcli.lookup(table, *a, **k).vectors[...]):
+            assert lookup(as_items([1000])).ravel().tolist() == ROWS[2]
+            assert lookup(as_items([1]), ids=True).ravel().tolist() == ROWS[1]
+            assert lookup(as_items([1]), tokens=True).ravel().tolist() == ROWS[0]
+            with pytest.raises(embcli.EmbcliError, match="could be the row at that position"):
+                lookup(as_items([1]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"1007": [0.5, 1], "1000": [2.5, 3]}',
+        "[[1007, [0.5, 1]], [1000, [2.5, 3]]]",
+        "1007 0.5 1.5\n1000 2.5 3.0\n",
+        "1007\ta cat\t[0.5,1]\n1000\ta dog\t[2.5,3]\n",
+        ",0,1\n1007,0.5,1.0\n1000,2.5,3.0\n",
+    ],
+)
+def test_a_key_that_is_a_number_and_no_position_is_found(text):
+    found = run("lookup", "-", 1000, "--format", "json", stdin=text).json()
+    assert (found[0]["token"], found[0]["vector"]) == ("1000", [2.5, 3])
+
+
+@pytest.mark.parametrize("header", ["id,embedding", "id,e"])
+@pytest.mark.parametrize(
+    "cells", [('"{1:0.5,3:2.5}/4"', '"{2:0.5,4:1.5}/4"'), ("AAAAPwAAgD8=", "AAAgQAAAQEA=")]
+)
+def test_vectors_beside_ids_alone_are_not_taken_for_tokens(header, cells):
+    text = f"{header}\n0,{cells[0]}\n1,{cells[1]}\n"
+    run("info", "-", stdin=text).fails(f"the column '{header[3:]}'")
+
+
+def test_an_export_without_its_vectors_says_so():
+    run("info", "-", stdin=json.dumps(CHROMA | {"embeddings": None})).fails("'embeddings' is null")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_diff_joins_by_id_when_only_one_file_numbers_its_rows(tmp_path, first):
+    ids = [first, first + 1, first + 2]
+    whole = _saved(tmp_path, "parquet", "whole", id=ids, title=KEYS, features=ROWS)
+    part = _saved(tmp_path, "parquet", "part", id=ids[::2], title=KEYS[::2], features=ROWS[::2])
+    for pair, gone in (((whole, part), "removed"), ((part, whole), "added")):
+        counts = run("diff", *pair, "--format", "json").json()
+        assert (counts["identical"], counts["changed"], counts[gone]) == (2, 0, 1)
+
+
+def test_diff_refuses_keys_that_disagree_or_repeat(tmp_path):
+    def saved(name, **columns):
+        return _saved(tmp_path, "parquet", name, **columns, features=ROWS)
+
+    serial = saved("serial", id=[1, 2, 3], title=KEYS)
+    run("diff", serial, saved("other", id=[3, 2, 1], title=KEYS)).fails("--token-column id")
+    retitled = saved("retitled", id=[1, 2, 3], title=["a", "b", "z"])
+    assert run("diff", serial, retitled, "--format", "json").json()["identical"] == 3
+    for ids in ([7, 8, 9], KEYS):
+        twice = saved("twice", id=[ids[2], ids[0], ids[0]])
+        run("diff", saved("once", id=ids), twice).fails("'id' has repeats", "--by id")
+        run("diff", twice, saved("sorted", id=[ids[0], ids[0], ids[2]])).fails("'id' has repeats")
+        assert run("diff", twice, twice).code == 0
+
+
+def test_an_array_of_ids_beside_the_vectors_is_their_key(tmp_path):
+    old, new = tmp_path / "old.npz", tmp_path / "new.npz"
+    np.savez(old, ids=[7, 2**62 + 1, 9], embeddings=ROWS)
+    np.savez(new, ids=[9, 2**62 + 1, 7], embeddings=ROWS)
+    assert run("lookup", old, 2**62 + 1, "--format", "json").json()[0]["vector"] == ROWS[1]
+    assert run("diff", old, new, "--format", "json").json()["changed"] == 2
+
+
+def test_json_lines_keep_the_name_of_a_stores_field(tmp_path):
+    path, out = (
+        _saved(tmp_path, "parquet", id=[1, 2, 3], title=KEYS, features=ROWS),
+        tmp_path / "o.jsonl",
+    )
+    run("convert", path, "-o", out).ok()
+    assert json.loads(out.read_text().split("\n")[0]) == {"id": 1, "title": "a", "vector": ROWS[0]}
+    run("lookup", out, 1).fails("could be the row at that position")
+
+
+ENCODED = [base64.b64encode(np.float32(row).tobytes()).decode() for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "".join(f"{at}\t{cell}\n" for at, cell in enumerate(ENCODED)),
+        "".join(f"{key} {cell}\n" for key, cell in zip(KEYS, ENCODED, strict=True)),
+        "\n".join(["embedding", *ENCODED]),
+        "0\t{1:0.5,3:2}/4\n1\t{2:1}/4\n2\t{1:2,4:0.5}/4\n",
+        json.dumps(ENCODED),
+        json.dumps(dict(enumerate(map(str, ROWS)))),
+    ],
+)
+def test_vectors_as_text_with_no_header_never_get_random_rows(text):
+    run("info", "-", stdin=text).fails("seems to hold vectors as text", "--source-format")
+
+
+def test_long_words_and_encoded_ids_are_still_tokens():
+    ids = [base64.b64encode(uuid.uuid5(uuid.NAMESPACE_URL, key).bytes).decode() for key in KEYS]
+    for tokens in (ids, ["internationalisation", "counterrevolutionary", "AAAACCCCGGGGTTTT"]):
+        assert run("lookup", "-", tokens[1], stdin="\n".join(tokens)).tsv()[1][2] == "1"
+
+
+@pytest.mark.parametrize("ids", [[1007, 1000, 1014], KEYS, np.array([7, 9, 8], np.int32)])
+def test_the_ids_in_a_pickle_are_its_key(tmp_path, ids):
+    path = tmp_path / "items.pkl"
+    path.write_bytes(pickle.dumps({"doc_ids": ids, "embeddings": np.array(ROWS)}))
+    assert run("lookup", path, ids[1], "--format", "json").json()[0]["vector"] == ROWS[1]

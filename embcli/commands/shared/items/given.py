@@ -7,6 +7,7 @@ line passes `Written` text, which is parsed, and which may stand for standard in
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -22,7 +23,7 @@ from embcli.core.escapes import from_bytes, quoted, to_bytes
 from embcli.core.frozen import frozen
 from embcli.core.messages import option, retry
 from embcli.core.notices import note
-from embcli.core.resolve import Item, Resolver, as_item, valid_id_array
+from embcli.core.resolve import Item, Resolver, as_item, rows_of_own_ids, valid_id_array
 from embcli.core.segment import Splitting, has_unspaced_script, split_text
 from embcli.core.table import Table
 from embcli.sources.files import STDIN
@@ -178,7 +179,8 @@ class Items:
     def _from_values(self, table: Table) -> tuple[Batch, Sequence[str]]:
         resolver = Resolver(table, self.options.missing, self.options.splitting)
         shape, ids = self._shape, valid_id_array(self.given, table.rows)
-        if shape is not None and ids is not None and not self.options.tokens:
+        are_positions = self.options.ids or table.contents.row_keys.own_ids is None
+        if shape is not None and ids is not None and are_positions and not self.options.tokens:
             count, length = prod(shape[:-1]), prod(shape[-1:])
             positions = np.tile(np.arange(length), count)
             return Batch(ids.flatten(), np.full(count, length), positions, shape=shape), []
@@ -187,6 +189,8 @@ class Items:
         if self.options.text:
             batch = resolver.resolve_text(sentences, not self.options.no_special)
         else:
+            if not self.options.ids and (moved := rows_of_own_ids(table, chain(*sequences))):
+                sequences = [[moved.get(item, item) for item in each] for each in sequences]
             batch = resolver.resolve(sequences)
         resolver.report()
         # An array of objects may hold lists, which its shape does not show.

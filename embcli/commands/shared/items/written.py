@@ -16,7 +16,7 @@ from embcli.core.frozen import frozen
 from embcli.core.messages import option, retry
 from embcli.core.notices import warn
 from embcli.core.options import Option
-from embcli.core.resolve import Missing, Resolver
+from embcli.core.resolve import Missing, Resolver, rows_of_own_ids
 from embcli.core.segment import SplitName, Splitting
 from embcli.core.table import Table
 
@@ -199,26 +199,12 @@ class WrittenItemReader:
         return text
 
     def _with_own_ids(self, sequences: list[list[int]]) -> list[list[int]]:
-        """Obey a file's own IDs, such as 1000, unless one could also be another row's position."""
-        keys, rows = self._table.contents.row_keys, self._table.rows
-        if keys.own_ids is None or self._options.ids:
+        if self._options.ids:
             return sequences
-        given = list(dict.fromkeys(chain.from_iterable(sequences)))
-        if keys.own_ids.would_download(1) and not any(
-            id_syntax.is_id(key or "") for key in keys.own_ids.at([0])
-        ):
+        moved = rows_of_own_ids(self._table, chain.from_iterable(sequences))
+        if not moved:
             return sequences
-        found = zip(given, keys.own_ids.find(list(map(str, given))), strict=True)
-        moved = {number: ids[0] for number, ids in found if len(ids) == 1 and ids[0] != number}
-        self._may_warn &= not moved
-        if doubtful := [number for number in moved if 0 <= number < rows]:
-            as_tokens = "" if keys.key_type else f"{option('token_column', keys.column)} and "
-            raise EmbcliError(
-                f"{doubtful[0]} could be the row at that position, or the row whose "
-                f"{quoted(str(keys.column))} is {doubtful[0]}",
-                f"For the position, pass {option('ids', True)}. For the file's own ID, pass "
-                f"{as_tokens}{option('tokens', True)}.",
-            )
+        self._may_warn = False
         return [[moved.get(number, number) for number in sequence] for sequence in sequences]
 
     def _warn_if_ambiguous(self, sequences: list[list[int]], written: list[str]) -> None:
