@@ -14,7 +14,9 @@ FILES = model_files(values(300, 16))
 SIDE_FILES = ["tokenizer.json", "config.json", "tokenizer_config.json", "generation_config.json"]
 
 
-@pytest.mark.parametrize(("name", "status"), [*zip(SIDE_FILES, (403, 401, 500, 451), strict=True)])
+@pytest.mark.parametrize(
+    ("name", "status"), [*zip(SIDE_FILES, (403, 401, 500, 451), strict=True), ("config.json", 410)]
+)
 def test_only_not_found_means_absent(web, name, status):
     top = web.put(FILES)
     web.statuses[f"/top/{name}"] = status

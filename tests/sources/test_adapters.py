@@ -202,7 +202,19 @@ def test_commands_take_an_adapter(bases, tmp_path, command, base):
     train(bases[True], KINDS["table copy"](), tmp_path)
     if base == "missing":
         edit_config(tmp_path, base_model_name_or_path="org/elsewhere")
-    assert run(command, tmp_path, "--format", "json").ok().json()
+    result = run(command, tmp_path, "--format", "json")
+    # Without the base there is no head, and so no verdict.
+    assert result.code == (2 if (command, base) == ("check", "missing") else 0), result.err
+    assert json.loads(result.out)
+
+
+def test_check_does_not_pass_a_head_that_it_could_not_read(bases, tmp_path):
+    config = lora(HEAD, modules_to_save=[TABLE])
+    train(bases[False], config, tmp_path, save_embedding_layers=False)
+    edit_config(tmp_path, base_model_name_or_path="org/elsewhere")
+    assert "No verdict" in run("check", tmp_path).fails("lm_head", "--base").out
+    run("check", tmp_path, "--base", bases[False]).ok()
+    run("check", tmp_path, "--tensor", "token").ok()
 
 
 def test_dora_measures_its_columns_once(bases, tmp_path, cache_dir, monkeypatch):

@@ -99,10 +99,11 @@ def _coverage(result: CheckResult) -> dict[str, str]:
 def _verdict(result: CheckResult) -> str:
     counts = {"error": result.errors, "warning": result.warnings, "note": result.notes}
     found = listed([counted(count, kind) for kind, count in counts.items() if count])
-    if not result.passed:
+    if result._is_partial and not result.errors:
+        alone = f"{option('tensor', 'token')} checks the token table alone."
+        verdict = f"No verdict: a table could not be read. {alone}"
+    elif not result.passed:
         because = "" if result.errors else f" under {option('strict', True)}"
-        if not (result.errors or result.warnings):
-            found = "a table could not be read"
         verdict = f"Failed{because}: {found}."
     elif result.warnings:
         verdict = f"Passed, with {found}. {option('strict', True)} would fail."

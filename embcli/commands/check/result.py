@@ -140,6 +140,7 @@ class CheckResult(ReportResult):
     examined: list[str]
     not_examined: list[str]  # that, and what was not asked for or is never read
     added_tokens: Records[AddedTokenVerdict]
+    _is_partial: bool
     _table: Table | None = field(repr=False)
     _input_name: str | None = field(repr=False)
 
@@ -159,7 +160,7 @@ class CheckResult(ReportResult):
         errors, warnings, notes = map(own.count, SEVERITIES)
         added = _added_tokens(audit, table.vocab if table else Vocab())
         examined, not_examined = coverage(audit)
-        # A gate must not pass a model whose table, head or baseline it could not read.
+        # A model whose table, head or baseline could not be read is not known to be sound.
         is_partial = bool(model.unread or (audit.comparison and not audit.comparison.old.tables))
         return cls(
             model.name,
@@ -173,7 +174,7 @@ class CheckResult(ReportResult):
             errors,
             warnings,
             notes,
-            passed=not (errors or (strict and (warnings or is_partial))),
+            passed=not (errors or is_partial or (strict and warnings)),
             baseline=baseline,
             inherited=len(audit.findings) - len(own),
             tensors=_checked_tensors(audit),
@@ -181,13 +182,14 @@ class CheckResult(ReportResult):
             examined=examined,
             not_examined=list(map(Message, not_examined)),
             added_tokens=added,
+            _is_partial=is_partial,
             _table=table,
             _input_name=input_counts.name if input_counts else None,
         )
 
     @property
     def exit_code(self) -> int:
-        return 0 if self.passed else 1
+        return 2 if self._is_partial and not self.errors else int(not self.passed)
 
     def render(self, view: View) -> Report:
         from embcli.commands.check import report as check_report

@@ -24,6 +24,13 @@ _SETTINGS = (
     r"|(?:special_tokens_map|added_tokens|normalizer|modules|config_sentence_transformers)\.json"
     r"|chat_template\.(?:json|jinja)|additional_chat_templates/[^/]+\.jinja"
 )
+# Other programs use these names too. The model's own files hold this text.
+_MARKS = {
+    "modules.json": rb'"path"',
+    "normalizer.json": rb'\A\s*{(?:\s*"[^"]*"\s*:\s*"[^"]*"\s*,?){100}',
+    "preprocessor_config.json": rb'_type"|_class"|"do_',
+    "processor_config.json": rb'_type"|_class"',
+}
 _IN_A_MODULE = r"config\.json|model\.safetensors|pytorch_model\.bin"
 _VARIANT = r"(?:\.(?:(?:fp|bf|float|bfloat|int)\d+|(?:non_)?ema))?"
 _LOADED_WEIGHTS = (
@@ -39,7 +46,7 @@ _LOADED_TOKENS = (
 def misleads_a_loader(name: str) -> bool:
     """Whether some loader would take a file of this name for part of the model beside it."""
     pattern = rf"{_LOADED_WEIGHTS}|{_LOADED_TOKENS}|adapter_config\.json|id_map\.json"
-    return re.fullmatch(pattern, name) is not None
+    return name in _MARKS or re.fullmatch(pattern, name) is not None
 
 
 def is_id_map(path: Path) -> bool:
@@ -61,7 +68,11 @@ class ReplacedModel:
         if not self._weights:
             return False
         if folder.has(CONFIG):
-            return bool(self._settings(CONFIG).keys() & {"model_type", "architectures"})
+            config = self._settings(CONFIG)
+            # A project's own settings may have a "model_type" too.
+            marks = {"architectures", "transformers_version", "vocab_size", "text_config"}
+            is_marked = bool(marks & config.keys()) or any(map(folder.has, vocab_files.NAMES))
+            return is_marked and bool(config.keys() & {"model_type", "architectures"})
         contents = model_files.tensors_in(folder, self._weights[0])
         is_saved_table = contents is not None and saved.VERSION_KEY in contents.metadata
         return is_saved_table or (contents is not None and folder.has(vocab_files.TOKENIZER_JSON))
@@ -82,7 +93,14 @@ class ReplacedModel:
                 names += [f"{entry.name}/{n}" for n in inside if not re.fullmatch(_IN_A_MODULE, n)]
             elif entry.name not in own:
                 names.append(entry.name)
-        return [n for n in names if not (re.fullmatch(_SETTINGS, n) and self._folder.has(n))]
+        return [name for name in names if not self._is_own_setting(name)]
+
+    def _is_own_setting(self, name: str) -> bool:
+        if not re.fullmatch(_SETTINGS, name) or not self._folder.has(name):
+            return False
+        return name not in _MARKS or bool(
+            re.search(_MARKS[name], self._folder.read_small(name) or b"")
+        )
 
     @cached_property
     def _weights(self) -> list[str]:

@@ -29,9 +29,9 @@ _HINTS: dict[_Hint, str] = {
     # The IDs of another vocabulary, or of something that is no token.
     "other": r"(.*_)?(codebook|t2u|audio_stream|tag|subs)_.*|id2label|label2id|extra_ids",
     "optional ids": _OPTIONAL,
-    "doubtful": r"(.*_)?(codec_.*_ids?|(token|vocab)_offset|logit_bias)",
+    "doubtful": r"(.*_)?(codec_.*_ids?|(token|vocab)_offset|token_ids?_(?!list$).+|logit_bias)",
     "ids": (
-        rf"(.*_)?(token|{_ROLES})_(ids?|index|idx|indices)|padding_idx|force_words_ids"
+        rf"(.*_)?(token|{_ROLES})_(ids?|ids?_list|index|idx|indices)|padding_idx|force_words_ids"
         r"|.+_(start|end|patch)_id|(lang|task)_to_id|vocabulary_map|(im|image|point|seg)_.+_id"
     ),
     "measure": (
@@ -88,6 +88,8 @@ class IdChanger:
             return dict(self._entries(value, path, hint)) if self._is_ours(value) else value
         if _is_id(value) and (kind := self._kind(value, hint)):
             return self._change(IdUse(path, value, kind))
+        if hint == "ids" and isinstance(value, str) and re.fullmatch("[0-9]{1,18}", value):
+            self._change(IdUse(path, int(value), "suspected"))
         return value
 
     def _entries(self, section: Any, path: Path, outer: _Hint) -> Iterator[tuple[str, Any]]:

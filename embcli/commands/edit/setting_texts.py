@@ -18,7 +18,7 @@ _BREAKS_A_TEMPLATE = r"""['"\\]|{[{%#]"""
 
 
 def strings_in(value: Any, path: Path = (), with_keys: bool = True) -> Iterator[tuple[Path, str]]:
-    """Every string, and every key that may be a token because its value is a number."""
+    """Every string, and every key that may be a token."""
     if isinstance(value, str):
         yield path, value
     elif isinstance(value, list):
@@ -26,7 +26,7 @@ def strings_in(value: Any, path: Path = (), with_keys: bool = True) -> Iterator[
             yield from strings_in(each, path, with_keys)
     elif isinstance(value, dict):
         for key, each in value.items():
-            if with_keys and _is_number(each):
+            if with_keys and _may_be_token(key, each):
                 yield path, key
             yield from strings_in(each, (*path, key), with_keys)
 
@@ -62,6 +62,8 @@ class Renamer:
         longer = (t for t in (*added, *renames.values()) if any(name in t for name in renames))
         names = sorted({*renames, *longer}, key=len, reverse=True)
         self._pattern = "|".join(map(_pattern_for, names)) or "(?!)"
+        markers = (name for name in names if not _is_plain_word(name))
+        self._escaped_pattern = "|".join(map(_escaped_pattern_for, markers)) or "(?!)"
 
     def in_text(self, text: str, words_too: bool = True) -> str:
         def new_name(found: re.Match[str]) -> str:
@@ -91,14 +93,25 @@ class Renamer:
         if isinstance(value, list):
             return [self.in_settings(each, path) for each in value]
         if isinstance(value, dict):
-            keys = (self.in_settings(k, path) if _is_number(v) else k for k, v in value.items())
+            keys = (
+                self.in_settings(k, path) if _may_be_token(k, v) else k for k, v in value.items()
+            )
             values = (self.in_settings(each, (*path, key)) for key, each in value.items())
             return dict(zip(keys, values, strict=True))
         if not isinstance(value, str):
             return value
         if is_template(path, value):
             return self.in_template(value)
-        return self.in_text(value, _is_about_tokens(path, value))
+        return self._in_regex(self.in_text(value, _is_about_tokens(path, value)))
+
+    def _in_regex(self, regex: str) -> str:
+        r"""A setting that parses the model's answers spells <|end|> as <\|end\|>."""
+
+        def new_name(found: re.Match[str]) -> str:
+            new = self._renames.get(found[0].replace("\\", "")) if "\\" in found[0] else None
+            return found[0] if new is None else re.escape(new)
+
+        return re.sub(self._escaped_pattern, new_name, regex)
 
     def names_in(self, text: str, wanted: Collection[str]) -> list[str]:
         return [name for name in re.findall(self._pattern, text) if name in wanted]
@@ -106,13 +119,15 @@ class Renamer:
     def left_in(self, settings: Any, wanted: Collection[str]) -> Iterator[tuple[Path, str]]:
         """Where the settings may still hold one of those old names."""
         for path, text in strings_in(settings):
-            for name in self.names_in(text, wanted):
+            unescaped = re.sub(r"\\+(?=[^\w\\])", "", text)
+            for name in self.names_in(text, wanted) or self.names_in(unescaped, wanted):
                 if name == text or not _is_plain_word(name) or _is_about_tokens(path, text):
                     yield path, name
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
+def _may_be_token(key: str, value: Any) -> bool:
+    """A key that is spelled as a name is one only if it has a number, as in a vocabulary."""
+    return type(value) in (int, float) or not re.fullmatch(r"[\w.-]*", key)
 
 
 def _is_about_tokens(path: Path, text: str) -> bool:
@@ -127,6 +142,10 @@ def _pattern_for(token: str) -> str:
     if not _is_plain_word(token):
         return re.escape(token)
     return (r"(?<!\w)" if token[0] != " " else "") + re.escape(token) + r"(?!\w)"
+
+
+def _escaped_pattern_for(token: str) -> str:
+    return "".join(each if each.isalnum() else rf"\\?{re.escape(each)}" for each in token)
 
 
 def _is_put_together(token: str, template: str) -> bool:

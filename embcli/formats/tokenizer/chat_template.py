@@ -58,7 +58,7 @@ class Renderer:
     def __init__(self, template: ChatTemplate) -> None:
         self._template = template
         self._sandbox: Popen[str] | None = None
-        self._unusable: Rendering | None = None
+        self._unusable = None if template.text else Rendering("", "unusable", "it is empty")
 
     def __enter__(self) -> "Renderer":
         return self

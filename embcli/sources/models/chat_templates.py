@@ -40,7 +40,9 @@ def _in_files(settings: TokenizerSettings, family: Family | None) -> ChatTemplat
     tokens = {key: value for key, value in values.items() if key.endswith("_token")}
     tokens |= named if isinstance(named, dict) else {}
     tokens |= {f"{role}_token": token.content for role, token in settings.roles(family).items()}
-    if stored := folder.read_small("chat_template.jinja"):
+    if (stored := folder.read_small("chat_template.jinja")) == b"":
+        return ChatTemplate("chat_template.jinja", "")  # transformers prefers it, even so.
+    if stored:
         tool_use = folder.read_small("additional_chat_templates/tool_use.jinja") or b""
         by_name = {"default": from_bytes(stored), "tool_use": from_bytes(tool_use)}
         return _template("chat_template.jinja", by_name, tokens)

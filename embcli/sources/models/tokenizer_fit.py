@@ -15,20 +15,14 @@ _UNRELATED, _RELATED = 0.6, 0.8
 # The mean squared cosine of two rows, times the width. It is 1 for random rows.
 _TRAINED = 1.15
 _FOREIGN = "so the tokenizer seems to be another model's"
+UNRELATED_PLURALS = f"words and their plurals have unrelated rows, {_FOREIGN}"
 
 
 def why_foreign(vocab: Vocab, table: Matrix, config: Config) -> str | None:
     """The evidence that the tokenizer is another model's. None if there is none."""
     rows = table.shape[0]
-    words, plurals = _plurals(vocab, rows)
-    if len(words) >= _FEWEST_PAIRS:
-        word, plural, other = (_directions(table, ids) for ids in (words, plurals, plurals - 1))
-        share = np.mean((word * plural).sum(axis=1) > (word * other).sum(axis=1))
-        if share > _RELATED:
-            return None
-        cosines = (word @ word.T)[np.triu_indices(len(word), 1)]
-        if share < _UNRELATED and np.mean(cosines**2) * table.shape[1] > _TRAINED:
-            return f"words and their plurals have unrelated rows, {_FOREIGN}"
+    if (fits := rows_fit_words(vocab, table)) is not None:
+        return None if fits else UNRELATED_PLURALS
     # Adding tokens to a tokenizer, or rows to a table, leaves the end token where it was.
     end_id = model_config.token_id(config, "eos_token_id")
     if end_id is None or end_id >= rows or vocab.end_id in (None, end_id):
@@ -40,6 +34,20 @@ def why_foreign(vocab: Vocab, table: Matrix, config: Config) -> str | None:
     if has_other_size and end_id not in whole:
         return f"neither the end token nor the number of tokens fits the weights, {_FOREIGN}"
     return None
+
+
+def rows_fit_words(vocab: Vocab, table: Matrix) -> bool | None:
+    """Whether words lie near their plurals. None if the table does not show it either way."""
+    words, plurals = _plurals(vocab, table.shape[0])
+    if len(words) < _FEWEST_PAIRS:
+        return None
+    word, plural, other = (_directions(table, ids) for ids in (words, plurals, plurals - 1))
+    share = np.mean((word * plural).sum(axis=1) > (word * other).sum(axis=1))
+    if share > _RELATED:
+        return True
+    cosines = (word @ word.T)[np.triu_indices(len(word), 1)]
+    is_trained = np.mean(cosines**2) * table.shape[1] > _TRAINED
+    return False if share < _UNRELATED and is_trained else None
 
 
 def _plurals(vocab: Vocab, rows: int) -> tuple[Ids, Ids]:

@@ -99,7 +99,7 @@ class _WebDownload(Download):
         status = response.status_code
         if status == 416:
             return changed_error(self._name)
-        if status in (404, 410):
+        if status == 404:
             return NotFoundError(f"{self._name} was not found (HTTP {status})", "Check the URL.")
         fix = "Check the URL."
         if status in (401, 403):

@@ -96,10 +96,26 @@ def test_sound_templates(with_template, template):
     assert faults(with_template(template)) == {}
 
 
-@pytest.mark.parametrize("template", ["{% for %}", "{{ messages[0].a.b }}", "{{ 'a' * 9 ** 12 }}"])
+@pytest.mark.parametrize(
+    "template",
+    ["{% for %}", "{{ messages[0].a.b }}", "{{ 'a' * 9 ** 12 }}", "{{ bos_token }}system\n"],
+)
 def test_a_template_that_renders_nothing_fails_with_no_data(with_template, template):
     finding = only_fault(with_template(template))
     assert (finding["code"], finding["severity"]) == ("template-fails", "error")
+
+
+def test_an_empty_template_file_is_not_taken_for_none(base, tmp_path):
+    folder = shutil.copytree(base, tmp_path / "model")
+    (folder / "chat_template.jinja").write_text("")
+    assert only_fault(folder)["code"] == "template-fails"
+
+
+def test_a_repeated_start_token_is_named_however_late_it_comes(base, tmp_path):
+    folder = shutil.copytree(base, tmp_path / "model")
+    change_json(folder / "generation_config.json", bos_token_id=3)
+    findings = embcli.check(folder, input=[[1, 1, 5]] * 1001 + [[3, 3, 5]]).findings
+    assert {each.code: each.ids.tolist() for each in findings}["repeated-start-token"] == [1, 3]
 
 
 def test_chats_are_counted_as_training_sees_them(with_template, write):

@@ -57,6 +57,7 @@ def test_force_deletes_only_what_belongs_to_the_old_model(copy_of, saved, out):
     [
         *("adapter_config.json", "pytorch_model.bin", "model-00001-of-00002.safetensors"),
         *("tf_model.h5", "tokenizer.model", "vocab.txt", "merges.txt", "id_map.json"),
+        *("modules.json", "normalizer.json", "preprocessor_config.json"),
     ],
 )
 def test_force_refuses_a_users_file_that_would_mislead_a_loader(saved, out, name):
@@ -68,8 +69,9 @@ def test_force_refuses_a_users_file_that_would_mislead_a_loader(saved, out, name
 
 
 @pytest.mark.parametrize("name", ["probe.safetensors", "model.safetensors"])
-def test_force_does_not_take_a_project_for_a_model(saved, write, out, name):
-    write("out/config.json", '{"lr": 0.001}')
+@pytest.mark.parametrize("config", ['{"lr": 0.001}', '{"lr": 0.001, "model_type": "mlp"}'])
+def test_force_does_not_take_a_project_for_a_model(saved, write, out, name, config):
+    write("out/config.json", config)
     save_file({"embedding.weight": torch.ones(5, 4)}, out / name)
     before = fingerprint(out)
     run("edit", saved(GPT2), "-o", out, *ADD, "--force").fails("holds no model")
@@ -204,3 +206,13 @@ def test_a_trained_table_shows_whose_tokenizer_it_has(hub_model):
     for table, other in ((first, second), (second, first)):
         assert why_foreign(table.vocab, table.matrix, {}) is None
         assert "unrelated rows" in why_foreign(other.vocab, table.matrix, {})
+
+
+def test_check_finds_another_models_tokenizer_of_a_size_that_fits(hub_model, out):
+    out.mkdir()
+    weights = hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    for name in ("config.json", "model.safetensors"):
+        (out / name).symlink_to(weights / name)
+    tokens = (weights / "vocab.txt").read_text().splitlines()
+    (out / "vocab.txt").write_text("\n".join([*tokens[:2000], *sorted(tokens[2000:], key=len)]))
+    assert "tokenizer-mismatch" in [each.code for each in embcli.check(out).findings]

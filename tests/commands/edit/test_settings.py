@@ -158,3 +158,23 @@ def test_a_token_that_code_knows_by_name_is_not_renamed(copy_of, out):
 def test_a_token_that_a_setting_names_survives_a_trim(copy_of, corpus, out):
     embcli.edit(with_file(copy_of(BERT), "x.json", {"marker": "[unused1]"}), out, trim_to=corpus)
     assert {"[unused0]", "[unused1]"} & tokenizer_of(out).get_vocab().keys() == {"[unused1]"}
+
+
+def test_a_rename_is_followed_in_a_key_and_in_a_regular_expression(copy_of, out):
+    source = copy_of(GPT2)
+    values = {"<|endoftext|>": "stop", "x-regex": r"(.*?)<\|endoftext\|>\s|<|endoftext|>"}
+    embcli.edit(with_file(source, "x.json", values), out, rename={"<|endoftext|>": "[end]"})
+    assert settings(out, "x.json") == {"[end]": "stop", "x-regex": r"(.*?)\[end\]\s|[end]"}
+    with_file(source, "x.yaml", r'regex: "<\\|endoftext\\|>"')
+    run("edit", source, "--dry-run", "--rename", "<|endoftext|>=[end]").fails("x.yaml holds")
+
+
+def test_a_key_may_go_on_after_token_id(copy_of, corpus, out):
+    source = with_file(copy_of(GPT2), "x.json", {"eos_token_id_list": [END]})
+    embcli.edit(source, out, trim_to=corpus)
+    assert settings(out, "x.json") == {
+        "eos_token_id_list": [settings(out, "id_map.json")[str(END)]]
+    }
+    for key, value in (("token_ids_for_labels", [WORD]), ("image_token_id", str(WORD))):
+        with_file(source, "x.json", {key: value})
+        run("edit", source, "--dry-run", "--trim-to", corpus).fails(key, "cannot follow")

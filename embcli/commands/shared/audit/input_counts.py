@@ -77,6 +77,7 @@ class InputCounts:
         self.too_long, self.longest = Places(), 0
         self.start_ids = _start_ids(model)
         self.repeated_start, self.not_rendered = Places(), Places()
+        self.repeated_start_ids: Ids = np.empty(0, np.int64)
         self._padding_ids = {table.padding_idx, table.vocab.end_id} - {None}
         self._ignored = [] if ignored is None else ignored.tolist()
 
@@ -111,6 +112,7 @@ class InputCounts:
         first = batch.ids[starts]
         is_repeated = (first == batch.ids[starts + 1]) & np.isin(first, list(start_ids))
         self.repeated_start.add(lines[is_repeated], id=first[is_repeated])
+        self.repeated_start_ids = np.union1d(self.repeated_start_ids, first[is_repeated])
 
     def usage(self, ids: Ids) -> Scored:
         """Those of the rows that the data uses, the most used first."""

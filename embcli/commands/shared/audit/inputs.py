@@ -12,11 +12,14 @@ from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.wording import counted, listed
+from embcli.formats.tokenizer.chat_template import ANSWER, QUESTION
 
 _NO_IDS: Ids = np.empty(0, np.int64)
 # A publisher adds control tokens by the dozen, for tasks that most data sets do not have.
 _MOST_OWN_SPECIAL_TOKENS = 8
 _CONTROL_TOKEN = r"<.*>|\[.*\]"
+# The template of a reranker or a transcriber passes over ordinary messages.
+_OTHER_MESSAGES = r"query|document|audio|image|video"
 
 
 @check(
@@ -75,6 +78,11 @@ def template_fails(subject: Subject) -> Iterator[Finding]:
         unknown = "The end of a turn was not checked."
         text = f"{name} cannot render a question and its answer: {simplest.message}"
         yield Finding(_NO_IDS, text, {}, 1, is_on_purpose, advice=advice or unknown)
+    elif QUESTION not in simplest.text and ANSWER not in simplest.text:
+        is_on_purpose = re.search(_OTHER_MESSAGES, template.text) is not None
+        text = f"{name} leaves out both a question and its answer"
+        advice = "If the file was cut short, get it again."
+        yield Finding(_NO_IDS, text, {}, 1, is_on_purpose, advice=advice)
 
 
 @check(
@@ -86,8 +94,7 @@ def template_fails(subject: Subject) -> Iterator[Finding]:
 )
 def repeated_start_token(subject: Subject) -> Iterator[Finding]:
     if (data := subject.input_counts) and data.repeated_start:
-        details = data.repeated_start.details()
-        ids = np.unique([place["id"] for place in details["places"]])
+        details, ids = data.repeated_start.details(), data.repeated_start_ids
         token = subject.table.vocab.token(int(ids[0]))
         named = quoted(token) if token else f"ID {ids[0]}"
         text = f"the start token {named} comes twice at the start of {data.on(details['lines'])}"

@@ -38,6 +38,7 @@ CHECKS = (
     inputs.template_fails,
     baseline.table_replaced,
     baseline_settings.settings_changed,
+    tokenizer.tokenizer_mismatch,
     files.config_mismatch,
     files.tie_mismatch,
     special_tokens.special_token_mismatch,

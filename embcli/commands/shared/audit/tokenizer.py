@@ -9,6 +9,7 @@ from embcli.commands.shared.audit.subject import Subject
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted
 from embcli.core.wording import counted
+from embcli.sources.models.tokenizer_fit import UNRELATED_PLURALS, rows_fit_words
 
 # Sound tokenizers have a few: their trainers keep pieces that later ones made needless.
 _USUAL_UNREACHABLE, _FEW = 0.02, 4
@@ -28,6 +29,21 @@ def tokenizer_broken(subject: Subject) -> Iterator[Finding]:
         faults = [cause]
     if faults:
         yield Finding(np.empty(0, np.int64), "; ".join(faults), {"faults": faults}, len(faults))
+
+
+@check(
+    "tokenizer-mismatch",
+    "warning",
+    "Save the tokenizer that these weights were trained with in the folder. A model that has "
+    "seen little English may look like this too.",
+    scope="main table",
+    ids_are_rows=False,
+)
+def tokenizer_mismatch(subject: Subject) -> Iterator[Finding]:
+    table = subject.table
+    is_of_a_model = subject.model.is_whole and "model_type" in table.contents.config
+    if is_of_a_model and rows_fit_words(table.vocab, table.matrix) is False:
+        yield Finding(np.empty(0, np.int64), UNRELATED_PLURALS, {}, 1)
 
 
 @check(
