@@ -99,7 +99,9 @@ def _coverage(result: CheckResult) -> dict[str, str]:
 def _verdict(result: CheckResult) -> str:
     counts = {"error": result.errors, "warning": result.warnings, "note": result.notes}
     found = listed([counted(count, kind) for kind, count in counts.items() if count])
-    if result._is_partial and not result.errors:
+    if "the baseline" in result.not_examined and not result.errors:
+        verdict = "No verdict: the baseline could not be read. Run `embcli check` on it to see why."
+    elif result._is_partial and not result.errors:
         alone = f"{option('tensor', 'token')} checks the token table alone."
         verdict = f"No verdict: a table could not be read. {alone}"
     elif not result.passed:

@@ -13,6 +13,7 @@ from embcli.commands.edit.outputs import new_model
 from embcli.commands.edit.plan import ROW_FINDINGS, EditRequest
 from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.proof import prove_planned, prove_settings, prove_written
+from embcli.commands.edit.repairs import copies_in
 from embcli.commands.edit.result import EditResult, describe
 from embcli.commands.edit.trimming import count_for_trim
 from embcli.commands.shared.audit import Finding, findings_in
@@ -158,7 +159,7 @@ def edit(
         as_pairs(rename, "rename", lambda token: model.vocabulary.find(token) is not None),
         roles,
         as_items(reinit),
-        _rows_of(findings, codes),
+        _rows_of(model, findings, codes),
         multiple_of,
         fix,
         findings,
@@ -209,16 +210,17 @@ def _codes(given: Texts) -> list[str]:
     return codes
 
 
-def _rows_of(findings: list[Finding], codes: list[str]) -> list[tuple[str | None, list[int]]]:
+def _rows_of(
+    model: EditableModel, findings: list[Finding], codes: list[str]
+) -> list[tuple[str | None, list[int]]]:
     rows = []
     for code in codes:
         matching = [finding for finding in findings if finding.code == code]
         if not any(len(finding.ids) for finding in matching):
             note(f"check finds no {code}, so no row starts again for it")
         for finding in matching:
-            # The first row of each group of duplicates stays: it may well be trained.
             groups = finding.details.get("groups")
             rows.append(
-                (finding.tensor, (groups.all_but_first() if groups else finding.ids).tolist())
+                (finding.tensor, copies_in(groups, model) if groups else finding.ids.tolist())
             )
     return rows

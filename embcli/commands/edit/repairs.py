@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,13 @@ from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import Reason, Repair, SettingChange
 from embcli.commands.edit.settings import GENERATION
 from embcli.commands.edit.token_tensors import TokenTensor
-from embcli.commands.shared.audit.findings import Disagreement, Finding
+from embcli.commands.shared.audit.findings import Disagreement, Finding, Groups
+from embcli.commands.shared.audit.token_stats import RESERVED_NAME
 from embcli.core.dtypes import Ids, Values
 from embcli.core.escapes import quoted
-from embcli.core.wording import counted
+from embcli.core.messages import option
+from embcli.core.notices import note
+from embcli.core.wording import counted, listed
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model import CONFIG
 
@@ -178,3 +182,30 @@ def _as_list(value: Any) -> list[Any]:
 
 def _non_finite_ids(first: int, block: Values) -> Ids:
     return first + np.flatnonzero(~np.isfinite(block).all(axis=1))
+
+
+def copies_in(groups: Groups, model: EditableModel) -> list[int]:
+    """The duplicate rows that may start again. The first of each group may well be trained.
+
+    A reserved token may have been made like a later one, so that later one stays too.
+    """
+    old = model.vocabulary
+    with model.explaining_damage():
+        named = {use.id for _, use in model.settings.ids(old) if use.kind == "required"}
+    named.update(each for each in (old.vocab.end_id, old.vocab.unknown_id) if each is not None)
+
+    def is_in_use(row: int) -> bool:
+        token = old.tokens[row] if row < len(old.tokens) else None
+        is_ordinary = row not in old.added and not RESERVED_NAME.fullmatch(token or "")
+        return bool(token) and (is_ordinary or row in named)
+
+    originals = []
+    for first, *later in (group.tolist() for group in groups.each()) if old.tokens else ():
+        if not is_in_use(first):
+            originals += islice(filter(is_in_use, later), 1)
+    if originals:
+        note(
+            f"rows stay that may be the originals of earlier ones (ID {listed(originals)}); "
+            f"{option('reinit')} starts any row again"
+        )
+    return sorted(set(groups.all_but_first().tolist()).difference(originals))

@@ -235,8 +235,14 @@ def test_a_head_of_another_width(base, copy_of):
 
 def test_a_baseline_that_cannot_be_read_fails_the_gate(base, copy_of):
     old = change_tensors(copy_of(base), {TABLE: lambda table: table.new_empty(0)})
-    assert "the baseline" in report_of(base, "--baseline", old)["not_examined"]
-    assert run("check", base, "--strict", "--baseline", old).code == 1
+    result = run("check", base, "--baseline", old, "--format", "json")
+    report = json.loads(result.out)
+    assert (result.code, report["passed"], "the baseline" in report["not_examined"]) == (
+        2,
+        False,
+        True,
+    )
+    assert "the baseline could not be read" in run("check", base, "--baseline", old).out
 
 
 def test_a_tokenizer_that_only_the_baseline_has_is_said_not_to_be_compared(base, tmp_path):

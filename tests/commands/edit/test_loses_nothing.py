@@ -14,7 +14,7 @@ from tests import tiny_models
 from tests.commands.check.support import change_tensors
 from tests.commands.edit import models
 from tests.commands.edit.models import BERT, GPT2, LLAMA, OLD_BERT, T5, fingerprint, load
-from tests.support import run
+from tests.support import run, save_table
 from tests.web_server import WebServer
 
 ADD = ("--add-special", "<|new|>")
@@ -216,3 +216,11 @@ def test_check_finds_another_models_tokenizer_of_a_size_that_fits(hub_model, out
     tokens = (weights / "vocab.txt").read_text().splitlines()
     (out / "vocab.txt").write_text("\n".join([*tokens[:2000], *sorted(tokens[2000:], key=len)]))
     assert "tokenizer-mismatch" in [each.code for each in embcli.check(out).findings]
+
+
+def test_a_trained_row_stays_though_its_copy_has_a_lower_id(tmp_path, out):
+    rows = tiny_models.values(5, 8)
+    rows[[0, 4]] = rows[2]
+    source = save_table(tmp_path / "t.safetensors", rows, ["[unused0]", "a", "b", "c", "d"])
+    report = edit(source, out, "--reinit-finding", "duplicate-rows")
+    assert [change["id"] for change in report["changes"]] == [4]
