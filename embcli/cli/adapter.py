@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from embcli.cli.arguments import source_and_items
+from embcli.cli.arguments import reject_words_without_a_table, source_and_items
 from embcli.cli.help_pages import TYPED_ARGUMENTS, HelpfulCommand
 from embcli.cli.invocation import Invocation
 from embcli.cli.printing import ARRAY_FORMAT, PrintOptions
@@ -26,6 +26,7 @@ from embcli.output.emit import emit
 
 _LARGEST = 2**62
 _NO_DEFAULT = inspect.Parameter.empty
+_COMPARING_WORDS = ("neighbors", "similarity", "plot")
 # The options whose values Tab completes, though they are no fixed choice.
 _COMPLETED = ("tensor", "source_format", "vocab_format", "to")
 
@@ -71,6 +72,8 @@ def add_command(app: typer.Typer, name: str, function: Any) -> None:
         console.retyped = lambda changes: _invocation(name, keywords, typed).changed(changes)
         if "source" in own and own["source"].default is None:
             typed |= source_and_items(name, typed, context.meta[TYPED_ARGUMENTS])
+        elif name in _COMPARING_WORDS:
+            reject_words_without_a_table(typed["source"], typed["items"] or [])
         return _run(function, keywords, printing, dict(typed), console)
 
     parameters = [

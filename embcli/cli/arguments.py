@@ -6,29 +6,42 @@ from pathlib import Path
 from typing import Any
 
 from embcli.commands.shared.items import id_syntax
-from embcli.commands.shared.opening import names_a_source
+from embcli.commands.shared.opening import is_stdin, names_a_source
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import retry
 from embcli.core.notices import note, warn
 from embcli.core.segment import has_unspaced_script
 
 _SAMPLE, _SAMPLE_WORDS, _SAMPLE_DIM = "sample:tiny", ["cat", "sat", "cat"], 5
+_VECTORS = "sample:vectors"
+_LONGEST_UNSPACED_WORD = 5  # characters
+_QUOTED = "[「『“‘](.* .*)[」』”’]"
 _SUFFIX = r"[^\s.]\.[a-z][a-z0-9]{1,11}$"
 
 
 def source_and_items(command: str, typed: dict[str, Any], line: list[str]) -> dict[str, Any]:
     """What the arguments stand for, as changes to `typed`. `line` is all that was typed."""
     first, items = typed["source"], typed["items"] or []
-    if typed.get("pad") and items:
+    if typed.get("pad") and items and not typed["tokens"]:
         _check_pad(items, line)
     if first is None:
         return {} if typed["text"] else _sample(command, typed)
+    is_text = typed["text"] and line.index("--text") < line.index(first)
+    if re.search("[(（]", first) and not is_text:
+        from embcli.cli.pasted_python import reject_python
+
+        reject_python(command, first, items)
     if names_a_source(first):
         if "[" in first and not items:
             _reject_ids_without_a_source(first, items)
         return {}
-    if not typed["text"]:
-        return _in_place_of_a_source(first, items)
+    if typed["text"]:
+        return _with_text(command, first, items, is_text)
+    return _in_place_of_a_source(command, first, items, typed["vocab"])
+
+
+def _with_text(command: str, first: str, items: list[str], follows_flag: bool) -> dict[str, Any]:
+    """`first` is no file. It is the first sentence, or a mistyped source."""
     if _looks_like_a_path(first):
         if not items:
             import shlex
@@ -40,9 +53,38 @@ def source_and_items(command: str, typed: dict[str, Any], line: list[str]) -> di
             )
         return {}
     # In `lookup my-modle --text "a sentence"`, the first argument is a mistyped source.
-    if line.index(first) < line.index("--text") and (items or not _is_a_sentence(first)):
+    if not follows_flag and (items or not _is_a_sentence(first)):
+        _reject_a_models_name(first)
         return {}
+    if whole := _one_sentence(command, [first, *items]):
+        again = retry(source=None, items=[whole])
+        note(f"each argument is a sentence of its own, unless plain quotes join them{again}")
     return {"source": None, "items": [first, *items]}
+
+
+def reject_words_without_a_table(first: str, items: list[str]) -> None:
+    """For a command that compares rows, as in `neighbors king`. A new table would mean nothing."""
+    words = [first, *items]
+    if names_a_source(first) or _looks_like_a_path(first, least_likeness=0.8):
+        return
+    _reject_a_models_name(first)
+    _reject_the_source_last(words)
+    sample = f"{_VECTORS}-ja" if has_unspaced_script(first) else _VECTORS
+    raise EmbcliError(
+        f"{first}: no such file or folder",
+        "Check the path. A table comes before any words." + retry(source=sample, items=words),
+    )
+
+
+def _one_sentence(command: str, words: list[str]) -> str | None:
+    """The sentence that the shell cut into these words, where that would change how it is split."""
+    if len(words) < 2 or any(len(word.split()) != 1 for word in words):
+        return None
+    if in_quotes := re.fullmatch(_QUOTED, " ".join(words)):
+        return in_quotes[1]
+    # Those who ask about padding give several sentences, however short.
+    are_words = command != "padding" and max(map(len, words)) <= _LONGEST_UNSPACED_WORD
+    return " ".join(words) if are_words and has_unspaced_script("".join(words)) else None
 
 
 def _is_typed_by_hand() -> bool:
@@ -58,35 +100,71 @@ def _sample(command: str, typed: dict[str, Any]) -> dict[str, Any]:
             f'Name a table, or pass --text "a sentence". See `embcli {command} --help`.'
             + retry(source=_SAMPLE, items=items),
         )
+    size = [id_syntax.in_ascii(str(typed.get(axis))) for axis in ("rows", "columns")]
+    if all(map(id_syntax.is_id, size)):
+        raise EmbcliError(
+            "--rows and --columns choose a part of a table, and none was named",
+            "The source gives a new table's size."
+            + retry(source=f"random:{'x'.join(size)}", rows=None, columns=None),
+        )
     note(f"no source was given, so this runs on {_SAMPLE}, a vocabulary of 4 words")
     return {"source": _SAMPLE, "items": items, "dim": typed["dim"] or _SAMPLE_DIM}
 
 
-def _in_place_of_a_source(first: str, items: list[str]) -> dict[str, Any]:
+def _in_place_of_a_source(
+    command: str, first: str, items: list[str], vocab: str | None
+) -> dict[str, Any]:
     """`first` is no file. It may be a size, IDs, words, or a mistyped path."""
     missing = f"{first}: no such file or folder"
-    if re.fullmatch(r"[0-9]+[xX×][0-9]+", first):
-        fix = f"For a new table, write random:{first}.{retry(source=f'random:{first}')}"
-        raise EmbcliError(missing, fix)
+    words = [first, *items]
+    # Two numbers are a size if the IDs follow as a list, or if the command needs none.
+    is_a_size = "," in "".join(items[1:2]) or (command == "show-table" and len(items) == 1)
+    written, rest = ("x".join(words[:2]), items[1:]) if is_a_size else (first, items)
+    if size := re.fullmatch(r"([1-9][0-9]*)[xX×*]([1-9][0-9]*)", id_syntax.in_ascii(written)):
+        table = f"random:{size[1]}x{size[2]}"
+        again = retry(source=table, items=rest)
+        raise EmbcliError(missing, f"For a new table, write {table}.{again}")
+    if vocab and names_a_source(vocab) and not _looks_like_a_path(first):
+        again = retry(source=vocab, items=words, vocab=None)
+        raise EmbcliError(missing, f"A vocabulary alone is a source, and comes first.{again}")
+    _reject_the_source_last(words)
     _reject_ids_without_a_source(first, items)
     if _looks_like_a_path(first, least_likeness=0.8):
         return {}
-    words = [first, *items]
+    _reject_a_models_name(first)
     if _is_a_sentence(first) and _is_typed_by_hand():
         note("no file has that name, so it was split into words, as --text does")
-        return {"source": None, "items": words, "text": True}
+        whole = _one_sentence(command, words)
+        return {"source": None, "items": [whole] if whole else words, "text": True}
     if len(items) and id_syntax.parse_ids(" ".join(items)):
         return {}
-    sentences = words if any(len(word.split()) > 1 for word in words) else [" ".join(words)]
-    again = retry(source=None, items=sentences, text=True)
+    is_spaced = any(len(word.split()) > 1 for word in words)
+    sentences = words if is_spaced else [_one_sentence(command, words) or " ".join(words)]
+    again = retry(source=None, items=sentences, text=True, vocab=None)
     raise EmbcliError(missing, f"Check the path. --text makes a table for your own words.{again}")
+
+
+def _reject_a_models_name(first: str) -> None:
+    """Unlike words, the names of models have a digit or several hyphens."""
+    if re.fullmatch(r"[A-Za-z][\w.-]*", first, re.ASCII) and re.search(r"[0-9]|-.*-|-base$", first):
+        raise EmbcliError(
+            f"{first}: no such file or folder",
+            f"Check the path. For a Hugging Face model, write hf:{first}"
+            + retry(source=f"hf:{first}"),
+        )
+
+
+def _reject_the_source_last(words: list[str]) -> None:
+    *items, last = words
+    if not items or not names_a_source(last) or "[" in last or is_stdin(last):
+        return
+    if id_syntax.is_id(items[0]) or not _looks_like_a_path(items[0], least_likeness=0.8):
+        again = retry(source=last, items=items)
+        raise EmbcliError(f"{items[0]}: no such file or folder", f"The table comes first.{again}")
 
 
 def _reject_ids_without_a_source(first: str, items: list[str]) -> None:
     words = [first, *items]
-    if names_a_source(words[-1]) and "[" not in words[-1] and id_syntax.is_id(first):
-        again = retry(source=words[-1], items=words[:-1])
-        raise EmbcliError(f"{first}: no such file or folder", f"The table comes first.{again}")
     try:
         sequences = id_syntax.parse_ids(id_syntax.in_ascii(" ".join(words))) or []
     except EmbcliError:
@@ -106,6 +184,8 @@ def _check_pad(items: list[str], line: list[str]) -> None:
     """--pad takes no value, so the 0 of `--pad 0` would be looked up as one more ID."""
     place = line.index("--pad")
     row = "".join(line[place + 1 : place + 2])
+    if row == "True" and items[-1] == row and "[" in items[0]:
+        raise EmbcliError("--pad takes no value", f"Leave True out.{retry(items=items[:-1])}")
     if not id_syntax.is_id(row):
         return
     after = sum(1 for word in line[place + 1 :] if word == row)

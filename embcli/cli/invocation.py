@@ -23,11 +23,17 @@ class Invocation:
         name, renamed = changes.pop("command", self._name), changes.pop("renamed", {})
         arguments = {key: changes.pop(key, value) for key, value in self._arguments.items()}
         items = [renamed.get(item, item) for item in arguments.pop("items", None) or ()]
+        arguments = {
+            key: renamed.get(value, value) if isinstance(value, str) else value
+            for key, value in arguments.items()
+        }
         options = self._options
         if name != self._name:
             items = [] if items == ["-"] else items
             options = self._for_the_same_input(bool(items))
         source = arguments.get("source")
+        if renamed and not {*renamed.values()} & {*items, *map(str, arguments.values())}:
+            return None  # The mistake is in an option or in piped items.
         if source == "-" or ("source" in arguments and not (source or items)):
             return None
         words = ["embcli", name]

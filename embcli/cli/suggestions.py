@@ -4,16 +4,35 @@ import re
 import shlex
 from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from embcli.core.escapes import quoted
+from embcli.core.segment import has_unspaced_script
 from embcli.core.urls import shown_name
 from embcli.core.wording import listed
+from embcli.output.report import FormatName
 
 # What torch, transformers and other programs call these options.
 _OTHER_NAMES = {
-    "--dim": ("embedding-dim", "embed-dim", "emb-dim", "hidden-size", "d-model", "width", "dims"),
+    "--dim": (
+        "embedding-dim",
+        "embed-dim",
+        "emb-dim",
+        "hidden-size",
+        "d-model",
+        "width",
+        "dims",
+        "size",
+        "vector-size",
+        "embedding-size",
+        "dimension",
+        "dimensions",
+    ),
     "--padding-idx": ("pad-idx", "pad-id", "pad-token-id", "padding", "padding-index"),
+    "--length": ("max-len", "max-length", "maxlen", "seq-len", "max-seq-len", "pad-to"),
+    "--side": ("padding-side", "pad-side"),
+    "--text": ("sentence", "sentences"),
+    "--epochs": ("epoch", "num-epochs", "n-epochs"),
     "--pool": ("mode", "pooling"),
     "--lr": ("learning-rate",),
     "--lowercase": ("lower", "uncased", "do-lower-case"),
@@ -26,12 +45,26 @@ _OTHER_NAMES = {
     "--top": ("n", "k", "top-k", "limit"),
 }
 _ROW_COUNT = ("num-embeddings", "vocab-size", "n-vocab", "num-rows")
+# What goes by position, and is typed as if it were an option.
+_SOURCE_NAMES = ("source", "model", "file", "table", "weights", "embedding", "embeddings")
+_ITEM_NAMES = ("word", "words", "index", "indices", "idx", "input", "query", "data", "corpus")
+_OTHER_VALUES = {
+    "torch": ("pytorch", "tensor", "pt"),
+    "npy": ("numpy", "np"),
+    "mean": ("avg", "average"),
+    "word2vec": ("skipgram", "skip-gram", "w2v"),
+    "next-word": ("lm", "lstm", "language-model"),
+    "left": ("pre", "左"),
+    "right": ("post", "右"),
+}
+_HELP = ("help", "?", "tutorial", "ヘルプ", "使い方")
 _OTHER_COMMANDS = {
-    "lookup": ("embed", "embedding", "get", "encode", "forward"),
-    "show-table": ("show", "table", "print", "weight", "weights", "list"),
-    "padding": ("pad",),
-    "compare-onehot": ("onehot", "one-hot", "compare"),
-    "neighbors": ("similar", "most-similar", "nearest", "analogy"),
+    "lookup": ("embed", "embedding", "get", "encode", "forward", "埋め込み", "検索"),
+    "show-table": ("show", "table", "print", "weight", "weights", "list", "表示"),
+    "padding": ("pad", "パディング"),
+    "compare-onehot": ("onehot", "one-hot", "compare", "ワンホット"),
+    "neighbors": ("similar", "most-similar", "nearest", "analogy", "類似語"),
+    "train --task word2vec": ("word2vec", "skipgram", "skip-gram"),
 }
 
 
@@ -58,19 +91,36 @@ def advice_for(error: Any, typed: list[str], commands: Sequence[str]) -> UsageAd
     if padded := next((word for word in typed if re.fullmatch("--pad=-?[0-9]+", word)), None):
         corrected = _replaced(typed, padded, ["--padding-idx", padded.partition("=")[2]])
         return UsageAdvice(cause, "--padding-idx chooses the padding row.", corrected)
+    parameter = getattr(error, "param", None)
+    if cause.startswith("Missing argument") and context and len(typed) == 1:
+        example = re.search(r"^ +(embcli .*[^\\])$", context.command.help or "", re.MULTILINE)
+        return UsageAdvice(cause, see_help, example[1] if example else None)
+    if wrong := re.search(r": '([^']*)' is not one of ", cause):
+        choices = [str(each) for each in getattr(getattr(parameter, "type", None), "choices", ())]
+        if meant := _like(wrong[1].lower(), choices, _OTHER_VALUES):
+            corrected = _replaced(_without_equals(typed), wrong[1], meant)
+            return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
     return UsageAdvice(cause, see_help)
+
+
+def _like(word: str, names: Sequence[str], other_names: dict[str, tuple[str, ...]]) -> list[str]:
+    """The name that the word stands for, or else is a misspelling of."""
+    meant = [name for name, others in other_names.items() if word in others]
+    meant = [name for name in meant if name.split()[0] in names]
+    return meant or get_close_matches(word, names, 1, 0.7)
 
 
 def _for_a_command(typed: list[str], commands: Sequence[str]) -> UsageAdvice:
     word = next(each for each in typed if not each.startswith("-"))
     name, cause = word.lower().replace("_", "-"), f"No such command {quoted(shown_name(word))}."
-    if name in ("help", "version"):
-        about = [each for each in typed if each in commands][:1] if name == "help" else []
-        flag = "-h" if name == "help" else "--version"
-        return UsageAdvice(cause, f"{flag} prints the {name}.", _line([*about, flag]))
-    meant = [command for command, names in _OTHER_COMMANDS.items() if name in names]
-    if meant := meant or get_close_matches(name, commands, 1, 0.7):
-        return UsageAdvice(cause, f"Did you mean {meant[0]}?", _replaced(typed, word, meant))
+    if name == "version":
+        return UsageAdvice(cause, "--version prints the version.", _line(["--version"]))
+    if name in _HELP:
+        about = [each for each in typed if each in commands][:1]
+        return UsageAdvice(cause, "-h prints the help.", _line([*about, "-h"]))
+    if meant := _like(name, commands, _OTHER_COMMANDS):
+        corrected = _replaced(typed, word, meant[0].split())
+        return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
     if re.search(r"[^\w-]", word):
         command = "lookup" if len(typed) > 1 or " " in word.partition("(")[0] else "show-table"
         return UsageAdvice(cause, "The command comes first.", _line([command, *typed]))
@@ -90,18 +140,20 @@ def _for_an_option(
             [signs[w[0]], w[1:]] if re.fullmatch(r"[-+][^\W\d]{2,}", w) else [w] for w in typed
         ]
         return "An analogy takes --minus and --plus.", _line([w for each in words for w in each])
+    if re.fullmatch(r"-[0-9]", unknown) and "--ids" in flags:
+        return (
+            "An ID never counts from the end: torch raises an IndexError for a negative one. "
+            "Put -- before tokens that start with a dash."
+        ), None
+    if name in ("text", "sentence") and "--task" in flags:
+        return "The text to train on is a file, or - for standard input.", _piped(typed, unknown)
+    if name in (*_SOURCE_NAMES, *_ITEM_NAMES) and unknown.startswith("--"):
+        return f"Give it with no option before it. {see_help}", _by_position(typed, unknown, name)
     meant = _flags_like(name, flags, unknown.startswith("--"))
     guess = f"Did you mean {listed(sorted(meant), 6, 'or')}? " if meant else ""
     corrected = None
     if len(meant) == 1:
-        is_a_format = meant == ["--format"] and name in (
-            "json",
-            "jsonl",
-            "csv",
-            "tsv",
-            "markdown",
-            "torch",
-        )
+        is_a_format = meant == ["--format"] and name in get_args(FormatName)
         corrected = _replaced(typed, unknown, [*meant, name] if is_a_format else meant)
     if not unknown.startswith("--"):
         return f"{guess}Put -- before items that start with a dash.", corrected
@@ -121,21 +173,46 @@ def _flags_like(name: str, flags: list[str], is_long: bool) -> list[str]:
     return meant
 
 
+def _without_equals(typed: list[str]) -> list[str]:
+    return [part for word in typed for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+
+
+def _taken_out(typed: list[str], flag: str) -> tuple[str, str, list[str]]:
+    """The command, the flag's value, and all else that was typed."""
+    words = _without_equals(typed)
+    place = words.index(flag)
+    return words[0], "".join(words[place + 1 : place + 2]), words[1:place] + words[place + 2 :]
+
+
+def _by_position(typed: list[str], flag: str, name: str) -> str | None:
+    if name in _ITEM_NAMES:
+        return _replaced(typed, flag, [])
+    command, source, rest = _taken_out(typed, flag)
+    return _line([command, source, *rest]) if source else None
+
+
+def _piped(typed: list[str], flag: str) -> str | None:
+    """`train --text 'a b'` becomes `echo 'a b' | embcli train - --task word2vec -o FILE`."""
+    command, text, rest = _taken_out(typed, flag)
+    rest += ["--task", "word2vec"] * ("--task" not in rest)
+    rest += [] if {"-o", "--output"} & {*rest} else ["-o", "trained.safetensors"]
+    has_source = not rest[0].startswith("-")
+    start, rest = [command, *rest[:has_source]], rest[has_source:]
+    if len(text.split()) < 2 and not has_unspaced_script(text):
+        return _line([*start, text, *rest]) if text else None
+    return f"echo {shlex.quote(text)} | {_line([*start, '-', *rest])}"
+
+
 def _with_a_size(typed: list[str], flag: str) -> str | None:
     """`lookup --num-embeddings 4 0 1` becomes `lookup random:4 0 1`."""
-    words = [
-        part for word in typed for part in (word.split("=", 1) if word[:2] == "--" else [word])
-    ]
-    place = words.index(flag)
-    rows = "".join(words[place + 1 : place + 2])
+    command, rows, rest = _taken_out(typed, flag)
     if not rows.isdigit():
         return None
-    rest = [*words[1:place], *words[place + 2 :]]
     rest = [
         "--dim" if w[2:].replace("_", "-") in _OTHER_NAMES["--dim"] and w[:2] == "--" else w
         for w in rest
     ]
-    return _line([words[0], f"random:{rows}", *rest])
+    return _line([command, f"random:{rows}", *rest])
 
 
 def _replaced(typed: list[str], old: str, new: list[str]) -> str | None:

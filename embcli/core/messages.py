@@ -40,7 +40,7 @@ def command(name: str, source: str, **options: str | bool | None) -> str:
 def retry(**changes: object) -> str:
     """End a message with the command that was typed, changed so that it works.
 
-    The keywords are options, `source`, `items`, another `command`, or the items to be `renamed`.
+    The keywords are options, `source`, `items`, another `command`, or arguments to be `renamed`.
     """
     import json
 

@@ -46,12 +46,13 @@ class TaggerShape(NamedTuple):
     def weight_count(self) -> int:
         return sum(map(prod, self.tensor_shapes.values()))
 
-    def __str__(self) -> str:
+    def described(self, answer: str = "tag") -> str:
         ways = "both directions" if self.bidirectional else "one direction"
-        return f"LSTM, {counted(self.layers, 'layer')}, {ways}, {counted(self.tags, 'tag')}"
+        return f"LSTM, {counted(self.layers, 'layer')}, {ways}, {counted(self.tags, answer)}"
 
 
 class TrainedTagger(NamedTuple):
     shape: TaggerShape
     tag_names: Sequence[str]
     weights: Mapping[str, Values]
+    guesses_next_word: bool = False  # Its tags are then words.

@@ -8,6 +8,7 @@ from typing import IO
 
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
+from embcli.core.messages import retry
 from embcli.core.options import OpenOptions
 from embcli.formats import registry
 from embcli.formats.detect import detect
@@ -77,5 +78,7 @@ def _not_found_hint(path: Path) -> str:
         if close and close[0] != path.name:
             return f"Did you mean {path.with_name(close[0])}?"
     elif len(path.parts) == 2 and not path.is_absolute():
-        return f"Check the path. For a Hugging Face model, write hf:{path.as_posix()}"
+        model = f"hf:{path.as_posix()}"
+        again = retry(renamed={str(path): model}) * ("." not in path.name[-12:])
+        return f"Check the path. For a Hugging Face model, write {model}{again}"
     return "Check the path."

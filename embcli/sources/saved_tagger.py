@@ -12,6 +12,7 @@ from embcli.nn.tagger_shape import MOST_LAYERS, TaggerShape, TrainedTagger
 
 _KEY = "embcli.tagger"
 _PREFIX = "tagger."
+_NEXT_WORD = "next-word"
 
 
 def describe(tagger: TrainedTagger) -> tuple[dict[str, Values], dict[str, str]]:
@@ -21,6 +22,7 @@ def describe(tagger: TrainedTagger) -> tuple[dict[str, Values], dict[str, str]]:
         "bidirectional": tagger.shape.bidirectional,
         "tags": list(tagger.tag_names),
     }
+    facts |= {"task": _NEXT_WORD} if tagger.guesses_next_word else {}
     tensors = {_PREFIX + name: values for name, values in tagger.weights.items()}
     return tensors, {_KEY: json.dumps(facts)}
 
@@ -31,7 +33,7 @@ def has_tagger(table: Table) -> bool:
 
 def restore(table: Table) -> TrainedTagger:
     """The tagger of a table that has one."""
-    shape, tag_names = _description(table)
+    shape, tag_names, task = _description(table)
     tensors, wanted = table.contents.tensors, shape.tensor_shapes
     for name, size in wanted.items():
         stored = tensors.get(_PREFIX + name)
@@ -40,10 +42,10 @@ def restore(table: Table) -> TrainedTagger:
     if sum(name.startswith(_PREFIX) for name in tensors) != len(wanted):
         raise _damaged(table, "it has more layers than its description says")
     weights = {name: tensors[_PREFIX + name].to_array() for name in wanted}
-    return TrainedTagger(shape, tag_names, weights)
+    return TrainedTagger(shape, tag_names, weights, task == _NEXT_WORD)
 
 
-def _description(table: Table) -> tuple[TaggerShape, list[str]]:
+def _description(table: Table) -> tuple[TaggerShape, list[str], object]:
     try:
         facts = parse_json(table.contents.metadata[_KEY].encode(errors="replace"), _KEY)
     except EmbcliError:
@@ -52,7 +54,11 @@ def _description(table: Table) -> tuple[TaggerShape, list[str]]:
         case {"layers": int(layers), "bidirectional": bool(both_ways), "tags": [*names]} if (
             1 <= layers <= MOST_LAYERS and names and all(isinstance(name, str) for name in names)
         ):
-            return TaggerShape(table.dim, len(names), int(layers), both_ways), names
+            return (
+                TaggerShape(table.dim, len(names), int(layers), both_ways),
+                names,
+                facts.get("task"),
+            )
     raise _damaged(table, "its description cannot be read")
 
 

@@ -74,6 +74,8 @@ def _arguments(name: str) -> dict[str, Any]:
             fault = "is given twice" if key in given else "is no argument of nn.Embedding"
             raise EmbcliError(f"{name}: {key} {fault}", f"It takes {listed(list(_ARGUMENTS), 9)}.")
         given[key] = _value(node)
+        if key == "max_norm" and given[key] is True:  # torch takes it as 1.
+            given[key] = 1.0
         if type(given[key]) not in _ARGUMENTS[key]:
             raise EmbcliError(f"{name}: {key} cannot be {quoted(ast.unparse(node))}", _EXAMPLE)
     return given

@@ -110,6 +110,47 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
         ("lookup I love cats", "no such file", "lookup --text 'I love cats'"),
         ("lookup random:4x5 cat dog", "no vocabulary", "lookup --text 'cat dog'"),
         ("lookup sample:vectors kingg", "unknown token", "lookup sample:vectors king"),
+        ("lookup 'nn.Embedding(n, dim)' 1", "variables", "lookup 'nn.Embedding(10, 5)' 1"),
+        ("show-table 'nn.Embedding(6, 4).weight'", "Python", "show-table 'nn.Embedding(6, 4)'"),
+        ("lookup 'nn.embedding（５，３）' 2", "Python", "lookup 'nn.Embedding(5, 3)' 2"),
+        (
+            "lookup 'nn.Embedding(5, 3)(tensor([1, 2]))'",
+            "Python",
+            "lookup 'nn.Embedding(5, 3)' 'tensor([1, 2])'",
+        ),
+        ("lookup 'nn.EmbeddingBag(5, 3)' 1", "Python", "lookup 'nn.Embedding(5, 3)' 1 --pool mean"),
+        (
+            "lookup 'nn.Embedding.from_pretrained(tensor([[1.5], [2.5]]), padding_idx=0)' 1",
+            "weights themselves",
+            "lookup 'tensor([[1.5], [2.5]])' 1 --padding-idx 0",
+        ),
+        ("lookup random:5 'torch.arange(1, 3)'", "Python", "lookup random:5 'tensor([1, 2])'"),
+        ("lookup 10 3 1,2", "new table", "lookup random:10x3 1,2"),
+        ("show-table 10 3", "new table", "show-table random:10x3"),
+        ("show-table --rows 5 --columns 3", "part of a table", "show-table random:5x3"),
+        ("lookup cat --vocab sample:tiny", "comes first", "lookup sample:tiny cat"),
+        ("lookup cat --model sample:tiny", "no option before", "lookup sample:tiny cat"),
+        ("lookup sample:tiny --word cat", "no option before", "lookup sample:tiny cat"),
+        ("lookup --text 「犬 ねこ」", "plain quotes", "lookup --text '犬 ねこ'"),
+        ("lookup --text 東京 大阪", "plain quotes", "lookup --text '東京 大阪'"),
+        ("show-table random:2 --format=pytorch", "not one", "show-table random:2 --format torch"),
+        ("padding sample:tiny --max-len 5", "No such option", "padding sample:tiny --length 5"),
+        ("neighbors king", "no such file", "neighbors sample:vectors king"),
+        ("neighbors king sample:vectors", "comes first", "neighbors sample:vectors king"),
+        ("similarity 猫 犬", "no such file", "similarity sample:vectors-ja '猫' '犬'"),
+        ("neighbors sample:vectors 猫", "English", "neighbors sample:vectors-ja '猫'"),
+        ("neighbors", "Missing argument", "neighbors sample:vectors king river -k 3"),
+        ("ヘルプ", "No such command", "-h"),
+        (
+            "train word2vec sample:text --epochs 1",
+            "names the task",
+            "train sample:text --epochs 1 --task word2vec -o trained.safetensors",
+        ),
+        (
+            "train sample:vocab -o x --epochs 1",
+            "is a vocabulary, and there is no data",
+            "train sample:vocab sample:tagged -o x --epochs 1",
+        ),
         ("lookup sample:tiny 1 --json", "No such option", "lookup sample:tiny 1 --format json"),
     ],
 )
@@ -119,6 +160,40 @@ def test_a_mistake_is_named_with_a_command_that_works(typed, cause, corrected):
     assert offered("Try", screen) == f"embcli {corrected}"
     code, screen = on_screen(f"embcli {corrected}")
     assert (code, "Try:" in screen) == (0, False)
+
+
+@pytest.mark.parametrize("name", ["model2", "some-model-base", "org/model"])
+def test_a_models_name_is_not_taken_for_a_word(name):
+    assert offered("Try", on_screen(f"embcli lookup {name} a")[1]) == f"embcli lookup hf:{name} a"
+
+
+def test_text_to_train_on_is_piped_in():
+    command = offered("Try", on_screen("embcli train --text 'a b c a b' --epochs 1")[1])
+    echo, _, train = command.partition(" | ")
+    run(*shlex.split(train)[1:], stdin=shlex.split(echo)[1].encode()).ok()
+    assert sorted(embcli.show_table("trained.safetensors").tokens) == ["a", "b", "c"]
+
+
+def test_words_that_the_shell_parted_are_not_cut_into_characters():
+    assert re.search("-> +3 +好き ", on_screen("embcli lookup 猫 が 好き")[1])
+
+
+def test_python_after_text_is_still_text():
+    assert ids_of("--text", "nn.Linear(5, 3)") == [1, 2]
+
+
+def test_typed_padding_is_not_said_to_have_been_added():
+    typed = ("padding", "nn.Embedding(10, 3, padding_idx=0)", "[[0, 2, 0, 5]]")
+    assert "Each ID 0 in it counts as padding" in run(*typed).ok().out
+    assert "padded on the" not in run(*typed, "--section", "all").ok().out
+    assert "is filled up with ID 0" in run(*typed, "--length", "5").ok().out
+
+
+def test_trace_calls_a_language_models_guesses_next_words():
+    run("train", "sample:text", "--task", "next-word", "--epochs", "1", "-o", "lm").ok()
+    said = run("trace", "lm", "the", "king").ok().out
+    assert "Predicted next words" in said
+    assert not re.search(r"\btag", said)
 
 
 def test_what_torch_is_said_to_do_is_what_it_does():
@@ -147,6 +222,7 @@ def test_python_gets_no_command_line_in_its_errors():
     [
         ("nn.Embedding(4, 5, padding_idx=0)", (4, 5, 0)),
         ("emb = torch.nn.Embedding(embedding_dim=3, num_embeddings=4)", (4, 3)),
+        ("nn.Embedding(4, 5, max_norm=True)", (4, 5, None, True)),
         ("Embedding(4, 5, -1, 1.0, norm_type=1, sparse=True)", (4, 5, -1, 1.0, 1.0)),
     ],
 )
@@ -171,7 +247,8 @@ def test_a_written_layer_is_that_layer(written, arguments):
     ],
 )
 def test_a_written_layer_is_never_evaluated(written, cause, tmp_path):
-    run("lookup", written, 0).fails(cause)
+    run("info", written).fails(cause)
+    run("lookup", written, 0).fails("nn.Embedding")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -129,6 +129,7 @@ def padding(
         effect = _lstm_effect(shown, batch, side, length, seed) if lstm else None
         lesson = _demonstrated(shown, ids, mask, step, sparse)
     lesson = replace(lesson, side=side, lstm=effect, _is_example=given.are_absent, _section=section)
+    lesson = replace(lesson, _was_filled=ids.size > len(batch.ids))
     return replace(result, _with_added_row=lesson) if adds_row else lesson
 
 

@@ -34,10 +34,10 @@ _ROW_COLUMNS = "id token lookups gradient_with gradient_without moved_with moved
 def report(result: PaddingResult, view: View) -> Report:
     if result._with_added_row and view.is_for_people:
         shown = _lesson(result._with_added_row, view, is_row_added=True)
+    elif result.rows is None:
+        return _without_padding_row(result._table)
     else:
-        shown = (
-            _without_padding_row(result._table) if result.rows is None else _lesson(result, view)
-        )
+        shown = _lesson(result, view)
     return replace(shown, next_command={"command": "compare-onehot"})
 
 
@@ -90,15 +90,15 @@ def _added(table: Table) -> str:
     return f"{table.rows - 1} (<pad>) was added at the end, as the table had no padding row"
 
 
-def _was_padded(result: PaddingResult) -> bool:
-    return not np.asarray(result.mask).all()
-
-
 def _why_padded(result: PaddingResult) -> str:
     batch = "This made-up batch" if result._is_example else "This batch"
-    if not _was_padded(result):
+    if result._was_filled:
+        return (
+            f"{batch} is filled up with ID {result.padding_idx}, because a tensor is rectangular:"
+        )
+    if np.asarray(result.mask).all():
         return f"{batch} is already rectangular, as a tensor must be:"
-    return f"{batch} is filled up with ID {result.padding_idx}, because a tensor is rectangular:"
+    return f"{batch} is already rectangular. Each ID {result.padding_idx} in it counts as padding:"
 
 
 def _padded_batch(result: PaddingResult, caption: str) -> Grid:
@@ -113,12 +113,15 @@ def _padded_batch(result: PaddingResult, caption: str) -> Grid:
 
 def _without_padding_row(table: Table) -> Report:
     advice = f"Choose one with {option('padding_idx', 'N')}"
+    following: dict[str, Any] = {"command": "compare-onehot"}
     if (end := table.vocab.end_id) is not None and end < table.rows:
+        following = {"padding_idx": end}
         advice += f"; models like this often reuse the end token, {row_name(table, end)}"
     return Report(
         [Facts({**table_facts(table), "padding row": f"none ({table.padding.origin})"})],
         f"This table has no padding row. {advice}.",
         Grid({name: [] for name in _ROW_COLUMNS.split()}),
+        next_command=following,
     )
 
 
@@ -149,7 +152,7 @@ def _the_batch(result: PaddingResult) -> list[Section]:
     how = f"padded on the {result.side} to length {length}"
     looked_up = Rows(vectors.reshape(ids.size, -1), np.zeros(ids.size, bool))
     return [
-        Heading(f"2. The batch, {how if _was_padded(result) else 'which needed no padding'}"),
+        Heading(f"2. The batch, {how if result._was_filled else 'which needed no padding'}"),
         _padded_batch(result, f"{_why_padded(result)[:-1]}. The mask is 0 at any padding."),
         item_rows(table, batch, slice(None), looked_up, caption),
     ]

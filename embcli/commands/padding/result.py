@@ -91,6 +91,7 @@ class PaddingResult(ReportResult):
     sparse: SparseGradient | None = when_present()
     lstm: LstmEffect | None = when_present()
     _table: Table = field(repr=False)
+    _was_filled: bool = field(default=False, repr=False)  # and not typed with its padding
     _is_example: bool = field(default=False, repr=False)
     _section: PaddingSection | None = field(default=None, repr=False)
     # For a new table with no padding row: the same table with one, for the readable report.

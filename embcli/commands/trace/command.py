@@ -71,6 +71,7 @@ class TraceResult(ReportResult):
     _table: Table = field(repr=False)
     _batch: Batch = field(repr=False)
     _shape: TaggerShape | EncoderShape = field(repr=False)
+    _guesses_next_word: bool = field(default=False, repr=False)
     _probabilities: list[float | None] = field(default_factory=list, repr=False)
 
     def render(self, view: View) -> Report:
@@ -110,7 +111,7 @@ def trace(
     """Follow items through an LSTM or a Transformer.
 
     Prints each stage's shape, type, device and values. The layers above the table are random, from
-    `seed`. If `train` saved SOURCE, its trained tagger runs instead, and the tags are shown. With
+    `seed`. If `train` saved SOURCE, its trained LSTM runs instead, and its guesses are shown. With
     no items, it makes up an example with a repeated ID.
     """
     given = Items.of(items, options)
@@ -162,6 +163,7 @@ def trace(
         tag_names=list(model.tag_names),
         predicted_tags=[predicted[span] for span in batch.spans],
         _probabilities=probabilities,
+        _guesses_next_word=model.guesses_next_word,
     )
 
 

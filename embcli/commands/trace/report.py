@@ -10,6 +10,7 @@ from embcli.commands.shared.describe import PADDING_REMARK, padding_remarks, row
 from embcli.core.batch import NO_ROW
 from embcli.core.escapes import display
 from embcli.core.wording import shape_text
+from embcli.nn.tagger_shape import TaggerShape
 from embcli.output.report import Column, Facts, Grid, Heading, Report, Section, TokenColumn
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _EXPLANATIONS = {
     "embedding": "Each ID's row of the table.",
     "lstm": "Each item, mixed with those that the LSTM has read so far.",
-    "linear": "A score for each tag. The highest is the tagger's guess.",
+    "linear": "A score for each {answer}. The highest is the model's guess.",
     "scaled": "Times the square root of the width.",
     "positions": "Plus sines and cosines that depend on the position alone.",
     "encoder": "Each item, mixed by attention with all that the mask does not hide.",
@@ -44,14 +45,16 @@ def report(result: TraceResult) -> Report:
     remarks = [remark if is_read else hidden for is_read, remark in marks]
 
     weights = "trained" if result.trained else f"untrained, seed {result.seed}"
+    answer, shape = "next word" if result._guesses_next_word else "tag", result._shape
+    model = shape.described(answer) if isinstance(shape, TaggerShape) else shape
     sections: list[Section] = [
-        Facts({**table_facts(table), "model": f"{result._shape}; {weights}"}),
+        Facts({**table_facts(table), "model": f"{model}; {weights}"}),
         _heading(stages[0]),
         Grid({**labels, "id": ids}, remarks=remarks),
     ]
     for stage in stages[1:]:
         kind, _, number = stage.name.partition("_")
-        caption = _EXPLANATIONS[kind] if number in ("", "1") else ""
+        caption = _EXPLANATIONS[kind].format(answer=answer) if number in ("", "1") else ""
         if kind == "lstm":
             caption += "".join(
                 text for remark, text in _PADDING_IN_AN_LSTM.items() if remark in remarks
@@ -60,9 +63,9 @@ def report(result: TraceResult) -> Report:
         values = Grid(labels, stage.by_item, names, remarks=remarks, caption=caption)
         sections += [_heading(stage), values]
     if result.predicted_tags:
-        tags = {**labels, "tag": [*chain(*result.predicted_tags)]}
+        tags = {**labels, answer: [*chain(*result.predicted_tags)]}
         tags["probability"] = result._probabilities
-        sections += [Heading("Predicted tags"), Grid(tags, remarks=remarks)]
+        sections += [Heading(f"Predicted {answer}s"), Grid(tags, remarks=remarks)]
     summary: dict[str, Column] = {
         "name": [stage.name for stage in stages],
         "shape": [list(stage.shape) for stage in stages],
@@ -84,7 +87,7 @@ def _tag_names(result: TraceResult) -> list[str]:
 
 def _weights_text(result: TraceResult) -> str:
     if result.trained:
-        return "The tagger was trained by `embcli train`."
+        return "The model was trained by `embcli train`."
     return (
         "The layers above the table are untrained: "
         "their shapes are real, but their values mean nothing yet."

@@ -1,6 +1,7 @@
 """Train a table on a small task, and see what that does to its rows."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +35,8 @@ if TYPE_CHECKING:
 
 __all__ = ["TrainResult", "train"]
 
-_TEXT = "Plain text"
+_TEXT, _OUTPUT = "Plain text", "trained.safetensors"
+_WORD = r"[^\s,。]*|[,。]"
 _TEXT_OPTIONS = ("show", "field", "split", "min_count")
 # The options that not every task takes.
 _OPTIONS_OF = {
@@ -138,10 +140,20 @@ def train(
     kept fixed. Every command opens the result: `neighbors` searches it, `trace` shows its guesses,
     and `diff` what moved.
     """
+    if (
+        data is not None
+        and isinstance(source, str)
+        and source in _OPTIONS_OF
+        and not os.path.lexists(source)
+    ):
+        again = retry(source=os.fspath(data), data=None, task=source, output=str(output or _OUTPUT))
+        raise EmbcliError(
+            f"{source}: no such file or folder", f"{option('task')} names the task.{again}"
+        )
     if output is None:
         raise EmbcliError(
             "there is nowhere to save the trained table",
-            f"Name a file with {option('output')}.{retry(output='trained.safetensors')}",
+            f"Name a file with {option('output')}.{retry(output=_OUTPUT)}",
         )
     if is_stdin(source) and is_stdin(data):
         raise EmbcliError("the source and the data cannot both be standard input", "Name a file.")
@@ -181,19 +193,30 @@ def train(
     try:
         return run(None if is_alone else source, name, settings, options)
     except EmbcliError as error:
-        if is_alone and _holds_a_table(name):
+        if is_alone and (kind := _kind_of_source(name)):
             sample = "sample:tagged" if task == "tag" else "sample:text"
+            sample += "-ja" * (name.startswith("sample:") and name.endswith("-ja"))
             raise EmbcliError(
-                f"{shown_name(name)} is a table, and there is no data to train it on",
-                f"Name the data after it, such as {sample}.",
+                f"{shown_name(name)} is a {kind}, and there is no data to train it on",
+                f"Name the data after it, such as {sample}.{retry(data=sample)}",
             ) from error
         raise
 
 
-def _holds_a_table(name: str) -> bool:
+def _kind_of_source(name: str) -> str | None:
+    """None if the file may be data."""
+    if is_stdin(name):
+        return None
     with suppress(EmbcliError), listening(Silence()):
-        return not is_stdin(name) and bool(source_of(name, {}).tensors)
-    return False
+        source = source_of(name, {})
+        if source.tensors:
+            return "table"
+        # Any text reads as a vocabulary with a token on each line, but data has longer lines.
+        vocab = source.table().vocab
+        first = vocab.tokens.at(range(min(len(vocab), 200)))
+        if vocab.tokenizer or all(re.fullmatch(_WORD, token or "") for token in first):
+            return "vocabulary"
+    return None
 
 
 def _is_same_file(source: SourceLike, data: str) -> bool:

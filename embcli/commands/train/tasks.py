@@ -117,7 +117,7 @@ def train_tagger(
     result = _result(
         table, outcome, settings, seed, sides, sentences, words, examples.unknown_words
     )
-    return replace(result, tag_names=examples.tag_names, _model=str(shape))
+    return replace(result, tag_names=examples.tag_names, _model=shape.described())
 
 
 def train_on_text(
@@ -161,7 +161,7 @@ def train_on_text(
         else:
             model = NextWord(rows, batch, shape, sides, settings.freeze)
             outcome = fit(model, table, ids, schedule, device)
-            lstm = TrainedTagger(shape, names, model.upper_weights())
+            lstm = TrainedTagger(shape, names, model.upper_weights(), guesses_next_word=True)
     trained = table.with_layer(table.layer, outcome.matrix)
     neighbors = nearest_words.before_and_after(table, trained, shown)
     _save(trained, lstm, file)

@@ -5,19 +5,28 @@ from collections.abc import Sequence
 
 from embcli.commands.shared.items import id_syntax
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import quoted
 from embcli.core.messages import option, retry, without_retry
+from embcli.core.segment import has_unspaced_script
 from embcli.core.table import Table
 
 _NUMBER = r"(?<![\w.])-?(?:[0-9]{1,18}\.?[0-9]*|\.[0-9]+)(?![\w.])"
+_JAPANESE_TWINS = ("sample:vectors", "sample:vocab")
+_MOST_WRITTEN_OUT = 20  # IDs
 _WORD = r"[^\s+−-]+"
 
 
 def explained(error: EmbcliError, items: Sequence[str], table: Table) -> EmbcliError:
     """A better error for these arguments, or else `error` with a command to try."""
     text = " ".join(items)
-    if found := _floats(text, table) or written_analogy(items):
+    if found := _floats(text, table) or written_analogy(items) or _python(text, table):
         return found
-    if not table.is_fresh or without_retry(error.fix or "")[1]:
+    if without_retry(error.fix or "")[1]:
+        return error
+    if table.origin.source in _JAPANESE_TWINS and has_unspaced_script(text):
+        twin = f"{table.origin.source}-ja"
+        return EmbcliError(error.cause, f"Its words are English.{retry(source=twin)}")
+    if not table.is_fresh:
         return error
     ids = [int(each) for each in re.findall(_NUMBER, text) if id_syntax.is_id(each)]
     if "out of range" in error.cause and table.contents.format == "random" and min(ids) >= 0:
@@ -49,6 +58,21 @@ def written_analogy(items: Sequence[str]) -> EmbcliError | None:
         f"neighbors does that with {option('minus')} and {option('plus')}. If they are tokens, "
         f"pass {option('tokens', True)}."
         + retry(command="neighbors", items=[first], minus=minus, plus=plus),
+    )
+
+
+def _python(text: str, table: Table) -> EmbcliError | None:
+    """`torch.arange(4)` and the like, which compute their IDs."""
+    if not re.match(r"(?:(?:torch|np|nn|F)\.[\w.]+|a?range)\(", text) or re.search(
+        "(?i)tensor|array", text
+    ):
+        return None
+    ids = range(min(table.rows, 3))
+    if bounds := re.fullmatch(r"(?:\w+\.)?a?range\((?:([0-9]{1,9}), *)?([0-9]{1,9})\)", text):
+        ids = range(int(bounds[1] or 0), int(bounds[2]))
+    again = retry(items=[f"tensor({list(ids)})"]) if 0 < len(ids) <= _MOST_WRITTEN_OUT else ""
+    return EmbcliError(
+        f"{quoted(text)} is Python, and embcli runs none", f"Write the IDs out.{again}"
     )
 
 
