@@ -127,6 +127,11 @@ def _in_place_of_a_source(
     if vocab and names_a_source(vocab) and not _looks_like_a_path(first):
         again = retry(source=vocab, items=words, vocab=None)
         raise EmbcliError(missing, f"A vocabulary alone is a source, and comes first.{again}")
+    if first.startswith("["):
+        from embcli.commands.shared.items.mistakes import written_list
+
+        if error := written_list(" ".join(words), source=None):
+            raise error
     _reject_the_source_last(words)
     _reject_ids_without_a_source(first, items)
     if _looks_like_a_path(first, least_likeness=0.8):

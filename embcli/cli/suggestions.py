@@ -4,13 +4,12 @@ import re
 import shlex
 from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from embcli.core.escapes import quoted
 from embcli.core.segment import has_unspaced_script
 from embcli.core.urls import shown_name
 from embcli.core.wording import listed
-from embcli.output.report import FormatName
 
 # What torch, transformers and other programs call these options.
 _OTHER_NAMES = {
@@ -28,7 +27,7 @@ _OTHER_NAMES = {
         "dimension",
         "dimensions",
     ),
-    "--padding-idx": ("pad-idx", "pad-id", "pad-token-id", "padding", "padding-index"),
+    "--padding-idx": ("pad-idx", "pad-id", "pad-token-id", "padding", "padding-value"),
     "--length": ("max-len", "max-length", "maxlen", "seq-len", "max-seq-len", "pad-to"),
     "--side": ("padding-side", "pad-side"),
     "--text": ("sentence", "sentences"),
@@ -36,7 +35,7 @@ _OTHER_NAMES = {
     "--pool": ("mode", "pooling"),
     "--lr": ("learning-rate",),
     "--lowercase": ("lower", "uncased", "do-lower-case"),
-    "--format": ("f", "json", "jsonl", "csv", "tsv", "markdown", "torch", "output-format"),
+    "--format": ("f", "output-format"),
     "--output": ("out", "save"),
     "--force": ("f", "overwrite"),
     "--seed": ("random-state", "manual-seed"),
@@ -44,12 +43,12 @@ _OTHER_NAMES = {
     "-k": ("n", "top", "top-k", "topk", "topn", "k", "limit"),
     "--top": ("n", "k", "top-k", "limit"),
 }
-_ROW_COUNT = ("num-embeddings", "vocab-size", "n-vocab", "num-rows")
+_ROW_COUNT = ("num-embeddings", "vocab-size", "n-vocab", "num-rows", "num-classes")
 # What goes by position, and is typed as if it were an option.
 _SOURCE_NAMES = ("source", "model", "file", "table", "weights", "embedding", "embeddings")
 _ITEM_NAMES = ("word", "words", "index", "indices", "idx", "input", "query", "data", "corpus")
 _OTHER_VALUES = {
-    "torch": ("pytorch", "tensor", "pt"),
+    "torch": ("pytorch", "tensor", "pt", "テンソル"),
     "npy": ("numpy", "np"),
     "mean": ("avg", "average"),
     "word2vec": ("skipgram", "skip-gram", "w2v"),
@@ -81,25 +80,25 @@ def advice_for(error: Any, typed: list[str], commands: Sequence[str]) -> UsageAd
     if cause.startswith("No such command"):
         return _for_a_command(typed, commands)
     if context and type(error).__name__ == "NoSuchOption":
-        parameters = context.command.get_params(context)
-        flags = [
-            flag for each in parameters if not getattr(each, "hidden", False) for flag in each.opts
-        ]
+        flags = {
+            flag: _choices(each)
+            for each in context.command.get_params(context)
+            for flag in each.opts
+            if not getattr(each, "hidden", False)
+        }
         return UsageAdvice(
             error.message, *_for_an_option(error.option_name, flags, typed, see_help)
         )
     if padded := next((word for word in typed if re.fullmatch("--pad=-?[0-9]+", word)), None):
         corrected = _replaced(typed, padded, ["--padding-idx", padded.partition("=")[2]])
         return UsageAdvice(cause, "--padding-idx chooses the padding row.", corrected)
-    parameter = getattr(error, "param", None)
     if cause.startswith("Missing argument") and context and len(typed) == 1:
         example = re.search(r"^ +(embcli .*[^\\])$", context.command.help or "", re.MULTILINE)
         return UsageAdvice(cause, see_help, example[1] if example else None)
-    if wrong := re.search(r": '([^']*)' is not one of ", cause):
-        choices = [str(each) for each in getattr(getattr(parameter, "type", None), "choices", ())]
-        if meant := _like(wrong[1].lower(), choices, _OTHER_VALUES):
-            corrected = _replaced(_without_equals(typed), wrong[1], meant)
-            return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
+    wrong = re.search(r": '([^']*)' is not one of ", cause)
+    if wrong and (meant := _like(wrong[1].lower(), _choices(error.param), _OTHER_VALUES)):
+        corrected = _replaced(_without_equals(typed), wrong[1], meant)
+        return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
     return UsageAdvice(cause, see_help)
 
 
@@ -118,18 +117,20 @@ def _for_a_command(typed: list[str], commands: Sequence[str]) -> UsageAdvice:
     if name in _HELP:
         about = [each for each in typed if each in commands][:1]
         return UsageAdvice(cause, "-h prints the help.", _line([*about, "-h"]))
-    if meant := _like(name, commands, _OTHER_COMMANDS):
+    parts = [name, *name.split("-")] if re.fullmatch(r"[\w-]+", word) else [name]
+    if meant := [each for part in parts for each in _like(part, commands, _OTHER_COMMANDS)]:
         corrected = _replaced(typed, word, meant[0].split())
         return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
     if re.search(r"[^\w-]", word):
         command = "lookup" if len(typed) > 1 or " " in word.partition("(")[0] else "show-table"
         return UsageAdvice(cause, "The command comes first.", _line([command, *typed]))
-    return UsageAdvice(cause, "See `embcli --help`.")
+    return UsageAdvice(cause, "See `embcli --help`.", _line(["-h"]))
 
 
 def _for_an_option(
-    unknown: str, flags: list[str], typed: list[str], see_help: str
+    unknown: str, flags: dict[str, list[str]], typed: list[str], see_help: str
 ) -> tuple[str, str | None]:
+    """`flags` has the command's options, each with its choices if it has any."""
     name = unknown.lstrip("-").replace("_", "-").lower()
     if name in _ROW_COUNT:
         fix = "The source gives the number of rows: write nn.Embedding(4, 5) as random:4x5."
@@ -149,15 +150,36 @@ def _for_an_option(
         return "The text to train on is a file, or - for standard input.", _piped(typed, unknown)
     if name in (*_SOURCE_NAMES, *_ITEM_NAMES) and unknown.startswith("--"):
         return f"Give it with no option before it. {see_help}", _by_position(typed, unknown, name)
-    meant = _flags_like(name, flags, unknown.startswith("--"))
+    return _for_another_name(unknown, name, flags, typed, see_help)
+
+
+def _for_another_name(
+    unknown: str, name: str, flags: dict[str, list[str]], typed: list[str], see_help: str
+) -> tuple[str, str | None]:
+    value = _taken_out(typed, unknown)[1] if unknown.startswith("--") else ""
+    # Another option's value says what was meant: `--json`, or `--padding left`.
+    for word, rest in ((value, []), (name, [name])):
+        if len(takers := [flag for flag in flags if word in flags[flag]]) == 1:
+            if rest and any(flag.startswith(unknown) for flag in flags):
+                break
+            fix = f"Did you mean {takers[0]}? {see_help}"
+            return fix, _replaced(typed, unknown, [*takers, *rest])
+    meant = _flags_like(name, list(flags), unknown.startswith("--"))
     guess = f"Did you mean {listed(sorted(meant), 6, 'or')}? " if meant else ""
-    corrected = None
-    if len(meant) == 1:
-        is_a_format = meant == ["--format"] and name in get_args(FormatName)
-        corrected = _replaced(typed, unknown, [*meant, name] if is_a_format else meant)
+    corrected = _replaced(typed, unknown, meant) if len(meant) == 1 else None
     if not unknown.startswith("--"):
         return f"{guess}Put -- before items that start with a dash.", corrected
+    # A lesson changes nothing, so it is safe to offer one without the option.
+    if not meant and "--code" in flags and re.fullmatch("|--.*|True|False|[0-9.]+", value):
+        command, _, rest = _taken_out(typed, unknown)
+        is_flag = value.startswith("--")
+        corrected = _replaced(typed, unknown, []) if is_flag else _line([command, *rest])
+        guess = "Leave it out. "
     return f"{guess}{see_help}", corrected
+
+
+def _choices(parameter: Any) -> list[str]:
+    return [str(each) for each in getattr(getattr(parameter, "type", None), "choices", ())]
 
 
 def _flags_like(name: str, flags: list[str], is_long: bool) -> list[str]:

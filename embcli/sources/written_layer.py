@@ -1,14 +1,16 @@
 """`nn.Embedding(4, 5, padding_idx=0)` as a source. The text is parsed, and never evaluated."""
 
 import ast
+import re
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 from embcli.core.contents import Padding
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.layer import LayerOptions
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.options import OpenOptions
 from embcli.core.wording import listed
 
@@ -71,14 +73,22 @@ def _arguments(name: str) -> dict[str, Any]:
             why = "torch would draw other random numbers"
             raise EmbcliError(f"{name}: with this {key}, {why}", hint or "Leave it out.")
         if key not in _ARGUMENTS or key in given:
-            fault = "is given twice" if key in given else "is no argument of nn.Embedding"
-            raise EmbcliError(f"{name}: {key} {fault}", f"It takes {listed(list(_ARGUMENTS), 9)}.")
+            raise _wrong_keyword(name, key or "**", given)
         given[key] = _value(node)
         if key == "max_norm" and given[key] is True:  # torch takes it as 1.
             given[key] = 1.0
         if type(given[key]) not in _ARGUMENTS[key]:
             raise EmbcliError(f"{name}: {key} cannot be {quoted(ast.unparse(node))}", _EXAMPLE)
     return given
+
+
+def _wrong_keyword(name: str, key: str, given: dict[str, Any]) -> EmbcliError:
+    fix = f"It takes {listed(list(_ARGUMENTS), 9)}."
+    if key in given:
+        return EmbcliError(f"{name}: {key} is given twice", fix)
+    if meant := get_close_matches(key, set(_ARGUMENTS) - set(given), 1, 0.6):
+        fix += retry(renamed={name: re.sub(rf"\b{key}(?= *=)", meant[0], name)})
+    return EmbcliError(f"{name}: {key} is no argument of nn.Embedding", fix)
 
 
 def _value(node: ast.expr) -> object:

@@ -125,6 +125,24 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
             "lookup 'tensor([[1.5], [2.5]])' 1 --padding-idx 0",
         ),
         ("lookup random:5 'torch.arange(1, 3)'", "Python", "lookup random:5 'tensor([1, 2])'"),
+        (
+            "lookup random:3 'torch.randint(0, 3, (2, 2))'",
+            "Python",
+            "lookup random:3 'tensor([[0, 1], [2, 0]])'",
+        ),
+        ("""lookup '["a", "b"]'""", "no brackets", "lookup --text 'a b'"),
+        ("""padding '[["a", "b"], ["c"]]'""", "no brackets", "padding --text 'a b' c"),
+        ("""lookup sample:tiny '["the", "cat"]'""", "no brackets", "lookup sample:tiny the cat"),
+        (
+            "show-table 'nn.Embedding(4, 5, pad_idx=0)'",
+            "no argument",
+            "show-table 'nn.Embedding(4, 5, padding_idx=0)'",
+        ),
+        ("show-weights random:2", "No such command", "show-table random:2"),
+        ("padding sample:tiny --batch-first True", "Leave it out", "padding sample:tiny"),
+        ("show-table --shape --dim 2", "Leave it out", "show-table --dim 2"),
+        ("padding sample:tiny --padding left", "--side", "padding sample:tiny --side left"),
+        ("lookup sample:tiny 1 --mean", "--pool", "lookup sample:tiny 1 --pool mean"),
         ("lookup 10 3 1,2", "new table", "lookup random:10x3 1,2"),
         ("show-table 10 3", "new table", "show-table random:10x3"),
         ("show-table --rows 5 --columns 3", "part of a table", "show-table random:5x3"),
@@ -165,6 +183,17 @@ def test_a_mistake_is_named_with_a_command_that_works(typed, cause, corrected):
 @pytest.mark.parametrize("name", ["model2", "some-model-base", "org/model"])
 def test_a_models_name_is_not_taken_for_a_word(name):
     assert offered("Try", on_screen(f"embcli lookup {name} a")[1]) == f"embcli lookup hf:{name} a"
+
+
+def test_a_command_that_writes_is_never_offered_without_an_unknown_option():
+    assert "Try:" not in on_screen("embcli convert sample:vectors -o v.npy --simulate")[1]
+
+
+def test_a_model_with_only_an_end_token_goes_on_to_pad_with_it():
+    model = "hf:openai-community/gpt2"
+    command = offered("Next", on_screen(f"embcli padding {model}")[1])
+    assert command == f"embcli padding {model} --padding-idx 50256"
+    assert offered("Next", on_screen(command)[1]).startswith(f"embcli compare-onehot {model}")
 
 
 def test_text_to_train_on_is_piped_in():

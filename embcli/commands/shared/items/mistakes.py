@@ -1,7 +1,10 @@
 """Name what a learner meant by items that cannot be looked up, and give the command that works."""
 
+import ast
 import re
 from collections.abc import Sequence
+
+import numpy as np
 
 from embcli.commands.shared.items import id_syntax
 from embcli.core.errors import EmbcliError
@@ -12,14 +15,14 @@ from embcli.core.table import Table
 
 _NUMBER = r"(?<![\w.])-?(?:[0-9]{1,18}\.?[0-9]*|\.[0-9]+)(?![\w.])"
 _JAPANESE_TWINS = ("sample:vectors", "sample:vocab")
-_MOST_WRITTEN_OUT = 20  # IDs
 _WORD = r"[^\s+−-]+"
 
 
 def explained(error: EmbcliError, items: Sequence[str], table: Table) -> EmbcliError:
     """A better error for these arguments, or else `error` with a command to try."""
     text = " ".join(items)
-    if found := _floats(text, table) or written_analogy(items) or _python(text, table):
+    found = _floats(text, table) or written_analogy(items) or _python(text, table)
+    if found := found or (written_list(text) if len(table.vocab) else None):
         return found
     if without_retry(error.fix or "")[1]:
         return error
@@ -63,16 +66,36 @@ def written_analogy(items: Sequence[str]) -> EmbcliError | None:
 
 def _python(text: str, table: Table) -> EmbcliError | None:
     """`torch.arange(4)` and the like, which compute their IDs."""
-    if not re.match(r"(?:(?:torch|np|nn|F)\.[\w.]+|a?range)\(", text) or re.search(
-        "(?i)tensor|array", text
-    ):
+    if not re.match(r"(?i)(?!\S*(?:tensor|array)\()(?:(?:torch|np|nn|F)\.[\w.]+|a?range)\(", text):
         return None
-    ids = range(min(table.rows, 3))
-    if bounds := re.fullmatch(r"(?:\w+\.)?a?range\((?:([0-9]{1,9}), *)?([0-9]{1,9})\)", text):
-        ids = range(int(bounds[1] or 0), int(bounds[2]))
-    again = retry(items=[f"tensor({list(ids)})"]) if 0 < len(ids) <= _MOST_WRITTEN_OUT else ""
+    ids = np.arange(min(table.rows, 3))
+    if bounds := re.fullmatch(r"(?:\w+\.)?a?range\((?:([0-9]{1,2}), *)?([0-9]{1,2})\)", text):
+        ids = np.arange(int(bounds[1] or 0), int(bounds[2]))
+    elif size := re.search(r"randint\(.*[(\[]((?:[1-9],? *){1,2})[)\]]", text):
+        shape = [int(length) for length in re.findall("[0-9]+", size[1])]
+        ids = np.arange(np.prod(shape)).reshape(shape) % table.rows
+    again = retry(items=[f"tensor({ids.tolist()})"]) if ids.size else ""
     return EmbcliError(
         f"{quoted(text)} is Python, and embcli runs none", f"Write the IDs out.{again}"
+    )
+
+
+def written_list(text: str, **changes: object) -> EmbcliError | None:
+    """The error for words in a Python list, such as `["the", "cat"]`. `changes` go to `retry`."""
+    if not re.match(r"""[\[\s]+["']""", text):
+        return None
+    try:
+        written = ast.literal_eval(text)
+        items = [each if isinstance(each, str) else " ".join(each) for each in written]
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
+        return None
+    are_sentences = any(len(item.split()) > 1 for item in items)
+    if "source" in changes and not are_sentences:
+        items = [" ".join(items)]
+    return EmbcliError(
+        "words take no brackets or commas",
+        "Give each word, or each sentence, as an argument."
+        + retry(items=items, text=are_sentences or "source" in changes, **changes),
     )
 
 

@@ -64,6 +64,7 @@ def pooled_lookup(
     bag = call(
         "nn.EmbeddingBag.from_pretrained",
         "embedding.weight.float()" if is_narrow else "embedding.weight",
+        "freeze=False",
         mode=f'"{mode}"',
         padding_idx=padding_idx,
         **keywords,
