@@ -8,6 +8,7 @@ from typing import Any
 from embcli.commands.shared.items import id_syntax
 from embcli.commands.shared.opening import is_stdin, names_a_source
 from embcli.core.errors import EmbcliError
+from embcli.core.escapes import shell_word
 from embcli.core.messages import retry
 from embcli.core.notices import note, warn
 from embcli.core.segment import has_unspaced_script
@@ -44,12 +45,10 @@ def _with_text(command: str, first: str, items: list[str], follows_flag: bool) -
     """`first` is no file. It is the first sentence, or a mistyped source."""
     if _looks_like_a_path(first):
         if not items:
-            import shlex
-
             raise EmbcliError(
                 f"{first}: no such file or folder",
                 "It looks like a path, so it was taken as the source. If it is the text, pipe it "
-                f"in: echo {shlex.quote(first)} | embcli {command} --text",
+                f"in: echo {shell_word(first)} | embcli {command} --text",
             )
         return {}
     # In `lookup my-modle --text "a sentence"`, the first argument is a mistyped source.

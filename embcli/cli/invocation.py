@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from embcli.commands.shared.items.written import ItemOptions
+from embcli.core.escapes import shell_word
 from embcli.core.messages import flag_of
 from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
@@ -17,8 +18,6 @@ class Invocation:
 
     def changed(self, changes: Mapping[str, Any]) -> str | None:
         """The command line with the changes of `messages.retry`. None if it cannot be repeated."""
-        import shlex
-
         changes = dict(changes)
         name, renamed = changes.pop("command", self._name), changes.pop("renamed", {})
         arguments = {key: changes.pop(key, value) for key, value in self._arguments.items()}
@@ -43,7 +42,8 @@ class Invocation:
         words += ["--text"] if options.pop("text", None) else []
         flags = [word for key, value in options.items() for word in _written(key, value)]
         has_dash = any(item.startswith("-") and item != "-" for item in items)
-        return shlex.join([*words, *flags, "--", *items] if has_dash else [*words, *items, *flags])
+        words += [*flags, "--", *items] if has_dash else [*items, *flags]
+        return " ".join(map(shell_word, words))
 
     def _for_the_same_input(self, has_items: bool) -> dict[str, Any]:
         groups = (OpenOptions, ItemOptions) if has_items else (OpenOptions,)

@@ -10,7 +10,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import retry
 from embcli.sources.inline import is_pasted
 
-_START = r"(?i)\s*(?:[\w.]+ *= *)?(?=(?:torch\.)?nn\.\w+(?:\.\w+)? *\(|embedding(?:bag)?\()"
+_START = r"(?i)\s*(?:[\w.]+ *= *)?(?=(?:(?:torch\.)?nn|F)\.[\w.]+ *\(|embedding(?:bag)?\()"
 # What stands in for a variable, in the order of torch's arguments.
 _SMALL_NUMBERS = {"num_embeddings": 10, "embedding_dim": 5, "padding_idx": 0}
 _LONGEST = 1000
@@ -34,18 +34,29 @@ def reject_python(command: str, source: str, items: list[str]) -> None:
         weights = ast.unparse(call.args[0])
         again = retry(source=weights, padding_idx=_stated(call, "padding_idx")) * is_pasted(weights)
         raise EmbcliError(cause, f"Give the weights themselves, or their file.{again}")
+    if (call := by_name.get("one_hot")) and call.args:
+        rows = ast.unparse(call.args[1]) if call.args[1:] else _stated(call, "num_classes")
+        table = f"random:{rows if str(rows).isdigit() else _SMALL_NUMBERS['num_embeddings']}"
+        again = retry(command="compare-onehot", source=table, items=[ast.unparse(call.args[0])])
+        raise EmbcliError(cause, f"compare-onehot makes the one-hot vectors of IDs.{again}")
     layer = by_name.get("embedding") or by_name.get("embeddingbag")
     if layer is None:
         again = retry(source="nn.Embedding(10, 5)")
         raise EmbcliError(cause, f"The only layer that it reads is nn.Embedding.{again}")
+    is_plain = layer is tree and re.match(r"(?:torch\.)?(?:nn\.)?Embedding\(", code)
+    has_variables = _put_numbers_in(layer)
+    if has_variables or not is_plain or text != source:
+        how = "with numbers in place of its variables" if has_variables else "alone"
+        again = _retry_with(layer, calls, command, items)
+        raise EmbcliError(cause, f"Write nn.Embedding {how}, and any IDs after it.{again}")
+
+
+def _retry_with(layer: ast.Call, calls: list[ast.Call], command: str, items: list[str]) -> str:
+    """The layer as the source, and what it is called on as the items."""
     pool = None
-    if "embeddingbag" in by_name:
+    if ast.unparse(layer.func).lower().endswith("bag"):
         pool = _stated(layer, "mode") or "mean"
         layer.keywords = [each for each in layer.keywords if each.arg != "mode"]
-    has_variables = _put_numbers_in(layer)
-    is_spelled_right = re.match(r"(?:torch\.)?(?:nn\.)?Embedding\(", code) and text == source
-    if layer is tree and is_spelled_right and not has_variables:
-        return
     layer.func = ast.Name("nn.Embedding")
     changes: dict[str, object] = {"source": ast.unparse(layer)}
     if ids := [call.args[0] for call in calls if call.func is layer and call.args]:
@@ -53,8 +64,7 @@ def reject_python(command: str, source: str, items: list[str]) -> None:
         changes["items"] = (items or ["0"]) if is_variable else [ast.unparse(ids[0]), *items]
     if pool and command == "lookup":
         changes["pool"] = pool
-    how = "with numbers in place of its variables" if has_variables else "alone"
-    raise EmbcliError(cause, f"Write nn.Embedding {how}, and any IDs after it.{retry(**changes)}")
+    return retry(**changes)
 
 
 def _stated(call: ast.Call, name: str) -> object:

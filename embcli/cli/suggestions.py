@@ -1,12 +1,11 @@
 """What to say about a command or an option that does not exist."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from difflib import SequenceMatcher, get_close_matches
 from typing import Any, NamedTuple
 
-from embcli.core.escapes import quoted
+from embcli.core.escapes import quoted, shell_word
 from embcli.core.segment import has_unspaced_script
 from embcli.core.urls import shown_name
 from embcli.core.wording import listed
@@ -21,6 +20,8 @@ _OTHER_NAMES = {
         "d-model",
         "width",
         "dims",
+        "d",
+        "次元",
         "size",
         "vector-size",
         "embedding-size",
@@ -29,6 +30,7 @@ _OTHER_NAMES = {
     ),
     "--padding-idx": ("pad-idx", "pad-id", "pad-token-id", "padding", "padding-value"),
     "--length": ("max-len", "max-length", "maxlen", "seq-len", "max-seq-len", "pad-to"),
+    "--precision": ("decimals", "digits", "round"),
     "--side": ("padding-side", "pad-side"),
     "--text": ("sentence", "sentences"),
     "--epochs": ("epoch", "num-epochs", "n-epochs"),
@@ -53,6 +55,7 @@ _OTHER_VALUES = {
     "mean": ("avg", "average"),
     "word2vec": ("skipgram", "skip-gram", "w2v"),
     "next-word": ("lm", "lstm", "language-model"),
+    "all": ("everything", "全部"),
     "left": ("pre", "左"),
     "right": ("post", "右"),
 }
@@ -222,7 +225,7 @@ def _piped(typed: list[str], flag: str) -> str | None:
     start, rest = [command, *rest[:has_source]], rest[has_source:]
     if len(text.split()) < 2 and not has_unspaced_script(text):
         return _line([*start, text, *rest]) if text else None
-    return f"echo {shlex.quote(text)} | {_line([*start, '-', *rest])}"
+    return f"echo {shell_word(text)} | {_line([*start, '-', *rest])}"
 
 
 def _with_a_size(typed: list[str], flag: str) -> str | None:
@@ -246,4 +249,4 @@ def _replaced(typed: list[str], old: str, new: list[str]) -> str | None:
 
 
 def _line(words: list[str]) -> str:
-    return shlex.join(["embcli", *map(shown_name, words)])
+    return " ".join(["embcli", *(shell_word(shown_name(word)) for word in words)])

@@ -92,6 +92,19 @@ def visible(text: str) -> str:
     )
 
 
+def shell_word(word: str) -> str:
+    """An argument of a command that is shown to be pasted."""
+    import shlex
+
+    if word.isprintable():
+        return shlex.quote(word)
+    # The $'...' form of bash and zsh writes a control character without sending it to the screen.
+    escaped = (
+        each if each.isprintable() and each not in "\\'" else hex_escape(each) for each in word
+    )
+    return f"$'{''.join(escaped)}'"
+
+
 def _spell(character: str) -> str:
     code = ord(character)
     if character in _NAMED:

@@ -3,6 +3,7 @@
 import io
 import re
 import shlex
+import subprocess
 
 import numpy as np
 import pytest
@@ -143,6 +144,7 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
         ("show-table --shape --dim 2", "Leave it out", "show-table --dim 2"),
         ("padding sample:tiny --padding left", "--side", "padding sample:tiny --side left"),
         ("lookup sample:tiny 1 --mean", "--pool", "lookup sample:tiny 1 --pool mean"),
+        ("lookup 'F.one_hot(tensor([2]), 4)'", "Python", "compare-onehot random:4 'tensor([2])'"),
         ("lookup 10 3 1,2", "new table", "lookup random:10x3 1,2"),
         ("show-table 10 3", "new table", "show-table random:10x3"),
         ("show-table --rows 5 --columns 3", "part of a table", "show-table random:5x3"),
@@ -194,6 +196,18 @@ def test_a_model_with_only_an_end_token_goes_on_to_pad_with_it():
     command = offered("Next", on_screen(f"embcli padding {model}")[1])
     assert command == f"embcli padding {model} --padding-idx 50256"
     assert offered("Next", on_screen(command)[1]).startswith(f"embcli compare-onehot {model}")
+
+
+@pytest.mark.parametrize("text", ["赤い\u3000りんご", "it's\ta\\b\nc"])
+def test_a_shell_reads_an_offered_command_back_as_it_was_typed(text):
+    for label, more in (("Next", []), ("Try", ["--dims", "2"])):
+        screen = without_colour(on_terminal("lookup", "--text", text, *more).out)
+        script = 'embcli() { printf %s "$3"; }; ' + offered(label, screen)
+        assert subprocess.check_output(["bash", "-c", script]).decode() == text
+
+
+def test_a_tensor_may_be_pasted_with_its_name():
+    assert ids_of("sample:tiny", "x = torch.tensor([3, 1])") == [3, 1]
 
 
 def test_text_to_train_on_is_piped_in():

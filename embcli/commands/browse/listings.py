@@ -1,6 +1,5 @@
 """What the list on the screen holds, and the embcli command that prints the same."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -11,7 +10,7 @@ from rich.cells import cell_len, set_cell_size
 
 from embcli.commands.browse.queries import Explorer, FindingRows
 from embcli.core.dtypes import Ids
-from embcli.core.escapes import hex_escape
+from embcli.core.escapes import shell_word
 from embcli.core.messages import flag_of
 from embcli.core.options import OpenOptions
 from embcli.core.urls import shown_name
@@ -124,7 +123,7 @@ def _path_word(path: str) -> str:
 
 def command_lines(words: Sequence[str], width: int) -> list[str]:
     """A prompt and a command that bash or zsh reads back unchanged, even from several lines."""
-    whole = "$ " + " ".join(map(_quoted, words))
+    whole = "$ " + " ".join(map(shell_word, words))
     if cell_len(whole) <= width:
         return [whole]
     lines, room = ["$"], max(width, _NARROWEST) - 1
@@ -146,18 +145,8 @@ def _pieces(word: str, width: int) -> Iterator[str]:
     """A long word in parts. Each is quoted by itself, since no line can be continued in quotes."""
     piece, room = "", width - len(_INDENT)
     for character in word:
-        if piece and cell_len(_quoted(piece + character)) > room:
-            yield _quoted(piece)
+        if piece and cell_len(shell_word(piece + character)) > room:
+            yield shell_word(piece)
             piece, room = "", width
         piece += character
-    yield _quoted(piece)
-
-
-def _quoted(word: str) -> str:
-    if word.isprintable():
-        return shlex.quote(word)
-    # The $'...' form of bash and zsh writes a control character without sending it to the screen.
-    escaped = (
-        each if each.isprintable() and each not in "\\'" else hex_escape(each) for each in word
-    )
-    return f"$'{''.join(escaped)}'"
+    yield shell_word(piece)

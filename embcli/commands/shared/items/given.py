@@ -236,7 +236,7 @@ def _is_a_sentence(item: str, table: Table) -> bool:
     if not (is_spaced or has_unspaced_script(item)) or table.contents.subwords or not len(vocab):
         return False
     # IDs in any notation, and king - man, are no sentence.
-    if re.match(r"[\w.]*[(\[]|\S+ [-+] |[\W\d]*$", item) or item in table:
+    if re.match(r"(?:\w+ = )?[\w.]*[(\[]|\S+ [-+] |[\W\d]*$", item) or item in table:
         return False
     # Without spaces, it may just be a word that the table lacks.
     return (

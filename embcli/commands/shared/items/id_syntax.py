@@ -11,7 +11,7 @@ _ID = r"(?:0|-?[1-9][0-9]{0,99})(?![0-9])"
 # Matches anything that a flat list of IDs cannot hold. A pattern for the list itself would take
 # memory for every ID in it.
 _NOT_FLAT = re.compile(r"[^-0-9, \t]|\b0[0-9]|-(?![1-9])|[0-9]-|[0-9]{101}|(?:^|,)[ \t]*,")
-_CALL = r"\s*(?:\w+\.)?(?:[Tt]ensor|LongTensor|IntTensor|array)\("
+_CALL = r"\s*(?:\w+ = )?(?:\w+\.)?(?:[Tt]ensor|LongTensor|IntTensor|array)\("
 _WRAPPED = rf"(?s){_CALL}(.*?)(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*"
 _LIST_START = rf"{_CALL}|\s*\[[\s\[]*{_ID}[\s\]]*[,\s]"
 _MOST_AXES = 32
