@@ -5,10 +5,10 @@ import os
 import re
 import unicodedata
 
+from embcli.commands.shared.opening import names_a_source
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.messages import retry
-from embcli.sources.inline import is_pasted
 
 _START = r"(?i)\s*(?:[\w.]+ *= *)?(?=(?:(?:torch\.)?nn|F)\.[\w.]+ *\(|embedding(?:bag)?\()"
 # What stands in for a variable, in the order of torch's arguments.
@@ -32,7 +32,9 @@ def reject_python(command: str, source: str, items: list[str]) -> None:
     cause = f"{quoted(source)} is Python, and embcli runs none"
     if (call := by_name.get("from_pretrained")) and call.args:
         weights = ast.unparse(call.args[0])
-        again = retry(source=weights, padding_idx=_stated(call, "padding_idx")) * is_pasted(weights)
+        again = retry(source=weights, padding_idx=_stated(call, "padding_idx")) * names_a_source(
+            weights
+        )
         raise EmbcliError(cause, f"Give the weights themselves, or their file.{again}")
     if (call := by_name.get("one_hot")) and call.args:
         rows = ast.unparse(call.args[1]) if call.args[1:] else _stated(call, "num_classes")
