@@ -20,7 +20,7 @@ _LIKELY_CUTS, _CUTS_TRIED = (r"(?<=\S) ", r"(?<=\w)\W", r"."), 6
 _WORD = re.compile(r"[^ \t\n\r\f\v]+")
 
 
-class Split(NamedTuple):
+class SplitTexts(NamedTuple):
     """Texts as IDs, end to end, without special tokens around them."""
 
     ids: Ids  # `~n` stands for the nth of `unknown_words`
@@ -31,7 +31,7 @@ class Split(NamedTuple):
         return np.split(self.ids, np.cumsum(self.lengths)[:-1]) if len(self.lengths) else []
 
 
-def split_texts(vocab: Vocab, texts: Sequence[str]) -> Split:
+def split_texts(vocab: Vocab, texts: Sequence[str]) -> SplitTexts:
     """With no tokenizer, texts are split at whitespace."""
     if not vocab.tokenizer:
         return _split_at_spaces(vocab, texts)
@@ -43,12 +43,12 @@ def split_texts(vocab: Vocab, texts: Sequence[str]) -> Split:
         _split_long_text(vocab.tokenizer, text) if len(text) > 2 * _PIECE else ids
         for text, ids in zip(texts, split.each(), strict=True)
     ]
-    return Split(np.concatenate(each), np.array(list(map(len, each)), np.int64))
+    return SplitTexts(np.concatenate(each), np.array(list(map(len, each)), np.int64))
 
 
-def _joined(encoded: Sequence[Sequence[int]]) -> Split:
+def _joined(encoded: Sequence[Sequence[int]]) -> SplitTexts:
     lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-    return Split(np.fromiter(chain.from_iterable(encoded), np.int64, lengths.sum()), lengths)
+    return SplitTexts(np.fromiter(chain.from_iterable(encoded), np.int64, lengths.sum()), lengths)
 
 
 def _split_long_text(tokenizer: Tokenizer, text: str) -> Ids:
@@ -100,7 +100,7 @@ def between_words(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _split_at_spaces(vocab: Vocab, texts: Sequence[str]) -> Split:
+def _split_at_spaces(vocab: Vocab, texts: Sequence[str]) -> SplitTexts:
     distinct = list({word: None for text in texts for word in _words(text)})
     ids_of = {word: ids[:1] for word, ids in zip(distinct, vocab.match(distinct), strict=True)}
     unknown: dict[str, int] = {}

@@ -25,7 +25,7 @@ from embcli.core.wording import counted, listed
 from embcli.formats.columns.names import find_column
 from embcli.formats.datasets import documents
 from embcli.formats.datasets.documents import Document, Documents
-from embcli.formats.datasets.records import Records, open_records
+from embcli.formats.datasets.records import DataRecords, open_records
 from embcli.formats.text.decoding import as_utf8
 from embcli.formats.text.json_text import parse_json_line
 from embcli.formats.text.lines import line_batches
@@ -98,7 +98,7 @@ def _add_file(
 ) -> None:
     data = open_records(file, options, [_KEY, *documents.known_names(field)])
     counts.name, has_ids = data.name, not is_text
-    if isinstance(data, Records):
+    if isinstance(data, DataRecords):
         counts.unit = data.unit
         # Records say what they hold, so a file of chats needs no option.
         names = data.columns or next((list(record) for _, record in data.read(())), [])
@@ -106,14 +106,14 @@ def _add_file(
         has_ids = has_ids and at is not None and (not field or _holds_ids(data, names[at]))
     if not has_ids:
         _add_corpus(documents.documents_in(data, field), model, counts)
-    elif isinstance(data, Records) and (data.columns or field):
+    elif isinstance(data, DataRecords) and (data.columns or field):
         _add_examples(_record_examples(data, names, field or _KEY), counts)
     else:  # Lines of JSON may be mixed with bare lists.
         reject_unused({"field": field}, f"{data.name} has no named fields")
         _add_examples(_line_examples(as_utf8(file, options), counts), counts)
 
 
-def _holds_ids(data: Records, field: str) -> bool:
+def _holds_ids(data: DataRecords, field: str) -> bool:
     value = next((record.get(field) for _, record in data.read([field])), None)
     return _as_lists(value) is not None
 
@@ -226,7 +226,7 @@ def _parsed_ids(text: str) -> Lists | None:
         return None
 
 
-def _record_examples(data: Records, names: Sequence[str], key: str) -> Iterator[_Example]:
+def _record_examples(data: DataRecords, names: Sequence[str], key: str) -> Iterator[_Example]:
     keys = [
         name if (at := find_column(names, name)) is None else names[at]
         for name in (key, *_OTHER_KEYS)

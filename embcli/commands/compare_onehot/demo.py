@@ -53,7 +53,7 @@ class Way:
 
 
 @dataclass
-class Comparison:
+class OnehotComparison:
     lookup: Way
     linear: Way
     dtype: str
@@ -98,14 +98,16 @@ def by_one_hot(weight: torch.Tensor, ids: torch.Tensor) -> Pass:
     return Pass(output.detach().to(dtype), gradient.T.to(dtype), weight, watch.seconds, input_bytes)
 
 
-def compare(table: Table, ids: Ids, options: EmbeddingOptions, device: torch.device) -> Comparison:
+def compare(
+    table: Table, ids: Ids, options: EmbeddingOptions, device: torch.device
+) -> OnehotComparison:
     dtype_name, values = dtypes.computing_dtype(table.dtype), dtypes.value_type(table.dtype)
     dtype, shape = getattr(torch, dtype_name), (len(ids), table.dim)
     # The sums start from -0.0, because starting from +0.0 would turn a stored -0.0 into +0.0.
     lookup, linear = (
         Way(np.full(shape, -0.0, values), np.zeros((table.rows, 2), values)) for _ in range(2)
     )
-    result = Comparison(lookup, linear, dtype_name, str(device), prod(shape) * dtype.itemsize)
+    result = OnehotComparison(lookup, linear, dtype_name, str(device), prod(shape) * dtype.itemsize)
     matrix = table.stored.for_scanning()
     _warm_up(dtype, device, options)
     # Each row of a block costs its column of the one-hot matrix, and six copies of itself.
@@ -123,7 +125,7 @@ def compare(table: Table, ids: Ids, options: EmbeddingOptions, device: torch.dev
 
 
 def _compare_block(
-    result: Comparison, weight: torch.Tensor, start: int, ids: Ids, options: EmbeddingOptions
+    result: OnehotComparison, weight: torch.Tensor, start: int, ids: Ids, options: EmbeddingOptions
 ) -> None:
     stop = start + len(weight)
     inside = (start <= ids) & (ids < stop)
@@ -188,7 +190,7 @@ class Agreement:
         return self.equal and not self.zero_signs
 
 
-def judge(comparison: Comparison, ids: Ids, options: EmbeddingOptions) -> Agreement:
+def judge(comparison: OnehotComparison, ids: Ids, options: EmbeddingOptions) -> Agreement:
     lookup, linear = comparison.lookup, comparison.linear
     same = lookup.output == linear.output
     differs = ~same & ~(np.isnan(lookup.output) & np.isnan(linear.output))
@@ -220,7 +222,7 @@ def _differing_in_float64(ids: Ids, options: EmbeddingOptions) -> Ids:
 
 
 def causes(
-    comparison: Comparison, agreement: Agreement, options: EmbeddingOptions
+    comparison: OnehotComparison, agreement: Agreement, options: EmbeddingOptions
 ) -> dict[str, list[int] | int]:
     """Each reason for a difference, with the rows or the number of values that it affects."""
     differing = agreement.gradient_differs.tolist()

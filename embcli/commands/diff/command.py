@@ -100,9 +100,9 @@ def diff(
     before, after = open_both(a, b, options)
     verifier = None
     if verify:
-        from embcli.commands.diff.verify import Verifier
+        from embcli.commands.diff.verify import ModelVerifier
 
-        verifier = Verifier(before, after, device, options)
+        verifier = ModelVerifier(before, after, device, options)
     result = _compare_tables(before, after, by, choice, settings, gates, top)
     names_tensor = any(options.get(f"tensor{side}") for side in ("", "_a", "_b"))
     if result.equal and not choice.is_given and not names_tensor:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embcli.analysis.tokenising import Split
+from embcli.analysis.tokenising import SplitTexts
 from embcli.commands.shared.corpora import split_documents, through_template
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
@@ -149,7 +149,7 @@ class _Numbering:
         self._numbers: dict[str, int] = {}
         self._readable: list[str] = []
 
-    def of(self, vocab: Vocab, split: Split) -> list[Ids]:
+    def of(self, vocab: Vocab, split: SplitTexts) -> list[Ids]:
         ids, places = np.unique(split.ids, return_inverse=True)
         known = ids[ids >= 0].tolist()
         unknown = vocab.token(vocab.unknown_id) if vocab.unknown_id is not None else None

@@ -61,7 +61,7 @@ class _Text(NamedTuple):
     text: str
 
 
-class Verifier:
+class ModelVerifier:
     """Made before any long work, so that a model that cannot be run is refused at once."""
 
     def __init__(self, a: Table, b: Table, device: str | None, options: Mapping[str, Any]) -> None:

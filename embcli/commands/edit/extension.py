@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embcli.analysis.tokenising import Split, split_texts
+from embcli.analysis.tokenising import SplitTexts, split_texts
 from embcli.commands.edit.extension_proof import saving_on
-from embcli.commands.edit.pair_merging import Merge, commonest_pairs, most_useful
+from embcli.commands.edit.pair_merging import LearnedMerge, commonest_pairs, most_useful
 from embcli.commands.edit.plan import Extension, ExtensionCorpus, Plan, TokenEntry
 from embcli.commands.edit.vocabulary import Vocabulary
 from embcli.core.errors import EmbcliError
@@ -139,7 +139,7 @@ class _Learner:
         known = pieces | alphabet
         return {piece: count for piece, count in missing.most_common() if piece not in known}
 
-    def _merges(self, most: int) -> list[Merge]:
+    def _merges(self, most: int) -> list[LearnedMerge]:
         if not most:
             return []
         counts = np.fromiter(self._words.values(), np.int64)
@@ -154,7 +154,7 @@ class _Learner:
                 advance(1)
         return merges
 
-    def _split_words(self) -> Split:
+    def _split_words(self) -> SplitTexts:
         """As the old model splits them, once it has the missing characters."""
         old, document = self._old, self._document
         symbols = [*(i for _, i in document.pieces()), *range(len(old.tokens), len(self._names))]
@@ -172,7 +172,7 @@ class _Learner:
         ids = np.concatenate([part.ids for part in parts])
         apart = [document.unknown_token, *(_BYTE_PIECES if self._has_bytes else ())]
         ids[np.isin(ids, [*old.added, *(old.ids.get(each or "", -1) for each in apart)])] = -1
-        return Split(ids, np.concatenate([part.lengths for part in parts]))
+        return SplitTexts(ids, np.concatenate([part.lengths for part in parts]))
 
     def _joined(self, left: int, right: int) -> str:
         return self._names[left] + self._names[right].removeprefix(self._document.prefix)
@@ -206,7 +206,7 @@ class _Learner:
         pieces = (_BYTE_PIECES[byte] for byte in self._names[symbol].encode() if self._has_bytes)
         return [self._old.ids[piece] for piece in pieces if piece in self._old.ids]
 
-    def _token(self, symbol: int, merge: Merge | None) -> LearnedToken:
+    def _token(self, symbol: int, merge: LearnedMerge | None) -> LearnedToken:
         first_new = len(self._old.tokens)
         spelled = [[i] if i < first_new else self._bytes_of(i) for i in self._run(symbol)]
         pair = (self._names[merge.left], self._names[merge.right]) if merge else None

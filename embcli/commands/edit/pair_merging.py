@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from embcli.analysis.tokenising import Split
+from embcli.analysis.tokenising import SplitTexts
 from embcli.core.dtypes import Ids
 
 _Places = NDArray[np.int32]  # of the left symbol of a pair, ascending
 
 
-class Merge(NamedTuple):
+class LearnedMerge(NamedTuple):
     left: int
     right: int
     made: int
@@ -29,8 +29,8 @@ class Merge(NamedTuple):
 
 
 def commonest_pairs(
-    words: Split, counts: Ids, first_id: int, may_join: Callable[[int, int], bool]
-) -> Iterator[Merge]:
+    words: SplitTexts, counts: Ids, first_id: int, may_join: Callable[[int, int], bool]
+) -> Iterator[LearnedMerge]:
     """Join the commonest pair, again and again. A negative ID joins nothing."""
     text, new_ids = _LinkedText(words, counts), count(first_id)
     # A pair only ever gets rarer, so it is counted again when it comes to the top, and not before.
@@ -52,14 +52,14 @@ def commonest_pairs(
             offer(iter([(saved, left, right, places)]))
         elif saved and may_join(left, right):
             made = next(new_ids)
-            yield Merge(left, right, made, saved)
+            yield LearnedMerge(left, right, made, saved)
             offer(text.pairs_at(text.join(joined, made)))
 
 
 class _LinkedText:
     """All the words end to end, with -1 between them, as a linked list."""
 
-    def __init__(self, words: Split, counts: Ids) -> None:
+    def __init__(self, words: SplitTexts, counts: Ids) -> None:
         edges = np.append(0, np.cumsum(words.lengths))
         self.symbols = np.insert(words.ids.astype(np.int32), edges, -1)
         self.counts = np.append(np.repeat(counts, words.lengths + 1), 0)
@@ -103,7 +103,7 @@ class _LinkedText:
         return np.compress(np.append(True, around[1:] != around[:-1]), around)
 
 
-def most_useful(merges: Sequence[Merge], wanted: int) -> list[Merge]:
+def most_useful(merges: Sequence[LearnedMerge], wanted: int) -> list[LearnedMerge]:
     """For tokenizers that need no intermediate tokens: drop those that the words miss least."""
     kept = {merge.made: merge for merge in merges}
     halves = {merge.made: (merge.left, merge.right) for merge in merges}

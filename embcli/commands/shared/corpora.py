@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from embcli.analysis.tokenising import Split, split_texts
+from embcli.analysis.tokenising import SplitTexts, split_texts
 from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import valid_unicode
@@ -97,7 +97,7 @@ def through_template(
             yield batch._replace(each=documents)
 
 
-def split_documents(vocab: Vocab, batch: Documents) -> Split:
+def split_documents(vocab: Vocab, batch: Documents) -> SplitTexts:
     """With one length for each document."""
     texts = [text for document in batch.each for text in document.texts]
     if not vocab.tokenizer and vocab.spelling != "plain" and texts:

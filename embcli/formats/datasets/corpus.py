@@ -14,7 +14,7 @@ from embcli.core.options import OpenOptions
 from embcli.core.segment import SplitName, has_unspaced_script, lowercased, split_punctuation
 from embcli.core.wording import counted
 from embcli.formats.datasets.documents import documents_in, known_names
-from embcli.formats.datasets.records import Records, open_records
+from embcli.formats.datasets.records import DataRecords, open_records
 from embcli.formats.text.checks import raw_byte_places
 from embcli.storage.blob import Blob
 
@@ -47,7 +47,9 @@ def count_tokens(
     """
     data = open_records(file, options, known_names(None))
     counts = (
-        _in_records(data, split) if isinstance(data, Records) else _in_text(data, options, split)
+        _in_records(data, split)
+        if isinstance(data, DataRecords)
+        else _in_text(data, options, split)
     )
     if not counts:
         raise EmbcliError(f"{file.name} is empty: it holds no text", "Give a file of running text.")
@@ -63,7 +65,7 @@ def count_tokens(
     return counts
 
 
-def _in_records(records: Records, split: SplitName | None) -> Counter[str]:
+def _in_records(records: DataRecords, split: SplitName | None) -> Counter[str]:
     counts: Counter[str] = Counter()
     try:
         for document in chain.from_iterable(batch.each for batch in documents_in(records, None)):

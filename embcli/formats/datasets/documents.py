@@ -10,7 +10,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.formats.columns.names import choose_column, find_column, names_text, role_of
-from embcli.formats.datasets.records import Records, Unit, has_suffix, open_records
+from embcli.formats.datasets.records import DataRecords, Unit, has_suffix, open_records
 from embcli.formats.sheets.sheet_cells import is_numeric
 from embcli.formats.text.checks import encoding_error
 from embcli.formats.text.json_text import parse_json_data
@@ -80,8 +80,8 @@ def read_documents(file: Blob, field: str | None, options: OpenOptions) -> Itera
     return documents_in(open_records(file, options, known_names(field)), field)
 
 
-def documents_in(data: Records | Blob, field: str | None) -> Iterator[Documents]:
-    if isinstance(data, Records):
+def documents_in(data: DataRecords | Blob, field: str | None) -> Iterator[Documents]:
+    if isinstance(data, DataRecords):
         return in_batches(data.name, data.unit, _of_records(data, field))
     first_line = data.head(1 << 10).strip().partition(b"\n")[0].strip()
     is_bracket = first_line in (b"[", b"{") and ".txt" not in data.name
@@ -129,7 +129,7 @@ def _of_lines(text: Blob) -> Iterator[Documents]:
         first += len(lines)
 
 
-def _of_records(records: Records, field: str | None) -> Iterator[Document]:
+def _of_records(records: DataRecords, field: str | None) -> Iterator[Document]:
     choose = _chooser(records, field)
     columns = list(records.columns or ())
     wanted = [name for fields in choose(tuple(columns)) for name in fields] if columns else []
@@ -145,7 +145,9 @@ def _of_records(records: Records, field: str | None) -> Iterator[Document]:
         yield from documents_of(record, next(filled, choices[0]), number, records.where(number))
 
 
-def _chooser(records: Records, field: str | None) -> Callable[[tuple[str, ...]], list[list[str]]]:
+def _chooser(
+    records: DataRecords, field: str | None
+) -> Callable[[tuple[str, ...]], list[list[str]]]:
     """A function from a record's names to each set of fields that may hold its document."""
     if field is None:
         wanted: Sequence[Sequence[str]] = _USUAL_FIELDS

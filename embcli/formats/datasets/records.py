@@ -28,7 +28,7 @@ _LABEL = "reading the data"
 _OBJECT_START = rb'\s*\{\s*(?:"[^"\n]*"\s*:|\})'
 
 
-class Records(NamedTuple):
+class DataRecords(NamedTuple):
     name: str
     unit: Unit
     columns: Sequence[str] | None  # None where each record has its own fields
@@ -41,7 +41,9 @@ class Records(NamedTuple):
         return f"{self.name}, {self.unit} {number}"
 
 
-def open_records(file: Blob, options: OpenOptions, known_names: Sequence[str]) -> Records | Blob:
+def open_records(
+    file: Blob, options: OpenOptions, known_names: Sequence[str]
+) -> DataRecords | Blob:
     """The records, or else the file as UTF-8 text. A header has one of `known_names`."""
     if file.head(6).startswith((b"PAR1\x15", b"ARROW1", b"\xff\xff\xff\xff")):
         return _of_frame(file)
@@ -53,9 +55,9 @@ def open_records(file: Blob, options: OpenOptions, known_names: Sequence[str]) -
     has_objects = re.match(_OBJECT_START, head.lstrip().removeprefix(b"["))
     is_named_so = has_suffix(text, "jsonl|ndjson") and head.lstrip().startswith(b"{")
     if is_named_so or (has_objects and has_object_per_line(text)):
-        return Records(text.name, "line", None, partial(_json_records, text))
+        return DataRecords(text.name, "line", None, partial(_json_records, text))
     if sheet := _sheet(text, head, known_names):
-        return Records(text.name, "line", sheet.names, partial(_sheet_records, sheet))
+        return DataRecords(text.name, "line", sheet.names, partial(_sheet_records, sheet))
     return text
 
 
@@ -106,7 +108,7 @@ def _sheet_records(sheet: Sheet, fields: Sequence[str]) -> Iterator[Record]:
         yield line, {name: cells[at] for name, at in places.items()}
 
 
-def _of_frame(file: Blob) -> Records:
+def _of_frame(file: Blob) -> DataRecords:
     from embcli.formats.frames import arrow_ipc, parquet
     from embcli.formats.frames.frame import Frame, reporting_damage
 
@@ -124,4 +126,4 @@ def _of_frame(file: Blob) -> Records:
                     yield from enumerate(rows, first + start)
                 advance(len(columns[0]))
 
-    return Records(file.name, "row", frame.schema.names, read)
+    return DataRecords(file.name, "row", frame.schema.names, read)

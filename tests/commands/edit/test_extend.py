@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
 import embcli
-from embcli.analysis.tokenising import Split
+from embcli.analysis.tokenising import SplitTexts
 from embcli.commands.edit import extension, extension_corpus
 from embcli.commands.edit.pair_merging import commonest_pairs
 from tests.commands.edit import models
@@ -116,13 +116,13 @@ def test_it_saves_as_much_as_plain_continued_bpe(saved, extend, out, lines):
 def test_the_merges_are_exactly_those_of_plain_bpe():
     rng = random.Random(1)
     words = Counter(tuple(rng.sample(range(9), rng.randint(1, 6))) for _ in range(200))
-    split = Split(np.concatenate(list(words)), np.array(list(map(len, words))))
+    split = SplitTexts(np.concatenate(list(words)), np.array(list(map(len, words))))
     merges = commonest_pairs(split, np.array(list(words.values())), 9, lambda *pair: True)
     assert [((each.left, each.right), each.made) for each in merges] == list(plain_bpe(words, 9))
 
 
 def test_a_run_of_one_token_is_joined_from_the_left():
-    split = Split(np.array([0] * 5 + [0] * 2), np.array([5, 2]))
+    split = SplitTexts(np.array([0] * 5 + [0] * 2), np.array([5, 2]))
     merges = commonest_pairs(split, np.array([3, 1]), 1, lambda *pair: True)
     assert list(merges) == [(0, 0, 1, 7), (1, 0, 2, 3), (1, 2, 3, 3)]
 
