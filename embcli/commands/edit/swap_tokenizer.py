@@ -57,7 +57,8 @@ class OtherTokenizer:
         contents = read_contents(name, OpenOptions(no_cache=no_cache), as_vocabulary=True)
         vocab, folder = contents.read_vocab(None), contents.folder
         vocabulary = Vocabulary(vocab, shown_name(name))
-        if contents.format == "gguf" or not len(vocab) or not vocabulary.document:
+        needs_settings = contents.format in ("gguf", "sentencepiece-model", "tiktoken")
+        if needs_settings or not len(vocab) or not vocabulary.document:
             raise EmbcliError(
                 f"{option('swap_tokenizer')}: {vocabulary.name} has no tokenizer for transformers",
                 "Name a model's folder, hf:ORG/NAME or a tokenizer.json.",
