@@ -158,9 +158,14 @@ class _Swapper:
             token = swap_rows.holder_of(role, roles) if has_one else roles.get(role)
             new_id = ids.get(token or "")
             stops = self._stops(new_id) if role == "eos" else []
+            # Some classes of configuration take no null, so the end token stands in, as is usual.
+            sections = model_config.text_sections(self._config)
+            takes_null = any(each.get(key, 0) is None for each in sections)
+            stand_in = None if takes_null else ids.get(swap_rows.holder_of("eos", roles) or "")
             for file, path in token_roles.id_places(settings, role, former):
                 is_list = stops[1:] and token_roles.lists_stops(settings, file)
-                yield SettingChange(file, (*path, key), stops if is_list else new_id)
+                value = stand_in if new_id is None and file == CONFIG else new_id
+                yield SettingChange(file, (*path, key), stops if is_list else value)
 
     def _stops(self, end_id: int | None) -> list[int]:
         """The model writes any token that has an old end token's row when it means to stop."""

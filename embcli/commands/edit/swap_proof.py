@@ -66,7 +66,8 @@ def _other_roles(swap: Swap, swapped: EditableModel) -> Iterator[str]:
     for role in ("bos", "eos", "pad"):
         for values in (config, settings.files.get(GENERATION, {})):
             token_id = model_config.token_id(values, f"{role}_token_id")
-            if token_id is not None and vocab.token(token_id) != holder_of(role, roles):
+            expected = {roles.get(role) or holder_of("eos", roles), holder_of(role, roles)}
+            if token_id is not None and vocab.token(token_id) not in expected:
                 yield f"{role}_token_id would be {token_id}, {name_of(vocab.token(token_id))}"
     assert swap.plan.kept is not None
     stops = {int(swap.plan.kept[each]) for each in stop_ids(settings) if each < swap.plan.rows}

@@ -67,6 +67,8 @@ def test_a_swap_between_families(saved, out, kind, other):
         prompt, bias = tokenizer("the", return_tensors="pt"), [[[end], 1e4]]
         written = model.generate(**prompt, max_new_tokens=5, sequence_bias=bias)
         assert written.shape[1] == 1 + (1 if kind in (T5, BART) else prompt.input_ids.shape[1])
+    if kind == PHI:  # The new tokenizer has no start token, and some classes take no null.
+        assert model.config.bos_token_id == tokenizer.eos_token_id
     if kind == T5:
         assert model.config.decoder_start_token_id == tokenizer.convert_tokens_to_ids("<pad>")
     if kind == LLAVA:
