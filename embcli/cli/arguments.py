@@ -15,6 +15,7 @@ from embcli.core.segment import has_unspaced_script
 
 _SAMPLE, _SAMPLE_WORDS, _SAMPLE_DIM = "sample:tiny", ["cat", "sat", "cat"], 5
 _VECTORS = "sample:vectors"
+_KINDS_OF_VECTORS = ("glove", "word2vec", "fasttext")
 _LONGEST_UNSPACED_WORD = 5  # characters
 _QUOTED = "[「『“‘](.* .*)[」』”’]"
 _SUFFIX = r"[^\s.]\.[a-z][a-z0-9]{1,11}$"
@@ -150,6 +151,12 @@ def _in_place_of_a_source(
 
 def _reject_a_models_name(first: str) -> None:
     """Unlike words, the names of models have a digit or several hyphens."""
+    if first.lower() in _KINDS_OF_VECTORS:
+        raise EmbcliError(
+            f"{first}: no such file or folder",
+            f"Name a file of {first} vectors. embcli comes with a small table of trained ones."
+            + retry(source=_VECTORS),
+        )
     if re.fullmatch(r"[A-Za-z][\w.-]*", first, re.ASCII) and re.search(r"[0-9]|-.*-|-base$", first):
         raise EmbcliError(
             f"{first}: no such file or folder",

@@ -48,7 +48,7 @@ _OTHER_NAMES = {
 _ROW_COUNT = ("num-embeddings", "vocab-size", "n-vocab", "num-rows", "num-classes")
 # What goes by position, and is typed as if it were an option.
 _SOURCE_NAMES = ("source", "model", "file", "table", "weights", "embedding", "embeddings")
-_ITEM_NAMES = ("word", "words", "index", "indices", "idx", "input", "query", "data", "corpus")
+_ITEM_NAMES = ("word", "words", "id", "index", "indices", "idx", "input", "query", "data", "corpus")
 _OTHER_VALUES = {
     "torch": ("pytorch", "tensor", "pt", "テンソル"),
     "npy": ("numpy", "np"),

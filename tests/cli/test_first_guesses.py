@@ -171,6 +171,9 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
             "is a vocabulary, and there is no data",
             "train sample:vocab sample:tagged -o x --epochs 1",
         ),
+        ("lookup sample:vectors 'king, queen'", "commas", "lookup sample:vectors king queen"),
+        ("neighbors glove king", "Name a file", "neighbors sample:vectors king"),
+        ("lookup sample:tiny --id 3", "No such option", "lookup sample:tiny 3"),
         ("lookup sample:tiny 1 --json", "No such option", "lookup sample:tiny 1 --format json"),
     ],
 )

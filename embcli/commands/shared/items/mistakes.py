@@ -24,6 +24,10 @@ def explained(error: EmbcliError, items: Sequence[str], table: Table) -> EmbcliE
     found = _floats(text, table) or written_analogy(items) or _python(text, table)
     if found := found or (written_list(text) if len(table.vocab) else None):
         return found
+    words = re.findall(r"[^\s,、，]+", text)
+    if re.search("[,、，]", text) and words and all(table.vocab.match(words)):
+        again = retry(items=words, text=False)
+        return EmbcliError(error.cause, f"Words take no commas between them.{again}")
     if without_retry(error.fix or "")[1]:
         return error
     if table.origin.source in _JAPANESE_TWINS and has_unspaced_script(text):
