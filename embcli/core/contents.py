@@ -170,3 +170,5 @@ class Contents:
     # For such a format: the output heads that its reader found. No other tensor counts as a head,
     # because these formats store a linear layer transposed, with a column for each output.
     heads: tuple[str, ...] | None = None
+    # The files that a set of shards lacks, where a reader goes on without their tensors.
+    missing_shards: tuple[str, ...] = ()

@@ -191,9 +191,12 @@ def _require_same_ids(ours: Vocab, theirs: Vocab, name: str) -> None:
     ]
     if not differing:
         return
-    token_id, mine, other = differing[0]
+    # A token that the table has at another ID was not respelled.
+    elsewhere = ours.tokens.find([other for _, _, other in differing])
+    moved = [each for each, ids in zip(differing, elsewhere, strict=True) if ids]
+    token_id, mine, other = (moved or differing)[0]
     fault = f"ID {token_id} is {quoted(other)} here and {quoted(mine)} in the table"
-    if 4 * len(differing) > len(shared):
+    if moved or 4 * len(differing) > len(shared):
         raise EmbcliError(
             f"{name} is the tokenizer of another vocabulary: {fault}",
             f"Pass the table's own tokenizer, or replace its tokens too with {option('vocab')}.",

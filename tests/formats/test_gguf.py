@@ -251,6 +251,8 @@ def test_shards(tmp_path):
     third.unlink()
     with pytest.warns(EmbcliWarning, match="lacks 1 shard"):
         assert open_table(first).shape == (4, 32)
+    findings = run("check", first, "--format", "json").json()["findings"]
+    assert (findings[0]["severity"], findings[0]["shards"]) == ("error", [third.name])
     second.unlink()
     with pytest.raises(EmbcliError, match="lacks 2 shards, and the table is not in the rest"):
         open_table(first)

@@ -41,3 +41,10 @@ def test_the_tokenizer_of_another_vocabulary_is_refused(write):
     vectors = write("v.vec", "3 2\nfig 1 2\nyam 3 4\noat 5 6\n")
     tokenizer = write("tokenizer.json", word_tokenizer(["oat", "fig", "yam"]))
     run("lookup", vectors, "--text", "fig", "--tokenizer", tokenizer).fails("another vocabulary")
+
+
+def test_a_tokenizer_that_has_two_tokens_at_each_others_ids_is_refused(write):
+    words = [f"w{row}" for row in range(20)]
+    vectors = write("v.vec", "20 2\n" + "".join(f"{word} 1 2\n" for word in words))
+    tokenizer = write("tokenizer.json", word_tokenizer([*words[:18], "w19", "w18"]))
+    run("lookup", vectors, "--text", "w19", "--tokenizer", tokenizer).fails("ID 18 is 'w19'")

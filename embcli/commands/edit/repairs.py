@@ -199,7 +199,7 @@ def copies_in(groups: Groups, model: EditableModel) -> list[int]:
         is_ordinary = row not in old.added and not RESERVED_NAME.fullmatch(token or "")
         return bool(token) and (is_ordinary or row in named)
 
-    originals = []
+    originals: list[int] = []
     for first, *later in (group.tolist() for group in groups.each()) if old.tokens else ():
         if not is_in_use(first):
             originals += islice(filter(is_in_use, later), 1)

@@ -34,6 +34,7 @@ _LOADED = (
     *("preprocessor_config.json", "processor_config.json"),
 )
 _TEMPLATES = r".*\.(?:jinja2?|j2)"
+_PROMPT_FILES = r"(?i:.*(?:prompt|template)\.txt)"
 _OTHER_TEXT = r".*\.(?:json|ya?ml|toml|cfg|ini|tmpl)|(?:.*/)?(?:Modelfile|template|params|system)"
 # Forms of the tokenizer, and records of the past.
 _NO_SETTINGS = rf"{OTHER_TOKENIZER_FILES}|.*\.index(?:\.\w+)?\.json|.*(?:_state|results)\.json"
@@ -91,7 +92,8 @@ class ModelSettings:
         return [
             name
             for name in names
-            if re.fullmatch(f"{_TEMPLATES}|{_OTHER_TEXT}", name) and not name.startswith(apart)
+            if re.fullmatch(f"{_TEMPLATES}|{_PROMPT_FILES}|{_OTHER_TEXT}", name)
+            and not name.startswith(apart)
             if name not in (*_LOADED, *vocab_files.NAMES, ADDED_TOKENS, ID_MAP)
             if not re.fullmatch(_NO_SETTINGS, name) and folder.can_read(name)
             if folder.open_whole(name).size <= _LARGEST_BYTES
@@ -282,7 +284,7 @@ class ModelSettings:
 
 
 def _is_data(name: str, text: bytes) -> bool:
-    has_rows = name.endswith(".json") and re.match(rb"\s*\[|\{.*\}\s*\n\{", text)
+    has_rows = name.endswith(".json") and re.match(rb"\s*\[(?!\s*\")|\{.*\}\s*\n\{", text)
     return bool(has_rows) or len(text) > _LARGEST_TEXT_BYTES
 
 

@@ -70,6 +70,7 @@ TYPES = {
     42: TensorType("Q2_0", 64, 18),
     43: TensorType("float8_e4m3fn", 1, 1),
 }
+_MOST_SHARDS = 99_999  # A name has five digits for their number.
 # The 1-bit and 2-bit types, with the value of each code. Older gguf packages cannot decode them.
 _LEVELS = {"Q1_0": (-1, 1), "Q2_0": (-1, 0, 1, 2)}
 # A weight of one of these types is multiplied by the tensor `NAME.scale`, if there is one.
@@ -94,7 +95,7 @@ def read(file: Blob, options: OpenOptions) -> Contents:
                 raise damaged(shard.file.name, f"two tensors are called {quoted(record.name)}")
             tensors[record.name] = _tensor(shard, record)
     if missing:
-        absent = f"{file.name} is part of a set that lacks {counted(missing, 'shard')}"
+        absent = f"{file.name} is part of a set that lacks {counted(len(missing), 'shard')}"
         if _TOKEN_TENSOR not in tensors and options.tensor not in tensors:
             raise EmbcliError(
                 f"{absent}, and the table is not in the rest",
@@ -109,7 +110,9 @@ def read(file: Blob, options: OpenOptions) -> Contents:
     config = _config(first, tensors, is_complete=not missing)
     vocab = cache(partial(read_vocab, first))
     token_tensor = _TOKEN_TENSOR if _TOKEN_TENSOR in tensors else None
-    return Contents("gguf", tensors, lambda rows: vocab(), token_tensor, config=config)
+    return Contents(
+        "gguf", tensors, lambda rows: vocab(), token_tensor, config=config, missing_shards=missing
+    )
 
 
 def _config(
@@ -140,15 +143,18 @@ def _scaled_weights(tensors: dict[str, StoredTensor]) -> dict[str, StoredTensor]
     return scaled
 
 
-def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
-    """The shards that are present, in order, and how many are missing. The first has the keys."""
+def _shards(given: GgufHeader) -> tuple[list[GgufHeader], tuple[str, ...]]:
+    """The shards that are present, in order, and those that are not. The first has the keys."""
     count = given.scalars.get("split.count")
     if type(count) is not int or count < 2:
-        return [given], 0
+        return [given], ()
+    if count > _MOST_SHARDS:
+        raise damaged(given.file.name, f"it claims to be one of {count:,} shards")
     name = _SHARD_NAME.fullmatch(given.file.file_name or "")
     if not name or int(name[3]) != count:
-        return [given], count - 1
-    shards = []
+        others = (each for each in range(count) if each != given.scalars.get("split.no", 0))
+        return [given], tuple(f"shard {each + 1}" for each in others)
+    shards, missing = [], []
     for number in range(1, count + 1):
         shard_name = f"{name[1]}-{number:05}-of-{name[3]}{name[4]}"
         if shard_name == name[0]:
@@ -156,6 +162,7 @@ def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
         elif file := given.file.sibling(shard_name):
             shard = GgufHeader(file)
         else:
+            missing.append(shard_name)
             continue
         if (shard.scalars.get("split.no"), shard.scalars.get("split.count")) != (number - 1, count):
             raise EmbcliError(
@@ -163,7 +170,7 @@ def _shards(given: GgufHeader) -> tuple[list[GgufHeader], int]:
                 "Give the shards their own names.",
             )
         shards.append(shard)
-    return shards, count - len(shards)
+    return shards, tuple(missing)
 
 
 def _tensor(header: GgufHeader, record: TensorRecord) -> StoredTensor:

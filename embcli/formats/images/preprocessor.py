@@ -16,7 +16,6 @@ from embcli.core import limits
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
-from embcli.core.notices import warn
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -84,7 +83,10 @@ def read_preparation(stated: Any, usual: Mapping[str, Any], name: str) -> Prepar
     for key, value in settings.items():
         is_other_step = key.startswith("do_") and key not in (*_STEPS, *_IDLE_STEPS)
         if value and (is_other_step or key == "crop_pct") and usual.get(key) != value:
-            warn(f"embcli does not follow {quoted(key)}, so the pixels may differ", name)
+            raise EmbcliError(
+                f"{name} asks for {quoted(key)}, a step that embcli cannot follow",
+                "Do that step to the image first, and take the setting out of a copy of the model.",
+            )
     fields: dict[str, Any] = {}
     try:
         if settings["do_resize"]:

@@ -178,3 +178,11 @@ def test_a_key_may_go_on_after_token_id(copy_of, corpus, out):
     for key, value in (("token_ids_for_labels", [WORD]), ("image_token_id", str(WORD))):
         with_file(source, "x.json", {key: value})
         run("edit", source, "--dry-run", "--trim-to", corpus).fails(key, "cannot follow")
+
+
+def test_a_list_of_tokens_and_a_prompt_file_follow_a_rename(copy_of, out):
+    source = with_file(copy_of(GPT2), "stops.json", ["<|endoftext|>"])
+    with_file(source, "SYSTEM_PROMPT.txt", "Be brief.<|endoftext|>")
+    embcli.edit(source, out, rename={"<|endoftext|>": "<|stop|>"})
+    assert settings(out, "stops.json") == ["<|stop|>"]
+    assert (out / "SYSTEM_PROMPT.txt").read_text() == "Be brief.<|stop|>"

@@ -150,12 +150,13 @@ def bare_model(tmp_path):
 
 
 def test_only_the_needed_tensors_are_read(bare_model, write):
-    settings = {"do_resize": False, "do_rescale": False, "do_normalize": False, "do_flip": True}
+    settings = {"do_resize": False, "do_rescale": False, "do_normalize": False}
     (bare_model / "preprocessor_config.json").write_text(json.dumps(settings))
     image = write("grey.png", encoded(Image.fromarray(np.arange(8, dtype=np.uint8).reshape(2, 4))))
     result = run("patches", image, "--model", bare_model, "--format", "json")
     assert result.json()["embeddings"] == [[10], [18]]
-    assert "does not follow 'do_flip'" in result.err
+    (bare_model / "preprocessor_config.json").write_text(json.dumps(settings | {"do_flip": True}))
+    run("patches", image, "--model", bare_model).fails("'do_flip'", "cannot follow")
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def incomplete_table(model: AuditedModel) -> Iterator[Finding]:
 def missing_shards(model: AuditedModel) -> Iterator[Finding]:
     if (shards := model.missing_shards) and not model.incomplete:
         names = listed([*map(visible, shards)], 3)
-        message = f"the index names {counted(len(shards), 'shard')} that the folder lacks: {names}"
+        message = f"the model has {counted(len(shards), 'shard')} that the folder lacks: {names}"
         yield Finding(_NO_IDS, message, {"shards": list(shards)}, len(shards))
 
 

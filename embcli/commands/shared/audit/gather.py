@@ -262,7 +262,7 @@ class _Gatherer:
         """The shards that hold no table are not needed here, but a loader needs them all."""
         folder, tensors = self._contents.folder, self._contents.tensors
         if not folder or folder.is_offline or not isinstance(tensors, ShardedTensors):
-            return []
+            return list(self._contents.missing_shards)
         if all(map(folder.is_available_offline, shards := sorted(shards_in(folder)))):
             list(tensors.values())  # Reading its header shows whether a shard was cut short.
         return [name for name in shards if not folder.has(name)]
