@@ -107,6 +107,7 @@ def test_the_backward_pass():
     assert variables["layer"].weight.grad[2, 0] == 1
     with pytest.raises(embcli.EmbcliError, match="no sparse gradient"):
         embcli.padding(layer(), IDS.tolist(), sparse=True)
+    assert embcli.padding(layer(), IDS.tolist(), section="all").sparse is None
 
 
 def test_other_commands_and_copies_see_the_rows_that_the_layer_returns(tmp_path):

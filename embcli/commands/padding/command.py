@@ -116,6 +116,12 @@ def padding(
             f"Remove that sequence, or leave out {option('lstm', True)}.",
         )
     lstm = lstm and bool(mask.any(axis=1).all())
+    if sparse and table.layer.scale_grad_by_freq and section != "all":
+        raise EmbcliError(
+            "this layer has scale_grad_by_freq, for which torch has no sparse gradient",
+            f"Leave out {option('sparse', True)}.",
+        )
+    sparse = sparse and not table.layer.scale_grad_by_freq
     if code:
         from embcli.commands.padding.program import program
         from embcli.commands.shared.programs.table import program_start
