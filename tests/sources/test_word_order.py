@@ -72,3 +72,18 @@ def test_advice_for_documents_is_not_about_training(write):
     said = run("check", write("export.jsonl", "".join(lines))).out
     assert ("duplicate-rows" in said, "zero-rows" in said) == (True, True)
     assert not [word for word in ("train", "token", "tied") if word in said.lower()]
+
+
+def test_a_state_dict_shows_its_padding_row_only_by_its_zeros(tmp_path):
+    import torch
+
+    layer = torch.nn.Embedding(len(WORDS), 8, padding_idx=0)
+    words = {word: row for row, word in enumerate(WORDS)}
+    torch.save({"model": {"emb.weight": layer.weight.data}, "word2idx": words}, tmp_path / "a.pt")
+    assert faults(tmp_path / "a.pt")["padding-is-word", "model.emb.weight"]["ids"] == [0]
+
+
+def test_a_zero_row_before_the_first_word_is_no_fault(tmp_path, write):
+    np.save(tmp_path / "a.npy", np.vstack([0 * VALUES[:1], VALUES]))
+    words = write("words.txt", "\n".join(WORDS))
+    assert faults(tmp_path / "a.npy", "--vocab", words, "--first-id", 1) == {}

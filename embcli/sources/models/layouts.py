@@ -271,6 +271,10 @@ RENAMED_ON_LOAD = (
     (r"\.weight_v$", ".parametrizations.weight.original1"),
 )
 WRAPPER_PREFIXES = ("module", "_orig_mod", "base_model", "_fsdp_wrapped_module")
+# The prefixes that it does strip, besides a family's own name. Each family has one.
+BASE_PREFIXES = (
+    r"model|transformer|backbone|roberta|bert|vit|vlm|\w*(?:encoder|decoder|_model)|span_predictor"
+)
 
 # Settings that change what the same weights compute, and the other files that hold some.
 LAYER_COUNT_KEYS = r"(?:^|[._])(?:n_layers?|layers|depth)$"
@@ -279,8 +283,17 @@ BEHAVIOUR_KEYS = (
     r"|rope_theta|rope_type|rotary_\w+|partial_rotary_factor|position_embedding_type|\w*softcapping"
     r"|scale_(?:embedding|attn_\w+)|\w+_multiplier|num_experts_per_tok|do_layer_norm_before"
     r"|max_seq_length|do_lower_case|similarity_fn_name|prompts\.\w+|default_prompt_name"
-    r"|image_(?:mean|std)|do_(?:normalize|rescale)|sampling_rate"
+    r"|image_(?:mean|std)|do_(?:normalize|rescale)|sampling_rate|truncate_dim|rope_factor"
+    r"|\w*intermediate_size|\w*ffn_dim|n_inner|d_ff|d_kv|head_dim|hidden_dim"
 )
+OLDER_ROPE_TYPES = {"su": "longrope", "mrope": "default"}
+# Keys that mean something even if only one of two models states them, each with its usual value.
+USUAL_SETTINGS = {
+    "rope_theta": 10000,
+    "rope_type": "default",
+    "default_prompt_name": None,
+    "truncate_dim": None,
+}
 PIPELINE_FILES = (
     "sentence_bert_config.json",
     "config_sentence_transformers.json",

@@ -46,6 +46,9 @@ class ModelTokenizer:
     def encode(self, texts: Sequence[str], special: bool) -> list[list[int]]:
         return self._runner.encode(texts, special)
 
+    def decode_tokens(self, tokens: list[str]) -> str | None:
+        return self._runner.decode_tokens(tokens)
+
     def to_json(self) -> str | None:
         try:
             return self._json

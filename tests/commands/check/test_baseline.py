@@ -169,7 +169,24 @@ class TestMissingTensors:
             set(loading["missing_keys"]),
         )
         change_json(folder / "config.json", num_hidden_layers=1)
-        assert gate(folder, bert)
+        assert only_fault(folder, "--baseline", bert)["code"] == "settings-changed"
+        # A distilled model has been trained since.
+        words = "bert.embeddings.word_embeddings.weight"
+        assert gate(
+            change_tensors(folder, {words: lambda t: t + 0.002 * torch.randn_like(t)}), bert
+        )
+
+    @pytest.mark.parametrize("prefix", ["bert", "model", "student"])
+    def test_a_prefix_counts_as_it_does_in_transformers(self, bert, tmp_path, prefix):
+        from safetensors.torch import save_file
+
+        model = transformers.BertModel.from_pretrained(bert)
+        for name in ("old", "new"):
+            model.save_pretrained(tmp_path / name)
+        tensors = {f"{prefix}.{name}": each for name, each in model.state_dict().items()}
+        save_file(tensors, tmp_path / "new/model.safetensors")
+        loading = transformers.BertModel.from_pretrained(tmp_path / "new", output_loading_info=True)
+        assert gate(tmp_path / "new", tmp_path / "old") == (not loading[1]["missing_keys"])
 
     def test_another_shape(self, base, copy_of):
         folder = change_tensors(copy_of(base), {UP: lambda tensor: tensor[:5]})
@@ -202,6 +219,10 @@ class TestSettings:
             ("config.json", {"hidden_act": "relu"}, "hidden_act"),
             ("config.json", {"num_hidden_layers": 1}, "is 1, and was 2"),
             ("config.json", {"num_hidden_layers": 3}, "is 3, and was 2"),
+            ("config.json", {"intermediate_size": 64}, "intermediate_size"),
+            ("config.json", {"max_position_embeddings": 1024}, "is 1024, and was 512"),
+            ("config.json", {"model_type": "electra"}, "model_type"),
+            ("config.json", {"rope_scaling": {"type": "linear", "factor": 2}}, "rope_type"),
         ],
     )
     def test_one_that_changes_the_output(self, bert, copy_of, file, change, said):
@@ -220,6 +241,43 @@ class TestSettings:
         ((folder := copy_of(base)) / "chat_template.jinja").unlink()
         assert only_fault(folder, "--baseline", base)["message"] == "the chat template is gone"
         assert gate(base, folder)
+
+    @pytest.mark.parametrize("lost", ["tokenizer*", "config.json"])
+    def test_lost_files(self, bert, copy_of, lost):
+        for path in (folder := copy_of(bert)).glob(lost):
+            path.unlink()
+        assert only_fault(folder, "--baseline", bert)["message"].endswith(" is gone")
+
+    def test_rotary_settings_in_either_spelling(self, base, tmp_path):
+        old, new = (shutil.copytree(base, tmp_path / name) for name in ("old", "new"))
+        change_json(
+            old / "config.json", rope_parameters={"rope_type": "default", "rope_theta": 5e5}
+        )
+        change_json(new / "config.json", rope_parameters=None, rope_scaling=None, rope_theta=5e5)
+        assert gate(new, old)
+        change_json(new / "config.json", rope_theta=None)
+        assert "rope_theta" in only_fault(new, "--baseline", old)["message"]
+
+    @pytest.mark.parametrize(
+        ("turn", "code"),
+        [
+            ("{{ m.content }}", "special-token-mismatch"),
+            ("{{ m.content }} ###", "special-token-mismatch"),
+            ("{{ m.content if m.role == 'user' }}</s>", "template-fails"),
+            ("{{ '</s>' if m.role == 'user' }}{{ m.content }}", None),
+        ],
+    )
+    def test_a_template_fault_that_some_sound_models_have(self, base, copy_of, turn, code):
+        template = f"{{% for m in messages %}}<s>{turn}{{% endfor %}}"
+        ((folder := copy_of(base)) / "chat_template.jinja").write_text(template)
+        assert [each for each, _ in faults(folder, "--baseline", base)] == [code] * bool(code)
+        assert gate(folder, folder)
+        assert report_of(folder, "--strict")["notes"] == bool(code)
+
+    def test_a_template_with_two_start_tokens(self, base, copy_of):
+        path = copy_of(base) / "chat_template.jinja"
+        path.write_text("{{ bos_token }}" + path.read_text())
+        assert only_fault(path.parent)["code"] == "repeated-start-token"
 
 
 def test_a_head_of_another_width(base, copy_of):

@@ -145,3 +145,16 @@ def test_the_errors_that_an_edit_looks_for_include_a_stray_merge(folder):
     assert errors_in(embcli.open_source(folder)) == []
     change_tokenizer(folder, lambda d: d["model"]["merges"].append(["a", "nothing"]))
     assert [each.code for each in errors_in(embcli.open_source(folder))] == ["tokenizer-broken"]
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda document: document["model"]["merges"].pop(), "splits"),
+        (lambda document: document.update(decoder=None), "decodes"),
+    ],
+)
+def test_small_losses_show_against_the_baseline(original, folder, change, said):
+    change_tokenizer(folder, change)
+    finding = only_fault(folder, "--baseline", original)
+    assert (finding["code"], said in finding["message"]) == ("settings-changed", True)

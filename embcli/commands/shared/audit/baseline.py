@@ -192,7 +192,9 @@ class Comparison:
             known.append(pair.unchanged)
         shared = finding.ids[np.isin(finding.ids, np.concatenate([finding.ids[:0], *known]))]
         is_inherited = len(shared) == len(finding.ids) and bool(other or len(shared))
-        if other and finding.disagreements:
+        if other and other.counts_only_if_new and not finding.counts_only_if_new:
+            is_inherited = False  # The baseline has only a lesser fault of this code.
+        elif other and finding.disagreements:
             is_inherited = all(
                 any(
                     _is_same(new, old, renumbered(np.array(old.ids, np.int64)))

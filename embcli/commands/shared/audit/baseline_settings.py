@@ -18,8 +18,11 @@ from embcli.core.vocab import Vocab
 from embcli.core.wording import listed
 from embcli.formats.text.json_text import parse_json
 from embcli.formats.tokenizer.chat_template import ChatTemplate
+from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
 from embcli.sources.folders import Folder
 from embcli.sources.models import layouts
+from embcli.sources.models.model_tokenizer import ModelTokenizer
+from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 
 _NO_IDS = np.empty(0, np.int64)
 _TRIAL_TEXTS = ("Hello World", "", "It's 12345, naïve café (東京)!", " two  spaces\nand a line")
@@ -48,19 +51,65 @@ def settings_changed(comparison: Comparison) -> Iterator[Finding]:
     if not (comparison.new.is_whole and comparison.old.is_whole):
         return
     new, old = comparison.new.tables[0].table, comparison.old.tables[0].table
-    changes = [*_split_changes(comparison), *_template_changes(comparison)]
+    changes = [*_lost_files(comparison), *_split_changes(comparison)]
+    changes += _template_changes(comparison)
     if new.contents.config.get("model_type") == old.contents.config.get("model_type"):
         changes += _config_changes("config.json", old.contents.config, new.contents.config)
+        changes += _position_changes(comparison)
+    elif (task := old.contents.config.get("architectures")) and task == new.contents.config.get(
+        "architectures"
+    ):
+        kinds = (each.contents.config.get("model_type") for each in (new, old))
+        changes.append(_change("config.json", "model_type", *kinds))
     if (theirs := old.contents.folder) and (ours := new.contents.folder):
         for file in layouts.PIPELINE_FILES:
-            changes += _config_changes(file, theirs.read_settings(file), ours.read_settings(file))
+            changes += _config_changes(file, _settings(theirs, file), _settings(ours, file))
         changes += _pooling_changes(theirs, ours)
     if changes:
-        # A distilled or pruned model is whole, though it has another number of layers.
+        # A distilled model has another number of layers, and has been trained with them.
         depths = _depths(new.contents)
         is_by_design = all(counts_layers(x.key, (x.value,)) and x.value in depths for x in changes)
+        is_by_design = is_by_design and all(
+            2 * len(pair.unchanged) < len(pair.ids[0]) for pair in comparison.stored_pairs[:1]
+        )
         message = "; ".join(each.message for each in changes)
         yield Finding(_NO_IDS, message, {"changes": changes}, len(changes), is_by_design)
+
+
+def _lost_files(comparison: Comparison) -> Iterator[Change]:
+    new, old = comparison.new.tables[0].table, comparison.old.tables[0].table
+    if not new.contents.folder or "model_type" not in old.contents.config:
+        return
+    if new.vocab.tokenizer and not new.contents.config and new.contents.folder.has(SETTINGS_FILE):
+        yield Change(
+            "config.json is gone",
+            "config.json",
+            "model_type",
+            None,
+            old.contents.config["model_type"],
+        )
+    has_words = len(new.vocab) or comparison.new.unreadable_tokenizer
+    if old.vocab.tokenizer and "model_type" in new.contents.config and not has_words:
+        yield Change("the tokenizer is gone", "the tokenizer", "tokens", None, len(old.vocab))
+
+
+def _settings(folder: Folder, file: str) -> Mapping[str, Any]:
+    """Newer sentence models keep their longest input with the tokenizer."""
+    settings = folder.read_settings(file)
+    if file == "sentence_bert_config.json" and settings and not settings.get("max_seq_length"):
+        longest = folder.read_settings(SETTINGS_FILE).get("model_max_length")
+        return {**settings, "max_seq_length": longest}
+    return settings
+
+
+def _position_changes(comparison: Comparison) -> Iterator[Change]:
+    """A model does not load if its number of positions changed and their table did not."""
+    old, new = (each.tables[0].table.contents.config for each in (comparison.old, comparison.new))
+    pairs = [pair for pair in comparison.stored_pairs if pair.new.origin.role == "position"]
+    for key, (was, now) in changed_keys(old, new):
+        is_size = key in layouts.POSITION_KEYS and key != "n_ctx"
+        if is_size and any(pair.new.rows == pair.old.rows == was for pair in pairs):
+            yield _change("config.json", key, now, was)
 
 
 def _depths(contents: Contents) -> set[int]:
@@ -77,7 +126,9 @@ def _split_changes(comparison: Comparison) -> Iterator[Change]:
     new, trial = subject.table.vocab, subject.tokenizer
     if not (old.tokenizer and new.tokenizer):
         return
-    ids = range(0, len(new), 1 + len(new) // _TRIAL_WORDS)
+    ids = [*range(0, len(new), 1 + len(new) // _TRIAL_WORDS)]
+    # A few lost merges are too few for `unreachable-tokens`, but the baseline can tell.
+    ids += trial.unreachable[-10 * _TRIAL_WORDS :].tolist() if trial and trial.runs else []
     texts = (
         new.readable(token or "", row) for row, token in zip(ids, new.tokens.at(ids), strict=True)
     )
@@ -97,6 +148,19 @@ def _split_changes(comparison: Comparison) -> Iterator[Change]:
             message = f"the tokenizer splits {quoted(text)} as {now}, and the baseline's as {was}"
             yield Change(message, "the tokenizer", text, after, before)
             return
+    if isinstance(old.tokenizer, ModelTokenizer) and trial and trial.runs:
+        tokens = [token or "" for token in old.tokens.at(splits[0][0])]
+        yield from _decoder_changes(old.tokenizer, trial.runner, tokens)
+
+
+def _decoder_changes(
+    old: ModelTokenizer, new: JsonTokenizer, tokens: list[str]
+) -> Iterator[Change]:
+    texts = [each.decode_tokens(tokens) or " ".join(tokens) for each in (old, new)]
+    if texts[0].split() != texts[1].split():
+        was, now = map(quoted, texts)
+        message = f"the tokenizer decodes as {now} what the baseline's decodes as {was}"
+        yield Change(message, "the tokenizer", "decoder", texts[1], texts[0])
 
 
 def _has_all(vocab: Vocab, tokens: list[str | None]) -> bool:
@@ -128,10 +192,12 @@ def _markers(table: Table, template: ChatTemplate) -> set[str]:
 def _leaves(settings: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
     """Each value under its path. Versions differ in where they keep the rotary settings."""
     for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _leaves(
-                value, section if str(key).startswith("rope_") else f"{section}{key}."
-            )
+        if isinstance(value, dict) and str(key).startswith("rope_"):
+            kind = layouts.OLDER_ROPE_TYPES.get(str(value.get("type")), value.get("type"))
+            renamed = {"rope_type": kind, "rope_factor": value.get("factor")}
+            yield from _leaves(renamed | value, section)
+        elif isinstance(value, dict):
+            yield from _leaves(value, f"{section}{key}.")
         elif value is not None:
             yield f"{section}{key}", value
 
@@ -152,6 +218,13 @@ def _config_changes(file: str, old: Mapping[str, Any], new: Mapping[str, Any]) -
         if re.search(rf"(?:^|\.)(?:{layouts.BEHAVIOUR_KEYS})$", key) or counts_layers(
             key, (was, now)
         ):
+            yield _change(file, key, now, was)
+    stated = [dict(_leaves(each)) for each in (old, new)]
+    for key, usual in layouts.USUAL_SETTINGS.items():
+        # A version may keep it in a section, or have given it no name yet.
+        is_anywhere = [any(name.endswith(key) for name in each) for each in stated]
+        was, now = (each.get(key, usual) for each in stated)
+        if was != now and not all(is_anywhere) and (key != "rope_theta" or is_anywhere[0]):
             yield _change(file, key, now, was)
     before, after = (each.get("id2label") for each in (old, new))
     if isinstance(before, dict) and isinstance(after, dict):

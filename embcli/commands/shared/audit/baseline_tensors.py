@@ -90,9 +90,9 @@ def _partners(old: Contents, new: Contents) -> dict[str, str]:
 
     def prefixes(contents: Contents) -> list[str]:
         firsts = dict.fromkeys(name.partition(".")[0] for name in contents.tensors)
-        is_loaded_by_name = "model_type" in contents.config
-        wrappers = layouts.WRAPPER_PREFIXES if is_loaded_by_name else ()
-        return ["", *(f"{first}." for first in list(firsts)[:16] if first not in wrappers)]
+        # The baseline is taken to load, whatever its prefix.
+        kept = (x for x in list(firsts)[:16] if contents is old or _is_stripped(x, old, new))
+        return ["", *(f"{first}." for first in kept)]
 
     olds, news = ({usual(name): name for name in each.tensors} for each in (old, new))
 
@@ -107,6 +107,22 @@ def _partners(old: Contents, new: Contents) -> dict[str, str]:
     return max((matched(*way) for way in ways), key=len)
 
 
+def _is_stripped(prefix: str, old: Contents, new: Contents) -> bool:
+    """Whether transformers takes this for the base model's prefix, and not for a wrapper's."""
+    if "model_type" not in new.config:
+        return True
+    name, family = (
+        str(each).replace("_", "").replace("-", "") for each in (prefix, new.config["model_type"])
+    )
+    if name in family or family in name:
+        return True
+    if prefix == "model" and "embeddings.word_embeddings.weight" in old.tensors:
+        return False  # Encoders of this layout go by their family's name.
+    return (
+        bool(re.fullmatch(layouts.BASE_PREFIXES, prefix)) and prefix not in layouts.WRAPPER_PREFIXES
+    )
+
+
 def _not_renamed(
     missing: list[str], theirs: TensorRoles, ours: TensorRoles, matched: set[str]
 ) -> list[str]:
@@ -115,6 +131,8 @@ def _not_renamed(
         ours.tensor(name)
         for name in ours.contents.tensors
         if missing and name not in matched and not has_part(name, layouts.TASK_HEADS)
+        if _is_stripped(name.partition(".")[0], theirs.contents, ours.contents)
+        or name.partition(".")[2] not in theirs.contents.tensors
         if not name.startswith(layouts.WRAPPER_PREFIXES)
     )
     spare, lost = Counter(tensor.shape for tensor in unmatched if tensor), []

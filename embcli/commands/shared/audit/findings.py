@@ -100,6 +100,8 @@ class Finding:
     severity: Severity = "note"
     inherited_ids: Ids | None = None  # None where there is no baseline
     is_inherited: bool = False
+    # Some sound models have it, so it is only a note unless a baseline shows that it is new.
+    counts_only_if_new: bool = False
 
     @classmethod
     def of_disagreements(cls, found: Sequence[Disagreement], **others: Any) -> "Finding":
@@ -155,10 +157,11 @@ class Check(NamedTuple):
 
     def run(self, subject: object, tensor: str | None, of_items: bool) -> Iterator[Finding]:
         for finding in self.find(subject):
+            is_note = finding.is_only_a_note or finding.counts_only_if_new
             yield replace(
                 finding,
                 code=self.code,
-                severity="note" if finding.is_only_a_note else self.severity,
+                severity="note" if is_note else self.severity,
                 advice=finding.advice or (of_items and self.item_advice) or self.advice,
                 tensor=finding.tensor or tensor,
             )

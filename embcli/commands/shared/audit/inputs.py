@@ -83,6 +83,9 @@ def template_fails(subject: Subject) -> Iterator[Finding]:
         text = f"{name} leaves out both a question and its answer"
         advice = "If the file was cut short, get it again."
         yield Finding(_NO_IDS, text, {}, 1, is_on_purpose, advice=advice)
+    elif ANSWER not in simplest.text:
+        text = f"{name} leaves the answer out of a chat"
+        yield Finding(_NO_IDS, text, {}, 1, advice="Mend the template.", counts_only_if_new=True)
 
 
 @check(
@@ -99,6 +102,12 @@ def repeated_start_token(subject: Subject) -> Iterator[Finding]:
         named = quoted(token) if token else f"ID {ids[0]}"
         text = f"the start token {named} comes twice at the start of {data.on(details['lines'])}"
         yield Finding(ids, text, details, len(details["lines"]))
+    elif template := subject.model.chat_template:
+        token = dict(template.special_tokens).get("bos_token")
+        if token and template.samples.one_turn.text.startswith(2 * token):
+            ids = np.array(subject.table.vocab.tokens.find([token])[0], np.int64)
+            text = f"the chat template in {template.file} starts with {quoted(token)} twice"
+            yield Finding(ids, text, {}, 1, advice="Mend the template.")
 
 
 @check(

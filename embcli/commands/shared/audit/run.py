@@ -109,6 +109,9 @@ def against_baseline(ours: Audit, old: AuditedModel) -> Audit:
     needless = dict.fromkeys(CODES.keys() - {finding.code for finding in ours.findings})
     theirs = audit(old, needless).findings
     marked = [comparison.marked(x, theirs, CODES[x.code].ids_are_rows) for x in ours.findings]
+    for at, found in enumerate(marked):
+        if found.counts_only_if_new and not found.is_inherited:
+            marked[at] = replace(found, severity=CODES[found.code].severity)
     ours = replace(ours, findings=marked, comparison=comparison)
     checks = [each for each in CHECKS if each.scope == "baseline" and ours.subjects and old.tables]
     return _with_checks(ours, checks)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from embcli.commands.shared.audit.findings import Disagreement, Finding, check
-from embcli.commands.shared.audit.template import unstopped_turn_end
+from embcli.commands.shared.audit.template import has_no_turn_end, unstopped_turn_end
 from embcli.core.escapes import quoted
 from embcli.core.table import Table
 from embcli.core.wording import listed
@@ -36,6 +38,18 @@ def special_token_mismatch(model: AuditedModel) -> Iterator[Finding]:
         distinct.setdefault((fault.file, fault.key, fault.ids), fault)
     if distinct:
         yield Finding.of_disagreements(list(distinct.values()))
+    elif model.generates and (template := model.chat_template):
+        stops = {row for each in model.token_settings if each.role == "eos" for row in each.ids}
+        if has_no_turn_end(table.vocab, template, stops):
+            yield Finding(
+                np.empty(0, np.int64),
+                f"the chat template in {template.file} writes no end token after an answer, so "
+                "training on chats does not teach the model to stop",
+                {"mismatches": [], "disagreements": []},
+                1,
+                advice="End the assistant's turn with {{ eos_token }} in the template.",
+                counts_only_if_new=True,
+            )
 
 
 def _without_rows(model: AuditedModel, stated: Stated) -> Iterator[Disagreement]:

@@ -49,6 +49,13 @@ def unstopped_turn_end(
     return min(markers, key=lambda marker: (marker not in after_user, marker.id is None))
 
 
+def has_no_turn_end(vocab: Vocab, template: ChatTemplate, stops: Collection[int]) -> bool:
+    """Whether nothing after an answer stops generation, not even the start of the next turn."""
+    one_turn, two_turns, _ = (sample.text for sample in template.samples)
+    after = _between(one_turn, ANSWER) + _between(two_turns, ANSWER, NEXT_QUESTION)
+    return ANSWER in one_turn and not any(x.id in stops for x in _markers(vocab, after, stops))
+
+
 def _between(text: str, start: str, end: str | None = None) -> str:
     rest = text.rpartition(start)[2] if start in text else ""
     return rest.partition(end)[0] if end else rest

@@ -79,6 +79,10 @@ def duplicate_tokens(subject: Subject) -> Iterator[Finding]:
 )
 def padding_is_word(subject: Subject) -> Iterator[Finding]:
     table, row = subject.table, subject.table.padding_idx
+    if row is None and _first_row_pads(subject):
+        word = quoted(table.vocab.token(0) or "")
+        text = f"{word} never trained: it has the only zero row, as padding_idx=0 leaves it"
+        yield Finding(np.array([0]), text, advice=misfit_advice(table) or "")
     if row is None or not is_ordinary_token(table.vocab, row):
         return
     text = table.vocab.readable(table.vocab.token(row) or "", row)
@@ -89,6 +93,16 @@ def padding_is_word(subject: Subject) -> Iterator[Finding]:
         return
     message = f"{quoted(text)} never trains: its row pads, according to {table.padding.origin}"
     yield Finding(np.array([row]), message, advice=misfit_advice(table) or "")
+
+
+def _first_row_pads(subject: Subject) -> bool:
+    """A state dict does not keep padding_idx, so only the row's values show it."""
+    table = subject.table
+    return (
+        table.contents.format == "torch"
+        and is_ordinary_token(table.vocab, 0)
+        and np.flatnonzero(subject.value_stats.norms == 0).tolist() == [0]
+    )
 
 
 @check(

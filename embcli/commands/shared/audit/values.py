@@ -52,6 +52,8 @@ def zero_rows(subject: Subject) -> Iterator[Finding]:
     table, stats = subject.table, subject.value_stats
     found = np.flatnonzero(stats.zero)
     found = found[found != table.padding_idx]
+    if len(found) and len(table.vocab):  # Rows that are reserved before the first word may pad.
+        found = found[found >= subject.token_stats.has_token.argmax()]
     if not len(found):
         return
     if stats.median_norm:
