@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from embcli.analysis.diff import DiffSettings, compare, with_causes, with_neighbors
 from embcli.analysis.diff.matching import By, match_rows
 from embcli.commands.diff.result import DiffResult, Gates, OtherTable, result_of
+from embcli.commands.diff.verdict import has_no_finite_loss
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import FilesLike, file_names, read_corpora
 from embcli.commands.shared.opening import SourceLike, is_stdin
@@ -157,7 +158,7 @@ def _passes(result: DiffResult, gates: Gates) -> bool | None:
     if gates.min_cosine is not None and result.verified and result.verified.kind == "encoder":
         # A cosine of 1 is asked for by way of "no change", and rounding must not fail that.
         tests.append((1 if result.verified.equal else result.verified.min_cosine, gates.min_cosine))
-    elif result.input and result.input.split_differently:
+    elif (result.input and result.input.split_differently) or has_no_finite_loss(result):
         return False
     else:
         # A row that only one side has, has no cosine.

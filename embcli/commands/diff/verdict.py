@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import isnan
+from math import isfinite, isnan
 from typing import TYPE_CHECKING
 
 from embcli.commands.shared.row_lists import short_name
@@ -25,6 +25,10 @@ def is_misaligned(result: DiffResult) -> bool:
     """Whether rows only seem to have changed, because they are compared with the wrong ones."""
     is_shifted = bool(result.shift) and 2 * (result.identical or 0) < result.matched
     return is_shifted or bool(result.equal_by_id)
+
+
+def has_no_finite_loss(result: DiffResult) -> bool:
+    return not isfinite((result.verified and result.verified.bits_per_byte_b) or 0)
 
 
 def precise(cosine: float | None) -> str:
@@ -217,6 +221,8 @@ class Verdict:
         judges_splits = not by_vectors or gates.min_cosine is None
         if judges_splits and result.input and result.input.split_differently:
             said.append("documents split differently")
+        if has_no_finite_loss(result):
+            said.append("B's loss is not finite")
         yield f"{'Passed' if result.passed else 'Failed'}: {'; '.join(said)}."
 
     def _lowest_cosine(self, of_vectors: bool) -> str:

@@ -12,8 +12,8 @@ _FEWEST_PAIRS, _MOST_PAIRS = 200, 1000
 # The share of words that lie nearer to their plural than to its neighbour in the table. It is
 # one half by chance, and nearly 1 in a trained table.
 _UNRELATED, _RELATED = 0.6, 0.8
-# The mean squared cosine of two rows, times the width. It is 1 for random rows.
-_TRAINED = 1.15
+# A cosine in standard deviations of chance, and the share of words that have one so high.
+_CLOSE, _WITH_RELATIVES = 5, 0.02
 _FOREIGN = "so the tokenizer seems to be another model's"
 UNRELATED_PLURALS = f"words and their plurals have unrelated rows, {_FOREIGN}"
 
@@ -45,9 +45,16 @@ def rows_fit_words(vocab: Vocab, table: Matrix) -> bool | None:
     share = np.mean((word * plural).sum(axis=1) > (word * other).sum(axis=1))
     if share > _RELATED:
         return True
-    cosines = (word @ word.T)[np.triu_indices(len(word), 1)]
-    is_trained = np.mean(cosines**2) * table.shape[1] > _TRAINED
-    return False if share < _UNRELATED and is_trained else None
+    return False if share < _UNRELATED and _has_learned_words(word) else None
+
+
+def _has_learned_words(rows: Values) -> bool:
+    """Whether many words have a close relative or two. Early training gives only broad trends."""
+    whitened = np.linalg.svd(rows, full_matrices=False)[0][:, : (min(rows.shape) + 1) // 2]
+    whitened /= np.linalg.norm(whitened, axis=1, keepdims=True).clip(1e-30)
+    is_close = whitened @ whitened.T > _CLOSE / np.sqrt(whitened.shape[1])
+    # Each word is close to itself, and one that never trained may be close to hundreds.
+    return bool(np.isin(is_close.sum(axis=1), (2, 3)).mean() > _WITH_RELATIVES)
 
 
 def _plurals(vocab: Vocab, rows: int) -> tuple[Ids, Ids]:

@@ -96,6 +96,16 @@ class TestCausal:
         found = embcli.diff(path, path, input=chats, verify=True).verified.bits_per_byte_a
         assert found == pytest.approx(bits_per_byte(*causal[1:]), rel=1e-5)
 
+    def test_no_gate_passes_a_loss_of_nan(self, causal, corpus, tmp_path):
+        path, model, tokenizer = causal
+        model.model.norm.weight.data[0] = torch.nan
+        for each in (model, tokenizer):
+            each.save_pretrained(tmp_path / "nan")
+        result = run(
+            "diff", path, tmp_path / "nan", "--input", corpus, "--verify", "--min-cosine=0"
+        )
+        assert (result.code, "B's loss is not finite" in " ".join(result.out.split())) == (1, True)
+
     def test_a_model_equals_itself(self, causal, corpus):
         out = run("diff", causal[0], causal[0], "--input", corpus, "--verify").ok().out
         assert "the same loss" in " ".join(out.split())

@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -206,6 +207,10 @@ def test_a_trained_table_shows_whose_tokenizer_it_has(hub_model):
     for table, other in ((first, second), (second, first)):
         assert why_foreign(table.vocab, table.matrix, {}) is None
         assert "unrelated rows" in why_foreign(other.vocab, table.matrix, {})
+    # Early in training, rows differ by their frequency and by noise.
+    rng = np.random.default_rng(0)
+    early = rng.normal(size=(first.rows, 128)) + rng.normal(size=(first.rows, 1))
+    assert why_foreign(first.vocab, embcli.open_table(early).matrix, {}) is None
 
 
 def test_check_finds_another_models_tokenizer_of_a_size_that_fits(hub_model, out):
