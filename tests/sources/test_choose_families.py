@@ -76,9 +76,7 @@ def test_the_tables_are_the_models_own_and_raise_no_alarm(auto, model_type, tmp_
     if (head := model.get_output_embeddings()) is not None:
         table = embcli.open_table(tmp_path / "folder", tensor="head")
         assert same_bits(table.matrix.to_array(), weight_of(head))
-    # transformers leaves LUKE's head untied, though its configuration says tied.
-    is_at_odds = model_type == "luke" and head.weight is not model.get_input_embeddings().weight
-    assert alarms(tmp_path / "folder") == alarms(model) == ["tie-mismatch"] * is_at_odds
+    assert alarms(tmp_path / "folder") == alarms(model) == []
     # Nothing in a bare file says that a zero row is the padding row.
     assert alarms(tmp_path / "bare.pt", ignore="zero-rows:0,1") == []
 

@@ -11,7 +11,7 @@ from textual.containers import Horizontal, Vertical
 from textual.message import Message
 
 from embcli.commands.browse import drawing
-from embcli.commands.browse.listings import Invocation, Listing, command_lines
+from embcli.commands.browse.listings import Listing, OpenedAs, command_lines
 from embcli.commands.browse.queries import NEIGHBORS_SHOWN, CheckedRows, Explorer
 from embcli.commands.browse.session import Session
 from embcli.commands.browse.widgets import ListPane, Menu, MenuEntry, Pane, keys_menu
@@ -69,7 +69,7 @@ class Browser(App[None]):
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = None
 
-    def __init__(self, explorer: Explorer, started: Invocation) -> None:
+    def __init__(self, explorer: Explorer, started: OpenedAs) -> None:
         super().__init__(ansi_color=True)
         self._started = started
         self._panes = {

@@ -39,11 +39,11 @@ def browse(
         )
     require_extra("textual", "browse", "browse")
     from embcli.commands.browse.app import Browser
-    from embcli.commands.browse.listings import Invocation
+    from embcli.commands.browse.listings import OpenedAs
     from embcli.commands.browse.queries import Explorer
 
     explorer = Explorer.open(source, options, against)
-    started = Invocation(shown_name(str(source)), against and shown_name(against))
+    started = OpenedAs(shown_name(str(source)), against and shown_name(against))
     # A search holds the GIL on another thread. This cuts a key's wait from 5 ms to 0.5 ms.
     sys.setswitchinterval(0.0005)
     browser = Browser(explorer, started)

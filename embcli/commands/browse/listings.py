@@ -20,7 +20,7 @@ _NARROWEST = 20
 _INDENT = "  "
 
 
-class Invocation(NamedTuple):
+class OpenedAs(NamedTuple):
     """The sources that the browser was started with, as they were typed."""
 
     source: str
@@ -60,7 +60,7 @@ class Listing:
             "sentence": f"Tokens of: {self.query}",
         }[self.kind]
 
-    def command(self, started: Invocation, top: int, height: int) -> list[str]:
+    def command(self, started: OpenedAs, top: int, height: int) -> list[str]:
         """The words after `embcli`."""
         explorer, source = self.explorer, _path_word(started.source)
         stop, options = min(top + height, len(self)), _source_option_words(explorer.options)
@@ -85,7 +85,7 @@ class Listing:
             choice = _option_words("--match", self.pattern or self.query)
         return ["show-table", source, *choice, "--norm", *options]
 
-    def neighbors_command(self, started: Invocation, row: int, text: str | None) -> list[str]:
+    def neighbors_command(self, started: OpenedAs, row: int, text: str | None) -> list[str]:
         vocab, query = self.explorer.table.vocab, ["--ids", str(row)]
         # A word is easier to learn from than an ID, but only if it can mean no other row.
         if text and text.strip().isalpha() and vocab.match([text])[0] == (row,):

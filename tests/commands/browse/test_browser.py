@@ -11,7 +11,7 @@ import torch
 from rich.cells import cell_len
 
 from embcli.commands.browse.app import Browser
-from embcli.commands.browse.listings import Invocation, command_lines
+from embcli.commands.browse.listings import OpenedAs, command_lines
 from embcli.commands.browse.queries import Explorer
 from embcli.core.matrix import Matrix
 from embcli.core.table import Table
@@ -61,7 +61,7 @@ class User:
 
 def browse(source, script, against=None, size=(80, 24), explorer=None):
     async def go():
-        started = Invocation(str(source), against=against and str(against))
+        started = OpenedAs(str(source), against=against and str(against))
         browser = Browser(explorer or Explorer.open(source, {}, against), started)
         async with browser.run_test(size=size) as pilot:
             user = User(browser, pilot)
