@@ -198,3 +198,9 @@ def test_the_first_of_each_group_stays_however_few_groups_are_listed(tmp_path, m
     embcli.edit(source, tmp_path / "b", reinit_finding="duplicate-rows")
     changed = (embcli.open_table(tmp_path / "b").matrix.to_array() != table.numpy()).any(axis=1)
     assert changed.nonzero()[0].tolist() == list(range(100, 110))
+
+
+def test_anagrams_are_both_untrained(hub_model, tmp_path):
+    embcli.edit(hub_model("distilbert/distilgpt2"), tmp_path / "new", add=[" фішт", " шіфт"])
+    added = embcli.check(tmp_path / "new", ignore="undertrained").added_tokens
+    assert [each.table for each in added] == ["untrained"] * 2

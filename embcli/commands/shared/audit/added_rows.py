@@ -4,6 +4,7 @@ A new row starts in one of a few known ways: as zeros, at the mean of the old ro
 the token's old pieces, or as random values. A row that is still there was not trained.
 """
 
+from itertools import product
 from math import sqrt
 from typing import NamedTuple
 
@@ -129,6 +130,8 @@ def judge_added_rows(
     if len(rows := doubtful()):
         mark(rows[made_of_pieces(table, stats, token_stats.ids, rows, ids)], MADE_OF_PIECES)
     mark(np.intersect1d(doubtful(), copies), A_COPY)
+    made = np.array([row for row, (_, why) in by_id.items() if why == MADE_OF_PIECES], np.int64)
+    mark(judge.beside(doubtful(), made), "almost equal to another")
     sums, unsearched = made_of_older_rows(table, stats, doubtful(), ids)
     mark(sums, MADE_OF_OLD_ROWS)
     found = list(by_id.values())
@@ -177,6 +180,18 @@ class _Judge:
             next(((verdict, why) for hits, verdict, why in rules if hits[place]), (TRAINED, None))
             for place in range(len(ids))
         ]
+
+    def beside(self, ids: Ids, untrained: Ids) -> Ids:
+        """Anagrams have the same pieces, so one of them starts with a little noise."""
+        if not len(ids) or not len(untrained):
+            return ids[:0]
+        found = np.zeros(len(ids), np.bool_)
+        for start, first in product(range(0, len(ids), _BLOCK), range(0, len(untrained), _BLOCK)):
+            ours = _read(self._table, ids[start : start + _BLOCK])
+            theirs = _read(self._table, untrained[first : first + _BLOCK])
+            squares = row_norms(ours)[:, None] ** 2 + row_norms(theirs) ** 2 - 2 * ours @ theirs.T
+            found[start : start + _BLOCK] |= squares.min(axis=1) < self._reach(AT_THE_MEAN) ** 2
+        return ids[found]
 
     def _reach(self, share: float) -> float:
         return _limit(share, self._table) * self._scale
