@@ -83,6 +83,11 @@ class Verdict:
         elif result.by == "id" and len(ours) and len(theirs):
             are_same = len(ours) == len(theirs) and ours.same_at(theirs, range(len(ours)))
             others += [] if are_same else [f"their {self._noun}s"]
+        if result.tokenizer_equal is not None and not result.selected:
+            from embcli.sources.models.chat_templates import chat_template_of
+
+            one, other = (each and each.text for each in map(chat_template_of, (self.a, self.b)))
+            others += ["the chat templates"] * (one != other)
         within = f" within {option('atol')}" if result.max_difference else ""
         but = f", but {listed(others)} differ" if others else ""
         yield f"{self._subject} are the same{within}{but}."

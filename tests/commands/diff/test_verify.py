@@ -106,6 +106,11 @@ class TestCausal:
         )
         assert (result.code, "B's loss is not finite" in " ".join(result.out.split())) == (1, True)
 
+    def test_a_lost_template_is_not_the_same(self, causal, tmp_path):
+        chat = shutil.copytree(causal[0], tmp_path / "chat")
+        (chat / "chat_template.jinja").write_text("{{ messages[0].content }}")
+        assert "but the chat templates differ" in run("diff", chat, causal[0]).ok().out
+
     def test_a_model_equals_itself(self, causal, corpus):
         out = run("diff", causal[0], causal[0], "--input", corpus, "--verify").ok().out
         assert "the same loss" in " ".join(out.split())
