@@ -12,7 +12,7 @@ from embcli.core.dtypes import Ids
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted
 from embcli.core.matrix import SelectedMatrix
-from embcli.core.messages import option
+from embcli.core.messages import option, retry
 from embcli.core.notices import note
 from embcli.core.table import Table
 from embcli.core.wording import counted
@@ -45,9 +45,11 @@ def parse_ranges(text: str, size: int, name: str) -> Ids:
 def _parse_range(text: str, size: int, name: str) -> Ids:
     found = re.fullmatch(_RANGE, text)
     if not found:
+        ends = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text)
+        again = retry(**{name: f"{ends[1]}:{int(ends[2]) + 1}"}) if ends else ""
         raise EmbcliError(
             f"{option(name)} {quoted(text)} is not a number or a range",
-            "Write it as 0:10,42. A range stops before its end, and -5: is the last five.",
+            f"Write it as 0:10,42. A range stops before its end, and -5: is the last five.{again}",
         )
     single, start, stop, step = (None if part is None else int(part) for part in found.groups())
     chosen = range(size)[slice(start, stop, step) if single is None else slice(single, single + 1)]

@@ -118,6 +118,8 @@ def run(arguments: Sequence[str]) -> int:
     console = Console()
     try:
         with listening(console), tracking_inputs():
+            if not all(map(str.isascii, arguments)):
+                _reject_other_punctuation(list(arguments), console)
             # Only the command that runs is imported and declared.
             named = [name for name in arguments[:1] if name in COMMANDS]
             group = typer.main.get_command(make_app(named or COMMANDS))
@@ -138,6 +140,18 @@ def run(arguments: Sequence[str]) -> int:
         return TROUBLE
     finally:
         console.close()
+
+
+def _reject_other_punctuation(arguments: list[str], console: Console) -> None:
+    from embcli.cli.keyboards import with_plain_punctuation
+    from embcli.cli.suggestions import command_line
+
+    if meant := with_plain_punctuation(arguments):
+        console.retyped = lambda changes: command_line(meant)
+        raise EmbcliError(
+            "a space, a dash or a quote here is not the plain one that a shell knows",
+            f"Type those in half-width. If they belong to items, put -- before those.{retry()}",
+        )
 
 
 def _explain(error: BaseException) -> tuple[str, str | None]:

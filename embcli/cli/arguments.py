@@ -35,11 +35,11 @@ def source_and_items(command: str, typed: dict[str, Any], line: list[str]) -> di
         reject_python(command, first, items)
     if names_a_source(first):
         if "[" in first and not items:
-            _reject_ids_without_a_source(first, items)
+            _reject_ids_without_a_source(first, items, typed["dim"])
         return {}
     if typed["text"]:
         return _with_text(command, first, items, is_text)
-    return _in_place_of_a_source(command, first, items, typed["vocab"])
+    return _in_place_of_a_source(command, first, items, typed)
 
 
 def _with_text(command: str, first: str, items: list[str], follows_flag: bool) -> dict[str, Any]:
@@ -112,11 +112,17 @@ def _sample(command: str, typed: dict[str, Any]) -> dict[str, Any]:
 
 
 def _in_place_of_a_source(
-    command: str, first: str, items: list[str], vocab: str | None
+    command: str, first: str, items: list[str], typed: dict[str, Any]
 ) -> dict[str, Any]:
     """`first` is no file. It may be a size, IDs, words, or a mistyped path."""
     missing = f"{first}: no such file or folder"
-    words = [first, *items]
+    words, vocab = [first, *items], typed["vocab"]
+    if re.fullmatch(r"(?s)\{\s*[\"'].*\}", first):
+        rest = " ".join(map(shell_word, ["-", *items]))
+        raise EmbcliError(
+            "a dictionary of words and IDs is read from a file, or from standard input",
+            f"Run: echo {shell_word(first)} | embcli {command} {rest}",
+        )
     # Two numbers are a size if the IDs follow as a list, or if the command needs none.
     is_a_size = "," in "".join(items[1:2]) or (command == "show-table" and len(items) == 1)
     written, rest = ("x".join(words[:2]), items[1:]) if is_a_size else (first, items)
@@ -133,7 +139,7 @@ def _in_place_of_a_source(
         if error := written_list(" ".join(words), source=None):
             raise error
     _reject_the_source_last(words)
-    _reject_ids_without_a_source(first, items)
+    _reject_ids_without_a_source(first, items, typed["dim"])
     if _looks_like_a_path(first, least_likeness=0.8):
         return {}
     _reject_a_models_name(first)
@@ -174,7 +180,7 @@ def _reject_the_source_last(words: list[str]) -> None:
         raise EmbcliError(f"{items[0]}: no such file or folder", f"The table comes first.{again}")
 
 
-def _reject_ids_without_a_source(first: str, items: list[str]) -> None:
+def _reject_ids_without_a_source(first: str, items: list[str], dim: int | None) -> None:
     words = [first, *items]
     try:
         sequences = id_syntax.parse_ids(id_syntax.in_ascii(" ".join(words))) or []
@@ -184,7 +190,7 @@ def _reject_ids_without_a_source(first: str, items: list[str]) -> None:
     # Rows of equal length are pasted weights.
     is_a_table = len(sequences) > 1 and len({*map(len, sequences)}) == 1
     if ids and min(ids) >= 0 and not (is_a_table or re.match(r"\D*\[\s*\[[^]]*\]\s*\]", first)):
-        again = retry(source=f"random:{max(ids) + 1}x{_SAMPLE_DIM}", items=words, dim=None)
+        again = retry(source=f"random:{max(ids) + 1}x{dim or _SAMPLE_DIM}", items=words, dim=None)
         raise EmbcliError(
             "these are IDs, and there is no table to look them up in",
             f"A table, or a file, comes before the IDs.{again}",

@@ -116,18 +116,18 @@ def _for_a_command(typed: list[str], commands: Sequence[str]) -> UsageAdvice:
     word = next(each for each in typed if not each.startswith("-"))
     name, cause = word.lower().replace("_", "-"), f"No such command {quoted(shown_name(word))}."
     if name == "version":
-        return UsageAdvice(cause, "--version prints the version.", _line(["--version"]))
+        return UsageAdvice(cause, "--version prints the version.", command_line(["--version"]))
     if name in _HELP:
         about = [each for each in typed if each in commands][:1]
-        return UsageAdvice(cause, "-h prints the help.", _line([*about, "-h"]))
+        return UsageAdvice(cause, "-h prints the help.", command_line([*about, "-h"]))
     parts = [name, *name.split("-")] if re.fullmatch(r"[\w-]+", word) else [name]
     if meant := [each for part in parts for each in _like(part, commands, _OTHER_COMMANDS)]:
         corrected = _replaced(typed, word, meant[0].split())
         return UsageAdvice(cause, f"Did you mean {meant[0]}?", corrected)
     if re.search(r"[^\w-]", word):
         command = "lookup" if len(typed) > 1 or " " in word.partition("(")[0] else "show-table"
-        return UsageAdvice(cause, "The command comes first.", _line([command, *typed]))
-    return UsageAdvice(cause, "See `embcli --help`.", _line(["-h"]))
+        return UsageAdvice(cause, "The command comes first.", command_line([command, *typed]))
+    return UsageAdvice(cause, "See `embcli --help`.", command_line(["-h"]))
 
 
 def _for_an_option(
@@ -143,7 +143,9 @@ def _for_an_option(
         words = [
             [signs[w[0]], w[1:]] if re.fullmatch(r"[-+][^\W\d]{2,}", w) else [w] for w in typed
         ]
-        return "An analogy takes --minus and --plus.", _line([w for each in words for w in each])
+        return "An analogy takes --minus and --plus.", command_line(
+            [w for each in words for w in each]
+        )
     if re.fullmatch(r"-[0-9]", unknown) and "--ids" in flags:
         return (
             "An ID never counts from the end: torch raises an IndexError for a negative one. "
@@ -176,7 +178,7 @@ def _for_another_name(
     if not meant and "--code" in flags and re.fullmatch("|--.*|True|False|[0-9.]+", value):
         command, _, rest = _taken_out(typed, unknown)
         is_flag = value.startswith("--")
-        corrected = _replaced(typed, unknown, []) if is_flag else _line([command, *rest])
+        corrected = _replaced(typed, unknown, []) if is_flag else command_line([command, *rest])
         guess = "Leave it out. "
     return f"{guess}{see_help}", corrected
 
@@ -213,7 +215,7 @@ def _by_position(typed: list[str], flag: str, name: str) -> str | None:
     if name in _ITEM_NAMES:
         return _replaced(typed, flag, [])
     command, source, rest = _taken_out(typed, flag)
-    return _line([command, source, *rest]) if source else None
+    return command_line([command, source, *rest]) if source else None
 
 
 def _piped(typed: list[str], flag: str) -> str | None:
@@ -224,8 +226,8 @@ def _piped(typed: list[str], flag: str) -> str | None:
     has_source = not rest[0].startswith("-")
     start, rest = [command, *rest[:has_source]], rest[has_source:]
     if len(text.split()) < 2 and not has_unspaced_script(text):
-        return _line([*start, text, *rest]) if text else None
-    return f"echo {shell_word(text)} | {_line([*start, '-', *rest])}"
+        return command_line([*start, text, *rest]) if text else None
+    return f"echo {shell_word(text)} | {command_line([*start, '-', *rest])}"
 
 
 def _with_a_size(typed: list[str], flag: str) -> str | None:
@@ -237,16 +239,16 @@ def _with_a_size(typed: list[str], flag: str) -> str | None:
         "--dim" if w[2:].replace("_", "-") in _OTHER_NAMES["--dim"] and w[:2] == "--" else w
         for w in rest
     ]
-    return _line([command, f"random:{rows}", *rest])
+    return command_line([command, f"random:{rows}", *rest])
 
 
 def _replaced(typed: list[str], old: str, new: list[str]) -> str | None:
     for place, word in enumerate(typed):
         if word == old or word.startswith(f"{old}="):
             value = [word[len(old) + 1 :]] if word != old else []
-            return _line([*typed[:place], *new, *value, *typed[place + 1 :]])
+            return command_line([*typed[:place], *new, *value, *typed[place + 1 :]])
     return None
 
 
-def _line(words: list[str]) -> str:
+def command_line(words: list[str]) -> str:
     return " ".join(["embcli", *(shell_word(shown_name(word)) for word in words)])

@@ -127,7 +127,8 @@ class Batch:
             raise EmbcliError(
                 f"{option('length', length)} is shorter than the longest sequence, of "
                 f"{longest} items",
-                f"Padding never cuts a sequence: use {option('length', longest)} or more.",
+                f"Padding never cuts a sequence: use {option('length', longest)} or more."
+                + retry(length=longest),
             )
         limits.BATCH_ITEMS.check(
             length * len(self.lengths), "the batch", "Pad fewer or shorter sequences at a time."

@@ -13,7 +13,7 @@ from wcwidth import wcswidth
 
 import embcli
 from tests.examples import on_screen
-from tests.support import on_terminal, run, same_bits, save_table, spawn, without_colour
+from tests.support import on_terminal, run, same_bits, save_table, shell, spawn, without_colour
 
 CORE_COMMANDS = ("lookup", "show-table", "padding", "compare-onehot")
 
@@ -174,6 +174,12 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
         ("lookup sample:vectors 'king, queen'", "commas", "lookup sample:vectors king queen"),
         ("neighbors glove king", "Name a file", "neighbors sample:vectors king"),
         ("lookup sample:tiny --id 3", "No such option", "lookup sample:tiny 3"),
+        ("lookup 1 2 --dim 4", "no table", "lookup random:3x4 1 2"),
+        ("padding --text 'a b c' --length 2", "never cuts", "padding --text 'a b c' --length 3"),
+        ("show-table random:9x2 --rows 2-5", "range", "show-table random:9x2 --rows 2:6"),
+        ("'lookup\u3000--text\u3000猫 が'", "half-width", "lookup --text '猫 が'"),
+        ("show-table 'ーーtext' '猫 犬'", "half-width", "show-table --text '猫 犬'"),
+        ("padding --text '”猫' 'が”' '”犬”'", "half-width", "padding --text '猫 が' '犬'"),
         ("lookup sample:tiny 1 --json", "No such option", "lookup sample:tiny 1 --format json"),
     ],
 )
@@ -240,6 +246,11 @@ def test_trace_calls_a_language_models_guesses_next_words():
     said = run("trace", "lm", "the", "king").ok().out
     assert "Predicted next words" in said
     assert not re.search(r"\btag", said)
+
+
+def test_a_pasted_dictionary_gets_a_pipe_that_works():
+    said = run("lookup", '{"hello": 0, "world": 1}', "world").fails("dictionary").err
+    assert "\t1\tworld\t" in shell(offered("Run", said)).ok().out
 
 
 def test_what_torch_is_said_to_do_is_what_it_does():
