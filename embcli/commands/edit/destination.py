@@ -147,14 +147,17 @@ class EditDestination:
 
     def _originals(self, name: str) -> list[os.stat_result]:
         """What a new file or folder is made from. A file with a new name counts as weights."""
-        folders = [each.path for each in self._model.real_folders if isinstance(each, LocalFolder)]
+        model, original = self._model, self._model.original
+        folders = [each.path for each in model.real_folders if isinstance(each, LocalFolder)]
         same = [folder / name for folder in folders if (folder / name).exists()]
-        if same and not (self._model.merge and name in self._model.weights):
+        if same and not ((model.merge or model.swap) and name in model.weights):
             return [path.stat() for path in same]
-        inputs = self._model.source.open_files.inputs
-        weights = [folder / each for folder in folders for each in self._model.weights]
-        if self._model.merge:
+        weights = []
+        if model.merge:
+            inputs = model.source.open_files.inputs
             weights = [path for path in inputs if model_files.holds_tensors(path.name)]
+        elif isinstance(original.folder, LocalFolder):
+            weights = [original.folder.path / each for each in original.weights]
         return [path.stat() for path in weights]
 
     def _users_entries(self) -> list[str]:

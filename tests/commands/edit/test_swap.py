@@ -127,6 +127,18 @@ def test_refusals(saved, copy_of, out, settings, cause):
     assert not out.exists()
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_tokenizers_own_folder_has_no_say_in_who_reads_the_weights(saved, copy_of, out, name):
+    source, other = copy_of(GPT2), out.with_name("other")
+    shutil.copytree(saved(LLAMA), other, ignore=shutil.ignore_patterns(name))
+    if name.endswith(".bin"):
+        torch.save(models.tensors_in(source), source / name)
+        (source / "model.safetensors").unlink()
+    (source / name).chmod(0o600)
+    embcli.edit(source, out, swap_tokenizer=other)
+    assert (out / "model.safetensors").stat().st_mode & 0o777 == 0o600
+
+
 def test_the_other_model_is_never_replaced(saved, copy_of):
     with pytest.raises(embcli.EmbcliError, match="is the source"):
         embcli.edit(saved(GPT2), other := copy_of(T5), swap_tokenizer=other, force=True)
