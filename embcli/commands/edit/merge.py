@@ -16,18 +16,22 @@ import numpy as np
 
 from embcli.commands.edit.merged_folder import MergedFolder, VirtualSafetensors
 from embcli.commands.edit.model import EditableModel, Merge, open_folder, open_model
+from embcli.commands.edit.plan import Plan, Role
+from embcli.commands.edit.token_roles import role_settings, stated_roles, stop_ids
 from embcli.commands.edit.weights import safetensors_name
 from embcli.core import dtypes
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
+from embcli.core.notices import note
 from embcli.core.wording import shape_text
 from embcli.sources.adapters.overlay import Overlay
 from embcli.sources.adapters.reader import AdapterFolder
 from embcli.sources.memory.arrays import of_array
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model import CONFIG, INDEX_SUFFIX, read_model
+from embcli.sources.models.model_vocab import has_vocabulary
 from embcli.sources.schemes import with_decoded_weights
 from embcli.sources.source import Source
 from embcli.storage.blob import Blob, MemoryBlob
@@ -49,16 +53,55 @@ def open_merged(source: Source, keeps_tokens: bool) -> EditableModel:
     assert isinstance(folder, AdapterFolder)
     with source.open_files.collecting():
         merger = _Merger(source, folder.overlay, _open_base(source, folder.overlay))
-        assert merger.base.folder
-        merged = MergedFolder(
-            folder.own, merger.base.folder, merger.files(), merger.base.weight_names
-        )
-        contents = with_decoded_weights(read_model(merged, source.options, as_vocabulary=False))
+        files = merger.files()
+        model = _open(source, merger, files, keeps_tokens)
+        with model.explaining_damage():
+            settings = _with_new_end_token(model, merger.base) if has_vocabulary(folder.own) else {}
+        if settings:
+            merger.changed_files.update(settings)
+            model = _open(source, merger, files | _json_files(settings), keeps_tokens)
+    return model
+
+
+def _open(
+    source: Source, merger: "_Merger", files: dict[str, Blob], keeps_tokens: bool
+) -> EditableModel:
+    assert isinstance(source.folder, AdapterFolder)
+    assert merger.base.folder
+    merged = MergedFolder(source.folder.own, merger.base.folder, files, merger.base.weight_names)
+    contents = with_decoded_weights(read_model(merged, source.options, as_vocabulary=False))
     options = replace(source.options, base=None)
     model = open_model(replace(source, contents=contents, options=options))
-    changed = [name for name in merged.made if name in merger.changed_files]
+    changed = [name for name in files if name in merger.changed_files]
     merge = Merge(merged, merger.base.name, merger.tensors, changed, merger.unties)
     return replace(model, merge=merge, keeps_tokens=keeps_tokens)
+
+
+def _with_new_end_token(model: EditableModel, base: EditableModel) -> dict[str, Any]:
+    """The settings that change. peft saves none, so only its tokenizer names a new end token."""
+    assert model.folder
+    assert base.folder
+    config = model.source.config
+    token, former = (stated_roles(each, config).get("eos") for each in (model.folder, base.folder))
+    if not token or token == former or not model_config.generates(config):
+        return {}
+    vocabulary, settings, rows = model.vocabulary, model.settings, model.token_tensors.rows
+    end_id = vocabulary.ids.get(token, rows)
+    if end_id >= rows or end_id in stop_ids(settings):
+        return {}
+    note(f"the adapter's tokenizer ends with {quoted(token)}, so generation stops on that too")
+    role = Role(token, end_id, former, vocabulary.ids.get(former or ""))
+    changes = list(role_settings(settings, "eos", role))
+    plan = Plan(rows, rows, vocabulary.tokens, None, {}, {}, {}, final_settings=changes)
+    edited = settings.edited(plan, vocabulary).files
+    return {name: values for name, values in edited.items() if values != settings.files.get(name)}
+
+
+def _json_files(settings: dict[str, Any]) -> dict[str, Blob]:
+    return {
+        name: MemoryBlob((json.dumps(values, indent=2) + "\n").encode(), name)
+        for name, values in settings.items()
+    }
 
 
 def _open_base(source: Source, overlay: Overlay) -> EditableModel:
@@ -113,6 +156,8 @@ class _Merger:
     def _require_sound_layers(self) -> None:
         if self._overlay.settings.values.get("target_parameters"):
             raise self._refusal("it has target_parameters, which embcli cannot apply")
+        if self._overlay.settings.values.get("layer_replication"):
+            raise self._refusal("it has layer_replication, which embcli cannot apply")
         for layer in self._overlay.unplaced:
             raise self._no_place(layer.path)
         unmergeable = _for_model_type(layouts.UNMERGEABLE_LAYERS, self._model_type)
@@ -134,6 +179,9 @@ class _Merger:
                 raise self._refusal(f"its base stores {quoted(name, 200)} as several tensors")
 
     def _no_place(self, name: str) -> EmbcliError:
+        if name.endswith(".bias") and self._overlay.settings.values.get("lora_bias"):
+            why = f"it has lora_bias, and {self.base.name} has no {quoted(name, 200)} to hold that"
+            return self._refusal(why, "Serve it unmerged.")
         return self._refusal(
             f"it changes {quoted(name, 200)}, and {self.base.name} stores no tensor of that name",
             f"Name the model that it was trained on with {option('base', 'SOURCE')}. If that is "
@@ -293,9 +341,7 @@ class _Merger:
         if self._config != self.base.source.config:
             settings[CONFIG] = self._config
         self.changed_files.update(settings)
-        for name, value in settings.items():
-            files[name] = MemoryBlob((json.dumps(value, indent=2) + "\n").encode(), name)
-        return files
+        return files | _json_files(settings)
 
     def _shards(self) -> Iterator[tuple[str, dict[str, tuple[StoredTensor, str]], Any]]:
         """New tensors go into the last shard, in the type of the token table."""

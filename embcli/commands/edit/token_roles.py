@@ -15,6 +15,7 @@ from embcli.commands.edit.plan import EditRequest, Plan, ProofError, Role, RowSt
 from embcli.commands.edit.setting_texts import Path
 from embcli.commands.edit.settings import GENERATION, SPECIAL_TOKENS, ModelSettings, Section
 from embcli.commands.edit.vocabulary import Vocabulary
+from embcli.commands.shared.audit.token_stats import RESERVED_NAME
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
@@ -68,12 +69,17 @@ def with_special_holders(model: EditableModel, request: EditRequest) -> EditRequ
                 f"{option('role')}: {quoted(role)} is not a role",
                 f"Write ROLE=TOKEN, where ROLE is {listed(ROLES, last='or')}.",
             )
+        if given.isdecimal() and given not in new:  # an ID, as in the other options
+            given = old.vocab.token(int(given[:18])) or given
         is_renamed = given in request.rename and given not in {*new, *request.rename.values()}
         roles[role] = token = request.rename[given] if is_renamed else given
         old_id = None if token in request.rename else old.ids.get(token)
         if old_id is None and token not in {*new, *request.rename.values()}:
             _refuse_unknown(role, token, old)
-        if new_tokens.readable_form(token, old) != token:
+        is_word = old_id is not None and old_id not in old.added and token not in new
+        if new_tokens.readable_form(token, old) != token or (
+            is_word and old_id not in old.vocab.special_ids and not RESERVED_NAME.fullmatch(token)
+        ):
             raise _ordinary(token)
         if old_id not in old.vocab.special_ids:
             special.append(token)
@@ -125,7 +131,7 @@ def with_roles(model: EditableModel, plan: Plan, request: EditRequest) -> Plan:
     starts = {name: {**each, **inherited} for name, each in plan.starts.items()}
     plan = replace(plan, roles=roles, starts=starts)
     settings = model.settings.edited(plan, old)
-    changes = [each for role in roles.items() for each in _changes(settings, *role)]
+    changes = [each for role in roles.items() for each in role_settings(settings, *role)]
     return replace(plan, final_settings=changes)
 
 
@@ -151,7 +157,7 @@ def why_padding_is_fixed(config: Config, new_id: int | None) -> str | None:
     return None
 
 
-def _changes(settings: ModelSettings, name: str, role: Role) -> Iterator[SettingChange]:
+def role_settings(settings: ModelSettings, name: str, role: Role) -> Iterator[SettingChange]:
     """`settings` have the new IDs and names already."""
     key, id_key = f"{name}_token", f"{name}_token_id"
     yield SettingChange(SETTINGS_FILE, (key,), role.token)

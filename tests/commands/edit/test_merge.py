@@ -127,6 +127,27 @@ def test_added_rows_and_the_adapters_tokenizer(base_of, tmp_path, name):
     assert (merged.vocab["<tool>"], merged.chat_template) == (ROWS, tokenizer.chat_template)
 
 
+@pytest.mark.parametrize("has_settings", [True, False])
+def test_generation_stops_on_the_end_token_of_the_adapters_tokenizer(
+    base_of, tmp_path, has_settings
+):
+    base, adapter = shutil.copytree(base_of(), tmp_path / "base"), tmp_path / "a"
+    if not has_settings:
+        (base / "generation_config.json").unlink()
+    live = train(base, lora(INNER), adapter, ROWS + 1, save_embedding_layers=True)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(base)
+    tokenizer.add_special_tokens({"eos_token": "<stop>"})
+    tokenizer.save_pretrained(adapter)
+    assert_merges(adapter, live)
+    merged = loaded(tmp_path / "out")
+    for end in (ROWS, live.config.eos_token_id):
+        written = merged.generate(IDS, max_new_tokens=3, sequence_bias=[[[end], 1e4]])
+        assert written[0, IDS.shape[1] :].tolist() == [end]
+    assert "special-token-mismatch" not in {
+        each.code for each in embcli.check(tmp_path / "out").findings
+    }
+
+
 @pytest.mark.parametrize("labels", [1, 3])
 def test_a_classifier_gets_its_class_and_its_labels(base_of, tmp_path, labels):
     load = transformers.AutoModelForSequenceClassification.from_pretrained
@@ -209,7 +230,7 @@ class TestRefusals:
             (peft.IA3Config(target_modules=[INNER], feedforward_modules=[]), "IA3"),
             (lora(INNER, init_lora_weights="pissa"), "pissa"),
             (lora(INNER, alora_invocation_tokens=[1], task_type="CAUSAL_LM"), "alora"),
-            (lora(INNER, layer_replication=[[0, 2], [1, 2]]), "cannot merge"),
+            (lora(INNER, layer_replication=[[0, 2], [1, 2]]), "layer_replication"),
             (lora(INNER, layer_replication=[[1, 2], [0, 1]]), "layer_replication"),
             (lora(INNER, lora_bias=True), "q_proj.bias"),
             (lora(target_parameters=["mlp.up_proj.weight"]), "target_parameters"),

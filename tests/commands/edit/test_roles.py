@@ -66,6 +66,16 @@ def test_new_padding_and_unknown_tokens(saved, out, kind):
     assert model.get_input_embeddings().padding_idx == tokenizer.pad_token_id
 
 
+def test_digits_are_an_id_and_never_make_a_digit_end_the_text(saved, out):
+    run("edit", saved(LLAMA), "-o", out, "--role", "pad=2").ok()
+    assert models.load(out)[0].pad_token == "</s>"
+
+
+def test_a_word_that_is_made_special_for_a_role_must_cut_no_other(saved):
+    asked = ("--add-special", "e", "--role", "eos=e", "--dry-run")
+    run("edit", saved(GPT2), *asked).fails("would be cut")
+
+
 def test_a_new_padding_token_does_not_copy_the_end_token(copy_of, out):
     source = copy_of(GPT2)
     models.change_settings(source, "tokenizer_config.json", pad_token="<|endoftext|>")
@@ -80,7 +90,9 @@ def test_a_new_padding_token_does_not_copy_the_end_token(copy_of, out):
         (GPT2, "eos", "has no ="),
         (GPT2, "eos=<|typo|>", "--add-special"),
         (GPT2, "eos=Ġthe", "ordinary text"),
-        (GPT2, "eos=e", "would be cut"),
+        (GPT2, "eos=e", "ordinary text"),
+        (GPT2, "eos=20", "ordinary text"),
+        (LLAMA, "eos=99999", "does not have the token"),
         (T5, "unk=<extra_id_0>", "fixes that ID"),
         (BERT, "pad=[MASK]", "numbers its positions"),
         (LLAMA, "eos=<|end|>", "eos_token_id in serve.yaml"),
