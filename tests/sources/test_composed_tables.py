@@ -76,4 +76,6 @@ def test_a_table_in_two_tensors_has_all_its_rows(tmp_path, make):
         assert same_bits(embcli.open_table(source).lookup(range(40)), rows)
         assert same_bits(embcli.open_table(source, tensor="head").matrix.to_array(), head)
     assert embcli.check(folder).errors == 0
-    assert run("edit", folder, "--add", "<new>", "-o", tmp_path / "out").code == 2
+    refusal = run("edit", folder, "--add", "<new>", "-o", tmp_path / "out")
+    refusal.fails("a range of IDs another table")
+    assert "--fix" not in refusal.err

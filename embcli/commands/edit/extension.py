@@ -17,7 +17,7 @@ import numpy as np
 from embcli.analysis.tokenising import SplitTexts, split_texts
 from embcli.commands.edit.extension_proof import saving_on
 from embcli.commands.edit.pair_merging import LearnedMerge, commonest_pairs, most_useful
-from embcli.commands.edit.plan import Extension, ExtensionCorpus, Plan, TokenEntry
+from embcli.commands.edit.plan import Extension, ExtensionCorpus, Plan, RowStart, TokenEntry
 from embcli.commands.edit.vocabulary import Vocabulary
 from embcli.core.errors import EmbcliError
 from embcli.core.messages import option
@@ -40,11 +40,14 @@ class LearnedToken(NamedTuple):
     was_partly_unknown: bool
     merge: tuple[str, str] | None  # that makes it, in BPE
 
-    def starting_pieces(self, old: Vocabulary, avoid: Collection[int]) -> tuple[int, ...]:
-        """The old rows from which its row starts, by the rules for a token added by name."""
+    def start(self, old: Vocabulary, avoid: Collection[int]) -> RowStart:
+        """As for a token added by name, but that `check` must not find a duplicate row."""
         if self.was_partly_unknown and len(set(self.old_ids)) < 2:
-            return ()  # It would be a copy of the one piece that is known, such as a comma.
-        return tuple(piece for each in self.old_ids for piece in old.pieces_of_token(each, avoid))
+            return RowStart(
+                "added"
+            )  # It would be a copy of the one piece that is known, such as a comma.
+        pieces = (piece for each in self.old_ids for piece in old.pieces_of_token(each, avoid))
+        return RowStart("added", tuple(pieces), may_copy=False)
 
 
 def learn_tokens(

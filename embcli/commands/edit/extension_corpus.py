@@ -17,7 +17,8 @@ from embcli.core.options import OpenOptions
 
 _PASSAGE = re.compile(r"(?s).{1,2000}\Z|.{1,1999}\S(?= )|.{2000}")
 _SPACE_AFTER_A_WORD = re.compile(r" (?<=\S )")
-_ONE_IN, _MOST_HELD_OUT, _MOST_SAMPLED = 20, 300_000, 50_000  # passages; characters; characters
+_ONE_IN, _HASHES = 20, 1 << 25
+_LONGEST_STRETCH, _MOST_HELD_OUT, _MOST_SAMPLED = 10_000, 300_000, 50_000  # characters
 # The distinct words that are kept take this many bytes at most.
 _BYTES_FOR_A_TOKEN, _LEAST_BYTES, _MOST_BYTES = 400, 8_000_000, 16_000_000
 
@@ -32,18 +33,13 @@ def read_for_extension(
     with model.explaining_damage():
         _require_subwords(model)  # before the corpus is read, which may take hours
     words = _WordCounts(min(max(_BYTES_FOR_A_TOKEN * new_tokens, _LEAST_BYTES), _MOST_BYTES))
-    held_out, sample, one_in = list[str](), list[str](), _ONE_IN
+    divider, sample = _Divider(), list[str]()
     for batch in read_corpora(names, field, reading):
-        passages = list(_passages(part for each in batch.each for part in each.parts))
-        held, others = _divided(passages, one_in)
-        held_out += held
-        while _length(held_out) > _MOST_HELD_OUT:
-            one_in *= 2
-            held_out, released = _divided(held_out, one_in)
-            others += released
+        others = divider.to_learn(_passages(part for each in batch.each for part in each.parts))
         words.add(others)
         if _length(sample) < _MOST_SAMPLED:
             sample += others[:: 1 + len(others) // 100]
+    held_out = divider.held_out
     if 4 * _length(held_out) > words.characters_read:  # A small corpus cannot spare so much.
         words.add(held_out)
         held_out, sample = [], [*sample, *held_out]
@@ -67,12 +63,46 @@ def _passages(texts: Iterable[str]) -> Iterator[str]:
         yield from _PASSAGE.findall(text) if len(text) > 2000 else (text,)
 
 
-def _divided(passages: Iterable[str], one_in: int) -> tuple[list[str], list[str]]:
-    """Those to hold out, and the others. A hash decides, so that copies stay on one side."""
-    sides: tuple[list[str], list[str]] = [], []
-    for passage in passages:
-        sides[crc32(passage.encode()) % one_in != 0].append(passage)
-    return sides
+class _Divider:
+    """Holds out whole stretches: neighbouring lines share words, and would flatter the saving.
+
+    Every copy of a passage goes where its first one went.
+    """
+
+    def __init__(self) -> None:
+        self.held_out: list[str] = []
+        self._stretch_of: dict[str, int] = {}  # for each passage that is held out
+        self._was_learned = bytearray(_HASHES)
+        self._stretch, self._end, self._characters, self._one_in = 0, 0, 0, _ONE_IN
+
+    def to_learn(self, passages: Iterable[str]) -> list[str]:
+        others, stretch_of = [], self._stretch_of
+        for passage in passages:
+            if self._characters >= self._end:
+                self._stretch += 1
+                self._end = self._characters + min(self._characters // 100, _LONGEST_STRETCH)
+            self._characters += len(passage)
+            place = crc32(passage.encode()) % _HASHES
+            if passage in stretch_of or not (
+                self._stretch % self._one_in or self._was_learned[place]
+            ):
+                stretch_of.setdefault(passage, self._stretch)
+                self.held_out.append(passage)
+            else:
+                self._was_learned[place] = True
+                others.append(passage)
+        while _length(self.held_out) > _MOST_HELD_OUT:
+            others += self._release_half()
+        return others
+
+    def _release_half(self) -> list[str]:
+        self._one_in *= 2
+        released = [each for each in self.held_out if self._stretch_of[each] % self._one_in]
+        for passage in set(released):
+            self._was_learned[crc32(passage.encode()) % _HASHES] = True
+            del self._stretch_of[passage]
+        self.held_out = [each for each in self.held_out if each in self._stretch_of]
+        return released
 
 
 def _length(texts: Iterable[str]) -> int:

@@ -69,6 +69,7 @@ class RowStart(NamedTuple):
 
     reason: Reason
     pieces: tuple[int, ...] = ()
+    may_copy: bool = True  # an old row exactly
 
 
 class Role(NamedTuple):

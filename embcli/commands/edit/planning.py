@@ -15,6 +15,7 @@ from embcli.commands.edit import extension, new_tokens, token_roles
 from embcli.commands.edit.model import EditableModel
 from embcli.commands.edit.plan import EditRequest, Plan, Reason, RowStart, TokenEntry, Trim
 from embcli.commands.edit.repairs import Repairs
+from embcli.commands.edit.token_tensors import refuse_fixed_ids
 from embcli.commands.edit.trimming import plan_trim
 from embcli.core import limits
 from embcli.core.errors import EmbcliError
@@ -78,13 +79,13 @@ class _Planner:
             }
             for name, restarts in self._restarts.items()
         }
-        new = [(entry, self._pieces_of_text(text)) for text, entry in added]
-        new += [(each.entry, each.starting_pieces(old, self._unsound)) for each in learned]
+        new = [(entry, RowStart("added", self._pieces_of_text(text))) for text, entry in added]
+        new += [(each.entry, each.start(old, self._unsound)) for each in learned]
         new_ids = list(islice(self._free_ids(tokens, place), len(new)))
-        for token_id, (entry, pieces) in zip(new_ids, new, strict=True):
+        for token_id, (entry, start) in zip(new_ids, new, strict=True):
             entries[token_id] = entry
             for each in starts.values():
-                each[token_id] = RowStart("added", pieces)
+                each[token_id] = start
         tokens += [None] * (max(entries, default=-1) + 1 - len(tokens))
         for token_id, entry in entries.items():
             tokens[token_id] = entry.content
@@ -124,6 +125,9 @@ class _Planner:
         adds = request.add or request.add_special or request.extend
         resizes = adds or request.trim or request.multiple_of
         if len(sizes) > 1 and not request.fix and (resizes or request.reinit or request.reinit_in):
+            # Where the missing rows lie in another tensor, a repair would be refused too.
+            mended = Plan(min(sizes), self._full_rows, [], None, {}, {}, {})
+            refuse_fixed_ids(self._model.contents, mended, name)
             shortest = min(self._tensors, key=lambda tensor: tensor.rows)
             raise EmbcliError(
                 f"{quoted(shortest.name, 200)} in {name} has {counted(shortest.rows, 'row')}, and "

@@ -1,5 +1,7 @@
 """The starting value of a new row."""
 
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
@@ -18,17 +20,23 @@ _SPARE_NOISE = 0.001
 _MOST_LEAN = 0.1  # the largest move towards a token's other pieces; beyond it, use noise
 # A token is rarer than its pieces, so a swap moves its row this far towards the mean row.
 _SHRINKAGE = 0.05
+# Copies of one row would multiply its probability, and a frozen head could not tell them apart.
+_MOST_WITH_ONE_FIRST_PIECE = 4
 _SAMPLED_ROWS = 256
 
 
 class RowMaker:
     """Makes the new rows of one tensor. It is deterministic, so tied copies stay equal."""
 
-    def __init__(self, tensor: TokenTensor, is_untied_head: bool, tokens: int) -> None:
+    def __init__(
+        self, tensor: TokenTensor, is_untied_head: bool, tokens: int, starts: Iterable[RowStart]
+    ) -> None:
         self._tensor, self._matrix = tensor, tensor.matrix
         # A model that is about to write a word predicts its first piece. Only an untied head
         # can use that: a tied row is also the input, which stands for the whole word.
-        self._first_piece_only = is_untied_head
+        firsts = Counter(each.pieces[:1] for each in starts if each.reason != "swapped")
+        rare = (first for first, count in firsts.items() if count <= _MOST_WITH_ONE_FIRST_PIECE)
+        self._first_pieces = set(rare if is_untied_head else ())
         self._rows_with_tokens = min(tokens or tensor.rows, tensor.rows)
         self._made: set[bytes] = set()
 
@@ -40,8 +48,7 @@ class RowMaker:
         # Head rows that share a first piece are separated by a small step towards their other
         # pieces. Unlike noise, that is meaningful, and the audit still sees the rows as new.
         lean = None
-        # After a swap, thousands of tokens share a first piece, and would outweigh all others.
-        if self._first_piece_only and len(pieces) > 1 and start.reason != "swapped":
+        if start.pieces[:1] in self._first_pieces and len(pieces) > 1:
             lean, pieces = pieces[1:].mean(axis=0) - pieces[0], pieces[:1]
         value = pieces.mean(axis=0) if len(pieces) else self._mean
         if start.reason == "swapped":
@@ -49,7 +56,8 @@ class RowMaker:
         if self._tensor.kind == "bias":
             return self._encode(self._lowest if start.reason == "spare" else value)
         # An added token may copy an old row exactly. On a tie, greedy decoding keeps the old ID.
-        is_exact = len(pieces) > 1 or (len(pieces) == 1 and start.reason in ("added", "swapped"))
+        may_copy = start.may_copy and start.reason in ("added", "swapped")
+        is_exact = len(pieces) > 1 or (len(pieces) == 1 and may_copy)
         if start.reason == "added" and len(pieces) > 1:
             is_exact = len(set(ids)) > 1  # "00" would tie with "0", and so never be chosen.
         least = _SPARE_NOISE if start.reason == "spare" else _NOISE

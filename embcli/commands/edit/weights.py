@@ -85,7 +85,7 @@ def _rows(model: EditableModel, plan: Plan, tensor: TokenTensor) -> Iterator[Any
     if plan.output_rows and is_untied:  # The rows before a new token come into use with it.
         exposed = range(plan.kept_output_rows, plan.output_rows)
         starts = dict.fromkeys(exposed, RowStart("spare")) | starts
-    maker = RowMaker(tensor, is_untied, len(model.vocabulary.vocab))
+    maker = RowMaker(tensor, is_untied, len(model.vocabulary.vocab), starts.values())
     row_bytes = tensor.width * dtypes.STORAGE[tensor.stored.dtype].itemsize
     step = max(1, CHUNK_BYTES // row_bytes)
     is_new = old_ids < 0

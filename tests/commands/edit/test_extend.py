@@ -113,6 +113,19 @@ def test_it_saves_as_much_as_plain_continued_bpe(saved, extend, out, lines):
     assert report["held_out"]["saving"] == pytest.approx(1 - after / before, abs=0.03)
 
 
+def test_whole_stretches_are_held_out_and_no_copy_of_what_is_learned(monkeypatch):
+    monkeypatch.setattr(extension_corpus, "_MOST_HELD_OUT", 30_000)
+    lines = [f"line {n:05} of its document" if n % 3 else "a notice" for n in range(60_000)]
+    divider = extension_corpus._Divider()
+    learned = [*divider.to_learn(lines[:30_000]), *divider.to_learn(lines[30_000:])]
+    held = divider.held_out
+    assert Counter([*learned, *held]) == Counter(lines)
+    assert 0.01 < len(held) / len(lines) < 0.05
+    assert {*held}.isdisjoint(learned)
+    numbers = [int(line.split()[1]) for line in held]
+    assert sum(b - a > 2 for a, b in pairwise(numbers)) < len(held) / 20
+
+
 def test_the_merges_are_exactly_those_of_plain_bpe():
     rng = random.Random(1)
     words = Counter(tuple(rng.sample(range(9), rng.randint(1, 6))) for _ in range(200))
@@ -159,7 +172,9 @@ def test_every_family_learns_a_language_and_loses_nothing(saved, extend, out, ki
 
 def test_rows_start_as_those_of_added_words_do(saved, extend, out, tmp_path):
     changes = extend(saved(LLAMA), LATIN, 40)["changes"]
-    word = next(each for each in changes if each["token"][0] == "▁" and each["token"][3:])
+    firsts = Counter(each["made_from"][0] for each in changes)
+    words = [each for each in changes if each["token"][0] == "▁" and each["token"][3:]]
+    word = min(words, key=lambda each: firsts[each["made_from"][0]])
     added = embcli.edit(saved(LLAMA), tmp_path / "added", add=word["token"]).changes[0]
     assert added.made_from == word["made_from"]
     learned, by_name = models.tensors_in(out), models.tensors_in(tmp_path / "added")
@@ -168,7 +183,18 @@ def test_rows_start_as_those_of_added_words_do(saved, extend, out, tmp_path):
     assert torch.cosine_similarity(learned[head][word["id"]], by_name[head][added.id], 0) > 0.98
 
 
-@pytest.mark.parametrize("kind", [GPT2, T5])
+def test_many_tokens_with_one_first_piece_do_not_all_copy_its_head_row(saved, extend, out):
+    changes = extend(saved(LLAMA), CYRILLIC, 60)["changes"]
+    crowd = [each for each in changes if each["made_from"][0] == "<0xD0>"]
+    assert len(crowd) > 20
+    head = models.tensors_in(out)["lm_head.weight"].float()
+    known = tokenizer_of(out).get_vocab()
+    for each in crowd:
+        mean = head[[known[piece] for piece in each["made_from"]]].mean(0)
+        assert torch.cosine_similarity(head[each["id"]], mean, 0) > 0.999
+
+
+@pytest.mark.parametrize("kind", [GPT2, T5, LLAMA])
 def test_no_new_row_is_a_copy_of_another(saved, extend, out, kind):
     extend(saved(kind), [f"{line} xxxx" for line in CYRILLIC], 150)
     assert "duplicate-rows" not in {each.code for each in embcli.check(out).findings}
