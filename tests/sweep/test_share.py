@@ -6,6 +6,7 @@ import random
 import pytest
 
 from tests.sweep.edits import try_edits
+from tests.sweep.merges import try_merges
 from tests.sweep.small_models import CannotBuildError, architectures, save_small
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -35,6 +36,15 @@ def test_an_unusual_model_is_edited_unless_its_outputs_would_change(name, tmp_pa
     for edit, (verdict, detail) in outcomes.items():
         assert verdict == ("refused" if edit in REFUSED[name] else "equal"), (edit, detail)
         assert REFUSED[name].get(edit, "") in detail
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("BertForPreTraining", "equal"), ("ElectraForPreTraining", "refused")]
+)
+def test_a_merge_that_unties_loses_no_head_of_another_kind_of_class(name, verdict, tmp_path):
+    save_small(name, tmp_path / "model")
+    outcomes = try_merges(name, tmp_path / "model", tmp_path, ["merge table"])
+    assert outcomes["merge table"].verdict == verdict
 
 
 def test_each_edit_is_equal_or_refused_in_a_seeded_share(tmp_path):

@@ -236,11 +236,16 @@ class _Merger:
     def _usual_head(self) -> str | None:
         """The name of a tied head, which neither the base nor the adapter holds."""
         config = self._config
-        if not self._overlay.settings.may_have_head or not model_config.has_language_head(config):
+        biases = [each.name for each in self.base.token_tensors.each if each.kind == "bias"]
+        if not self._overlay.settings.may_have_head:
             return None
+        if not biases and not model_config.has_language_head(config):
+            name = model_config.architecture(config)
+            if name is None or re.search(layouts.CLASSES_WITHOUT_A_HEAD, name):
+                return None
+            raise self._refusal(f"it changes a table that {quoted(name)} may use as its head too")
         if name := _for_model_type(layouts.TIED_HEAD_NAMES, self._model_type):
             return name
-        biases = [each.name for each in self.base.token_tensors.each if each.kind == "bias"]
         for bias in (name for name in biases if name.endswith(".bias")):
             module = bias.removesuffix(".bias").removesuffix(".decoder")
             has_layers = any(

@@ -96,6 +96,11 @@ TIED_HEAD_NAMES = {
     r"gpt_neox(?:_japanese)?": "embed_out.weight",
     r"rwkv": "head.weight",
 }
+# Classes that surely predict no tokens. Others, as for pretraining, may have a tied head.
+CLASSES_WITHOUT_A_HEAD = (
+    r"(?:(?<!Head)(?<!Heads)Model(?:WithProjection)?|Encoder|Classification|MultipleChoice"
+    r"|QuestionAnswering(?:Simple)?|NextSentencePrediction)$"
+)
 # In these, tie_word_embeddings does more than embcli can make up for.
 CANNOT_BE_UNTIED = r"udop|prophetnet|t5gemma2|pop2piano|switch_transformers|kosmos-2(?:\.5)?"
 # These store a head's bias outside its `decoder` only.
