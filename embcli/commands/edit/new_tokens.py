@@ -150,7 +150,7 @@ def cutters(
     holders = ids_that_hold(old, (entry.content for entry in trial)) if trial else []
     texts = old.own_texts(each for each in holders if staying is None or each in staying)
     asked, found = [text for _, text in texts], dict[str, str]()
-    before = NarrowTokenizer(old.document, asked).split_all(asked)
+    before = old.narrowed_to(asked).split_all(asked)
     # A longer new token may hide a shorter one, so try again without those that were found.
     while texts and trial:
         numbered = dict(enumerate(trial, len(old.tokens)))

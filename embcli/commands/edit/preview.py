@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import chain
 
 from embcli.commands.edit import new_tokens
-from embcli.commands.edit.model import open_model
+from embcli.commands.edit.model import EditableModel, open_model
 from embcli.commands.edit.plan import EditRequest, Trim
 from embcli.commands.edit.planning import make_plan
 from embcli.commands.edit.repairs import has_diverged, why_unsafe
@@ -14,54 +14,66 @@ from embcli.commands.shared.audit import Finding
 from embcli.commands.shared.corpora import CorpusCounts
 from embcli.core import dtypes
 from embcli.core.errors import EmbcliError
-from embcli.core.vocab import Vocab
+from embcli.core.table import Table
 from embcli.sources.source import Source
 
 
-def addable(vocab: Vocab, name: str, words: Sequence[str], most: int) -> list[str]:
-    """The first of those words that `add` would neither skip nor refuse."""
-    old = Vocabulary(vocab, name)
-    try:
-        if not old.document:
+class Preview:
+    """For a table whose tokenizer has just split a corpus. `source` is None if it has no trim."""
+
+    def __init__(self, table: Table, source: Source | None) -> None:
+        self._model: EditableModel | None = None
+        self._old = Vocabulary(table.vocab, table.origin.source)
+        if source:
+            with suppress(EmbcliError), (model := open_model(source)).explaining_damage():
+                if model.vocabulary.vocab is table.vocab:
+                    self._old = model.vocabulary  # so that its tokenizer is parsed once
+                self._model = model
+        self._old.reuse_tokenizer()
+
+    def addable(self, words: Sequence[str], most: int) -> list[str]:
+        """The first of those words that `add` would neither skip nor refuse."""
+        old = self._old
+        try:
+            if not old.document:
+                return list(words[:most])
+        except EmbcliError:  # `edit` cannot rewrite this tokenizer, so nothing more is known.
             return list(words[:most])
-    except EmbcliError:  # `edit` cannot rewrite this tokenizer, so nothing more is known.
-        return list(words[:most])
-    old.expect(chain.from_iterable(map(new_tokens.texts_to_split, words[: 3 * most])))
-    found: list[str] = []
-    for start in range(0, len(words), 3 * most or len(words) or 1):
-        entries = {}
-        for word in words[start : start + 3 * most]:
-            with suppress(EmbcliError):
-                if new_tokens.existing_id(word, False, old) is None:
-                    entries[word] = new_tokens.entry_for(word, False, old)
-        cutting = new_tokens.cutters(entries.values(), old)
-        found += [word for word in entries if entries[word].content not in cutting]
-        if len(found) >= most:
-            break
-    return found[:most]
+        old.expect(chain.from_iterable(map(new_tokens.texts_to_split, words[: 3 * most])))
+        found: list[str] = []
+        for start in range(0, len(words), 3 * most or len(words) or 1):
+            entries = {}
+            for word in words[start : start + 3 * most]:
+                with suppress(EmbcliError):
+                    if new_tokens.existing_id(word, False, old) is None:
+                        entries[word] = new_tokens.entry_for(word, False, old)
+            cutting = new_tokens.cutters(entries.values(), old)
+            found += [word for word in entries if entries[word].content not in cutting]
+            if len(found) >= most:
+                break
+        return found[:most]
 
+    def joins_spaces(self) -> bool:
+        """Whether a new word's token starts with the space before it."""
+        try:
+            return new_tokens.spaces_join_words(self._old)
+        except EmbcliError:  # The tokenizer is SentencePiece's own, which drops a space.
+            return False
 
-def joins_spaces(vocab: Vocab, name: str) -> bool:
-    """Whether a new word's token starts with the space before it."""
-    try:
-        return new_tokens.spaces_join_words(Vocabulary(vocab, name))
-    except EmbcliError:  # The tokenizer is SentencePiece's own, which drops a space.
-        return False
-
-
-def trimmed(source: Source, counts: CorpusCounts, min_count: int) -> tuple[int, int] | None:
-    """The rows that a trim would keep, and the bytes that it would save. None if it is refused."""
-    trim = Trim(counts.for_trim, min_count, first_words=counts.first_words)
-    try:
-        model = open_model(source)
-        rows = make_plan(model, EditRequest(trim=trim)).rows
-    except EmbcliError:
-        return None
-    tensors = model.token_tensors
-    row_bytes = sum(
-        each.width * dtypes.STORAGE[each.stored.dtype].itemsize for each in tensors.each
-    )
-    return rows, (tensors.rows - rows) * row_bytes
+    def trimmed(self, counts: CorpusCounts, min_count: int) -> tuple[int, int] | None:
+        """The rows that a trim would keep, and the bytes that it would save. None if refused."""
+        if self._model is None:
+            return None
+        trim = Trim(counts.for_trim, min_count, first_words=counts.first_words)
+        try:
+            rows = make_plan(self._model, EditRequest(trim=trim)).rows
+        except EmbcliError:
+            return None
+        tensors = self._model.token_tensors
+        row_bytes = sum(
+            each.width * dtypes.STORAGE[each.stored.dtype].itemsize for each in tensors.each
+        )
+        return rows, (tensors.rows - rows) * row_bytes
 
 
 def mendable(

@@ -5,6 +5,7 @@ The corpus and the prompts must split as before, and any text that could be spel
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -171,11 +172,15 @@ def _alphabet(old: Vocabulary, document: TokenizerDocument) -> Iterator[int]:
 class _Merges:
     def __init__(self, document: TokenizerDocument) -> None:
         self._prefix, self._suffix = document.prefix, document.suffix
-        self._ranks: dict[tuple[str, str], tuple[int, str]] = {}
+        self._document = document
         self._ways: dict[str, list[tuple[str, str]]] = {}
-        for rank, (left, right, made) in enumerate(document.merges()):
-            self._ranks[left, right] = rank, made
+        for left, right, made in document.merges():
             self._ways.setdefault(made, []).append((left, right))
+
+    @cached_property
+    def _ranks(self) -> dict[tuple[str, str], tuple[int, str]]:
+        merges = enumerate(self._document.merges())
+        return {(left, right): (rank, made) for rank, (left, right, made) in merges}
 
     def steps_to(self, tokens: Iterable[str | None]) -> set[str]:
         """Every token that BPE makes on its way to these."""

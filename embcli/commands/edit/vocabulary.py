@@ -10,12 +10,12 @@ from embcli.commands.edit.plan import Plan
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import has_raw_bytes, quoted
 from embcli.core.tokens import TokenList
-from embcli.core.vocab import Vocab
+from embcli.core.vocab import Tokenizer, Vocab
 from embcli.formats.tokenizer.document import AddedToken, TokenizerDocument
 from embcli.formats.tokenizer.narrow_tokenizer import NarrowTokenizer
 from embcli.formats.tokenizer.tokenizer_assembly import usual_decoder
 from embcli.formats.tokenizer.tokenizer_runner import JsonTokenizer
-from embcli.sources.models.model_tokenizer import documents_of
+from embcli.sources.models.model_tokenizer import ModelTokenizer, documents_of
 
 _KINDS = ("BPE", "WordPiece", "Unigram", "WordLevel")
 
@@ -25,6 +25,7 @@ class Vocabulary:
         self.vocab, self.name = vocab, name
         self._expected: set[str] = set()
         self._plain: NarrowTokenizer | None = None
+        self._built: Tokenizer | None = None
 
     @cached_property
     def tokens(self) -> list[str | None]:
@@ -80,8 +81,16 @@ class Vocabulary:
 
     @cached_property
     def narrow(self) -> NarrowTokenizer:
+        return self.narrowed_to(self._expected)
+
+    def narrowed_to(self, texts: Collection[str]) -> NarrowTokenizer:
         assert self.document
-        return NarrowTokenizer(self.document, self._expected)
+        return NarrowTokenizer(self.document, texts, self._built)
+
+    def reuse_tokenizer(self) -> None:
+        """Say that `vocab` has split text already, so that narrow copies would only cost time."""
+        if isinstance(self.vocab.tokenizer, ModelTokenizer):  # Only that kind runs `document`.
+            self._built = self.vocab.tokenizer
 
     def release(self) -> None:
         """Free the parsed tokenizer, which may take 100 MB. It is read again if it is needed."""

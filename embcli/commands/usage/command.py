@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
-from embcli.commands.edit import preview
+from embcli.commands.edit.preview import Preview
 from embcli.commands.shared.audit import undertrained_ids
 from embcli.commands.shared.calls import command
 from embcli.commands.shared.corpora import CorpusCounts, FilesLike, count_corpora, file_names
@@ -117,6 +117,10 @@ def usage(
     counts = count_corpora(vocab, chat_template_of(table), names, field, reading, word_counts.add)
     unknown = counts.without_id + _unknown_tokens(table, counts)
     has_other_tokens = any(options.get(name) is not None for name in ("vocab", "tokenizer"))
+    undertrained = _undertrained(table, counts)
+    preview = Preview(table, None if has_other_tokens else table.source)
+    words_to_add = _words_to_add(table, preview, word_counts, words)
+    trimmed = preview.trimmed(counts, min_count)
     return UsageResult(
         table.origin.source,
         [*map(shown_name, names)],
@@ -129,9 +133,9 @@ def usage(
         table.rows,
         int(np.count_nonzero(counts.by_id[: table.rows])),
         int(counts.by_id[table.rows :].sum()),
-        _undertrained(table, counts),
-        _words_to_add(table, word_counts, words),
-        None if has_other_tokens else _trim(table, counts, min_count),
+        undertrained,
+        words_to_add,
+        TrimSaving(*trimmed) if trimmed else None,
         table,
     )
 
@@ -144,11 +148,12 @@ def _unknown_tokens(table: Table, counts: CorpusCounts) -> int:
     return int(counts.by_id[unknown_id])
 
 
-def _words_to_add(table: Table, counts: WordCounts, most: int) -> list[WordSaving]:
-    vocab, name = table.vocab, table.origin.source
-    savings = words_worth_adding(vocab, counts, preview.joins_spaces(vocab, name), 20 * most)
+def _words_to_add(
+    table: Table, preview: Preview, counts: WordCounts, most: int
+) -> list[WordSaving]:
+    savings = words_worth_adding(table.vocab, counts, preview.joins_spaces(), 20 * most)
     by_token = {saving.token: saving for saving in savings}
-    return [by_token[word] for word in preview.addable(vocab, name, [*by_token], most)]
+    return [by_token[word] for word in preview.addable([*by_token], most)]
 
 
 def _undertrained(table: Table, counts: CorpusCounts) -> Records[UsedRow]:
@@ -160,8 +165,3 @@ def _undertrained(table: Table, counts: CorpusCounts) -> Records[UsedRow]:
         {"id": ids, "token": TokenColumn.of(table.vocab, ids), "count": counts.by_id[ids]}
     )
     return Records(columns, UsedRow)
-
-
-def _trim(table: Table, counts: CorpusCounts, min_count: int) -> TrimSaving | None:
-    trimmed = table.source and preview.trimmed(table.source, counts, min_count)
-    return TrimSaving(*trimmed) if trimmed else None

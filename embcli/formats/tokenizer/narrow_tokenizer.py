@@ -7,6 +7,7 @@ can only be chosen if its letters occur in the text, so all the other pieces can
 from collections.abc import Collection, Sequence
 from operator import itemgetter
 
+from embcli.core.vocab import Tokenizer
 from embcli.formats.tokenizer.document import TokenizerDocument
 
 _MOST_CHARACTERS = 100_000  # Past this, the whole tokenizer is as quick to build.
@@ -15,17 +16,25 @@ _BETWEEN = "\ud800"  # No token can hold it.
 
 
 class NarrowTokenizer:
-    """IDs are those of the whole tokenizer. Any other text is passed on to that one."""
+    """IDs are those of the whole tokenizer. Any other text is passed on to that one.
 
-    def __init__(self, document: TokenizerDocument, texts: Collection[str] = ()) -> None:
+    `built` is the whole tokenizer, if the caller has it running. It then splits every text.
+    """
+
+    def __init__(
+        self,
+        document: TokenizerDocument,
+        texts: Collection[str] = (),
+        built: Tokenizer | None = None,
+    ) -> None:
         if document.option("dropout"):  # It would split a text at random.
-            document = document.with_model(dropout=None)
-        self.whole = document.runner()
+            document, built = document.with_model(dropout=None), None
+        self.whole, self._built = document.runner(), built
         steps = document.with_steps(post_processor=[]).with_added([])
         first_steps = steps.with_only_model(type="WordLevel", vocab={}, unk_token="").runner()
         self.normalised, self.words_of = first_steps.normalised, first_steps.words_of
         self.decode_tokens = first_steps.decode_tokens
-        self._texts = set(texts) if sum(map(len, texts)) <= _MOST_CHARACTERS else set()
+        self._texts = set() if built or sum(map(len, texts)) > _MOST_CHARACTERS else set(texts)
         self._narrow_ids: dict[int, int] = {}
         if self._texts:
             pieces = self._possible_pieces(document)
@@ -41,7 +50,7 @@ class NarrowTokenizer:
     def split_all(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's IDs, with no special tokens around them."""
         if not self._texts.issuperset(texts):
-            return self.whole.encode(texts, special=False)
+            return (self._built or self.whole).encode(texts, special=False)
         encoded = self._narrow.encode(texts, special=False) if texts else []
         return [[self._whole_ids[each] for each in ids] for ids in encoded]
 
