@@ -31,6 +31,15 @@ _IMPOSTORS = {
     b"7z\xbc\xaf\x27\x1c": "a 7-Zip archive",
 }
 _NOT_A_TABLE = "embcli reads vocabularies, word vectors and checkpoints: see `embcli --help`."
+_ARCHIVES = {
+    "gzip": rb"\x1f\x8b",
+    # With the mark of the first block, or of the end: a vocabulary could begin with "BZh".
+    "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "zip": rb"PK(?:\x03\x04|\x05\x06)",
+    "tar": rb"(?s).{257}ustar(?:\x0000|  \x00)",
+}
 
 
 def detect(file: Blob, options: OpenOptions, as_vocabulary: bool = False) -> str:
@@ -132,3 +141,13 @@ def refuse_impostor(name: str, head: bytes) -> None:
             raise EmbcliError(
                 f"{name} is {kind}, a binary file that embcli cannot read", _NOT_A_TABLE
             )
+
+
+def archive_kind(head: bytes) -> str | None:
+    """gzip, bz2, xz, Zstandard, zip, tar or None, from a file's first 512 bytes.
+
+    Writers ask too, to avoid making a file that looks like an archive.
+    """
+    if is_safetensors(head):
+        return None
+    return next((kind for kind, mark in _ARCHIVES.items() if re.match(mark, head)), None)

@@ -10,7 +10,7 @@ from embcli.core.escapes import quoted
 from embcli.core.messages import option
 from embcli.core.options import OpenOptions
 from embcli.core.wording import counted, listed
-from embcli.formats.archives.signatures import archive_kind
+from embcli.formats.detect import archive_kind
 from embcli.storage.blob import Blob
 
 _MOST_LAYERS = 4

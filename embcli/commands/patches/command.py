@@ -21,8 +21,7 @@ from embcli.formats.images.image import read_image
 from embcli.formats.images.preprocessor import Preparation, Size
 from embcli.output.report import Report, View
 from embcli.sources.schemes import open_file
-from embcli.sources.vision.model import VisionModel
-from embcli.sources.vision.weights import PatchWeights
+from embcli.sources.vision.model import PatchWeights, VisionModel
 
 DEFAULT_PATCH_SIZE = 16
 

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from embcli.core.dtypes import Values
 from embcli.nn.devices import seeded, to_numpy
-from embcli.sources.vision.weights import PatchWeights, Positions
+from embcli.sources.vision.model import PatchWeights, Positions
 
 _TOKEN_STD = 0.02  # as in ViT
 

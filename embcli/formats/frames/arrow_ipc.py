@@ -36,7 +36,7 @@ from embcli.storage.blob import Blob
 
 _FEWEST_SCALAR_ROWS = 1 << 12
 FILE_MAGIC = b"ARROW1"
-SCHEMA, DICTIONARY, RECORD_BATCH = 1, 2, 3
+DICTIONARY, RECORD_BATCH = 2, 3  # kinds of message; 1 is the schema
 _CONTINUATION = b"\xff\xff\xff\xff"
 _USUAL_HEADER_BYTES = 1024
 

@@ -24,8 +24,7 @@ from embcli.core.notices import warn
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.wording import counted
-from embcli.formats.archives.signatures import archive_kind
-from embcli.formats.detect import detect
+from embcli.formats.detect import archive_kind, detect
 from embcli.formats.losses import require_a_row_for_each_token
 from embcli.formats.text.precision import choose_dtype, sample_ids
 from embcli.storage.blob import MemoryBlob

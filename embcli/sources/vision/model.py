@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from math import isqrt, prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,27 @@ from embcli.sources.models.choose import NoChoiceError, choose_tensor
 from embcli.sources.models.roles import TensorRoles, module_path
 from embcli.sources.source import Source
 from embcli.sources.vision import layouts
-from embcli.sources.vision.weights import PatchWeights, Positions
 
 _PREPROCESSOR = "preprocessor_config.json"
+
+
+class Positions(NamedTuple):
+    leading: Values  # for the leading tokens: no rows, or one for each
+    grid: Values  # rows x columns x dim
+    antialias: bool = False  # whether to smooth the grid when it is resized
+
+
+class PatchWeights(NamedTuple):
+    kernel: Values  # dim x channels x patch height x patch width
+    bias: Values | None
+    leading: Values  # the class token, and any others that go before the patches
+    registers: Values  # tokens that join after the positions are added
+    positions: Positions | None
+
+    @property
+    def stored_grid(self) -> tuple[int, ...] | None:
+        """The rows and columns of patches that the positions were learned for."""
+        return self.positions.grid.shape[:2] if self.positions else None
 
 
 @dataclass(frozen=True)
