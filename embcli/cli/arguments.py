@@ -118,10 +118,10 @@ def _in_place_of_a_source(
     missing = f"{first}: no such file or folder"
     words, vocab = [first, *items], typed["vocab"]
     if re.fullmatch(r"(?s)\{\s*[\"'].*\}", first):
-        rest = " ".join(map(shell_word, ["-", *items]))
+        piped = " ".join(map(shell_word, ["-", *items]))
         raise EmbcliError(
             "a dictionary of words and IDs is read from a file, or from standard input",
-            f"Run: echo {shell_word(first)} | embcli {command} {rest}",
+            f"Run: echo {shell_word(first)} | embcli {command} {piped}",
         )
     # Two numbers are a size if the IDs follow as a list, or if the command needs none.
     is_a_size = "," in "".join(items[1:2]) or (command == "show-table" and len(items) == 1)

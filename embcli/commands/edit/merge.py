@@ -31,6 +31,7 @@ from embcli.sources.adapters.reader import AdapterFolder
 from embcli.sources.memory.arrays import of_array
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model import CONFIG, INDEX_SUFFIX, read_model
+from embcli.sources.models.model_config import TIE
 from embcli.sources.models.model_vocab import has_vocabulary
 from embcli.sources.schemes import with_decoded_weights
 from embcli.sources.source import Source
@@ -44,7 +45,6 @@ _TASK_CLASSES = {
     "QUESTION_ANS": "ForQuestionAnswering",
 }
 _LABEL_LAYER = r"(?:classifier|score|classification_head)(?:\.out_proj)?\.(?:weight|bias)"
-_TIE = "tie_word_embeddings"
 
 
 def open_merged(source: Source, keeps_tokens: bool) -> EditableModel:
@@ -132,8 +132,8 @@ class _Merger:
         self._stored = base.contents.tensors
         self._config = deepcopy(dict(source.config))
         self._model_type = str(self._config.get("model_type"))
-        self._config.pop(_TIE, None)  # Opening an adapter states it where the base does not.
-        self._config |= {key: value for key, value in base.source.config.items() if key == _TIE}
+        self._config.pop(TIE, None)  # Opening an adapter states it where the base does not.
+        self._config |= {key: value for key, value in base.source.config.items() if key == TIE}
         self._table = base.token_tensors.each[0]
         self._require_sound_layers()
         adapted, original = source.contents.tensors, overlay.base.tensors
@@ -275,9 +275,9 @@ class _Merger:
                 "Train with ensure_weight_tying=True, or serve it unmerged.",
             )
         if model_config.setting(config, layouts.SCALES_IF_TIED_KEY, int) is not None:
-            config.setdefault("scale_decoder_outputs", config.get(_TIE, True))
+            config.setdefault("scale_decoder_outputs", config.get(TIE, True))
         for section in model_config.text_sections(config):
-            section[_TIE] = False  # type: ignore[index]
+            section[TIE] = False  # type: ignore[index]
 
     def _follow_new_rows(self) -> None:
         """If the adapter's table was resized, every tensor with a row for each token must be."""

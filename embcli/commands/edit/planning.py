@@ -4,7 +4,6 @@ The first three steps work with the old IDs. Every new value comes from the old 
 may start from pieces that the same edit trims away. Last, the rows are rounded up.
 """
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -298,8 +297,3 @@ class _Planner:
         rows += -rows % (self._request.multiple_of or 1)
         limits.TOKEN_ID.check(rows, option("multiple_of"), "Use a smaller number, such as 64.")
         return rows
-
-
-def _is_open(prompt: str) -> bool:
-    """Whether a document may follow it directly."""
-    return re.search(r"[\s:]$", prompt) is not None

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from embcli.commands.padding.result import OPTIMIZER_CLASSES
 from embcli.commands.shared.programs.script import Script, call, comment, literal
 from embcli.commands.shared.programs.start import (
     ProgramStart,
@@ -17,8 +18,6 @@ from embcli.core.batch import Batch
 from embcli.core.dtypes import Ids
 from embcli.core.table import Table
 from embcli.core.wording import shape_text
-
-_OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 
 
 def program(
@@ -78,7 +77,7 @@ def _add_training(script: Script, table: Table, step: tuple[str, float, float] |
     ]
     if step:
         name, rate, decay = step
-        optimizer = f"torch.optim.{_OPTIMIZERS[name]}"
+        optimizer = f"torch.optim.{OPTIMIZER_CLASSES[name]}"
         lines += [
             f"    {call(optimizer, 'layer.parameters()', lr=rate, weight_decay=decay)}.step()",
             '    print("after one step", layer.weight[used], sep="\\n")',

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embcli.analysis.lookup import Rows
+from embcli.commands.padding.result import OPTIMIZER_CLASSES
 from embcli.commands.shared.describe import (
     if_untrained,
     item_rows,
@@ -27,7 +28,6 @@ from embcli.output.report import Facts, Grid, Heading, Report, Section, TokenCol
 if TYPE_CHECKING:
     from embcli.commands.padding.result import LstmEffect, PaddingResult, SparseGradient, TrainedRow
 
-_OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}
 _ROW_COLUMNS = "id token lookups gradient_with gradient_without moved_with moved_without"
 
 
@@ -192,7 +192,7 @@ def _the_step(result: PaddingResult, rows: list[TrainedRow]) -> list[Section]:
     ids, whens, vectors = zip(*states, strict=True)
     settings = f"learning rate {result.learning_rate:g}, weight decay {result.weight_decay:g}"
     return [
-        Heading(f"4. One step of {_OPTIMIZERS[str(result.optimizer)]} ({settings})"),
+        Heading(f"4. One step of {OPTIMIZER_CLASSES[str(result.optimizer)]} ({settings})"),
         Grid(
             {**row_labels(result._table, np.array(ids)), "when": whens},
             np.stack(vectors),

@@ -11,6 +11,7 @@ from embcli.output.records import Records, when_present
 from embcli.output.report import Report, View
 
 Optimizer = Literal["sgd", "adam", "adamw"]
+OPTIMIZER_CLASSES = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW"}  # in torch.optim
 PaddingSection = Literal["row", "batch", "gradient", "step", "mean", "sparse", "lstm", "all"]
 
 _KEYS_OF_SECTION = {

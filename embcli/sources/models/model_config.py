@@ -9,7 +9,7 @@ from embcli.sources.models import layouts
 
 Config = Mapping[str, Any]
 
-_TIE = "tie_word_embeddings"
+TIE = "tie_word_embeddings"
 
 
 def text_sections(config: Config) -> Iterator[Config]:
@@ -48,11 +48,11 @@ def ties_head(config: Config) -> bool | None:
     """Whether the configuration ties the output head to the token table. None if unknown."""
     # The flag at the top of an encoder-decoder is about its two halves, and is always false.
     if isinstance(decoder := config.get("decoder"), dict) and "model_type" in decoder:
-        stated = setting(decoder, _TIE, bool)
+        stated = setting(decoder, TIE, bool)
         return _ties_by_default(decoder) or None if stated is None else bool(stated)
-    stated = config.get(_TIE)
+    stated = config.get(TIE)
     if not isinstance(stated, bool):
-        stated = setting(config, _TIE, bool)
+        stated = setting(config, TIE, bool)
     if stated is not None:
         return bool(stated)
     # Files leave the key out when it has its default, which is to tie.
@@ -63,7 +63,7 @@ def states_tie(config: Config) -> bool | None:
     """As `ties_head`, with no guess: None if sections disagree or the default is not known."""
     if isinstance(decoder := config.get("decoder"), dict) and "model_type" in decoder:
         config = decoder
-    stated = {flag for section in text_sections(config) if type(flag := section.get(_TIE)) is bool}
+    stated = {flag for section in text_sections(config) if type(flag := section.get(TIE)) is bool}
     if not stated:
         return _ties_by_default(config) or None
     return stated.pop() if len(stated) == 1 else None

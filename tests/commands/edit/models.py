@@ -191,6 +191,18 @@ def settings(folder, name="config.json"):
     return json.loads((folder / name).read_text())
 
 
+def save_pieces(folder):
+    """A SentencePiece tokenizer.model of 420 pieces, trained as Llama's was."""
+    from sentencepiece import SentencePieceTrainer
+
+    with (folder / "tokenizer.model").open("wb") as file:
+        SentencePieceTrainer.train(
+            sentence_iterator=iter(TEXT),
+            model_writer=file,
+            **{"vocab_size": 420, "model_type": "bpe", "byte_fallback": True, "minloglevel": 2},
+        )
+
+
 def change_settings(folder, name="config.json", **values):
     (folder / name).write_text(json.dumps(settings(folder, name) | values))
 

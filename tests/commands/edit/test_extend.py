@@ -233,12 +233,7 @@ def test_vocab_json_and_merges_txt_keep_in_step(copy_of, extend, out):
 def test_a_sentencepiece_model_keeps_in_step(saved, write, tmp_path, out, also):
     sentencepiece = pytest.importorskip("sentencepiece")
     (source := tmp_path / "source").mkdir()
-    with (source / "tokenizer.model").open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(models.TEXT),
-            model_writer=file,
-            **{"vocab_size": 420, "model_type": "bpe", "byte_fallback": True, "minloglevel": 2},
-        )
+    models.save_pieces(source)
     (source / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
     shutil.copy(saved(LLAMA) / "config.json", source)
     models.change_settings(source, vocab_size=420)

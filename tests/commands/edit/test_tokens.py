@@ -218,12 +218,7 @@ def test_a_sentencepiece_model_is_trimmed_too(saved, corpus, tmp_path, out):
     sentencepiece = pytest.importorskip("sentencepiece")
     source = tmp_path / "source"
     source.mkdir()
-    with (source / "tokenizer.model").open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(models.TEXT),
-            model_writer=file,
-            **{"vocab_size": 420, "model_type": "bpe", "byte_fallback": True, "minloglevel": 2},
-        )
+    models.save_pieces(source)
     (source / "tokenizer_config.json").write_text('{"tokenizer_class": "LlamaTokenizer"}')
     shutil.copy(saved(LLAMA) / "config.json", source)
     change_settings(source, vocab_size=420)
@@ -360,12 +355,7 @@ def test_a_sentencepiece_model_follows_for_the_programs_that_read_only_that(copy
     """llama.cpp's converter takes its pieces, and then the settings' added_tokens_decoder."""
     sentencepiece = pytest.importorskip("sentencepiece")
     source = copy_of(LLAMA)
-    with (source / "tokenizer.model").open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(models.TEXT),
-            model_writer=file,
-            **{"vocab_size": 420, "model_type": "bpe", "byte_fallback": True, "minloglevel": 2},
-        )
+    models.save_pieces(source)
     (source / "tokenizer.json").unlink()
     (source / "tokenizer_config.json").unlink()
     transformers.LlamaTokenizer.from_pretrained(source).save_pretrained(source)

@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from embcli.commands.shared.audit.baseline import Comparison
-from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.findings import NO_IDS, Finding, check
 from embcli.commands.shared.audit.template import template_ids
 from embcli.core.contents import Contents
 from embcli.core.errors import EmbcliError
@@ -24,7 +22,6 @@ from embcli.sources.models import layouts
 from embcli.sources.models.model_tokenizer import ModelTokenizer
 from embcli.sources.models.tokenizer_settings import SETTINGS_FILE
 
-_NO_IDS = np.empty(0, np.int64)
 _TRIAL_TEXTS = ("Hello World", "", "It's 12345, naïve café (東京)!", " two  spaces\nand a line")
 _TRIAL_WORDS = 100
 
@@ -73,7 +70,7 @@ def settings_changed(comparison: Comparison) -> Iterator[Finding]:
             2 * len(pair.unchanged) < len(pair.ids[0]) for pair in comparison.stored_pairs[:1]
         )
         message = "; ".join(each.message for each in changes)
-        yield Finding(_NO_IDS, message, {"changes": changes}, len(changes), is_by_design)
+        yield Finding(NO_IDS, message, {"changes": changes}, len(changes), is_by_design)
 
 
 def _lost_files(comparison: Comparison) -> Iterator[Change]:

@@ -4,19 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from embcli.commands.shared.audit.baseline import Comparison
 from embcli.commands.shared.audit.baseline_settings import changed_keys, counts_layers, layer_of
-from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.findings import NO_IDS, Finding, check
 from embcli.core.contents import Contents
 from embcli.core.escapes import visible
 from embcli.core.wording import counted, listed, shape_text
 from embcli.sources.models import layouts, model_config
 from embcli.sources.models.model_facts import AuditedModel
 from embcli.sources.models.roles import TensorRoles, has_part
-
-_NO_IDS = np.empty(0, np.int64)
 
 
 def why_tensors_cannot_be_compared(comparison: Comparison) -> str | None:
@@ -73,7 +69,7 @@ def missing_tensors(comparison: Comparison) -> Iterator[Finding]:
         )
     if faults:
         details = {"missing": missing, "reshaped": [name for name, _ in reshaped]}
-        yield Finding(_NO_IDS, "; ".join(faults), details, len(missing) + len(reshaped))
+        yield Finding(NO_IDS, "; ".join(faults), details, len(missing) + len(reshaped))
 
 
 def _contents(model: AuditedModel) -> Contents:

@@ -4,21 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from embcli.commands.shared.audit.findings import Disagreement, Finding, check
+from embcli.commands.shared.audit.findings import NO_IDS, Disagreement, Finding, check
 from embcli.commands.shared.audit.subject import Subject
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import visible
 from embcli.core.table import Table
 from embcli.core.wording import counted, listed
+from embcli.sources.models.model_config import TIE
 from embcli.sources.models.model_facts import AuditedModel, Declared
-
-_NO_IDS = np.empty(0, np.int64)
 
 
 @check("incomplete-table", "error", "Gather the weights, and save them again.", scope="model")
 def incomplete_table(model: AuditedModel) -> Iterator[Finding]:
     for tensor, cause, fix in model.incomplete:
-        yield Finding(_NO_IDS, cause, stated_count=1, tensor=tensor, advice=fix)
+        yield Finding(NO_IDS, cause, stated_count=1, tensor=tensor, advice=fix)
 
 
 @check(
@@ -32,7 +31,7 @@ def missing_shards(model: AuditedModel) -> Iterator[Finding]:
     if (shards := model.missing_shards) and not model.incomplete:
         names = listed([*map(visible, shards)], 3)
         message = f"the model has {counted(len(shards), 'shard')} that the folder lacks: {names}"
-        yield Finding(_NO_IDS, message, {"shards": list(shards)}, len(shards))
+        yield Finding(NO_IDS, message, {"shards": list(shards)}, len(shards))
 
 
 @check(
@@ -57,14 +56,11 @@ def stale_weights(model: AuditedModel) -> Iterator[Finding]:
         "other_files": [name for each in stale for name in each.other_files],
         "differing_tensors": tensors,
     }
-    yield Finding(_NO_IDS, message, details, len(stale), tensor=tensors[0])
+    yield Finding(NO_IDS, message, details, len(stale), tensor=tensors[0])
 
 
 def _name(files: list[str]) -> str:
     return files[0] if len(files) == 1 else f"the set of {len(files):,} shards from {files[0]}"
-
-
-_TIE = "tie_word_embeddings"
 
 
 @check(
@@ -89,7 +85,7 @@ def head_mismatch(model: AuditedModel) -> Iterator[Finding]:
         ):
             message = f"the head is {output.dim:,} wide, and the token table is {main.dim:,}"
             yield Finding(
-                _NO_IDS,
+                NO_IDS,
                 f"{message}. Nothing in the model has the head's width",
                 {"dim": output.dim, "expected_dim": main.dim},
                 1,
@@ -108,7 +104,7 @@ def head_mismatch(model: AuditedModel) -> Iterator[Finding]:
 @check(
     "tie-mismatch",
     "warning",
-    f"If the head was trained apart, set {_TIE} to false. Converters and some loaders trust the "
+    f"If the head was trained apart, set {TIE} to false. Converters and some loaders trust the "
     "flag, and drop the stored head.",
     scope="model",
 )
@@ -116,12 +112,12 @@ def tie_mismatch(model: AuditedModel) -> Iterator[Finding]:
     file = model.declared.file
     for table, other, rows in model.tie_faults():
         if other is None:
-            text = f"{file} sets {_TIE} to false, and no head is stored"
+            text = f"{file} sets {TIE} to false, and no head is stored"
             advice = (
                 "A loader will give the head random values. Save the head too, or set "
-                f"{_TIE} to true if the model was trained that way."
+                f"{TIE} to true if the model was trained that way."
             )
-            fault = Disagreement(text, file, _TIE, False, True)
+            fault = Disagreement(text, file, TIE, False, True)
             yield Finding.of_disagreements([fault], tensor=table, advice=advice)
             continue
 
@@ -130,7 +126,7 @@ def tie_mismatch(model: AuditedModel) -> Iterator[Finding]:
                 f"{file} ties it to {table}, but {counted(len(ids), 'row differs', 'rows differ')}"
             )
 
-        fault = Disagreement(wording(rows), file, _TIE, True, False)
+        fault = Disagreement(wording(rows), file, TIE, True, False)
         yield Finding(rows, wording, {"disagreements": [fault]}, tensor=other)
 
 

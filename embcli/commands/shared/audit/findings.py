@@ -16,6 +16,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 # A check of the "model" is given an `AuditedModel`, one of the "baseline" a `Comparison`, and the
 # others a `Subject`.
 Scope = Literal["model", "baseline", "main table", "tables", "all tensors"]
+NO_IDS: Ids = np.empty(0, np.int64)  # for a finding that is not about rows
 
 
 class Groups(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from embcli.commands.shared.audit.added_rows import UNTRAINED
-from embcli.commands.shared.audit.findings import Finding, check
+from embcli.commands.shared.audit.findings import NO_IDS, Finding, check
 from embcli.commands.shared.audit.subject import Subject
 from embcli.core.dtypes import Ids
 from embcli.core.escapes import quoted
@@ -14,7 +14,6 @@ from embcli.core.messages import option
 from embcli.core.wording import counted, listed
 from embcli.formats.tokenizer.chat_template import ANSWER, QUESTION
 
-_NO_IDS: Ids = np.empty(0, np.int64)
 # A publisher adds control tokens by the dozen, for tasks that most data sets do not have.
 _MOST_OWN_SPECIAL_TOKENS = 8
 _CONTROL_TOKEN = r"<.*>|\[.*\]"
@@ -70,22 +69,22 @@ def template_fails(subject: Subject) -> Iterator[Finding]:
         first = details["places"][0]
         text = f"{name} cannot render {data.on(details['lines'])}; {data.unit} {first['line']}"
         yield Finding(
-            _NO_IDS, f"{text}: {first['fault']}", details, len(details["lines"]), advice=advice
+            NO_IDS, f"{text}: {first['fault']}", details, len(details["lines"]), advice=advice
         )
     elif simplest.fault:
         # A template for one task, such as translation, may refuse any other chat on purpose.
         is_on_purpose = not advice
         unknown = "The end of a turn was not checked."
         text = f"{name} cannot render a question and its answer: {simplest.message}"
-        yield Finding(_NO_IDS, text, {}, 1, is_on_purpose, advice=advice or unknown)
+        yield Finding(NO_IDS, text, {}, 1, is_on_purpose, advice=advice or unknown)
     elif QUESTION not in simplest.text and ANSWER not in simplest.text:
         is_on_purpose = re.search(_OTHER_MESSAGES, template.text) is not None
         text = f"{name} leaves out both a question and its answer"
         advice = "If the file was cut short, get it again."
-        yield Finding(_NO_IDS, text, {}, 1, is_on_purpose, advice=advice)
+        yield Finding(NO_IDS, text, {}, 1, is_on_purpose, advice=advice)
     elif ANSWER not in simplest.text:
         text = f"{name} leaves the answer out of a chat"
-        yield Finding(_NO_IDS, text, {}, 1, advice="Mend the template.", counts_only_if_new=True)
+        yield Finding(NO_IDS, text, {}, 1, advice="Mend the template.", counts_only_if_new=True)
 
 
 @check(
@@ -124,7 +123,7 @@ def input_too_long(subject: Subject) -> Iterator[Finding]:
             f"the model has positions for {data.positions:,} tokens, and there are more on "
             f"{data.on(details['lines'])}, up to {data.longest:,}"
         )
-        yield Finding(_NO_IDS, text, details, len(details["lines"]))
+        yield Finding(NO_IDS, text, details, len(details["lines"]))
 
 
 @check(
