@@ -139,13 +139,14 @@ def test_new_rows_at_the_mean_get_a_better_start_and_then_need_only_training(cop
     torch.testing.assert_close(table[-1], table[[piece.id for piece in pieces]].mean(0))
 
 
-def test_the_audit_sees_that_the_rows_which_edit_makes_are_untrained(tmp_path, hub_model):
+@pytest.mark.parametrize("count", [3, 6])
+def test_the_audit_sees_that_the_rows_which_edit_makes_are_untrained(tmp_path, hub_model, count):
     """Also in an untied head, where tokens with one first piece are moved apart."""
     source = hub_model("google/flan-t5-small")
     out = tmp_path / "out"
-    embcli.edit(source, out, add_special=["xylo-a", "xylo-b", "xylo-c"])
-    verdicts = [(each["table"], each["head"]) for each in report_of(out)["added_tokens"][-3:]]
-    assert verdicts == [("untrained", "untrained")] * 3
+    embcli.edit(source, out, add_special=[f"xylo-{letter}" for letter in "abcdef"[:count]])
+    verdicts = [(each["table"], each["head"]) for each in report_of(out)["added_tokens"][-count:]]
+    assert verdicts == [("untrained", "untrained")] * count
     assert "command" not in finding_of(out, "untrained-added-tokens")
 
 
