@@ -134,7 +134,7 @@ def edit(
     if sum(map(is_stdin, [source, swap_tokenizer, *corpora, *to_learn, *lists])) > 1:
         raise EmbcliError("only one input can be standard input", "Name a file for the others.")
 
-    model = _open(source_of(source, {"base": base, "no_cache": no_cache}), any(steps))
+    model = _open(source_of(source, {"base": base, "no_cache": no_cache}), any(steps), fix)
     if not any(steps) and not model.merge:
         wanted = [option(name) for name in ("add", "rename", "reinit", "fix", "trim_to")]
         raise EmbcliError("there is nothing to change", f"Pass {listed(wanted, last='or')}.")
@@ -179,13 +179,13 @@ def edit(
     return describe(model, plan, new, destination, dry_run, unmended, proved)
 
 
-def _open(source: Source, has_steps: bool) -> EditableModel:
+def _open(source: Source, has_steps: bool, fix: bool) -> EditableModel:
     if source.format != "peft-adapter":
         source.options.reject(("base",), f"{source.name} is not a PEFT adapter")
         return open_model(source)
     from embcli.commands.edit.merge import open_merged
 
-    return open_merged(source, keeps_tokens=not has_steps)
+    return open_merged(source, keeps_tokens=not has_steps, fix=fix)
 
 
 def _extension_files(extend_from: FilesLike | None, new_tokens: int | None) -> list[str]:

@@ -14,17 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from embcli.commands.edit.merge_tokenizer import require_rows_for_tokens, with_new_end_token
 from embcli.commands.edit.merged_folder import MergedFolder, VirtualSafetensors
 from embcli.commands.edit.model import EditableModel, Merge, open_folder, open_model
-from embcli.commands.edit.plan import Plan, Role
-from embcli.commands.edit.token_roles import role_settings, stated_roles, stop_ids
 from embcli.commands.edit.weights import safetensors_name
 from embcli.core import dtypes
 from embcli.core.contents import StoredTensor
 from embcli.core.errors import EmbcliError
 from embcli.core.escapes import quoted, visible
 from embcli.core.messages import option
-from embcli.core.notices import note
 from embcli.core.wording import shape_text
 from embcli.sources.adapters.overlay import Overlay
 from embcli.sources.adapters.reader import AdapterFolder
@@ -47,7 +45,7 @@ _TASK_CLASSES = {
 _LABEL_LAYER = r"(?:classifier|score|classification_head)(?:\.out_proj)?\.(?:weight|bias)"
 
 
-def open_merged(source: Source, keeps_tokens: bool) -> EditableModel:
+def open_merged(source: Source, keeps_tokens: bool, fix: bool) -> EditableModel:
     """The model that an adapter and its base make together. No weight is computed yet."""
     folder = source.folder
     assert isinstance(folder, AdapterFolder)
@@ -55,8 +53,11 @@ def open_merged(source: Source, keeps_tokens: bool) -> EditableModel:
         merger = _Merger(source, folder.overlay, _open_base(source, folder.overlay))
         files = merger.files()
         model = _open(source, merger, files, keeps_tokens)
+        if not has_vocabulary(folder.own):
+            return model
         with model.explaining_damage():
-            settings = _with_new_end_token(model, merger.base) if has_vocabulary(folder.own) else {}
+            require_rows_for_tokens(model, merger.base, fix)
+            settings = with_new_end_token(model, merger.base)
         if settings:
             merger.changed_files.update(settings)
             model = _open(source, merger, files | _json_files(settings), keeps_tokens)
@@ -75,26 +76,6 @@ def _open(
     changed = [name for name in files if name in merger.changed_files]
     merge = Merge(merged, merger.base.name, merger.tensors, changed, merger.unties)
     return replace(model, merge=merge, keeps_tokens=keeps_tokens)
-
-
-def _with_new_end_token(model: EditableModel, base: EditableModel) -> dict[str, Any]:
-    """The settings that change. peft saves none, so only its tokenizer names a new end token."""
-    assert model.folder
-    assert base.folder
-    config = model.source.config
-    token, former = (stated_roles(each, config).get("eos") for each in (model.folder, base.folder))
-    if not token or token == former or not model_config.generates(config):
-        return {}
-    vocabulary, settings, rows = model.vocabulary, model.settings, model.token_tensors.rows
-    end_id = vocabulary.ids.get(token, rows)
-    if end_id >= rows or end_id in stop_ids(settings):
-        return {}
-    note(f"the adapter's tokenizer ends with {quoted(token)}, so generation stops on that too")
-    role = Role(token, end_id, former, vocabulary.ids.get(former or ""))
-    changes = list(role_settings(settings, "eos", role))
-    plan = Plan(rows, rows, vocabulary.tokens, None, {}, {}, {}, final_settings=changes)
-    edited = settings.edited(plan, vocabulary).files
-    return {name: values for name, values in edited.items() if values != settings.files.get(name)}
 
 
 def _json_files(settings: dict[str, Any]) -> dict[str, Blob]:

@@ -273,6 +273,14 @@ class TestRefusals:
         shutil.rmtree(base)
         refused("needs its base", "--base")
 
+    def test_new_tokens_whose_rows_were_not_saved(self, base_of, tmp_path, refused):
+        train(base_of(), lora(INNER), tmp_path / "a")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base_of())
+        tokenizer.add_tokens(["<tool>"])
+        tokenizer.save_pretrained(tmp_path / "a")
+        refused("save_embedding_layers", "--fix")
+        assert embcli.edit(tmp_path / "a", tmp_path / "out", fix=True).rows_after == ROWS + 1
+
     def test_values_beyond_float16(self, base_of, tmp_path, refused):
         loaded(base_of()).half().save_pretrained(tmp_path / "base")
         train(tmp_path / "base", lora(INNER, lora_alpha=10**9), tmp_path / "a")
