@@ -100,6 +100,9 @@ def _sample(command: str, typed: dict[str, Any]) -> dict[str, Any]:
             f'Name a table, or pass --text "a sentence". See `embcli {command} --help`.'
             + retry(source=_SAMPLE, items=items),
         )
+    if id_syntax.is_id(typed["vocab"] or ""):
+        again = retry(source=f"random:{typed['vocab']}", vocab=None, items=items and ["0", "1"])
+        raise EmbcliError("--vocab names a file", f"The source gives a new table's size.{again}")
     size = [id_syntax.in_ascii(str(typed.get(axis))) for axis in ("rows", "columns")]
     if all(map(id_syntax.is_id, size)):
         raise EmbcliError(
@@ -119,6 +122,7 @@ def _in_place_of_a_source(
     words, vocab = [first, *items], typed["vocab"]
     if re.fullmatch(r"(?s)\{\s*[\"'].*\}", first):
         piped = " ".join(map(shell_word, ["-", *items]))
+        piped += f" --dim {typed['dim']}" if typed["dim"] else ""
         raise EmbcliError(
             "a dictionary of words and IDs is read from a file, or from standard input",
             f"Run: echo {shell_word(first)} | embcli {command} {piped}",

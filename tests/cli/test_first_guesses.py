@@ -180,6 +180,7 @@ def test_the_four_commands_make_a_lesson_on_the_same_input(start):
         ("'lookup\u3000--text\u3000猫 が'", "half-width", "lookup --text '猫 が'"),
         ("show-table 'ーーtext' '猫 犬'", "half-width", "show-table --text '猫 犬'"),
         ("padding --text '”猫' 'が”' '”犬”'", "half-width", "padding --text '猫 が' '犬'"),
+        ("compare-onehot --vocab 90 --dim 3", "a file", "compare-onehot random:90 --dim 3"),
         ("lookup sample:tiny 1 --json", "No such option", "lookup sample:tiny 1 --format json"),
     ],
 )

@@ -39,12 +39,17 @@ def test_an_unusual_model_is_edited_unless_its_outputs_would_change(name, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("name", "verdict"), [("BertForPreTraining", "equal"), ("ElectraForPreTraining", "refused")]
+    ("name", "merge", "verdict"),
+    [
+        ("BertForPreTraining", "merge table", "equal"),
+        ("ElectraForPreTraining", "merge table", "refused"),
+        ("BartForQuestionAnswering", "merge tokens", "refused"),
+    ],
 )
-def test_a_merge_that_unties_loses_no_head_of_another_kind_of_class(name, verdict, tmp_path):
+def test_a_merge_knows_which_classes_share_their_table(name, merge, verdict, tmp_path):
     save_small(name, tmp_path / "model")
-    outcomes = try_merges(name, tmp_path / "model", tmp_path, ["merge table"])
-    assert outcomes["merge table"].verdict == verdict
+    outcomes = try_merges(name, tmp_path / "model", tmp_path, [merge])
+    assert outcomes[merge].verdict == verdict
 
 
 def test_each_edit_is_equal_or_refused_in_a_seeded_share(tmp_path):

@@ -187,9 +187,14 @@ class _Merger:
         return aliases | self._untie(biases)
 
     def _require_one_table(self) -> None:
-        """Beside an untied head, peft does not pass a change of the shared table on evenly."""
+        """Beside an untied head or a task's, peft passes a change of a shared table on unevenly."""
         layer = self._overlay.table_layer
-        if self._overlay.base_is_tied or not layer or not (layer.changes or layer.copies):
+        has_a_task = re.search(layouts.TASK_CLASSES, model_config.architecture(self._config) or "")
+        if (
+            (self._overlay.base_is_tied and not has_a_task)
+            or not layer
+            or not (layer.changes or layer.copies)
+        ):
             return
         for name in self._tables_of_stacks():
             if name not in self._stored:
@@ -222,9 +227,10 @@ class _Merger:
             return None
         if not biases and not model_config.has_language_head(config):
             name = model_config.architecture(config)
-            if name is None or re.search(layouts.CLASSES_WITHOUT_A_HEAD, name):
+            is_inner = re.search(layouts.INNER_LANGUAGE_MODEL, self._overlay.table or "")
+            if not is_inner and re.search(layouts.CLASSES_WITHOUT_A_HEAD, name or "Model"):
                 return None
-            raise self._refusal(f"it changes a table that {quoted(name)} may use as its head too")
+            raise self._refusal("it changes a table that this class may use as its head too")
         if name := _for_model_type(layouts.TIED_HEAD_NAMES, self._model_type):
             return name
         for bias in (name for name in biases if name.endswith(".bias")):
@@ -239,7 +245,7 @@ class _Merger:
     def _tables_of_stacks(self) -> list[str]:
         """An encoder and a decoder that share a table each have their own name for it."""
         prefix, is_shared, _ = (self._overlay.table or "").rpartition("shared.weight")
-        sides = ("encoder", "decoder") if is_shared else ()
+        sides = ("encoder", "decoder", "text_encoder", "text_decoder") if is_shared else ()
         stacks = (f"{prefix}{side}." for side in sides)
         return [
             f"{stack}embed_tokens.weight"

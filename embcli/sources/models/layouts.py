@@ -95,12 +95,13 @@ TIED_HEAD_NAMES = {
     r"t5gemma2?": "lm_head.out_proj.weight",
     r"gpt_neox(?:_japanese)?": "embed_out.weight",
     r"rwkv": "head.weight",
+    r"bert-generation": "lm_head.decoder.weight",
 }
 # Classes that surely predict no tokens. Others, as for pretraining, may have a tied head.
-CLASSES_WITHOUT_A_HEAD = (
-    r"(?:(?<!Head)(?<!Heads)Model(?:WithProjection)?|Encoder|Classification|MultipleChoice"
-    r"|QuestionAnswering(?:Simple)?|NextSentencePrediction)$"
-)
+TASK_CLASSES = r"(?:Classification|MultipleChoice|QuestionAnswering(?:Simple)?|Prediction)$"
+CLASSES_WITHOUT_A_HEAD = rf"(?:(?<!Head)(?<!Heads)Model(?:WithProjection)?|Encoder)$|{TASK_CLASSES}"
+# A table's name that shows a whole language model, head and all, inside another model.
+INNER_LANGUAGE_MODEL = r"language_model\.(?:model|transformer|shared)\."
 # In these, tie_word_embeddings does more than embcli can make up for.
 CANNOT_BE_UNTIED = r"udop|prophetnet|t5gemma2|pop2piano|switch_transformers|kosmos-2(?:\.5)?"
 # These store a head's bias outside its `decoder` only.
@@ -109,9 +110,11 @@ ONE_HEAD_BIAS = r"esm"
 # reads itself. Under peft, they do not give what a changed weight would.
 UNMERGEABLE_LAYERS = {
     r"dory": r"lm_head",
-    r"mobilebert": r"decoder",
+    r"mobilebert": r"decoder|predictions\.dense",
     r"jamba": r"dt_proj",
-    r"inkling\w*|muse_glimmer\w*|kosmos-2\.5|prophetnet": r"embed_tokens|word_embeddings",
+    r"marian": r"shared",
+    r"(?:speech|vision)-encoder-decoder": r"embed_tokens|word_embeddings|wte",
+    r"inkling\w*|muse_(?:glimmer|spark)\w*|kosmos-2\.5|prophetnet": r"embed_tokens|word_embeddings",
 }
 
 # Signs that a model computes with the numbers of its token IDs. It hashes them,
