@@ -112,7 +112,7 @@ UNMERGEABLE_LAYERS = {
     r"dory": r"lm_head",
     r"mobilebert": r"decoder|predictions\.dense",
     r"jamba": r"dt_proj",
-    r"marian": r"shared",
+    r"marian": r"shared|embed_tokens",
     r"(?:speech|vision)-encoder-decoder": r"embed_tokens|word_embeddings|wte",
     r"inkling\w*|muse_(?:glimmer|spark)\w*|kosmos-2\.5|prophetnet": r"embed_tokens|word_embeddings",
 }
