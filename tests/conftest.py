@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from pathlib import Path
@@ -5,6 +6,22 @@ from pathlib import Path
 import pytest
 
 from tests import support
+
+# The longest files start first, so that no worker is left alone with one at the end.
+_LONGEST_FILES = (
+    "test_every_command",
+    "test_guides",
+    "test_properties",
+    "test_fuzz",
+    "test_verify",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in _LONGEST_FILES)
+    # The collector would walk the millions of objects of torch and transformers again and again.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -9,6 +9,7 @@ import typer
 
 from embcli import __version__
 from embcli.cli.adapter import Debug, Quiet, ShortHelp, add_command
+from embcli.cli.arguments import is_typed_by_hand
 from embcli.cli.help_pages import CONTEXT_SETTINGS, grouped_by_job
 from embcli.commands.shared.calls import tracking_inputs
 from embcli.core.errors import EmbcliError
@@ -118,7 +119,8 @@ def run(arguments: Sequence[str]) -> int:
     console = Console()
     try:
         with listening(console), tracking_inputs():
-            if not all(map(str.isascii, arguments)):
+            # A script may pass any text as an item, and means it.
+            if not all(map(str.isascii, arguments)) and is_typed_by_hand():
                 _reject_other_punctuation(list(arguments), console)
             # Only the command that runs is imported and declared.
             named = [name for name in arguments[:1] if name in COMMANDS]

@@ -87,14 +87,14 @@ def _one_sentence(command: str, words: list[str]) -> str | None:
     return " ".join(words) if are_words and has_unspaced_script("".join(words)) else None
 
 
-def _is_typed_by_hand() -> bool:
+def is_typed_by_hand() -> bool:
     """A script that lost its source must fail, and not print a table of random numbers."""
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def _sample(command: str, typed: dict[str, Any]) -> dict[str, Any]:
     items = _SAMPLE_WORDS if command == "lookup" else None
-    if not _is_typed_by_hand() or typed["output"]:
+    if not is_typed_by_hand() or typed["output"]:
         raise EmbcliError(
             "the argument SOURCE is missing",
             f'Name a table, or pass --text "a sentence". See `embcli {command} --help`.'
@@ -147,7 +147,7 @@ def _in_place_of_a_source(
     if _looks_like_a_path(first, least_likeness=0.8):
         return {}
     _reject_a_models_name(first)
-    if _is_a_sentence(first) and _is_typed_by_hand():
+    if _is_a_sentence(first) and is_typed_by_hand():
         note("no file has that name, so it was split into words, as --text does")
         whole = _one_sentence(command, words)
         return {"source": None, "items": [whole] if whole else words, "text": True}

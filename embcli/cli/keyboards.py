@@ -12,8 +12,8 @@ def with_plain_punctuation(typed: list[str]) -> list[str] | None:
     # Other commands take tokens as the values of options, where any character is meant as it is.
     if "--" in typed or "--tokens" in typed or not typed[0].startswith(_TAKING_ITEMS):
         return None
-    words = [*typed[0].split("\u3000"), *typed[1:]]
-    words = [re.sub(f"^{_DASHES}", _plain_dashes, word) for word in filter(None, words)]
+    words = [*filter(None, typed[0].split("\u3000")), *typed[1:]]
+    words = [re.sub(f"^{_DASHES}", _plain_dashes, word) for word in words]
     joined, sentences = _joined_by_quotes(words)
     # One pair of quotes around all the words is met later, where it needs no error.
     if sentences > 1 or any(word.startswith("”") for word in words):

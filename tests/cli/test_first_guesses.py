@@ -249,6 +249,10 @@ def test_trace_calls_a_language_models_guesses_next_words():
     assert not re.search(r"\btag", said)
 
 
+def test_a_script_may_pass_any_punctuation_as_text():
+    assert ids_of("--text", "—yes", "", "”a", "b”") == [1, 2, 3]
+
+
 def test_a_pasted_dictionary_gets_a_pipe_that_works():
     said = run("lookup", '{"hello": 0, "world": 1}', "world").fails("dictionary").err
     assert "\t1\tworld\t" in shell(offered("Run", said)).ok().out
