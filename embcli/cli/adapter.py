@@ -158,7 +158,7 @@ def _typer_parameter(
             help=help,
             parser=parser,
             hidden=option.hidden or name in refused,
-            autocompletion=_completer(name) if name in _COMPLETED else None,
+            autocompletion=_completer(name) if name in _COMPLETED and _is_completing() else None,
             rich_help_panel=keyword.section,
         )
     default = keyword.default
@@ -223,6 +223,11 @@ def _check_range(number: float, least: float, most: float) -> None:
     if not least <= number <= most:
         bound = f"at least {least:,}" if number < least else f"at most {most:,}"
         raise typer.BadParameter(f"it must be {bound}, and is {number}")
+
+
+def _is_completing() -> bool:
+    """Typer inspects each completer as the command is built, which a lookup need not wait for."""
+    return "_EMBCLI_COMPLETE" in os.environ
 
 
 def _completer(name: str) -> Callable[[typer.Context, str], list[str]]:

@@ -29,7 +29,7 @@ def source_and_items(command: str, typed: dict[str, Any], line: list[str]) -> di
     if first is None:
         return {} if typed["text"] else _sample(command, typed)
     is_text = typed["text"] and line.index("--text") < line.index(first)
-    if re.search("[(（]", first) and not is_text:
+    if ("(" in first or "（" in first) and not is_text:
         from embcli.cli.pasted_python import reject_python
 
         reject_python(command, first, items)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -77,7 +77,7 @@ class Undecoded(NamedTuple):
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredTensor:
     """A tensor of any rank, known from a header. Nothing is read until `open` is called."""
 

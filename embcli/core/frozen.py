@@ -70,6 +70,9 @@ if TYPE_CHECKING:
     @dataclass_transform(frozen_default=True, field_specifiers=(field,))
     def frozen(cls: Class) -> Class: ...
 
+    @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+    def frozen_by_identity(cls: Class) -> Class: ...
+
 else:
 
     def frozen(cls: Class) -> Class:
@@ -79,3 +82,9 @@ else:
             if name not in vars(cls):
                 setattr(cls, name, method)
         return dataclass(init=False, repr=False, eq=False)(cls)
+
+    def frozen_by_identity(cls: Class) -> Class:
+        """The same, but an instance equals only itself, and keeps the `repr` that it inherits."""
+        for name in ("__eq__", "__hash__", "__repr__"):
+            setattr(cls, name, getattr(cls, name))
+        return frozen(cls)

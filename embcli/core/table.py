@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from embcli.core import dtypes
 from embcli.core.contents import Contents, Padding
 from embcli.core.dtypes import Ids, Values
 from embcli.core.errors import EmbcliError
+from embcli.core.frozen import frozen_by_identity
 from embcli.core.layer import PLAIN_LAYER, LayerOptions, ShortenedMatrix
 from embcli.core.matrix import ClosedMatrix, Matrix, SelectedMatrix, best_for
 from embcli.core.messages import option
@@ -37,7 +38,7 @@ class Origin(NamedTuple):
     seed: int | None = None  # of a fresh table
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen_by_identity
 class Table:
     """Made by `open_table`. Rows are read when asked for, so a table may be larger than memory."""
 

@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import product
 from typing import Protocol
 
 from embcli.core import spelling
+from embcli.core.frozen import frozen_by_identity
 from embcli.core.spelling import Spelling
 from embcli.core.tokens import TokenList, Tokens
 
@@ -22,7 +23,7 @@ class Tokenizer(Protocol):
         """An equivalent tokenizer.json, if there is one, so that a saved table can keep it."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen_by_identity
 class Vocab:
     """The `declared_` fields hold what a file says. Without those, properties use token names."""
 

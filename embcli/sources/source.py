@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embcli.core.contents import Contents, StoredTensor
+from embcli.core.frozen import frozen_by_identity
 from embcli.core.options import OpenOptions
 from embcli.core.table import Table
 from embcli.core.urls import shown_name
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from embcli.sources.folders import Folder
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen_by_identity
 class Source:
     """Made by `open_source`. Opening reads headers only. Values are read when a table is used."""
 

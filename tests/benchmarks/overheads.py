@@ -16,7 +16,9 @@ _EMBCLI = str(Path(sys.executable).with_name("embcli"))
 
 def _start_up(data, rounds):
     lookup = [_EMBCLI, "lookup", data.table("LLM"), 0]
-    bare = [sys.executable, "-c", "import typer, numpy"]
+    # embcli sets this itself, and it makes numpy's import faster.
+    code = "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; import typer, numpy"
+    bare = [sys.executable, "-c", code]
     # Each run is short, so it takes many to see a difference of a few milliseconds.
     runs = [(measure(lookup).seconds, measure(bare).seconds) for _ in range(10 * rounds)]
     return runs, "importing typer and numpy", 1.15

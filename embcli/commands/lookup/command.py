@@ -1,7 +1,7 @@
 """The row of each ID or token."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -35,6 +35,7 @@ from embcli.commands.shared.selecting import Columns
 from embcli.core.batch import NO_ROW, Batch, Side
 from embcli.core.dtypes import Values
 from embcli.core.errors import EmbcliError, reject_unused
+from embcli.core.frozen import frozen_by_identity
 from embcli.core.matrix import best_for
 from embcli.core.messages import option, retry
 from embcli.core.notices import note
@@ -71,7 +72,7 @@ class LookupRow(NamedTuple):
         return metadata_value(self, name)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen_by_identity
 class LookupResult(RowsResult[LookupRow]):
     """One row for each item, or for each sequence when pooled."""
 

@@ -62,6 +62,14 @@ NAME_RULES = (
     NameRule("token", r"embed_tokens\.\d+", loose=True),
     NameRule("other", rf"\w*{_EMBEDDING}(?:_\w+|\d+)?(?:\.\d+)?|\w+_factors|{_EMBEDDING}\.\w+"),
 )
+# Every name that a rule above gives one of these roles holds one of its words.
+WORDS_OF_A_ROLE: dict[Role | None, tuple[str, ...]] = {
+    "patch": ("patch", "conv", "proj"),
+    "query": ("quer", "detection"),
+    "position": ("pos", "pe"),
+    "type": ("type", "seg"),
+    "head": ("head", "decoder", "out", "proj", "loss", "unembed"),
+}
 
 # Names of a head that classifiers and other output layers have too.
 VAGUE_HEAD = r"output|output_layer|proj_out|output_projection|out(?:put)?_emb\w*"

@@ -31,6 +31,8 @@ def rule_for(name: str) -> NameRule | None:
     if not _MIGHT_MATCH.search(".".join(path.split(".")[-2:])):
         return None
     for rule in layouts.NAME_RULES:
+        if not any(word in path for word in layouts.WORDS_OF_A_ROLE.get(rule.role, ("",))):
+            continue  # Compiling its pattern would be a part of every lookup's time.
         if re.search(rf"(?:^|\.)(?:{rule.pattern})$", path):
             return rule if rule.role else None
     return None
