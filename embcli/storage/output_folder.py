@@ -32,6 +32,7 @@ Originals = Callable[[str], Iterable[os.stat_result]]
 class OutputFolder:
     def __init__(self, path: Path, replaced: Path, originals: Originals) -> None:
         self.path, self._replaced, self._originals = path, replaced, originals
+        self._written: list[Path] = []
 
     def write(self, name: str, chunks: Iterable[Any]) -> None:
         """Make a file from buffers. `name` may start with subfolders."""
@@ -49,8 +50,14 @@ class OutputFolder:
                     # whole file also frees the cached pages that are already on the disk.
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                     handed_over = file.tell()
-            file.flush()
-            os.fsync(file.fileno())
+        self._written.append(path)
+
+    def sync(self) -> None:
+        """Wait for the disk. It has been at work meanwhile, as the caller checked the files."""
+        for path in self._written:
+            # Windows syncs only a file that is open for writing.
+            with path.open("r+b" if os.name == "nt" else "rb") as file:
+                os.fsync(file.fileno())
 
     def limit_access(self, name: str) -> None:
         old = self._replaced / name
@@ -91,6 +98,7 @@ def writing_folder(
                 temporary.chmod(stat.S_IMODE(target.stat().st_mode) | stat.S_IRWXU)
             folder.limit_access("")
             yield folder
+            folder.sync()
             if target.is_dir():
                 for name in survivors():
                     _carry_over(target / name, temporary / name)

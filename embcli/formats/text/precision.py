@@ -107,6 +107,8 @@ def _print_back(values: Wide) -> bool:
     """Whether each value is a float32, rounded to at most nine digits."""
     for start in range(0, len(values), _VALUES_AT_ONCE):
         wide = values[start : start + _VALUES_AT_ONCE]
+        if _have_few_digits(wide):
+            continue
         narrow = wide.astype(np.float32)
         exact = narrow.astype(np.float64)
         if not (is_inexact := exact != wide).any():
@@ -120,6 +122,18 @@ def _print_back(values: Wide) -> bool:
         if not all(map(_prints_back, doubtful[~np.isnan(doubtful)].tolist())):
             return False
     return True
+
+
+def _have_few_digits(values: Wide) -> bool:
+    """A quick proof for most files: each value is under 2^23 units of one decimal place."""
+    largest = max(values.max(), -values.min())
+    if not 1e-9 < largest < 1 << 23:
+        return False
+    scale = 10.0 ** int(np.log10(((1 << 23) - 1) / largest))
+    units = values * scale
+    np.rint(units, out=units)
+    units /= scale
+    return bool((units == values).all())
 
 
 def _prints_back(value: float) -> bool:
