@@ -129,7 +129,7 @@ def _run(
 
 def _help(declared: Command, flags: list[str]) -> str:
     text = inspect.cleandoc(declared.description).partition("\n\nIn Python")[0]
-    examples = "".join(f"\n  {line}".replace("\\\n", "\\\n    ") for line in declared.examples)
+    examples = "".join(f"\n  {line}" for line in declared.examples)
     return f"{_with_flags(text, flags)}\n\n\b\nExamples:{examples}"
 
 

@@ -1,4 +1,4 @@
-"""A command line as a Japanese input method, or a word processor, spoils it."""
+"""Correct the full-width spaces, long dashes and curly quotes that some keyboards type."""
 
 import re
 
@@ -15,7 +15,7 @@ def with_plain_punctuation(typed: list[str]) -> list[str] | None:
     words = [*filter(None, typed[0].split("\u3000")), *typed[1:]]
     words = [re.sub(f"^{_DASHES}", _plain_dashes, word) for word in words]
     joined, sentences = _joined_by_quotes(words)
-    # One pair of quotes around all the words is met later, where it needs no error.
+    # One pair of quotes around all the words needs no error: `arguments.py` handles that.
     if sentences > 1 or any(word.startswith("”") for word in words):
         words = joined if len(joined) < len(words) else words
     return words if words != typed else None

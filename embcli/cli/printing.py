@@ -63,7 +63,7 @@ class PrintOptions:
         )
         if to.view.is_array and (prints != "array" or is_code):
             raise EmbcliError(
-                f"only lookup and show-table write {name}, and not with --code",
+                f"only lookup and show-table write --format {name}{', without --code' * is_code}",
                 "Use --format tsv or json.",
             )
         if name == "npy" and to.is_terminal:

@@ -139,7 +139,7 @@ class Items:
         """A quoted sentence is taken as text, unless it is a token or the user said what it is."""
         if not isinstance(self.given, Written) or self.options != ItemOptions():
             return self
-        sentences = [item for item in self.given if _is_a_sentence(item, table)]
+        sentences = [item for item in self.given if _needs_splitting(item, table)]
         if not sentences:
             return self
         note(f"{quoted(sentences[0])} is not a token, so it was split, as {option('text')} does")
@@ -231,7 +231,7 @@ def _retry_as_ids(pasted: str) -> str:
     return retry(source=f"random:{rows}x5", items=[pasted], dim=None)
 
 
-def _is_a_sentence(item: str, table: Table) -> bool:
+def _needs_splitting(item: str, table: Table) -> bool:
     is_spaced, vocab = len(item.split()) > 1, table.vocab
     if not (is_spaced or has_unspaced_script(item)) or table.contents.subwords or not len(vocab):
         return False
